@@ -1,0 +1,1 @@
+auxreel_library(auxreel_base PUBLIC fmt::fmt Threads::Threads)

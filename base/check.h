@@ -1,0 +1,11 @@
+#pragma once
+
+namespace auxreel {
+
+[[noreturn]] void CheckFailed(const char* condition, const char* file, int line);
+
+}  // namespace auxreel
+
+// Aborts on a bug of our own, in every build type. Never for something that input can cause.
+#define AUXREEL_CHECK(condition) \
+  ((condition) ? void() : ::auxreel::CheckFailed(#condition, __FILE__, __LINE__))

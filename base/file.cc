@@ -1,0 +1,56 @@
+#include "base/file.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+namespace auxreel {
+
+Result<UniqueFd> OpenFile(const std::string& path, int flags, mode_t mode) {
+  UniqueFd fd(open(path.c_str(), flags | O_CLOEXEC, mode));
+  if (!fd) return FailErrno("cannot open {}", path);
+  return fd;
+}
+
+Result<std::string> ReadAll(int fd, std::size_t limit) {
+  constexpr std::size_t kStep = 16 << 10;
+  std::string text;
+  while (text.size() <= limit) {
+    const std::size_t size = text.size();
+    text.resize(size + kStep);
+    const ssize_t count = TEMP_FAILURE_RETRY(read(fd, text.data() + size, kStep));
+    if (count < 0) return FailErrno("cannot read");
+    text.resize(size + static_cast<std::size_t>(count));
+    if (count == 0) return text;
+  }
+  return Fail("it is larger than the limit of {} bytes", limit);
+}
+
+Result<std::string> ReadFile(const std::string& path, std::size_t limit) {
+  AUXREEL_ASSIGN(const UniqueFd fd, OpenFile(path, O_RDONLY));
+  auto text = ReadAll(fd.get(), limit);
+  if (!text) return WithContext(text.error(), path);
+  return text;
+}
+
+Result<std::size_t> ReadAt(int fd, std::uint64_t offset, std::span<std::byte> out) {
+  std::size_t done = 0;
+  while (done < out.size()) {
+    const ssize_t count = TEMP_FAILURE_RETRY(
+        pread(fd, out.data() + done, out.size() - done, static_cast<off_t>(offset + done)));
+    if (count < 0) return FailErrno("cannot read at offset {}", offset + done);
+    if (count == 0) break;
+    done += static_cast<std::size_t>(count);
+  }
+  return done;
+}
+
+Result<> WriteAll(int fd, ByteSpan bytes) {
+  while (!bytes.empty()) {
+    const ssize_t count = TEMP_FAILURE_RETRY(write(fd, bytes.data(), bytes.size()));
+    if (count < 0) return FailErrno("cannot write");
+    bytes = bytes.subspan(static_cast<std::size_t>(count));
+  }
+  return {};
+}
+
+}  // namespace auxreel

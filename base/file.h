@@ -1,0 +1,44 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <cstdint>
+#include <span>
+#include <string>
+
+#include "base/bytes.h"
+#include "base/result.h"
+#include "base/unique_fd.h"
+
+namespace auxreel {
+
+// open(2), with O_CLOEXEC.
+Result<UniqueFd> OpenFile(const std::string& path, int flags, mode_t mode = 0600);
+
+// Reads to the end, also where the size is unknown, as in /proc. Refuses more than `limit` bytes.
+Result<std::string> ReadAll(int fd, std::size_t limit);
+Result<std::string> ReadFile(const std::string& path, std::size_t limit = std::size_t{64} << 20);
+
+// Fills `out` from `offset`. Returns the count, which is smaller only at the end of the file.
+Result<std::size_t> ReadAt(int fd, std::uint64_t offset, std::span<std::byte> out);
+
+Result<> WriteAll(int fd, ByteSpan bytes);
+
+// Where an encoder's bytes go: a file, a pipe, or the queues of subscribers.
+class ByteSink {
+ public:
+  virtual ~ByteSink() = default;
+  virtual Result<> Write(ByteSpan bytes) = 0;
+};
+
+// Writes to a descriptor that it does not own.
+class FdSink final : public ByteSink {
+ public:
+  explicit FdSink(int fd) : fd_(fd) {}
+  Result<> Write(ByteSpan bytes) override { return WriteAll(fd_, bytes); }
+
+ private:
+  int fd_;
+};
+
+}  // namespace auxreel

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "base/result.h"
+
+namespace auxreel {
+
+// "4M", "4MiB", "4 mb", "1.5G", or plain bytes. Every prefix is a power of 1024.
+Result<std::uint64_t> ParseSize(std::string_view text);
+
+// "5ms", "1.5s", "2min", "10 µs". A unit is required, except for 0.
+Result<std::chrono::nanoseconds> ParseDuration(std::string_view text);
+
+// For people: "32 MiB", "1.5 KiB"; "4.2 ms".
+std::string FormatSize(std::uint64_t bytes);
+std::string FormatDuration(std::chrono::nanoseconds duration);
+
+}  // namespace auxreel

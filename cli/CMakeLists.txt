@@ -1,0 +1,1 @@
+auxreel_library(auxreel_cli PUBLIC auxreel_daemon)

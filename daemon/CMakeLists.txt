@@ -1,0 +1,1 @@
+auxreel_library(auxreel_daemon PUBLIC auxreel_kernel auxreel_decoder)

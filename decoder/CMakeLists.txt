@@ -1,0 +1,6 @@
+pkg_check_modules(elfutils REQUIRED IMPORTED_TARGET GLOBAL libelf libdw)
+pkg_check_modules(traceevent REQUIRED IMPORTED_TARGET GLOBAL libtraceevent)
+
+auxreel_library(auxreel_decoder
+  PUBLIC auxreel_proto
+  PRIVATE Zydis PkgConfig::elfutils PkgConfig::traceevent PkgConfig::zstd)

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <memory>
+
+#include "base/result.h"
+#include "decoder/synth/itrace.h"
+#include "proto/event/events.h"
+#include "proto/event/source.h"
+
+namespace auxreel {
+
+class ImageStore;
+class TaskTable;
+
+struct DecodeOptions {
+  Itrace itrace;
+  unsigned jobs = 1;  // Threads that decode, the caller's included.
+  bool ipc = false;   // Count cycles. Branches then come as SampleEvents, which have room for it.
+  std::size_t cache_bytes = std::size_t{128} << 20;  // For block graphs and runs, over all jobs.
+};
+
+// What to do with the trace in a batch. Records are delivered either way.
+enum class TracePolicy {
+  kDecode,
+  kShed,    // Drop it, report an `overload` gap, and resume at a PSB.
+  kIgnore,  // Nobody is listening: the same, without the gap.
+};
+
+// Turns batches into events in time order. Owned by one thread, which also calls the sink.
+class Pipeline {
+ public:
+  // Keeps `tasks` as of the event that is being delivered, for the sink to look names up in.
+  Pipeline(const DecodeOptions& options, ImageStore& images, TaskTable& tasks, EventSink& sink);
+  ~Pipeline();
+
+  // Delivers all that the batch's promises allow, then flushes the sink.
+  Result<> Feed(Batch batch, TracePolicy policy = TracePolicy::kDecode);
+
+  // Delivers the rest and finishes the sink.
+  Result<> Finish();
+
+  // Feeds all of `source` and finishes, also when the source ends in an error.
+  Result<> Run(Source& source);
+
+  [[nodiscard]] const Summary& summary() const;
+
+ private:
+  class Stages;
+  std::unique_ptr<Stages> stages_;
+};
+
+}  // namespace auxreel

@@ -1,0 +1,1 @@
+auxreel_library(auxreel_kernel PUBLIC auxreel_proto)

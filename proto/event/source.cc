@@ -1,0 +1,45 @@
+#include "proto/event/source.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/check.h"
+#include "base/file.h"
+
+namespace auxreel {
+
+TraceBytes::TraceBytes(Bytes bytes)
+    : memory_(std::make_shared<const Bytes>(std::move(bytes))), size_(memory_->size()) {}
+
+TraceBytes::TraceBytes(std::shared_ptr<const UniqueFd> file, std::uint64_t offset,
+                       std::uint64_t size)
+    : file_(std::move(file)), offset_(offset), size_(size) {}
+
+TraceBytes TraceBytes::Slice(std::uint64_t offset, std::uint64_t size) const {
+  AUXREEL_CHECK(offset + size <= size_);
+  TraceBytes slice = *this;
+  slice.offset_ += offset;
+  slice.size_ = size;
+  return slice;
+}
+
+Result<> TraceBytes::Read(std::uint64_t offset, std::span<std::byte> out) const {
+  AUXREEL_CHECK(offset + out.size() <= size_);
+  if (out.empty()) return {};
+  if (memory_) {
+    std::copy_n(memory_->data() + offset_ + offset, out.size(), out.data());
+    return {};
+  }
+  AUXREEL_ASSIGN(const std::size_t count, ReadAt(file_->get(), offset_ + offset, out));
+  if (count == out.size()) return {};
+  return Fail(ErrorKind::kDamaged, "the file shrank to {} bytes while it was being read",
+              offset_ + offset + count);
+}
+
+Result<Bytes> TraceBytes::ReadAll() const {
+  Bytes bytes(size_);
+  AUXREEL_TRY(Read(0, bytes));
+  return bytes;
+}
+
+}  // namespace auxreel

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <compare>
+#include <cstdint>
+
+namespace auxreel {
+
+// Nanoseconds on the clock of perf records. Zero means that there is no time.
+struct PerfTime {
+  std::uint64_t ns = 0;
+  friend constexpr auto operator<=>(PerfTime, PerfTime) = default;
+};
+
+inline constexpr PerfTime kEndOfTime{UINT64_MAX};
+
+// A reading of the CPU's time stamp counter.
+struct Tsc {
+  std::uint64_t ticks = 0;
+  friend constexpr auto operator<=>(Tsc, Tsc) = default;
+};
+
+// The linear relation between the two, as the kernel publishes it. Sums wrap, because `zero` may
+// stand for a negative number.
+struct TimeConversion {
+  std::uint16_t shift = 0;
+  std::uint32_t mult = 1;
+  std::uint64_t zero = 0;
+
+  [[nodiscard]] constexpr PerfTime ToPerfTime(Tsc tsc) const {
+    return {zero + static_cast<std::uint64_t>((__uint128_t{tsc.ticks} * mult) >> (shift & 63))};
+  }
+  [[nodiscard]] constexpr Tsc ToTsc(PerfTime time) const {
+    if (mult == 0) return {};
+    return {static_cast<std::uint64_t>((__uint128_t{time.ns - zero} << (shift & 63)) / mult)};
+  }
+};
+
+}  // namespace auxreel

@@ -1,0 +1,42 @@
+find_package(GTest REQUIRED)
+include(GoogleTest)
+
+# Tests are compiled for a quick build; the code under test is optimised.
+add_compile_options(-O0)
+
+# One test program, build/tests/NAME_test, from the .cc files of one folder.
+function(auxreel_test folder label)
+  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cc)
+  if(NOT sources)
+    return()
+  endif()
+  string(MAKE_C_IDENTIFIER "${folder}_test" target)
+  add_executable(${target} ${sources})
+  set_target_properties(${target} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+  target_link_libraries(${target} PRIVATE test_support GTest::gmock_main rapidcheck ${ARGN})
+  gtest_discover_tests(${target} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
+    PROPERTIES LABELS ${label} TIMEOUT 300)
+endfunction()
+
+# A unit test program for `top` and for each folder in it, linked with the libraries that follow.
+function(auxreel_unit_tests top)
+  file(GLOB entries RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS ${top}/*)
+  foreach(folder ${top} ${entries})
+    auxreel_test(${folder} unit ${ARGN})
+  endforeach()
+endfunction()
+
+add_subdirectory(support)
+
+auxreel_unit_tests(base auxreel_base)
+auxreel_unit_tests(proto auxreel_proto)
+auxreel_unit_tests(kernel-iface auxreel_kernel)
+auxreel_unit_tests(decoder auxreel_decoder ipt)
+auxreel_unit_tests(daemon auxreel_daemon)
+auxreel_unit_tests(cli auxreel_cli)
+
+# End-to-end tests run the programs in build/bin: a test program for each folder.
+file(GLOB e2e_folders RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS e2e/*)
+foreach(folder ${e2e_folders})
+  auxreel_test(${folder} e2e auxreel_proto ipt)
+endforeach()

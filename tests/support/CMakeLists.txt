@@ -1,0 +1,1 @@
+auxreel_library(test_support PUBLIC auxreel_proto GTest::gmock)
