@@ -1,1 +1,4 @@
 auxreel_library(auxreel_cli PUBLIC auxreel_daemon)
+
+add_executable(auxreel main.cc)
+target_link_libraries(auxreel PRIVATE auxreel_cli)

@@ -1,0 +1,35 @@
+#include <csignal>
+#include <string>
+#include <vector>
+
+#include "cli/command.h"
+#include "proto/version.h"
+
+namespace auxreel {
+namespace {
+
+Result<int> Main(std::span<const std::string> words) {
+  if (words.empty()) {
+    return Fail(ErrorKind::kUsage, "a command is missing.\nSee 'auxreel --help' for the list.");
+  }
+  if (words[0] == "--version" || words[0] == "version") {
+    fmt::print("auxreel {}\n", Version());
+    return 0;
+  }
+  const bool help = words[0] == "--help" || words[0] == "-h";
+  AUXREEL_ASSIGN(const CommandInfo info, FindCommand(help ? "help" : words[0]));
+  const std::unique_ptr<Command> command = info.make();
+  AUXREEL_ASSIGN(const bool proceed, ArgumentsOf(info, *command).Parse(words.subspan(1)));
+  return proceed ? command->Run() : 0;
+}
+
+}  // namespace
+}  // namespace auxreel
+
+int main(int argc, char** argv) {
+  // A closed pipe and a file at its size limit become errors of the write, so that we end in order.
+  // Unlike SIG_IGN, a handler is not passed on to a command that we run.
+  for (const int signal : {SIGPIPE, SIGXFSZ}) std::signal(signal, [](int) {});
+  const auto status = auxreel::Main(std::vector<std::string>(argv + 1, argv + argc));
+  return status ? *status : auxreel::ReportError("auxreel", status.error());
+}

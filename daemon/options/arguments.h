@@ -1,0 +1,128 @@
+#pragma once
+
+#include <chrono>
+#include <concepts>
+#include <cstdint>
+#include <functional>
+#include <limits>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "base/result.h"
+
+namespace auxreel {
+
+// Stores an option's text as the type of `into`. A vector grows by one.
+Result<> Assign(std::string_view text, std::string& into);
+Result<> Assign(std::string_view text, bool& into);
+Result<> Assign(std::string_view text, double& into);
+Result<> Assign(std::string_view text, std::chrono::nanoseconds& into);
+Result<std::uint64_t> ParseNumber(std::string_view text, std::uint64_t min, std::uint64_t max);
+
+template <std::integral T>
+Result<> Assign(std::string_view text, T& into) {
+  AUXREEL_ASSIGN(const std::uint64_t number, ParseNumber(text, 0, std::numeric_limits<T>::max()));
+  into = static_cast<T>(number);
+  return {};
+}
+
+template <typename T>
+Result<> Assign(std::string_view text, std::optional<T>& into) {
+  return Assign(text, into.emplace());
+}
+
+template <typename T>
+Result<> Assign(std::string_view text, std::vector<T>& into) {
+  return Assign(text, into.emplace_back());
+}
+
+// Refuses `text` unless it is one of `choices`, which read "svg|json".
+Result<> CheckChoice(std::string_view text, std::string_view choices);
+
+// Such as "Did you mean 'events'?", or the list of `known` if none is close to `word`.
+std::string SuggestSpelling(std::string_view word, std::span<const std::string_view> known);
+
+struct Option {
+  using Setter = std::function<Result<>(std::string_view text)>;
+
+  std::string names;  // "-o,--output"; or "FILE", for a positional argument.
+  std::string value;  // What the help calls its value. Empty for a flag, whose text is "true".
+  std::string help;
+  Setter set;  // Called for each use, in the order of the command line.
+  std::string group;
+  bool required = false;        // Of a positional argument.
+  bool value_optional = false;  // Without one, its text is empty.
+
+  [[nodiscard]] bool positional() const { return !names.starts_with('-'); }
+};
+
+// What a program or a command accepts. It parses, and is the source of --help, the man pages and
+// shell completion. The variables that it is given must outlive it.
+class Arguments {
+ public:
+  struct Sample {
+    std::string command;
+    std::string meaning;
+  };
+
+  // `name` is what the user types, as in "auxreel decode".
+  Arguments(std::string name, std::string summary)
+      : name_(std::move(name)), summary_(std::move(summary)) {}
+
+  void Describe(std::string paragraph) { description_.push_back(std::move(paragraph)); }
+  void Example(std::string command, std::string meaning) {
+    examples_.push_back({std::move(command), std::move(meaning)});
+  }
+
+  // The heading of the options that are declared from here on.
+  void Group(std::string heading) { group_ = std::move(heading); }
+
+  void Add(Option option);
+  void Flag(std::string names, bool& into, std::string help);
+  void Choice(std::string names, const std::string& choices, std::string& into, std::string help);
+  void Size(std::string names, std::uint64_t& into, std::string help);
+
+  template <typename T>
+  void Value(std::string names, std::string value, T& into, std::string help) {
+    Add({std::move(names), std::move(value), std::move(help),
+         [&into](std::string_view text) { return Assign(text, into); }});
+  }
+
+  void Positional(std::string name, std::string& into, std::string help);
+  void OptionalPositional(std::string name, std::string& into, std::string help);
+
+  // Takes "-- CMD…", and also a command that follows the options without the dashes.
+  void TrailingCommand(std::vector<std::string>& into) { trailing_ = &into; }
+
+  // False if --help was given, which it prints: there is then nothing left to do.
+  Result<bool> Parse(std::span<const std::string> words) const;
+
+  [[nodiscard]] std::string Usage() const;
+  [[nodiscard]] std::string Help() const;
+
+  [[nodiscard]] const std::string& name() const { return name_; }
+  [[nodiscard]] const std::string& summary() const { return summary_; }
+  [[nodiscard]] const std::vector<std::string>& description() const { return description_; }
+  [[nodiscard]] const std::vector<Option>& options() const { return options_; }
+  [[nodiscard]] const std::vector<Sample>& examples() const { return examples_; }
+
+ private:
+  [[nodiscard]] Failure Unexpected(std::string_view word) const;
+
+  std::string name_;
+  std::string summary_;
+  std::string group_ = "Options";
+  std::vector<std::string> description_;
+  std::vector<Option> options_;
+  std::vector<Sample> examples_;
+  std::vector<std::string>* trailing_ = nullptr;
+};
+
+// Prints `error` as "`program`: message", and returns the exit status that goes with it.
+int ReportError(std::string_view program, const Error& error);
+
+}  // namespace auxreel
