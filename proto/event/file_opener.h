@@ -11,6 +11,8 @@
 
 namespace auxreel {
 
+struct Session;
+
 // How the decoder gets at code and names: through /proc for a live recording; in the capture
 // itself, a --symfs folder or the file system for a file. Paths come from the traced program, so
 // only regular files are ever opened. Thread-safe.
@@ -20,6 +22,9 @@ class FileOpener {
 
   // Whether files may vanish, so that each must be opened as soon as its mapping is seen.
   [[nodiscard]] virtual bool live() const = 0;
+
+  // Tells which host and kernel made the recording.
+  virtual void OnSession(const Session& /*session*/) {}
 
   // The file behind a mapping; for "[vdso]", a copy of it. The caller checks the build id.
   virtual Result<UniqueFd> OpenMapped(const MmapRecord& mapping) = 0;

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "proto/event/file_opener.h"
+
+namespace auxreel {
+
+class EmbeddedFiles;
+
+struct StoredFilesOptions {
+  std::string symfs;  // A folder that stands for the recorded host's root.
+
+  // The recording, if it has a path. One made with `perf record --kcore` holds the kernel's files.
+  std::string recording;
+
+  // perf's build-id cache. Empty: $PERF_BUILDID_DIR, or else ~/.debug.
+  std::string build_id_cache;
+
+  // The code that the recording carries.
+  std::shared_ptr<EmbeddedFiles> embedded;
+};
+
+// Finds the files of a recording that is over: in the recording itself, then under --symfs or in
+// the file system, then in perf's build-id cache. This host's kernel and vdso are used only if they
+// are the recorded ones.
+std::unique_ptr<FileOpener> MakeStoredFiles(StoredFilesOptions options = {});
+
+}  // namespace auxreel

@@ -1,0 +1,90 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string_view>
+#include <vector>
+
+#include "decoder/tasks/task_table.h"
+#include "proto/record/sample.h"
+
+namespace auxreel {
+
+// A function, the same wherever and by whomever it is mapped. It and its text, which is untrusted,
+// live as long as the Symbolizer. What has no name in a dso is one Function, with empty names.
+struct Function {
+  std::uint32_t id = 0;           // Dense, from 0, which stands for an address that is not mapped.
+  std::string_view name;          // Demangled, as perf prints it: "ns::Parse".
+  std::string_view signature;     // With the argument list: "ns::Parse(char const*)".
+  std::string_view linkage_name;  // As in the file: "_ZN2ns5ParseEPKc".
+  std::string_view dso;           // "/usr/bin/api", "[kernel.kallsyms]"; empty for id 0.
+  std::uint64_t size = 0;
+  bool plt = false;  // A stub, named "puts@plt".
+};
+
+struct Symbol {
+  const Function* function = nullptr;  // Never null.
+  std::uint64_t start = 0;             // The function's address in this process; 0 without a name.
+};
+
+// Names addresses as the task table has them at present. A file's symbols are read when its first
+// address is asked for. Owned by the thread that writes the table.
+class Symbolizer {
+ public:
+  // Past this many, further functions go without names.
+  static constexpr std::size_t kMaxFunctions = std::size_t{1} << 20;
+
+  explicit Symbolizer(const TaskTable& tasks);
+  ~Symbolizer();
+
+  // Pass the event's time: it tells apart JIT functions that had the same address.
+  Symbol Resolve(std::int32_t pid, std::uint64_t address, PerfTime time = kEndOfTime) {
+    const Slot& slot = slots_[SlotOf(pid, address)];
+    if (slot.address == address && slot.pid == pid && slot.stamp == tasks_.map_changes()) {
+      return slot.symbol;
+    }
+    return ResolveAndCache(pid, address, time);
+  }
+
+  // An address in a sample. Those of a virtual machine are never given the host's names.
+  Symbol Resolve(const Sample& sample, std::uint64_t address) {
+    const unsigned mode = sample.misc & PERF_RECORD_MISC_CPUMODE_MASK;
+    if (mode == PERF_RECORD_MISC_GUEST_KERNEL || mode == PERF_RECORD_MISC_GUEST_USER) {
+      return {&function(0)};
+    }
+    return Resolve(sample.pid, address, sample.time.ns != 0 ? sample.time : kEndOfTime);
+  }
+
+  [[nodiscard]] const Function& function(std::uint32_t id) const;
+
+  // One more than the largest id so far.
+  [[nodiscard]] std::size_t function_count() const;
+
+ private:
+  class State;
+
+  struct Slot {
+    std::uint64_t address = 0;
+    std::uint64_t stamp = 0;
+    Symbol symbol;
+    std::int32_t pid = 0;
+  };
+  static constexpr int kSlotBits = 14;
+
+  static std::size_t SlotOf(std::int32_t pid, std::uint64_t address) {
+    const std::uint64_t key = address ^ (std::uint64_t{static_cast<std::uint32_t>(pid)} << 32);
+    return key * 0x9e3779b97f4a7c15 >> (64 - kSlotBits);
+  }
+
+  Symbol ResolveAndCache(std::int32_t pid, std::uint64_t address, PerfTime time);
+
+  const TaskTable& tasks_;
+  std::vector<Slot> slots_;
+  std::unique_ptr<State> state_;
+};
+
+// Whether `wanted`, as a user would write it, names `function`: by any of its three names, with or
+// without a symbol version.
+bool IsNamed(const Function& function, std::string_view wanted);
+
+}  // namespace auxreel
