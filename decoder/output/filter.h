@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "proto/event/events.h"
+
+namespace auxreel {
+
+class Symbolizer;
+class TaskTable;
+
+// FILTER. An event must match every list that is not empty, and any one entry of it. Names may hold
+// the shell's wildcards.
+struct EventFilter {
+  std::vector<std::string> events;  // With or without modifiers: "cycles" matches "cycles:u".
+  std::vector<std::int32_t> pids;
+  std::vector<std::int32_t> tids;
+  std::vector<std::string> comms;
+  std::vector<std::string> dsos;     // A path, or its last part. Either end of a branch counts.
+  std::vector<std::string> symbols;  // With or without the argument list. The same.
+
+  [[nodiscard]] bool empty() const { return *this == EventFilter{}; }
+  bool operator==(const EventFilter&) const = default;
+};
+
+// Passes on the samples and branches that match, the gaps that may concern them, and all side-band
+// records. All the arguments but `filter` must outlive the result.
+std::unique_ptr<EventSink> MakeFilter(EventFilter filter, const TaskTable& tasks,
+                                      Symbolizer& symbols, EventSink& next);
+
+}  // namespace auxreel
