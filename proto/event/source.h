@@ -67,6 +67,9 @@ struct Batch {
   // all its trace in its first batch and promises kEndOfTime, since chunks are read only on demand.
   PerfTime records_until;
   PerfTime trace_until;
+
+  // Answers Source::Snapshot(): `trace` is all that the overwrite rings held, which may be nothing.
+  bool snapshot = false;
 };
 
 // in = out + dropped, at every stage, once nothing is under way.

@@ -1,0 +1,76 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "base/result.h"
+#include "proto/event/capture_spec.h"
+#include "proto/event/source.h"
+
+namespace auxreel {
+
+// Where a function lies in its file.
+struct FileRange {
+  std::uint64_t offset = 0;
+  std::uint64_t size = 0;
+};
+
+using SymbolLocator =
+    std::function<Result<FileRange>(const std::string& file, std::string_view symbol)>;
+
+struct KernelSourceOptions {
+  // What may wait for Next(). Beyond it, samples and trace are dropped, and then side-band records.
+  std::size_t queue_bytes = std::size_t{64} << 20;
+
+  // No kernel address in any form: events that say nothing of privilege become user-only, and a
+  // spec that asks for more (`:k`, tracepoints, branch stacks, a CPU-wide target) is refused.
+  bool user_only = false;
+
+  // Runs once the events are open and still disabled. Its failure is OpenKernelSource()'s.
+  std::function<Result<>()> before_enable;
+
+  // For address filters that name a symbol.
+  SymbolLocator locate_symbol;
+
+  // PT publishes only when it stops, so trace that has waited this long is flushed by stopping and
+  // starting the event, which leaves some microseconds untraced. Zero never flushes; then
+  // Batch::trace_until stands still for as long as a traced thread runs quietly.
+  std::chrono::milliseconds trace_flush_interval{100};
+};
+
+// How a recording would use Intel PT. Two recordings that agree in this and in their targets can
+// share a source.
+struct PtUse {
+  std::uint64_t config = 0;
+  bool user = false;
+  bool kernel = false;
+  bool cpu_wide = false;  // The kernel never runs such an event beside a per-task one.
+  bool per_thread = false;
+  bool overwrite = false;  // --snapshot or --aux-sample.
+  std::string filter;
+  bool operator==(const PtUse&) const = default;
+};
+
+// Nothing if `spec` would not use PT on this host. Fails as OpenKernelSource() would for a spec
+// that is wrong in itself; does not look at the target.
+Result<std::optional<PtUse>> PlannedPtUse(const CaptureSpec& spec,
+                                          const KernelSourceOptions& options = {});
+
+// Starts recording, and returns once the events are live. `spec.command` is run with our stdio; if
+// the recording ends first, the command gets SIGTERM. Otherwise the source ends with its tasks,
+// after `spec.duration`, or at Stop(). A busy PMU is an error with errnum EBUSY.
+//
+// Times are CLOCK_MONOTONIC's, unless Session::pt has a conversion: then they follow the TSC.
+//
+// `spec.snapshot` needs PT. Samples and side-band records flow as ever. Snapshot() stops the trace
+// before it returns; the drain thread copies it into a batch marked `snapshot`, and starts it
+// again. The end of the recording takes a snapshot too.
+Result<std::unique_ptr<Source>> OpenKernelSource(const CaptureSpec& spec,
+                                                 const KernelSourceOptions& options = {});
+
+}  // namespace auxreel

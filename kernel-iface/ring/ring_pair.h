@@ -1,0 +1,59 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <optional>
+
+#include "kernel-iface/ring/rings.h"
+#include "proto/event/source.h"
+
+namespace auxreel {
+
+// What the chunks of one AUX area are labelled with.
+struct StreamLabel {
+  std::uint32_t stream = 0;
+  std::int32_t cpu = -1;
+  std::int32_t tid = -1;
+  std::uint64_t start = 0;  // The stream offset of the area's first byte, if it follows another.
+};
+
+// A data ring and the AUX area beside it, emptied into batches. Owned by the drain thread.
+class RingPair {
+ public:
+  enum class AuxMode { kStream, kOverwrite };
+
+  struct Drained {
+    ByteSpan records;  // Those just added to the batch; valid until it next grows.
+    std::uint64_t trace_bytes = 0;
+    bool aux_full = false;  // The producer ran out of AUX space, and may have stopped for good.
+    bool damaged = false;   // A record's size was unsound; the rest of the ring was skipped.
+  };
+
+  explicit RingPair(DataRing data, std::optional<AuxRing> aux = std::nullopt,
+                    StreamLabel label = {}, AuxMode mode = AuxMode::kStream);
+
+  // Moves all that is published into `batch`, except the trace of an overwrite area. Every record
+  // that was written before a piece of trace comes in the same batch or an earlier one. Trace that
+  // follows a truncation starts a chunk of its own, marked `after_loss`.
+  Drained DrainInto(Batch& batch, Tsc now);
+
+  // Copies the overwrite area, whose producer must be stopped.
+  void SnapshotInto(Batch& batch, Tsc now);
+
+  // The stream offset after the last chunk.
+  [[nodiscard]] std::uint64_t stream_offset() const { return stream_offset_; }
+
+ private:
+  void DrainRecords(Bytes& out, Drained& drained);
+  void DrainTrace(std::size_t size, Batch& batch, Tsc now);
+  void AddChunk(const WrappedBytes& bytes, bool after_loss, Batch& batch, Tsc now);
+
+  DataRing data_;
+  std::optional<AuxRing> aux_;
+  StreamLabel label_;
+  AuxMode mode_;
+  std::uint64_t stream_offset_;
+  std::deque<std::uint64_t> truncations_;  // AUX positions that the drain has yet to pass.
+};
+
+}  // namespace auxreel
