@@ -28,13 +28,16 @@ struct BranchEntry {
   std::uint64_t flags = 0;  // From bit 0: mispredicted, predicted, in_tx, abort, 16 of cycles, ...
 };
 
+// In branch_sample_type; newer than the system's headers.
+inline constexpr std::uint64_t kSampleBranchCounters = 1 << 19;
+
 struct Registers {
   std::uint64_t abi = 0;                  // Zero: there are none.
   std::span<const std::uint64_t> values;  // One for each bit of the attr's mask, lowest first.
 };
 
-// PERF_RECORD_SAMPLE. Fields that the attr does not select keep their defaults. Spans point into
-// the record that was parsed, or at the writer's data.
+// PERF_RECORD_SAMPLE. Fields that the attr does not select keep their defaults, except that the
+// period is then the attr's. Spans point into the record that was parsed, or at the writer's data.
 struct Sample : SampleId {
   std::uint16_t misc = 0;
   std::uint64_t ip = 0;
@@ -73,5 +76,12 @@ void AppendSample(const Attr& attr, const Sample& sample, Bytes& out);
 // The SampleId of a sample, or the trailer of another kernel record, without parsing the rest.
 // Nothing if the record is too short for it.
 std::optional<SampleId> ReadSampleId(const Attr& attr, Record record);
+
+// The id alone, which tells whose attr lays out the rest. Zero if `attr` selects none.
+std::optional<std::uint64_t> ReadEventId(const Attr& attr, Record record);
+
+// The sample_id trailer, which is empty without `sample_id_all`.
+std::size_t TrailerSize(const Attr& attr);
+void AppendTrailer(const Attr& attr, const SampleId& id, Bytes& out);
 
 }  // namespace auxreel

@@ -1,0 +1,35 @@
+#include "proto/record/build_id.h"
+
+#include <algorithm>
+
+#include "base/text.h"
+
+namespace auxreel {
+
+BuildId MakeBuildId(ByteSpan bytes) {
+  BuildId id;
+  id.size = static_cast<std::uint8_t>(std::min(bytes.size(), id.bytes.size()));
+  for (std::size_t i = 0; i < id.size; ++i) id.bytes[i] = std::to_integer<std::uint8_t>(bytes[i]);
+  return id;
+}
+
+std::string ToHex(const BuildId& id) {
+  std::string hex;
+  for (const std::uint8_t byte : std::span(id.bytes).first(id.size)) {
+    hex += fmt::format("{:02x}", byte);
+  }
+  return hex;
+}
+
+std::optional<BuildId> ParseBuildId(std::string_view hex) {
+  BuildId id;
+  if (hex.empty() || hex.size() % 2 != 0 || hex.size() > 2 * id.bytes.size()) return std::nullopt;
+  for (; !hex.empty(); hex.remove_prefix(2)) {
+    const auto byte = ParseUnsigned(hex.substr(0, 2), 16);
+    if (!byte) return std::nullopt;
+    id.bytes[id.size++] = static_cast<std::uint8_t>(*byte);
+  }
+  return id;
+}
+
+}  // namespace auxreel

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "base/bytes.h"
+#include "proto/record/sideband.h"
+
+namespace auxreel {
+
+// From the content of an ELF note. Records have room for 20 bytes, so a longer id is cut.
+BuildId MakeBuildId(ByteSpan bytes);
+
+// In lower case, as in .build-id folders.
+std::string ToHex(const BuildId& id);
+std::optional<BuildId> ParseBuildId(std::string_view hex);
+
+// Old files do not store the length, and pad a short id with zeros.
+inline bool SameBuild(const BuildId& a, const BuildId& b) {
+  return a.size != 0 && b.size != 0 && a.bytes == b.bytes;
+}
+
+}  // namespace auxreel
