@@ -99,10 +99,12 @@ void Arguments::Choice(std::string names, const std::string& choices, std::strin
 }
 
 void Arguments::Size(std::string names, std::uint64_t& into, std::string help) {
-  Add({std::move(names), "SIZE", std::move(help), [&into](std::string_view text) -> Result<> {
+  Add({std::move(names), "SIZE", std::move(help),
+       [&into](std::string_view text) -> Result<> {
          AUXREEL_ASSIGN(into, ParseSize(text));
          return {};
-       }});
+       },
+       /*numeric=*/true});
 }
 
 void Arguments::Positional(std::string name, std::string& into, std::string help) {

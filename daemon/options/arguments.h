@@ -9,6 +9,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <type_traits>
 #include <utility>
 #include <vector>
 
@@ -52,7 +53,9 @@ struct Option {
   std::string names;  // "-o,--output"; or "FILE", for a positional argument.
   std::string value;  // What the help calls its value. Empty for a flag, whose text is "true".
   std::string help;
-  Setter set;  // Called for each use, in the order of the command line.
+  Setter set;            // Called for each use, in the order of the command line.
+  bool numeric = false;  // The config and requests may give it as a number, not only as text.
+  bool repeats = false;  // They may give a list.
   std::string group;
   bool required = false;        // Of a positional argument.
   bool value_optional = false;  // Without one, its text is empty.
@@ -89,7 +92,8 @@ class Arguments {
   template <typename T>
   void Value(std::string names, std::string value, T& into, std::string help) {
     Add({std::move(names), std::move(value), std::move(help),
-         [&into](std::string_view text) { return Assign(text, into); }});
+         [&into](std::string_view text) { return Assign(text, into); }, std::is_arithmetic_v<T>,
+         std::is_same_v<T, std::vector<std::string>>});
   }
 
   void Positional(std::string name, std::string& into, std::string help);

@@ -1,0 +1,70 @@
+#include "daemon/recording/bare_source.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include "base/file.h"
+
+namespace auxreel {
+namespace {
+
+constexpr std::uint32_t kPmuType = PERF_TYPE_MAX;
+constexpr std::size_t kMaxPipedBytes = std::size_t{1} << 30;
+
+class BareSource final : public Source {
+ public:
+  explicit BareSource(Batch batch) : size_(batch.trace[0].bytes.size()), batch_(std::move(batch)) {}
+
+  Result<std::optional<Batch>> Next() override { return std::exchange(batch_, std::nullopt); }
+  void Stop() override {}
+  [[nodiscard]] SourceStatus Status() const override { return {.bytes = {size_, size_}}; }
+
+ private:
+  std::uint64_t size_;
+  std::optional<Batch> batch_;
+};
+
+Result<TraceBytes> OpenTrace(const std::string& path) {
+  AUXREEL_ASSIGN(UniqueFd fd, path == "-" ? UniqueFd(dup(STDIN_FILENO)) : OpenFile(path, O_RDONLY));
+  struct stat status{};
+  if (fstat(fd.get(), &status) == 0 && S_ISREG(status.st_mode)) {
+    return TraceBytes(std::make_shared<const UniqueFd>(std::move(fd)), 0,
+                      static_cast<std::uint64_t>(status.st_size));
+  }
+  const auto text = ReadAll(fd.get(), kMaxPipedBytes);
+  if (!text) return WithContext(text.error(), path);
+  return TraceBytes(Bytes(AsBytes(*text).begin(), AsBytes(*text).end()));
+}
+
+std::shared_ptr<const Session> BareSession(std::optional<CpuModel> cpu) {
+  EventInfo event{.name = "intel_pt//", .instances = {{.id = 1, .buffer = 0, .tid = 0}}};
+  event.attr.type = kPmuType;
+  event.attr.config = pt_config::kPassThrough | pt_config::kBranch | pt_config::kPtwrite |
+                      pt_config::kPowerEvents | pt_config::kEventTrace;
+  event.attr.sample_type = PERF_SAMPLE_IP | PERF_SAMPLE_TID | PERF_SAMPLE_IDENTIFIER;
+  event.attr.sample_period = 1;
+  event.attr.sample_id_all = 1;
+
+  auto session = std::make_shared<Session>();
+  session->events.Add(std::move(event));
+  session->pt = PtInfo{.pmu_type = kPmuType, .has_event_trace = true};
+  session->pmu_names[kPmuType] = "intel_pt";
+  session->arch = "x86_64";
+  if (cpu) {
+    session->cpu_id = fmt::format("GenuineIntel,{},{},{}", cpu->family, cpu->model, cpu->stepping);
+  }
+  return session;
+}
+
+}  // namespace
+
+Result<std::unique_ptr<Source>> OpenBareSource(const std::string& path,
+                                               std::optional<CpuModel> cpu) {
+  AUXREEL_ASSIGN(TraceBytes trace, OpenTrace(path));
+  return std::make_unique<BareSource>(Batch{.session = BareSession(cpu),
+                                            .trace = {{.tid = 0, .bytes = std::move(trace)}},
+                                            .records_until = kEndOfTime,
+                                            .trace_until = kEndOfTime});
+}
+
+}  // namespace auxreel

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "base/result.h"
+#include "proto/event/source.h"
+
+namespace auxreel {
+
+// A file of PT packets and nothing else, as a recording of one thread, 0, without times.
+Result<std::unique_ptr<Source>> OpenBareSource(const std::string& path,
+                                               std::optional<CpuModel> cpu);
+
+}  // namespace auxreel

@@ -1,0 +1,73 @@
+#include "daemon/recording/raw_copy.h"
+
+#include "proto/perfdata/replay.h"
+
+namespace auxreel {
+namespace {
+
+void CountGap(GapCause cause, Summary& totals) { ++totals.gaps[static_cast<std::size_t>(cause)]; }
+
+void CountLoss(const SidebandBody& body, Summary& totals) {
+  if (const auto* lost = std::get_if<LostRecord>(&body)) {
+    totals.lost_records += lost->count;
+    CountGap(GapCause::kRingFull, totals);
+  } else if (const auto* samples = std::get_if<LostSamplesRecord>(&body)) {
+    totals.lost_records += samples->count;
+  } else if (const auto* aux = std::get_if<AuxRecord>(&body)) {
+    if ((aux->flags & PERF_AUX_FLAG_TRUNCATED) != 0) CountGap(GapCause::kAuxFull, totals);
+  } else if (std::holds_alternative<ThrottleRecord>(body)) {
+    ++totals.throttles;
+  }
+}
+
+void Count(const Batch& batch, const Session& session, Summary& totals) {
+  for (const Record record : Records(batch.records)) {
+    const std::uint32_t type = record.type();
+    if (type == PERF_RECORD_SAMPLE) {
+      ++totals.samples;
+    } else if (type == PERF_RECORD_LOST || type == PERF_RECORD_LOST_SAMPLES ||
+               type == PERF_RECORD_AUX || type == PERF_RECORD_THROTTLE) {
+      const auto owner = session.events.FindOwner(record);
+      if (!owner) continue;
+      const auto sideband = ParseSideband(session.events[*owner].attr, record);
+      if (sideband) CountLoss(sideband->body, totals);
+    }
+  }
+  for (const AuxChunk& chunk : batch.trace) totals.trace_bytes += chunk.bytes.size();
+  for (const Gap& gap : batch.gaps) {
+    CountGap(gap.cause, totals);
+    totals.lost_records += gap.count;
+    totals.trace_bytes += gap.bytes;
+    totals.dropped_trace_bytes += gap.bytes;
+  }
+}
+
+}  // namespace
+
+Result<> CopyRaw(Input& input, PerfDataWriter& writer, bool /*with_code*/, const NoticeSink& notice,
+                 Summary& totals) {
+  std::shared_ptr<const Session> session;
+  Result<std::optional<Batch>> next;
+  while (true) {
+    for (const std::string& text : input.source->TakeNotices()) notice(text);
+    next = input.source->Next();
+    if (!next || !*next) break;
+    const Batch& batch = **next;
+    if (batch.session) session = batch.session;
+    Count(batch, *session, totals);
+    AUXREEL_TRY(writer.WriteBatch(batch));
+  }
+  for (const std::string& text : input.source->TakeNotices()) notice(text);
+  if (session) {
+    if (input.replay != nullptr) {
+      for (const Attachment& attachment : input.replay->attachments()) {
+        AUXREEL_TRY(writer.WriteAttachment(attachment));
+      }
+    }
+    AUXREEL_TRY(writer.Finish(totals));
+  }
+  if (!next) return Failure(next.error());
+  return {};
+}
+
+}  // namespace auxreel
