@@ -14,11 +14,10 @@ extern "C" {
 
 #include "base/byte_cursor.h"
 #include "base/text.h"
+#include "proto/perfdata/tracing_data.h"
 
 namespace auxreel {
 namespace {
-
-constexpr std::string_view kTracingMagic = "\x17\x08\x44tracing";
 
 constexpr bool IsNumberSize(std::size_t size) { return std::has_single_bit(size) && size <= 8; }
 
@@ -206,47 +205,26 @@ void Tracepoint::DescribeByField(ByteSpan raw, std::string& out) const {
 }
 
 Tracepoints::Tracepoints(ByteSpan tracing_data) {
-  ByteCursor head(tracing_data);
-  if (AsText(head.Take(kTracingMagic.size())) != kTracingMagic) return;
-  head.TakeCString();  // The version.
-  const bool big_endian = head.Read<std::uint8_t>() != 0;
-  const int long_size = head.Read<std::uint8_t>();
-  const bool swapped = big_endian != (std::endian::native == std::endian::big);
+  const Result<TracingData> data = ParseTracingData(tracing_data);
+  if (!data) return;
+  const bool swapped = data->big_endian != (std::endian::native == std::endian::big);
 
   // libtraceevent's parser keeps its state in globals.
   static std::mutex parser_mutex;
   const std::lock_guard lock(parser_mutex);
   tep_set_loglevel(TEP_LOG_NONE);
   handle_.reset(tep_alloc(), tep_free);
-  tep_set_file_bigendian(handle_.get(), big_endian ? TEP_BIG_ENDIAN : TEP_LITTLE_ENDIAN);
-  tep_set_long_size(handle_.get(), long_size);
-  tep_set_flag(handle_.get(), TEP_NSEC_OUTPUT);
-
-  ByteCursor cursor(head.rest(), swapped);
-  const auto take_text = [&] {
-    return std::string(AsText(cursor.Take(cursor.Read<std::uint64_t>())));
-  };
-  const auto parse_system = [&](const std::string& system) {
-    for (auto count = cursor.Read<std::uint32_t>(); count > 0 && cursor.ok(); --count) {
-      const std::string format = take_text();
-      tep_event* event = nullptr;
-      tep_parse_format(handle_.get(), &event, format.data(), format.size(), system.c_str());
-      // An event whose print format is not understood has its fields all the same.
-      if (event != nullptr) by_id_.try_emplace(static_cast<unsigned>(event->id), *event, swapped);
-    }
-  };
-  cursor.Read<std::uint32_t>();  // The page size.
-  for (int header = 0; header < 2; ++header) {
-    cursor.TakeCString();
-    take_text();
+  tep_set_file_bigendian(handle_.get(), data->big_endian ? TEP_BIG_ENDIAN : TEP_LITTLE_ENDIAN);
+  tep_set_long_size(handle_.get(), data->long_size);
+  for (const auto& [system, text] : data->formats) {
+    tep_event* event = nullptr;
+    tep_parse_format(handle_.get(), &event, text.data(), text.size(), system.c_str());
+    // An event whose print format is not understood has its fields all the same.
+    if (event != nullptr) by_id_.try_emplace(static_cast<unsigned>(event->id), *event, swapped);
   }
-  parse_system("ftrace");
-  for (auto count = cursor.Read<std::uint32_t>(); count > 0 && cursor.ok(); --count) {
-    parse_system(std::string(cursor.TakeCString()));
+  if (!data->printk_formats.empty()) {
+    tep_parse_printk_formats(handle_.get(), data->printk_formats.c_str());
   }
-  cursor.Skip(cursor.Read<std::uint32_t>());  // Kernel symbols.
-  const std::string strings(AsText(cursor.Take(cursor.Read<std::uint32_t>())));
-  if (!strings.empty()) tep_parse_printk_formats(handle_.get(), strings.c_str());
 }
 
 const Tracepoint* Tracepoints::Find(const Attr& attr) const {

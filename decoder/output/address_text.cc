@@ -1,0 +1,37 @@
+#include "decoder/output/address_text.h"
+
+#include <algorithm>
+
+namespace auxreel {
+
+void AddressText::PutResolved(OutputBuffer& out, const AddressSpace& space, std::uint64_t address) {
+  if (space.foreign) {
+    render_(out, address, {&symbols_.function(0)});
+    return;
+  }
+  const Symbol symbol = symbols_.Resolve(space.pid, address, space.time);
+  Slot& slot = slots_[SlotOf(space.pid, address)];
+  if (Holds(slot, space, address) && slot.function == symbol.function->id) {
+    out.PutBuffered(TextOf(slot));
+    return;
+  }
+
+  const std::size_t start = out.size();
+  render_(out, address, symbol);
+  const std::string_view text = out.text().substr(start);
+  if (texts_.size() + text.size() > kTextBytes) {
+    texts_.Clear();
+    std::ranges::fill(slots_, Slot{});
+  }
+  const auto mapping = tasks_.MappingAt(space.pid, address, space.time);
+  slot = {.address = address,
+          .map_changes = tasks_.map_changes(),
+          .pid = space.pid,
+          .text_offset = static_cast<std::uint32_t>(texts_.size()),
+          .text_size = static_cast<std::uint32_t>(text.size()),
+          .function = symbol.function->id & 0x7fffffff,
+          .jit = mapping && mapping->image->kind() == Image::Kind::kAnonymous};
+  texts_.Put(text);
+}
+
+}  // namespace auxreel

@@ -1,0 +1,75 @@
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+#include <vector>
+
+#include "decoder/output/output_buffer.h"
+#include "decoder/symbols/symbolizer.h"
+#include "decoder/tasks/task_table.h"
+
+namespace auxreel {
+
+// Whose address it is, and as of when.
+struct AddressSpace {
+  std::int32_t pid = -1;
+  PerfTime time = kEndOfTime;
+  bool foreign = false;  // A guest's, which the host's maps do not name.
+};
+
+// Writes addresses with their names. Looking up and escaping a name takes far longer than copying
+// it, so the text is kept, in a cache of fixed size.
+class AddressText {
+ public:
+  using Render = void (*)(OutputBuffer& out, std::uint64_t address, const Symbol& symbol);
+
+  AddressText(const TaskTable& tasks, Symbolizer& symbols, Render render)
+      : tasks_(tasks), symbols_(symbols), render_(render) {}
+
+  void Put(OutputBuffer& out, const AddressSpace& space, std::uint64_t address) {
+    const Slot& slot = slots_[SlotOf(space.pid, address)];
+    if (Holds(slot, space, address) && !slot.jit) [[likely]] {
+      out.PutBuffered(TextOf(slot));
+    } else {
+      PutResolved(out, space, address);
+    }
+  }
+
+ private:
+  static constexpr int kSlotBits = 15;
+  static constexpr std::size_t kTextBytes = 4 << 20;
+
+  struct Slot {
+    std::uint64_t address = 0;
+    std::uint64_t map_changes = 0;
+    std::int32_t pid = 0;
+    std::uint32_t text_offset = 0;
+    std::uint32_t text_size = 0;
+    std::uint32_t function : 31 = 0;
+    bool jit : 1 = false;  // Its name can change while the maps stay the same.
+  };
+
+  static std::size_t SlotOf(std::int32_t pid, std::uint64_t address) {
+    const std::uint64_t key = address ^ (std::uint64_t{static_cast<std::uint32_t>(pid)} << 32);
+    return key * 0x9e3779b97f4a7c15 >> (64 - kSlotBits);
+  }
+
+  [[nodiscard]] bool Holds(const Slot& slot, const AddressSpace& space,
+                           std::uint64_t address) const {
+    return slot.address == address && slot.pid == space.pid &&
+           slot.map_changes == tasks_.map_changes() && !space.foreign;
+  }
+  [[nodiscard]] std::string_view TextOf(const Slot& slot) const {
+    return {texts_.text().data() + slot.text_offset, slot.text_size};
+  }
+
+  void PutResolved(OutputBuffer& out, const AddressSpace& space, std::uint64_t address);
+
+  const TaskTable& tasks_;
+  Symbolizer& symbols_;
+  Render render_;
+  std::vector<Slot> slots_{std::size_t{1} << kSlotBits};
+  OutputBuffer texts_{kTextBytes};
+};
+
+}  // namespace auxreel

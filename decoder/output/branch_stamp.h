@@ -1,0 +1,43 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "decoder/output/output_buffer.h"
+#include "proto/event/events.h"
+
+namespace auxreel {
+
+// Writes the branches of one event as sample records. They differ in a few words only, so each is
+// a copy of a template with those words patched. WriteSample() makes the template, and so remains
+// the one place that knows the layout.
+class BranchStamp {
+ public:
+  explicit BranchStamp(const EventInfo& event);
+
+  [[nodiscard]] std::size_t record_size() const { return size_; }
+
+  void SetThread(const BranchRun& run);
+  void Stamp(std::span<const Branch> branches, OutputBuffer& out) const;
+
+ private:
+  // More than a sample takes with every field, when none has content of variable length.
+  static constexpr std::size_t kMaxSize = 256;
+
+  // Where a field is in the record. One that the attr lacks is just past the end, where a store
+  // does no harm.
+  struct Offsets {
+    std::size_t pid, tid, cpu, time, from, to, raw;
+  };
+
+  template <std::size_t kCopied>
+  void StampCopying(std::span<const Branch> branches, char* out) const;
+
+  std::array<char, kMaxSize> template_{};
+  std::size_t size_ = 0;
+  Offsets offsets_{};
+};
+
+}  // namespace auxreel

@@ -1,0 +1,164 @@
+#include "decoder/output/filter.h"
+
+#include <fnmatch.h>
+
+#include <algorithm>
+#include <optional>
+#include <utility>
+
+#include "decoder/symbols/symbolizer.h"
+#include "decoder/synth/sample_kind.h"
+#include "decoder/tasks/task_table.h"
+
+namespace auxreel {
+namespace {
+
+// Names such as "[vdso]" and "operator*" are full of wildcards, so they match themselves too.
+bool Matches(const std::string& pattern, std::string_view name) {
+  return name == pattern || (pattern.find_first_of("*?[") != std::string::npos &&
+                             fnmatch(pattern.c_str(), std::string(name).c_str(), 0) == 0);
+}
+
+// An empty list takes everything.
+template <typename T>
+bool Takes(const std::vector<T>& list, auto matches) {
+  return list.empty() || std::ranges::any_of(list, matches);
+}
+
+bool TakesId(const std::vector<std::int32_t>& ids, std::int32_t id) {
+  return Takes(ids, [&](std::int32_t wanted) { return wanted == id; });
+}
+
+class Filter final : public EventSink {
+ public:
+  Filter(EventFilter filter, const TaskTable& tasks, Symbolizer& symbols, EventSink& next)
+      : filter_(std::move(filter)), tasks_(tasks), symbols_(symbols), next_(next) {}
+
+  void OnSession(const Session& session) override {
+    events_.clear();
+    for (const EventInfo& event : session.events) {
+      events_.push_back({TakesEvent(event.name), KindOf(event.attr) == SampleKind::kBranch});
+    }
+    next_.OnSession(session);
+  }
+
+  void OnSideband(const SidebandEvent& event) override { next_.OnSideband(event); }
+
+  void OnSample(const SampleEvent& event) override {
+    if (!event.shares_record) record_passed_ = false;
+    if (!TakesSample(event)) return;
+    // Whichever member of a group passes first stands for the record.
+    if (std::exchange(record_passed_, true) || !event.shares_record) {
+      next_.OnSample(event);
+    } else {
+      SampleEvent first = event;
+      first.shares_record = false;
+      next_.OnSample(first);
+    }
+  }
+
+  void OnBranches(const BranchRun& run) override {
+    if (run.branches.empty() || !events_[run.event].taken ||
+        !TakesThread(run.pid, run.tid, run.branches.front().time)) {
+      return;
+    }
+    if (!SelectsCode()) {
+      next_.OnBranches(run);
+      return;
+    }
+    const auto taken_at = [&](std::uint64_t address, PerfTime time) {
+      return TakesFunction(*symbols_.Resolve(run.pid, address, OrLatest(time)).function);
+    };
+    taken_.clear();
+    for (const Branch& branch : run.branches) {
+      if (taken_at(branch.from, branch.time) || taken_at(branch.to, branch.time)) {
+        taken_.push_back(branch);
+      }
+    }
+    if (!taken_.empty()) next_.OnBranches({run.event, run.cpu, run.pid, run.tid, taken_});
+  }
+
+  void OnGap(const Gap& gap) override {
+    // What was lost of a CPU's buffer may be any thread's, whoever ran when it was noticed.
+    const bool one_thread = gap.cause == GapCause::kNoCode && gap.pid >= 0 && gap.tid >= 0;
+    if (!one_thread || TakesThread(gap.pid, gap.tid, gap.time)) next_.OnGap(gap);
+  }
+
+  Result<> Flush() override { return next_.Flush(); }
+  Result<> Finish(const Summary& summary) override { return next_.Finish(summary); }
+
+ private:
+  struct EventVerdict {
+    bool taken;
+    bool branch;
+  };
+
+  [[nodiscard]] bool TakesEvent(std::string_view name) const {
+    return Takes(filter_.events, [&](const std::string& wanted) {
+      const bool has_modifiers = name.starts_with(wanted + ':') || name.starts_with(wanted + '/');
+      return Matches(wanted, name) || has_modifiers || name.ends_with(':' + wanted);
+    });
+  }
+
+  [[nodiscard]] bool TakesThread(std::int32_t pid, std::int32_t tid, PerfTime time) const {
+    return TakesId(filter_.pids, pid) && TakesId(filter_.tids, tid) &&
+           Takes(filter_.comms, [&](const std::string& wanted) {
+             // The kernel keeps only the start of a long name.
+             constexpr std::size_t kLongestComm = 15;
+             const std::string_view comm = tasks_.CommOf(tid, OrLatest(time));
+             return Matches(wanted, comm) ||
+                    (comm.size() == kLongestComm && wanted.starts_with(comm));
+           });
+  }
+
+  bool TakesSample(const SampleEvent& event) {
+    const Sample& sample = event.sample;
+    const EventVerdict verdict = events_[event.event];
+    const auto taken_at = [&](std::uint64_t address) {
+      return TakesFunction(*symbols_.Resolve(sample, address).function);
+    };
+    return verdict.taken && TakesThread(sample.pid, sample.tid, sample.time) &&
+           (!SelectsCode() || taken_at(sample.ip) || (verdict.branch && taken_at(sample.addr)));
+  }
+
+  [[nodiscard]] bool SelectsCode() const {
+    return !filter_.dsos.empty() || !filter_.symbols.empty();
+  }
+
+  bool TakesFunction(const Function& function) {
+    if (function.id >= functions_.size()) functions_.resize(function.id + 1);
+    std::optional<bool>& taken = functions_[function.id];
+    if (!taken) taken = Judge(function);
+    return *taken;
+  }
+
+  [[nodiscard]] bool Judge(const Function& function) const {
+    const std::string_view file = function.dso.substr(function.dso.rfind('/') + 1);
+    const auto in_dso = [&](const std::string& wanted) {
+      return Matches(wanted, function.dso) || Matches(wanted, file);
+    };
+    const auto is_named = [&](const std::string& wanted) {
+      return !function.name.empty() &&
+             (IsNamed(function, wanted) || Matches(wanted, function.name));
+    };
+    return Takes(filter_.dsos, in_dso) && Takes(filter_.symbols, is_named);
+  }
+
+  EventFilter filter_;
+  const TaskTable& tasks_;
+  Symbolizer& symbols_;
+  EventSink& next_;
+  std::vector<EventVerdict> events_;
+  std::vector<std::optional<bool>> functions_;  // By id.
+  std::vector<Branch> taken_;
+  bool record_passed_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<EventSink> MakeFilter(EventFilter filter, const TaskTable& tasks,
+                                      Symbolizer& symbols, EventSink& next) {
+  return std::make_unique<Filter>(std::move(filter), tasks, symbols, next);
+}
+
+}  // namespace auxreel

@@ -1,0 +1,85 @@
+#include "decoder/output/line_encoder.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace auxreel {
+
+void LineEncoder::OnSession(const Session& session) {
+  if (std::exchange(tracing_data_size_, session.tracing_data.size()) != tracing_data_size_) {
+    tracepoints_ = Tracepoints(session.tracing_data);
+  }
+  x86_ = session.arch.empty() || session.arch.find("86") != std::string::npos;
+
+  // A name that is a whole event specification would push every line off the screen.
+  constexpr std::size_t kLongestAligned = 32;
+  std::size_t widest = 0;
+  for (const EventInfo& event : session.events) {
+    if (event.name.size() <= kLongestAligned) widest = std::max(widest, event.name.size());
+  }
+  styles_.clear();
+  for (const EventInfo& event : session.events) {
+    styles_.push_back(
+        {event.attr, KindOf(event.attr), tracepoints_.Find(event.attr), Label(event.name, widest)});
+  }
+}
+
+void LineEncoder::OnSideband(const SidebandEvent& event) {
+  if (!options_.sideband) return;
+  WriteSideband(writer_.buffer(), event.sideband);
+  writer_.AddedOther();
+}
+
+void LineEncoder::OnSample(const SampleEvent& event) {
+  WriteSample(writer_.buffer(), styles_[event.event], event);
+  writer_.AddedSamples();
+}
+
+void LineEncoder::OnBranches(const BranchRun& run) {
+  if (options_.insn || options_.disasm || options_.srcline) {
+    for (const Branch& branch : run.branches) OnSample(AsSample(run, branch));
+  } else {
+    WriteBranches(writer_, styles_[run.event], run);
+  }
+}
+
+void LineEncoder::OnGap(const Gap& gap) {
+  WriteGap(writer_.buffer(), gap);
+  writer_.AddedGap();
+}
+
+Result<> LineEncoder::Finish(const Summary& /*summary*/) {
+  WriteEnd(writer_.buffer(), writer_.samples(), writer_.gaps());
+  return Flush();
+}
+
+Bytes LineEncoder::TaskState() const {
+  if (!options_.sideband) return {};
+  OutputBuffer out;
+  for (const Sideband& sideband : tasks_.Preamble()) WriteSideband(out, sideband);
+  return out.ToBytes();
+}
+
+Bytes LineEncoder::EncodeGap(const Gap& gap) const {
+  OutputBuffer out;
+  WriteGap(out, gap);
+  return out.ToBytes();
+}
+
+Bytes LineEncoder::EncodeEnd(std::uint64_t samples, std::uint64_t gaps) const {
+  OutputBuffer out;
+  WriteEnd(out, samples, gaps);
+  return out.ToBytes();
+}
+
+std::string_view LineEncoder::CommOf(std::int32_t tid, PerfTime time) const {
+  const std::string_view comm = tasks_.CommOf(tid, OrLatest(time));
+  return comm.empty() && tid == 0 ? "swapper" : comm;
+}
+
+std::optional<SampledInstruction> LineEncoder::WantedInstruction(const SampleEvent& event) const {
+  if (!x86_ || !(options_.insn || options_.disasm)) return std::nullopt;
+  return InstructionOf(event, tasks_, options_.disasm);
+}
+
+}  // namespace auxreel

@@ -1,0 +1,85 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "decoder/output/address_text.h"
+#include "decoder/output/chunk_writer.h"
+#include "decoder/output/encoder.h"
+#include "decoder/output/instruction.h"
+#include "decoder/synth/sample_kind.h"
+#include "decoder/tasks/tracepoints.h"
+
+namespace auxreel {
+
+// What `text` and `jsonl` have in common: all but how an event is spelled.
+class LineEncoder : public Encoder {
+ public:
+  LineEncoder(const OutputOptions& options, const TaskTable& tasks, ByteSink& sink)
+      : options_(options), tasks_(tasks), writer_(sink) {}
+
+  void OnSession(const Session& session) final;
+  void OnSideband(const SidebandEvent& event) final;
+  void OnSample(const SampleEvent& event) final;
+  void OnBranches(const BranchRun& run) final;
+  void OnGap(const Gap& gap) final;
+  Result<> Flush() final { return writer_.Flush(); }
+  Result<> Finish(const Summary& summary) final;
+
+  [[nodiscard]] const EncodedChunk& chunk() const final { return writer_.chunk(); }
+  [[nodiscard]] Bytes Preamble() const final { return TaskState(); }
+  [[nodiscard]] Bytes TaskState() const final;
+  [[nodiscard]] Bytes EncodeGap(const Gap& gap) const final;
+  [[nodiscard]] Bytes EncodeEnd(std::uint64_t samples, std::uint64_t gaps) const final;
+
+ protected:
+  struct EventStyle {
+    Attr attr;
+    SampleKind kind = SampleKind::kCounter;
+    const Tracepoint* tracepoint = nullptr;
+    std::string label;
+  };
+
+  // An event's name as it stands in each line. `widest` is for lining them up.
+  [[nodiscard]] virtual std::string Label(std::string_view name, std::size_t widest) const = 0;
+
+  virtual void WriteSample(OutputBuffer& out, const EventStyle& style,
+                           const SampleEvent& event) = 0;
+
+  // The same lines as WriteSample() gives for each branch, but faster.
+  virtual void WriteBranches(ChunkWriter& out, const EventStyle& style, const BranchRun& run) = 0;
+
+  virtual void WriteSideband(OutputBuffer& out, const Sideband& sideband) const = 0;
+  virtual void WriteGap(OutputBuffer& out, const Gap& gap) const = 0;
+  virtual void WriteEnd(OutputBuffer& out, std::uint64_t samples, std::uint64_t gaps) const = 0;
+
+  [[nodiscard]] std::string_view CommOf(std::int32_t tid, PerfTime time) const;
+
+  // Nothing unless the options ask for it.
+  [[nodiscard]] std::optional<SampledInstruction> WantedInstruction(const SampleEvent& event) const;
+
+  static AddressSpace SpaceOf(const Sample& sample) {
+    return {sample.pid, OrLatest(sample.time), IsGuestMode(sample.misc)};
+  }
+
+  [[nodiscard]] const OutputOptions& options() const { return options_; }
+  [[nodiscard]] bool x86() const { return x86_; }
+
+ private:
+  OutputOptions options_;
+  const TaskTable& tasks_;
+  ChunkWriter writer_;
+  Tracepoints tracepoints_;
+  std::size_t tracing_data_size_ = 0;
+  std::vector<EventStyle> styles_;
+  bool x86_ = true;
+};
+
+std::unique_ptr<Encoder> MakeTextEncoder(const OutputOptions& options, const TaskTable& tasks,
+                                         Symbolizer& symbols, ByteSink& sink);
+std::unique_ptr<Encoder> MakeJsonlEncoder(const OutputOptions& options, const TaskTable& tasks,
+                                          Symbolizer& symbols, ByteSink& sink);
+
+}  // namespace auxreel

@@ -1,0 +1,249 @@
+#include "decoder/output/perf_encoder.h"
+
+#include <algorithm>
+#include <optional>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include "decoder/output/branch_stamp.h"
+#include "decoder/output/chunk_writer.h"
+#include "decoder/synth/sample_kind.h"
+#include "decoder/tasks/task_table.h"
+
+namespace auxreel {
+namespace {
+
+Session WithoutTrace(Session session) {
+  session.pt.reset();
+  session.other_auxtrace_info.clear();
+  return session;
+}
+
+// A record's size has 16 bits. What the decoder adds to a full sample displaces its raw material.
+void ShrinkToFit(const Attr& attr, Sample& sample) {
+  const auto fits = [&] { return SampleSize(attr, sample) <= kMaxRecordSize; };
+  if (!fits()) sample.aux = {};
+  if (!fits()) sample.user_stack = {};
+  if (!fits()) {
+    sample.branch_stack = {};
+    sample.branch_counters = {};
+  }
+  while (!fits() && !sample.callchain.empty()) {
+    sample.callchain = sample.callchain.first(sample.callchain.size() / 2);
+  }
+}
+
+// Turns events into kernel records, for `Base`, which is an EventSink.
+template <typename Base>
+class RecordEncoder : public Base {
+ public:
+  explicit RecordEncoder(ByteSink& sink) : records_(sink) {}
+
+  void OnSideband(const SidebandEvent& event) final {
+    const SidebandBody& body = event.sideband.body;
+    if (std::holds_alternative<AuxRecord>(body) ||
+        std::holds_alternative<ItraceStartRecord>(body) ||
+        std::holds_alternative<AuxOutputHwIdRecord>(body)) {
+      return;
+    }
+    if (event.record) {
+      records_.buffer().Put(AsText(event.record.bytes()));
+    } else {
+      Bytes record;
+      AppendMadeUp(event.sideband, record);
+      records_.buffer().Put(AsText(record));
+    }
+    records_.AddedOther();
+    round_open_ = true;
+  }
+
+  void OnSample(const SampleEvent& event) final {
+    if (!event.shares_record) PutSample(event);
+    records_.AddedSamples();
+    round_open_ = true;
+  }
+
+  void OnBranches(const BranchRun& run) final {
+    std::optional<BranchStamp>& stamp = stamps_[run.event];
+    if (!stamp) stamp.emplace(session_->events[run.event]);
+    stamp->SetThread(run);
+    for (std::span<const Branch> rest = run.branches; !rest.empty();) {
+      const std::size_t room = ChunkWriter::kChunkSize - records_.buffer().size();
+      std::size_t count = rest.size();
+      if (count * stamp->record_size() > room) count = room / stamp->record_size() + 1;
+      stamp->Stamp(rest.first(count), records_.buffer());
+      records_.AddedSamples(count);
+      rest = rest.subspan(count);
+    }
+    round_open_ = true;
+  }
+
+ protected:
+  void SetSession(const Session& session) {
+    session_ = WithoutTrace(session);
+    stamps_.assign(session.events.size(), std::nullopt);
+  }
+
+  // Id 0 makes it a record of the first event.
+  void AppendMadeUp(Sideband sideband, Bytes& out) const {
+    if (!session_ || session_->events.size() == 0) return;
+    sideband.id.id = sideband.id.stream_id = 0;
+    AppendSideband(session_->events[0].attr, sideband, out);
+  }
+
+  // Whether anything has been written since the last call.
+  bool CloseRound() { return std::exchange(round_open_, false); }
+
+  // What a reader of the output will find, beside the losses that only the source knows of.
+  [[nodiscard]] Summary Totals(Summary summary) const {
+    summary.samples = records_.samples();
+    return summary;
+  }
+
+  [[nodiscard]] const std::optional<Session>& session() const { return session_; }
+  [[nodiscard]] ChunkWriter& records() { return records_; }
+  [[nodiscard]] const ChunkWriter& records() const { return records_; }
+
+ private:
+  void PutSample(const SampleEvent& event) {
+    OutputBuffer& out = records_.buffer();
+    if (event.record) {
+      out.Put(AsText(event.record.bytes()));
+      return;
+    }
+    const EventInfo& info = session_->events[event.event];
+    Sample sample = event.sample;
+    if (sample.id == 0 && !info.instances.empty()) {
+      sample.id = sample.stream_id = info.instances.front().id;
+    }
+    const std::uint32_t flags = event.flags;
+    if (KindOf(info.attr) == SampleKind::kBranch) sample.raw = std::as_bytes(std::span(&flags, 1));
+    if (SampleSize(info.attr, sample) > kMaxRecordSize) ShrinkToFit(info.attr, sample);
+    const std::size_t size = SampleSize(info.attr, sample);
+    WriteSample(info.attr, sample, std::as_writable_bytes(std::span(out.Reserve(size), size)));
+    out.Commit(size);
+  }
+
+  ChunkWriter records_;
+  std::optional<Session> session_;
+  std::vector<std::optional<BranchStamp>> stamps_;  // By event.
+  bool round_open_ = false;
+};
+
+class StreamEncoder final : public RecordEncoder<Encoder> {
+ public:
+  StreamEncoder(const TaskTable& tasks, ByteSink& sink) : RecordEncoder(sink), tasks_(tasks) {}
+
+  void OnSession(const Session& grown) override {
+    // A Preamble() taken during that Write() must not yet hold the news, which follows it.
+    static_cast<void>(records().Flush());
+    const std::optional<Session> known = session();
+    SetSession(grown);
+    records().SendEssential(known ? PipeSessionUpdate(*known, *session())
+                                  : PipePreamble(*session()));
+  }
+
+  void OnGap(const Gap& gap) override {
+    records().buffer().Put(AsText(EncodeGap(gap)));
+    records().AddedGap();
+  }
+
+  Result<> Flush() override {
+    if (CloseRound()) {
+      Bytes marker;
+      AppendEndOfRound(marker);
+      records().buffer().Put(AsText(marker));
+    }
+    return records().Flush();
+  }
+
+  Result<> Finish(const Summary& summary) override {
+    Bytes marker;
+    AppendEndMarker(Totals(summary), marker);
+    records().buffer().Put(AsText(marker));
+    return records().Flush();
+  }
+
+  [[nodiscard]] const EncodedChunk& chunk() const override { return records().chunk(); }
+
+  [[nodiscard]] Bytes Preamble() const override {
+    if (!session()) return {};
+    Bytes bytes = PipePreamble(*session());
+    Append(bytes, TaskState());
+    return bytes;
+  }
+
+  [[nodiscard]] Bytes TaskState() const override {
+    Bytes bytes;
+    for (const Sideband& sideband : tasks_.Preamble()) AppendMadeUp(sideband, bytes);
+    return bytes;
+  }
+
+  [[nodiscard]] Bytes EncodeGap(const Gap& gap) const override {
+    Bytes bytes;
+    if (session()) AppendGap(*session(), gap, bytes);
+    return bytes;
+  }
+
+  // The causes are in the reader's own gap records, which it can count as well as we.
+  [[nodiscard]] Bytes EncodeEnd(std::uint64_t samples, std::uint64_t /*gaps*/) const override {
+    Bytes bytes;
+    AppendEndMarker({.samples = samples}, bytes);
+    return bytes;
+  }
+
+ private:
+  const TaskTable& tasks_;
+};
+
+class WriterSink : public ByteSink {
+ public:
+  explicit WriterSink(PerfDataWriter& writer) : writer_(writer) {}
+  Result<> Write(ByteSpan bytes) final { return writer_.WriteRecords(bytes); }
+
+ protected:
+  [[nodiscard]] PerfDataWriter& writer() const { return writer_; }
+
+ private:
+  PerfDataWriter& writer_;
+};
+
+// The writer keeps its first error and gives it again, so only Flush() and Finish() look.
+class FileEncoder final : private WriterSink, public RecordEncoder<EventSink> {
+ public:
+  explicit FileEncoder(PerfDataWriter& writer)
+      : WriterSink(writer), RecordEncoder(static_cast<ByteSink&>(*this)) {}
+
+  void OnSession(const Session& grown) override {
+    SetSession(grown);
+    if (records().Flush()) static_cast<void>(writer().SetSession(*session()));
+  }
+
+  void OnGap(const Gap& gap) override {
+    if (records().Flush()) static_cast<void>(writer().WriteGap(gap));
+  }
+
+  Result<> Flush() override {
+    AUXREEL_TRY(records().Flush());
+    if (CloseRound()) AUXREEL_TRY(writer().EndRound());
+    return writer().Flush();
+  }
+
+  Result<> Finish(const Summary& summary) override {
+    AUXREEL_TRY(records().Flush());
+    return writer().Finish(Totals(summary));
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<Encoder> MakePerfEncoder(const TaskTable& tasks, ByteSink& sink) {
+  return std::make_unique<StreamEncoder>(tasks, sink);
+}
+
+std::unique_ptr<EventSink> MakePerfFileEncoder(PerfDataWriter& writer) {
+  return std::make_unique<FileEncoder>(writer);
+}
+
+}  // namespace auxreel

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <memory>
+
+#include "base/file.h"
+#include "decoder/output/encoder.h"
+#include "proto/perfdata/writer.h"
+
+// The `perf` format: recorded records as they are, and synthesized events in the kernel's layout.
+// Raw trace is left out, with the records that speak only of it.
+namespace auxreel {
+
+// In pipe format, for streams. MakeEncoder() gives the same.
+std::unique_ptr<Encoder> MakePerfEncoder(const TaskTable& tasks, ByteSink& sink);
+
+// For files and for compression. It finishes `writer`, which must outlive it.
+std::unique_ptr<EventSink> MakePerfFileEncoder(PerfDataWriter& writer);
+
+}  // namespace auxreel
