@@ -235,11 +235,13 @@ class JsonlEncoder final : public LineEncoder {
     EndLine(out);
   }
 
-  void WriteEnd(OutputBuffer& out, std::uint64_t samples, std::uint64_t gaps) const override {
+  void WriteEnd(OutputBuffer& out, std::uint64_t samples, std::uint64_t gaps,
+                std::string_view reason) const override {
     out.Put(R"({"type":"end")");
     JsonWriter json(out);
     json.Number("samples", samples);
     json.Number("gaps", gaps);
+    if (!reason.empty()) json.Text("reason", reason);
     EndLine(out);
   }
 

@@ -49,7 +49,7 @@ void LineEncoder::OnGap(const Gap& gap) {
 }
 
 Result<> LineEncoder::Finish(const Summary& /*summary*/) {
-  WriteEnd(writer_.buffer(), writer_.samples(), writer_.gaps());
+  WriteEnd(writer_.buffer(), writer_.samples(), writer_.gaps(), {});
   return Flush();
 }
 
@@ -66,9 +66,10 @@ Bytes LineEncoder::EncodeGap(const Gap& gap) const {
   return out.ToBytes();
 }
 
-Bytes LineEncoder::EncodeEnd(std::uint64_t samples, std::uint64_t gaps) const {
+Bytes LineEncoder::EncodeEnd(std::uint64_t samples, std::uint64_t gaps,
+                             std::string_view reason) const {
   OutputBuffer out;
-  WriteEnd(out, samples, gaps);
+  WriteEnd(out, samples, gaps, reason);
   return out.ToBytes();
 }
 

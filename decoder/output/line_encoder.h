@@ -32,7 +32,8 @@ class LineEncoder : public Encoder {
   [[nodiscard]] Bytes Preamble() const final { return TaskState(); }
   [[nodiscard]] Bytes TaskState() const final;
   [[nodiscard]] Bytes EncodeGap(const Gap& gap) const final;
-  [[nodiscard]] Bytes EncodeEnd(std::uint64_t samples, std::uint64_t gaps) const final;
+  [[nodiscard]] Bytes EncodeEnd(std::uint64_t samples, std::uint64_t gaps,
+                                std::string_view reason) const final;
 
  protected:
   struct EventStyle {
@@ -53,7 +54,8 @@ class LineEncoder : public Encoder {
 
   virtual void WriteSideband(OutputBuffer& out, const Sideband& sideband) const = 0;
   virtual void WriteGap(OutputBuffer& out, const Gap& gap) const = 0;
-  virtual void WriteEnd(OutputBuffer& out, std::uint64_t samples, std::uint64_t gaps) const = 0;
+  virtual void WriteEnd(OutputBuffer& out, std::uint64_t samples, std::uint64_t gaps,
+                        std::string_view reason) const = 0;
 
   [[nodiscard]] std::string_view CommOf(std::int32_t tid, PerfTime time) const;
 

@@ -187,7 +187,8 @@ class StreamEncoder final : public RecordEncoder<Encoder> {
   }
 
   // The causes are in the reader's own gap records, which it can count as well as we.
-  [[nodiscard]] Bytes EncodeEnd(std::uint64_t samples, std::uint64_t /*gaps*/) const override {
+  [[nodiscard]] Bytes EncodeEnd(std::uint64_t samples, std::uint64_t /*gaps*/,
+                                std::string_view /*reason*/) const override {
     Bytes bytes;
     AppendEndMarker({.samples = samples}, bytes);
     return bytes;

@@ -282,8 +282,8 @@ class TextEncoder final : public LineEncoder {
     out.Put('\n');
   }
 
-  void WriteEnd(OutputBuffer& /*out*/, std::uint64_t /*samples*/,
-                std::uint64_t /*gaps*/) const override {}
+  void WriteEnd(OutputBuffer& /*out*/, std::uint64_t /*samples*/, std::uint64_t /*gaps*/,
+                std::string_view /*reason*/) const override {}
 
   void PutThread(OutputBuffer& out, const SampleId& id, std::size_t width) const {
     const std::string_view comm = CommOf(id.tid, id.time);
