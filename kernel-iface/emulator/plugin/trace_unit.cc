@@ -1,0 +1,137 @@
+#include "kernel-iface/emulator/plugin/trace_unit.h"
+
+#include "kernel-iface/emulator/machine.h"
+
+namespace auxreel::emulator {
+namespace {
+
+namespace bits = auxreel::pt_config;
+
+std::uint64_t FieldAt(std::uint64_t config, int shift) { return (config >> shift) & 0xf; }
+
+std::uint64_t MtcTicks(std::uint64_t config) {
+  if ((config & bits::kMtc) == 0) return 0;
+  return kTicksPerCrystalTick << FieldAt(config, bits::kMtcPeriodShift);
+}
+
+std::uint64_t CycThreshold(std::uint64_t config) {
+  if ((config & bits::kCyc) == 0) return UINT64_MAX;
+  const std::uint64_t setting = FieldAt(config, kCycThresholdShift);
+  return setting == 0 ? 1 : std::uint64_t{1} << (setting - 1);
+}
+
+}  // namespace
+
+TraceUnit::TraceUnit(std::uint64_t config, RingWriter& out)
+    : tsc_((config & bits::kTsc) != 0),
+      compress_returns_((config & bits::kNoReturnCompression) == 0),
+      mtc_ticks_(MtcTicks(config)),
+      cyc_threshold_(CycThreshold(config)),
+      psb_bytes_(std::uint64_t{2048} << FieldAt(config, kPsbPeriodShift)),
+      out_(out) {}
+
+void TraceUnit::Enable(std::uint64_t ip, std::uint64_t tick) {
+  if (out_.written() == 0) {
+    now_ = last_cyc_ = tick;
+    WritePsb(0);
+    WriteMode();
+  } else {
+    LeapTo(tick);
+  }
+  Address(ppt_tip_pge, ip);
+}
+
+void TraceUnit::Disable() {
+  FlushOutcomes();
+  WriteCycles();
+  out_.Write(encoder_.Disable());
+}
+
+void TraceUnit::Interrupt(std::uint64_t ip) {
+  Address(ppt_fup, ip);
+  Disable();
+}
+
+void TraceUnit::Call(std::uint64_t return_address) {
+  returns_[++top_ % returns_.size()] = return_address;
+  depth_ = std::min(depth_ + 1, returns_.size());
+}
+
+void TraceUnit::Return(std::uint64_t target) {
+  if (compress_returns_ && depth_ > 0 && returns_[top_ % returns_.size()] == target) {
+    --top_;
+    --depth_;
+    Conditional(true);
+    return;
+  }
+  // perf pops its stack at such a return and libipt does not, so what is on it cannot be used.
+  depth_ = 0;
+  Indirect(target);
+}
+
+void TraceUnit::LeapTo(std::uint64_t tick) {
+  FlushOutcomes();
+  now_ = tick;
+  WriteTsc();
+}
+
+void TraceUnit::Address(pt_packet_type type, std::uint64_t ip) {
+  FlushOutcomes();
+  WriteCycles();
+  out_.Write(encoder_.Address(type, ip));
+}
+
+void TraceUnit::FlushOutcomes() {
+  if (outcomes_ == PacketEncoder::kNoOutcomes) return;
+  WriteCycles();
+  out_.Write(encoder_.Tnt(outcomes_));
+  outcomes_ = PacketEncoder::kNoOutcomes;
+}
+
+void TraceUnit::WriteCycles() {
+  if (now_ - last_cyc_ < cyc_threshold_) return;
+  Write({.type = ppt_cyc, .payload{.cyc{now_ - last_cyc_}}});
+  last_cyc_ = now_;
+}
+
+void TraceUnit::WriteTsc() {
+  if (!tsc_) return;
+  WriteCycles();
+  Write({.type = ppt_tsc, .payload{.tsc{now_}}});
+  last_stamp_ = now_;
+  if (mtc_ticks_ == 0) return;
+  Write({.type = ppt_tma,
+         .payload{.tma{static_cast<std::uint16_t>(now_ / kTicksPerCrystalTick),
+                       static_cast<std::uint16_t>(now_ % kTicksPerCrystalTick)}}});
+  next_mtc_ = (now_ / mtc_ticks_ + 1) * mtc_ticks_;
+}
+
+void TraceUnit::WriteMtcsUntil(std::uint64_t tick) {
+  for (; next_mtc_ <= tick; next_mtc_ += mtc_ticks_) {
+    now_ = last_stamp_ = next_mtc_;
+    WriteCycles();
+    Write({.type = ppt_mtc, .payload{.mtc{static_cast<std::uint8_t>(now_ / mtc_ticks_)}}});
+  }
+}
+
+void TraceUnit::WriteMode() {
+  Write({.type = ppt_mode, .payload{.mode{pt_mol_exec, {.exec = pt_set_exec_mode(ptem_64bit)}}}});
+}
+
+// `ip` is zero while tracing is off.
+void TraceUnit::WritePsb(std::uint64_t ip) {
+  FlushOutcomes();
+  next_psb_ = out_.written() + psb_bytes_;
+  depth_ = 0;
+  encoder_.ForgetLastIp();
+  Write({.type = ppt_psb});
+  WriteTsc();
+  Write({.type = ppt_cbr, .payload{.cbr{kBusRatio}}});
+  if (ip != 0) {
+    WriteMode();
+    out_.Write(encoder_.Address(ppt_fup, ip));
+  }
+  Write({.type = ppt_psbend});
+}
+
+}  // namespace auxreel::emulator
