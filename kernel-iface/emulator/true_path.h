@@ -15,6 +15,7 @@ struct TrueBranch {
   std::uint64_t instructions = 0;  // Since the thread's previous branch, with this one.
   std::int32_t tid = 0;
   std::uint32_t flags = 0;  // Of branch_flag.
+  bool operator==(const TrueBranch&) const = default;
 };
 
 }  // namespace auxreel

@@ -1,8 +1,10 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 
+#include "base/bytes.h"
 #include "proto/record/time.h"
 
 namespace auxreel {
@@ -15,6 +17,14 @@ struct Trigger {
   std::int32_t tid = -1;
   PerfTime start;  // Of the call, or the time off the CPU, that was too long. Otherwise zero.
   PerfTime time;   // When it fired.
+  std::int32_t signal = 0;
+  std::uint64_t suppressed = 0;  // Triggers since the previous snapshot that got none.
+  std::uint64_t missing_ns = 0;  // How far the window falls short of `start`.
+  bool operator==(const Trigger&) const = default;
 };
+
+// The payload of an OwnKind::kTrigger attachment.
+Bytes EncodeTrigger(const Trigger& trigger);
+std::optional<Trigger> ParseTrigger(ByteSpan payload);
 
 }  // namespace auxreel

@@ -1,0 +1,31 @@
+// Loads the library in argv[1], and calls its Answer() from a thread that was running before it was
+// mapped and makes no system call in between.
+
+#include <dlfcn.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdio.h>
+
+static int (*_Atomic answer)(void);
+static atomic_int started;
+
+static void* Ask(void* result) {
+  started = 1;
+  // Many instructions and few branches keep the trace of a long wait small.
+  while (answer == NULL) __asm__ volatile(".rept 400; nop; .endr");
+  *(int*)result = answer();
+  return NULL;
+}
+
+int main(int argc, char** argv) {
+  int result = 0;
+  pthread_t thread;
+  pthread_create(&thread, NULL, Ask, &result);
+  while (!started) sched_yield();
+  void* library = argc > 1 ? dlopen(argv[1], RTLD_NOW) : NULL;
+  if (library == NULL) return 1;
+  answer = (int (*)(void))dlsym(library, "Answer");
+  pthread_join(thread, NULL);
+  printf("%d\n", result);
+  return 0;
+}

@@ -1,0 +1,3 @@
+// For dlopener.
+
+int Answer(void) { return 42; }
