@@ -3,4 +3,4 @@ pkg_check_modules(traceevent REQUIRED IMPORTED_TARGET GLOBAL libtraceevent)
 
 auxreel_library(auxreel_decoder
   PUBLIC auxreel_proto
-  PRIVATE Zydis PkgConfig::elfutils PkgConfig::traceevent PkgConfig::zstd)
+  PRIVATE Zydis iberty z PkgConfig::elfutils PkgConfig::traceevent PkgConfig::zstd)

@@ -62,10 +62,12 @@ struct Mapping {
   }
 };
 
-// "0fa3…", as in perf's build-id cache.
-std::string ToHex(const BuildId& id);
+Image::Kind KindOf(const MmapRecord& record);
 
-// Older recordings pad a short id with zeros, so the sizes may differ.
-inline bool SameBuildId(const BuildId& a, const BuildId& b) { return a.bytes == b.bytes; }
+// Memory that may hold a program or a JIT's output: only its content tells.
+inline bool IsMemoryFile(std::string_view path) { return path.starts_with("/memfd:"); }
+
+inline constexpr std::string_view kVdsoName = "[vdso]";
+inline constexpr std::string_view kKernelName = "[kernel.kallsyms]";
 
 }  // namespace auxreel

@@ -27,12 +27,18 @@ struct ImageLimits {
 // when it is first asked for, and never mapped: a file that shrinks must not kill us. Thread-safe.
 class ImageStore {
  public:
-  static constexpr std::size_t kPageSize = 16 << 10;
+  // Pages start at multiples of this, and run on into the next so that no instruction is split.
+  static constexpr std::size_t kPageAlignment = 4096;
 
-  // A page runs on into the next by this much, so that no instruction is split.
-  static constexpr std::size_t kPageOverlap = 64;
+  struct Page {
+    std::uint64_t offset = 0;  // In the image.
+    Bytes bytes;
 
-  using Page = std::shared_ptr<const Bytes>;
+    [[nodiscard]] ByteSpan From(std::uint64_t at) const {
+      return at - offset < bytes.size() ? ByteSpan(bytes).subspan(at - offset) : ByteSpan();
+    }
+  };
+
   using File = std::shared_ptr<const UniqueFd>;
 
   explicit ImageStore(FileOpener& opener, const ImageLimits& limits = {});
@@ -47,12 +53,13 @@ class ImageStore {
   Result<> AddBareCode(ByteSpan code, std::uint64_t address);
   [[nodiscard]] std::optional<Mapping> BareMappingAt(std::uint64_t address) const;
 
-  // The image that a record maps. With a live opener, code is opened here and now.
+  // The image that a record maps. With a live opener, code is opened here and now. An anonymous
+  // image is new each time.
   std::shared_ptr<const Image> Find(const MmapRecord& record);
   std::shared_ptr<const Image> Find(const KsymbolRecord& record);
 
-  // The bytes from `index` * kPageSize on: fewer at the image's end, and none if it has no code.
-  Page ReadPage(const Image& image, std::uint64_t index);
+  // The page that `offset` lies in. It is empty if there is no code.
+  std::shared_ptr<const Page> ReadPage(const Image& image, std::uint64_t offset);
 
   // The image's file, if it is to be had and is the one that was recorded.
   Result<File> Open(const Image& image);

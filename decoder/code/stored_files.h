@@ -2,12 +2,12 @@
 
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "proto/event/file_opener.h"
+#include "proto/perfdata/attachment.h"
 
 namespace auxreel {
-
-class EmbeddedFiles;
 
 struct StoredFilesOptions {
   std::string symfs;  // A folder that stands for the recorded host's root.
@@ -18,8 +18,8 @@ struct StoredFilesOptions {
   // perf's build-id cache. Empty: $PERF_BUILDID_DIR, or else ~/.debug.
   std::string build_id_cache;
 
-  // The code that the recording carries.
-  std::shared_ptr<EmbeddedFiles> embedded;
+  // ReplaySource::attachments(), for the code that the recording carries.
+  std::vector<Attachment> attachments;
 };
 
 // Finds the files of a recording that is over: in the recording itself, then under --symfs or in

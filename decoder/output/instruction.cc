@@ -22,8 +22,8 @@ bool InElf32(const Sample& sample, const TaskTable& tasks) {
   if (sample.ip > UINT32_MAX) return false;
   const auto mapping = tasks.MappingAt(sample.pid, sample.ip, OrLatest(sample.time));
   if (!mapping) return false;
-  const ImageStore::Page page = tasks.images().ReadPage(*mapping->image, 0);
-  return page && AsText(*page).starts_with("\177ELF\1");
+  const auto page = tasks.images().ReadPage(*mapping->image, 0);
+  return AsText(page->bytes).starts_with("\177ELF\1");
 }
 
 std::string Format(const ZydisDecodedInstruction& instruction, const ZydisDecodedOperand* operands,

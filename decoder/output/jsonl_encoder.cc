@@ -9,6 +9,7 @@
 #include "decoder/output/flags_text.h"
 #include "decoder/output/json_writer.h"
 #include "decoder/output/line_encoder.h"
+#include "proto/record/build_id.h"
 
 namespace auxreel {
 namespace {

@@ -11,6 +11,7 @@
 #include "decoder/output/flags_text.h"
 #include "decoder/output/line_encoder.h"
 #include "decoder/output/sample_fields.h"
+#include "proto/record/build_id.h"
 
 // The look is that of `perf script --ns -F +flags`, so that the eyes and the scripts that know one
 // can read the other.

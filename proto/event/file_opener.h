@@ -32,11 +32,17 @@ class FileOpener {
   // A perf map, jitdump or debug file, as process `pid` would see it and with its rights.
   virtual Result<UniqueFd> OpenAs(std::int32_t pid, const std::string& path) = 0;
 
-  // "kcore", "kallsyms" or "modules" of the recorded kernel.
+  // "kcore", "kallsyms", "modules" or "notes" of the recorded kernel.
   virtual Result<UniqueFd> OpenKernelFile(std::string_view name) = 0;
 
   // The machine code of the BPF function that a KSYMBOL record placed at `address`.
   virtual Result<Bytes> ReadBpfCode(std::uint64_t address) = 0;
 };
+
+// Whether an open file has the inode that `mapping` names. True if it names none.
+bool HasRecordedInode(int fd, const MmapRecord& mapping);
+
+// The vdso that this host's kernel gives to 64-bit processes.
+Result<UniqueFd> CopyOwnVdso();
 
 }  // namespace auxreel

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <gelf.h>
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "base/bytes.h"
+#include "base/result.h"
+#include "proto/record/sideband.h"
+
+namespace auxreel {
+
+// The PT_LOAD headers of a file: the relation between its offsets and its linked addresses.
+struct LoadSegments {
+  std::vector<GElf_Phdr> headers;
+
+  [[nodiscard]] const GElf_Phdr* Holding(std::uint64_t address) const;
+  [[nodiscard]] std::optional<std::uint64_t> OffsetOf(std::uint64_t address) const;
+  [[nodiscard]] std::optional<std::uint64_t> AddressOf(std::uint64_t offset) const;
+};
+
+// An untrusted ELF file, read through a descriptor that must outlive it. Not thread-safe.
+class ElfFile {
+ public:
+  // A larger section counts as empty: a sparse file can claim any size.
+  static constexpr std::uint64_t kMaxSectionSize = std::uint64_t{1} << 30;
+
+  struct Section {
+    Elf_Scn* handle = nullptr;
+    GElf_Shdr header{};
+    std::string_view name;
+  };
+
+  static Result<ElfFile> Open(int fd);
+
+  [[nodiscard]] Elf* handle() const { return elf_.get(); }
+  [[nodiscard]] const GElf_Ehdr& header() const { return header_; }
+
+  [[nodiscard]] std::vector<GElf_Phdr> Segments(std::uint32_t type) const;
+  [[nodiscard]] LoadSegments Loads() const { return {Segments(PT_LOAD)}; }
+
+  // By index.
+  [[nodiscard]] std::vector<Section> Sections() const;
+
+  // In native byte order. Null if there is none.
+  [[nodiscard]] static Elf_Data* DataOf(const Section& section);
+  [[nodiscard]] static ByteSpan BytesOf(const Section& section);
+
+  [[nodiscard]] BuildId ReadBuildId() const;
+
+ private:
+  ElfFile(int fd, Elf* elf) : fd_(fd), elf_(elf, &elf_end) {}
+
+  int fd_;
+  std::unique_ptr<Elf, int (*)(Elf*)> elf_;
+  GElf_Ehdr header_{};
+};
+
+// Of size 0 if the file has none, or is no ELF file.
+BuildId ReadBuildId(int fd);
+BuildId FindBuildIdNote(ByteSpan notes, bool swapped = false);
+
+}  // namespace auxreel

@@ -1,0 +1,165 @@
+#include "decoder/code/jit_dump.h"
+
+#include <deque>
+#include <unordered_map>
+
+#include "base/byte_cursor.h"
+#include "base/regular_file.h"
+#include "decoder/code/range_history.h"
+
+namespace auxreel {
+namespace {
+
+constexpr std::uint32_t kMagic = 0x4a695444;
+constexpr std::size_t kFileHeaderSize = 40;
+constexpr std::size_t kRecordHeaderSize = 16;
+constexpr std::uint64_t kTscTimestamps = 1;  // A flag in the file's header.
+constexpr std::uint32_t kCodeLoad = 0;
+constexpr std::uint32_t kCodeMove = 1;
+
+// The default clock of perf records and CLOCK_MONOTONIC both start at boot.
+constexpr std::uint64_t kMaxClockDifference = 60'000'000'000;
+
+}  // namespace
+
+class JitDump::Log {
+ public:
+  Log(ImageStore& images, const Image& image, PerfTime mapped_at)
+      : images_(images), image_(image), mapped_at_(mapped_at) {}
+
+  // Reads what has been added to the file, unless that cannot matter at `time`.
+  void CatchUp(PerfTime time) {
+    if (damaged_ || time < latest_ || (time == asked_ && time != kEndOfTime)) return;
+    asked_ = time;
+    const auto file = images_.Open(image_);
+    if (!file) return;
+    const std::uint64_t size = std::min(FileSize((*file)->get()), kMaxFileSize);
+    if (size <= std::exchange(seen_size_, size) || size <= offset_) return;
+
+    const Bytes added = ReadRange((*file)->get(), offset_, size - offset_);
+    ByteSpan rest = added;
+    while (const std::size_t used = offset_ == 0 ? ReadHeader(rest) : ReadRecord(rest)) {
+      offset_ += used;
+      rest = rest.subspan(used);
+    }
+  }
+
+  RangeHistory<Placed> code;
+  History<std::uint64_t> epochs;
+
+ private:
+  // These two return the bytes used: none if the item is not all there yet.
+  std::size_t ReadHeader(ByteSpan bytes) {
+    if (bytes.size() < kFileHeaderSize) return 0;
+    swapped_ = Load<std::uint32_t>(bytes.data()) != kMagic;
+    ByteCursor cursor(bytes, swapped_);
+    const auto magic = cursor.Read<std::uint32_t>();
+    cursor.Skip(4);  // The version.
+    const auto size = cursor.Read<std::uint32_t>();
+    cursor.Skip(12);  // Machine, padding and pid.
+    const auto created = cursor.Read<std::uint64_t>();
+    tsc_ = (cursor.Read<std::uint64_t>() & kTscTimestamps) != 0;
+    damaged_ = magic != kMagic || size < kFileHeaderSize;
+
+    // Without a common clock, the header's time is matched with that of the file's mapping.
+    clock_ = images_.clock();
+    exact_ = tsc_ ? clock_.tsc.has_value() : clock_.monotonic;
+    const std::uint64_t difference = mapped_at_.ns - created;
+    if (!exact_ && mapped_at_.ns != 0 && std::min(difference, -difference) < kMaxClockDifference) {
+      clock_offset_ = difference;
+    }
+    return damaged_ || size > bytes.size() ? 0 : size;
+  }
+
+  std::size_t ReadRecord(ByteSpan bytes) {
+    ByteCursor cursor(bytes, swapped_);
+    const auto type = cursor.Read<std::uint32_t>();
+    const auto size = cursor.Read<std::uint32_t>();
+    const PerfTime time = ToPerfTime(cursor.Read<std::uint64_t>());
+    if (!cursor.ok() || size > bytes.size()) return 0;
+    if (size < kRecordHeaderSize) {
+      damaged_ = true;
+      return 0;
+    }
+    ByteCursor body(cursor.Take(size - kRecordHeaderSize), swapped_);
+    body.Skip(16);  // pid, tid, and an address that repeats the code's.
+    if (type == kCodeLoad) ReadLoad(body, time);
+    if (type == kCodeMove) ReadMove(body, time);
+    latest_ = std::max(latest_, time);
+    return size;
+  }
+
+  void ReadLoad(ByteCursor& body, PerfTime time) {
+    const auto address = body.Read<std::uint64_t>();
+    const auto size = body.Read<std::uint64_t>();
+    const auto index = body.Read<std::uint64_t>();
+    const std::string_view name = body.TakeCString();
+    // The code is at the very end: some runtimes pad the name.
+    if (!body.ok() || size > body.rest().size()) return;
+    const ByteSpan bytes = body.rest().last(size);
+    functions_.push_back({std::string(name), Bytes(bytes.begin(), bytes.end())});
+    by_index_[index] = &functions_.back();
+    Place(functions_.back(), address, time);
+  }
+
+  void ReadMove(ByteCursor& body, PerfTime time) {
+    body.Skip(8);  // The old address.
+    const auto address = body.Read<std::uint64_t>();
+    body.Skip(8);  // The size.
+    const auto moved = by_index_.find(body.Read<std::uint64_t>());
+    if (body.ok() && moved != by_index_.end()) Place(*moved->second, address, time);
+  }
+
+  void Place(const Function& function, std::uint64_t address, PerfTime time) {
+    // An estimated time may be late, so then the first code at an address has always been there.
+    bool replaced = false;
+    code.Assign(address, address + function.code.size(), time, exact_ ? time : PerfTime{},
+                {&function, address}, [&](const Placed&) { replaced = true; });
+    if (replaced) epochs.Set(time, epochs.empty() ? 1 : epochs.latest() + 1);
+  }
+
+  [[nodiscard]] PerfTime ToPerfTime(std::uint64_t stamp) const {
+    if (!tsc_) return {stamp + clock_offset_};
+    return clock_.tsc ? clock_.tsc->ToPerfTime({stamp}) : PerfTime{};
+  }
+
+  ImageStore& images_;
+  const Image& image_;
+  const PerfTime mapped_at_;
+
+  ImageStore::Clock clock_;
+  bool swapped_ = false;
+  bool tsc_ = false;
+  bool exact_ = false;
+  std::uint64_t clock_offset_ = 0;
+
+  bool damaged_ = false;
+  std::uint64_t offset_ = 0;
+  std::uint64_t seen_size_ = 0;
+  PerfTime latest_;
+  PerfTime asked_ = kEndOfTime;
+  std::deque<Function> functions_;
+  std::unordered_map<std::uint64_t, const Function*> by_index_;
+};
+
+JitDump::JitDump(ImageStore& images, std::shared_ptr<const Image> image, PerfTime mapped_at)
+    : image_(std::move(image)), log_(std::make_unique<Log>(images, *image_, mapped_at)) {}
+
+JitDump::~JitDump() = default;
+
+std::optional<JitDump::Placed> JitDump::Find(std::uint64_t address, PerfTime time) const {
+  const std::lock_guard lock(mutex_);
+  log_->CatchUp(time);
+  const auto range = log_->code.Find(address, time);
+  if (!range) return std::nullopt;
+  return *range->value;
+}
+
+JitDump::Epoch JitDump::EpochAt(PerfTime time) const {
+  const std::lock_guard lock(mutex_);
+  log_->CatchUp(time);
+  const std::uint64_t* number = log_->epochs.At(time);
+  return {number != nullptr ? *number : 0, log_->epochs.NextChange(time)};
+}
+
+}  // namespace auxreel

@@ -1,0 +1,83 @@
+#include "decoder/symbols/find_function.h"
+
+#include <algorithm>
+#include <filesystem>
+
+#include "base/regular_file.h"
+#include "base/text.h"
+#include "decoder/code/stored_files.h"
+#include "decoder/symbols/demangle.h"
+#include "decoder/symbols/elf_symbols.h"
+#include "decoder/symbols/symbolizer.h"
+
+namespace auxreel {
+namespace {
+
+constexpr std::size_t kMaxListed = 10;
+
+Failure NoSuchFunction(const std::string& path, std::string_view name, const ElfSymbols& symbols,
+                       const std::vector<std::string>& names) {
+  std::string remedy = "List its functions with `nm -C`, or install its debug symbols.";
+  const std::vector<std::string_view> candidates(names.begin(), names.end());
+  const std::string scoped = fmt::format("::{}", name);
+  const auto in_scope = std::ranges::find_if(
+      candidates, [&](std::string_view other) { return other.ends_with(scoped); });
+  if (symbols.stubs.FindByName(fmt::format("{}@plt", name)) != nullptr) {
+    remedy = "It calls one of that name in a library: name the library.";
+  } else if (in_scope != candidates.end()) {
+    remedy = fmt::format("Did you mean '{}'?", *in_scope);
+  } else if (const auto near = NearestSpelling(name, candidates)) {
+    remedy = fmt::format("Did you mean '{}'?", *near);
+  }
+  return Fail("{} has no function '{}'.\n{}", path, name, remedy);
+}
+
+}  // namespace
+
+Result<std::vector<ElfFunction>> FindFunctions(const std::string& path, std::string_view name) {
+  AUXREEL_ASSIGN(const UniqueFd file, OpenRegularFile(path));
+  std::error_code ignored;
+  const auto symbols =
+      ReadElfSymbols(file.get(), *MakeStoredFiles(), -1, std::filesystem::canonical(path, ignored));
+  if (!symbols) return WithContext(symbols.error(), path);
+
+  std::vector<ElfFunction> found;
+  std::vector<std::string> others;
+  for (const SymbolTable::Entry& entry : symbols->table.entries()) {
+    const auto offset = symbols->segments.OffsetOf(entry.start);
+    if (entry.type == SymbolTable::Type::kData || !offset) continue;
+    const std::string_view linkage_name = symbols->table.NameOf(entry);
+    const DemangledName names = Demangle(linkage_name);
+    // The part that a compiler split off a function is jumped to, never called.
+    const bool cold = linkage_name.find(".cold") != std::string_view::npos && name != linkage_name;
+    if (cold || !IsNamed({0, names.name, names.signature, linkage_name}, name)) {
+      others.emplace_back(WithoutVersion(names.name));
+    } else if (found.empty() || found.back().address != entry.start) {
+      found.push_back({names.signature, entry.start, *offset, entry.size,
+                       entry.type == SymbolTable::Type::kIndirectFunction});
+    }
+  }
+  if (found.empty()) return NoSuchFunction(path, name, *symbols, others);
+  return found;
+}
+
+Result<ElfFunction> FindFunction(const std::string& path, std::string_view name) {
+  const std::size_t mark = name.rfind('#');
+  const auto choice =
+      mark == std::string_view::npos ? std::nullopt : ParseUnsigned(name.substr(mark + 1), 10);
+  if (choice) name = name.substr(0, mark);
+  AUXREEL_ASSIGN(const auto found, FindFunctions(path, name));
+  if (!choice && found.size() == 1) return found.front();
+  if (choice && *choice >= 1 && *choice <= found.size()) return found[*choice - 1];
+
+  std::string list;
+  for (std::size_t i = 0; i < std::min(found.size(), kMaxListed); ++i) {
+    list +=
+        fmt::format("\n  {}#{}  {} at {:#x}", name, i + 1, found[i].signature, found[i].address);
+  }
+  return Fail("{} has {} of the name '{}'.\nChoose one by its number:{}", path,
+              found.size() == 1 ? "one function" : fmt::format("{} functions", found.size()), name,
+              list);
+}
+
+}  // namespace auxreel

@@ -1,0 +1,48 @@
+#include "decoder/symbols/perf_map.h"
+
+#include "base/regular_file.h"
+#include "base/text.h"
+#include "decoder/symbols/symbol_table.h"
+
+namespace auxreel {
+namespace {
+
+std::optional<std::uint64_t> TakeHex(std::string_view& text) {
+  std::string_view word = text.substr(0, text.find_first_of(" \t"));
+  text = Trim(text.substr(word.size()));
+  if (word.starts_with("0x") || word.starts_with("0X")) word.remove_prefix(2);
+  return ParseUnsigned(word, 16);
+}
+
+}  // namespace
+
+void PerfMap::Update(int fd, bool growing) {
+  const std::uint64_t size = std::min(FileSize(fd), kMaxFileSize);
+  if (size == seen_size_) return;
+  if (size < seen_size_) *this = {};  // It has been written anew.
+  seen_size_ = size;
+
+  const Bytes added = ReadRange(fd, offset_, size - offset_);
+  std::string_view text = AsText(added);
+  if (growing) text = text.substr(0, text.rfind('\n') + 1);
+  offset_ += text.size();
+  if (text.starts_with("\xef\xbb\xbf")) text.remove_prefix(3);
+  for (const std::string_view line : Split(text, '\n')) AddLine(Trim(line));
+  ranges_.Forget(kEndOfTime);
+}
+
+// "START SIZE NAME"
+void PerfMap::AddLine(std::string_view text) {
+  const auto start = TakeHex(text);
+  const auto size = TakeHex(text);
+  if (!start || !size || text.empty()) return;
+  lines_.push_back({*start, *size, std::string(text.substr(0, SymbolTable::kMaxNameLength))});
+  ranges_.Assign(*start, *start + *size, {}, {}, &lines_.back(), [](const Line*) {});
+}
+
+const PerfMap::Line* PerfMap::Find(std::uint64_t address) const {
+  const auto range = ranges_.Find(address, kEndOfTime);
+  return range ? *range->value : nullptr;
+}
+
+}  // namespace auxreel

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "decoder/code/image_store.h"
+#include "decoder/code/jit_dump.h"
+#include "decoder/code/range_history.h"
+#include "decoder/tasks/task_table.h"
+
+namespace auxreel {
+
+// The mappings of the kernel, or of a process from its fork or exec to the next, over time.
+class AddressSpace {
+ public:
+  AddressSpace();
+
+  // What a child starts with. The mappings are shared until one of the two changes them.
+  [[nodiscard]] AddressSpace Fork() const;
+
+  // Returns whether anything changed.
+  bool Map(ImageStore& images, const MmapRecord& record, PerfTime time);
+
+  // Shows `image` at offsets that equal the addresses; without one, unmaps.
+  void Replace(std::uint64_t start, std::uint64_t size, std::shared_ptr<const Image> image,
+               PerfTime time);
+
+  // Starts a new CodeVersion.
+  void NoteCodeChange(PerfTime time);
+
+  void Forget(PerfTime before);
+
+  [[nodiscard]] std::optional<Mapping> MappingAt(std::uint64_t address, PerfTime time) const;
+  [[nodiscard]] std::vector<Mapping> Mappings(PerfTime time) const;
+  [[nodiscard]] CodeVersion VersionAt(PerfTime time) const;
+  [[nodiscard]] const JitDump* jit_dump() const { return jit_dump_.get(); }
+  [[nodiscard]] std::size_t CountEntries() const;
+
+ private:
+  struct Placement {
+    std::shared_ptr<const Image> image;
+    std::uint64_t bias = 0;  // An address less its offset in the image.
+    bool executable = false;
+    bool operator==(const Placement&) const = default;
+  };
+  using Ranges = RangeHistory<Placement>;
+
+  static Mapping ToMapping(const Ranges::Range& range);
+  Placement Place(ImageStore& images, const MmapRecord& record);
+  Ranges& OwnRanges();
+
+  std::shared_ptr<Ranges> ranges_;
+  History<std::uint64_t> versions_;
+  std::shared_ptr<const Image> anonymous_;
+  std::shared_ptr<const JitDump> jit_dump_;
+};
+
+}  // namespace auxreel

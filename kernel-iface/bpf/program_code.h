@@ -1,0 +1,23 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+
+#include "base/bytes.h"
+#include "base/result.h"
+
+namespace auxreel {
+
+// Reads the machine code of loaded BPF programs. Needs CAP_SYS_ADMIN. Not thread-safe.
+class BpfProgramCode {
+ public:
+  // The function that starts at `address`.
+  Result<Bytes> Read(std::uint64_t address);
+
+ private:
+  // Programs are numbered upwards, so each is looked at once.
+  std::uint32_t last_id_ = 0;
+  std::map<std::uint64_t, std::uint32_t> ids_;  // By the address of each of their functions.
+};
+
+}  // namespace auxreel
