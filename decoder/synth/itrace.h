@@ -32,6 +32,7 @@ struct Itrace {
   bool hide_overflow = false;  // e-o
   bool hide_lost = false;      // e-l
   bool log = false;            // d
+  bool log_records = false;
   bool log_errors_only = false;
   bool log_to_stdout = false;
 
