@@ -9,6 +9,7 @@
 #include "proto/event/events.h"
 #include "proto/event/source.h"
 #include "proto/perfdata/attachment.h"
+#include "proto/perfdata/markers.h"
 
 namespace auxreel {
 
@@ -26,7 +27,7 @@ class PerfDataWriter {
   static Result<std::unique_ptr<PerfDataWriter>> Create(const std::string& path,
                                                         const WriterOptions& options = {});
 
-  // Pipe format. Each Write() to `sink` is of whole records.
+  // Pipe format. Each Write() to `sink` is of whole records, raw trace aside.
   static std::unique_ptr<PerfDataWriter> ToSink(ByteSink& sink, const WriterOptions& options = {});
 
   virtual ~PerfDataWriter() = default;
@@ -67,16 +68,12 @@ class PerfDataWriter {
 };
 
 // For streams that share one writer's buffers, and that each begin, lose data and end on their own.
+// markers.h has what WriteGap(), EndRound() and Finish() write.
 
 // All that a pipe-format writer sends for `session` before the first kernel record.
 Bytes PipePreamble(const Session& session);
 
 // What a stream that has been told of `known` must hear to know `session`.
 Bytes PipeSessionUpdate(const Session& known, const Session& session);
-
-// What WriteGap(), EndRound() and Finish() write.
-void AppendGap(const Session& session, const Gap& gap, Bytes& out);
-void AppendEndOfRound(Bytes& out);
-void AppendEndMarker(const Summary& totals, Bytes& out);
 
 }  // namespace auxreel

@@ -14,6 +14,8 @@ namespace auxreel {
 // Appends one record to a buffer, field by field. Its padding and size are set with the destructor.
 class RecordBuilder {
  public:
+  static constexpr std::size_t kMaxText = 4095;
+
   RecordBuilder(Bytes& out, std::uint32_t type, std::uint16_t misc = 0)
       : out_(out), start_(out.size()), header_{.type = type, .misc = misc} {
     AppendValue(out_, header_);
@@ -42,7 +44,6 @@ class RecordBuilder {
 
   // With a NUL and padding. Names are cut where the kernel cuts paths, so that they always fit.
   void PutText(std::string_view text) {
-    constexpr std::size_t kMaxText = 4095;
     PutBytes(AsBytes(text.substr(0, kMaxText)));
     Put('\0');
     Align();

@@ -216,7 +216,8 @@ void PutCounters(std::uint64_t format, std::span<const std::uint64_t> words, aut
 void PutRegisters(std::uint64_t mask, const Registers& registers, auto& out) {
   out.Put(registers.abi);
   if (registers.abi == PERF_SAMPLE_REGS_ABI_NONE) return;
-  out.PutPadded(std::as_bytes(registers.values), static_cast<unsigned>(std::popcount(mask)) * kWord);
+  out.PutPadded(std::as_bytes(registers.values),
+                static_cast<unsigned>(std::popcount(mask)) * kWord);
 }
 
 void PutBranchStack(const Attr& attr, const Sample& sample, auto& out) {
@@ -285,7 +286,8 @@ Result<Sample> ParseSample(const Attr& attr, Record record) {
   ReadHead(attr, in, sample, sample.ip, sample.addr);
   sample.period = attr.Has(PERF_SAMPLE_PERIOD) ? in.Read() : attr.sample_period;
   if (!(attr.Has(kTailFields) ? ReadTail(attr, in, sample) : in.ok())) [[unlikely]] {
-    result = Fail(ErrorKind::kDamaged, "the fields of a sample overrun its {} bytes", record.size());
+    result =
+        Fail(ErrorKind::kDamaged, "the fields of a sample overrun its {} bytes", record.size());
   } else if (std::max(sample.user_regs.abi, sample.intr_regs.abi) > PERF_SAMPLE_REGS_ABI_64) {
     result = Fail(ErrorKind::kDamaged, "a sample has registers in an unknown layout");
   }

@@ -27,7 +27,8 @@ MmapRecord ParseMmap(Record record, ByteCursor& in) {
   MmapRecord map;
   Get(in, map.pid, map.tid, map.start, map.size, map.file_offset);
   if (record.type() == PERF_RECORD_MMAP) {
-    map.prot = (record.misc() & PERF_RECORD_MISC_MMAP_DATA) != 0 ? PROT_READ : PROT_READ | PROT_EXEC;
+    map.prot =
+        (record.misc() & PERF_RECORD_MISC_MMAP_DATA) != 0 ? PROT_READ : PROT_READ | PROT_EXEC;
     map.flags = MAP_PRIVATE;
   } else if ((record.misc() & PERF_RECORD_MISC_MMAP_BUILD_ID) != 0) {
     const std::size_t size = in.Read<std::uint8_t>();
@@ -132,8 +133,9 @@ void Put(const OpaqueRecord& opaque, RecordBuilder& out) {
 
 void Put(const MmapRecord& map, RecordBuilder& out) {
   const bool by_build_id = map.build_id.size != 0;
-  out.SetKind(PERF_RECORD_MMAP2, FlagIf(by_build_id, PERF_RECORD_MISC_MMAP_BUILD_ID) |
-                                     FlagIf((map.prot & PROT_EXEC) == 0, PERF_RECORD_MISC_MMAP_DATA));
+  out.SetKind(PERF_RECORD_MMAP2,
+              FlagIf(by_build_id, PERF_RECORD_MISC_MMAP_BUILD_ID) |
+                  FlagIf((map.prot & PROT_EXEC) == 0, PERF_RECORD_MISC_MMAP_DATA));
   out.Put(map.pid, map.tid, map.start, map.size, map.file_offset);
   if (by_build_id) {
     out.Put(map.build_id.size, std::array<std::uint8_t, 3>{}, map.build_id.bytes);

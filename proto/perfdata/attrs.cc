@@ -1,0 +1,88 @@
+#include "proto/perfdata/attrs.h"
+
+#include <algorithm>
+#include <array>
+#include <string_view>
+
+#include "proto/perfdata/byte_order.h"
+#include "proto/record/sample.h"
+
+namespace auxreel {
+namespace {
+
+// clang-format off
+constexpr auto kHardwareNames = std::to_array<std::string_view>({
+    "cycles", "instructions", "cache-references", "cache-misses", "branches", "branch-misses",
+    "bus-cycles", "stalled-cycles-frontend", "stalled-cycles-backend", "ref-cycles"});
+constexpr auto kSoftwareNames = std::to_array<std::string_view>({
+    "cpu-clock", "task-clock", "page-faults", "context-switches", "cpu-migrations", "minor-faults",
+    "major-faults", "alignment-faults", "emulation-faults", "dummy", "bpf-output",
+    "cgroup-switches"});
+constexpr auto kCacheNames = std::to_array<std::string_view>({
+    "L1-dcache", "L1-icache", "LLC", "dTLB", "iTLB", "branch", "node"});
+constexpr auto kCacheResults = std::to_array<std::string_view>({
+    "loads", "load-misses", "stores", "store-misses", "prefetches", "prefetch-misses"});
+// clang-format on
+
+std::string BaseName(const Attr& attr) {
+  const std::uint64_t config = attr.config & PERF_HW_EVENT_MASK;  // Above it is a hybrid CPU's PMU.
+  if (attr.type == PERF_TYPE_HARDWARE && config < kHardwareNames.size()) {
+    return std::string(kHardwareNames[config]);
+  }
+  if (attr.type == PERF_TYPE_SOFTWARE && config < kSoftwareNames.size()) {
+    return std::string(kSoftwareNames[config]);
+  }
+  if (attr.type == PERF_TYPE_HW_CACHE) {
+    const std::uint64_t cache = config & 0xff;
+    const std::uint64_t result = (config >> 8 & 0xff) * 2 + (config >> 16);
+    if (cache < kCacheNames.size() && result < kCacheResults.size()) {
+      return fmt::format("{}-{}", kCacheNames[cache], kCacheResults[result]);
+    }
+  }
+  if (attr.type == PERF_TYPE_RAW) return fmt::format("r{:x}", attr.config);
+  if (attr.type == PERF_TYPE_BREAKPOINT) return fmt::format("mem:{:#x}", attr.bp_addr);
+  return fmt::format("type{}/config={:#x}/", attr.type, attr.config);
+}
+
+}  // namespace
+
+Attr LoadAttr(ByteSpan bytes, bool swapped) {
+  Attr attr;
+  const std::size_t size = std::min(bytes.size(), sizeof attr);
+  std::ranges::copy(bytes.first(size), std::as_writable_bytes(std::span(&attr, 1)).begin());
+  if (swapped) SwapAttr(attr);
+  attr.size = static_cast<std::uint32_t>(size);
+  return attr;
+}
+
+void AppendPortableAttr(const Attr& attr, Bytes& out) {
+  Attr portable = attr;
+  portable.size = kPortableAttrSize;
+  portable.branch_sample_type &= kSampleBranchCounters - 1;
+
+  // By offset, since the names of reserved fields change with the system's headers.
+  constexpr std::size_t kFlagsOffset = 40;
+  constexpr std::uint64_t kPortableFlags = (std::uint64_t{1} << 38) - 1;
+  constexpr std::size_t kAuxActionOffset = 116;
+  const auto bytes = std::as_writable_bytes(std::span(&portable, 1)).first(kPortableAttrSize);
+  Store(&bytes[kFlagsOffset], Load<std::uint64_t>(&bytes[kFlagsOffset]) & kPortableFlags);
+  Store(&bytes[kAuxActionOffset], std::uint32_t{0});
+  Append(out, bytes);
+}
+
+std::string DeriveEventName(const Attr& attr, const TracingData& tracepoints) {
+  if (attr.type == PERF_TYPE_TRACEPOINT) {
+    const std::string name = TracepointName(tracepoints, attr.config);
+    return name.empty() ? fmt::format("tracepoint:{}", attr.config) : name;
+  }
+  std::string modifiers;
+  if (attr.exclude_kernel != 0 || attr.exclude_user != 0 || attr.exclude_hv != 0) {
+    if (attr.exclude_kernel == 0) modifiers += 'k';
+    if (attr.exclude_user == 0) modifiers += 'u';
+    if (attr.exclude_hv == 0) modifiers += 'h';
+  }
+  modifiers.append(attr.precise_ip, 'p');
+  return modifiers.empty() ? BaseName(attr) : BaseName(attr) + ":" + modifiers;
+}
+
+}  // namespace auxreel

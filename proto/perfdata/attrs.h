@@ -1,0 +1,20 @@
+#pragma once
+
+#include <string>
+
+#include "base/bytes.h"
+#include "proto/perfdata/tracing_data.h"
+#include "proto/record/attr.h"
+
+namespace auxreel {
+
+// An attr of any size, in native order. Fields beyond those that Attr has room for are dropped.
+Attr LoadAttr(ByteSpan bytes, bool swapped);
+
+// Appends kPortableAttrSize bytes, without the bits for which perf 6.1 would refuse the file.
+void AppendPortableAttr(const Attr& attr, Bytes& out);
+
+// A name for an event that the recording leaves without one, such as "cycles:u".
+std::string DeriveEventName(const Attr& attr, const TracingData& tracepoints);
+
+}  // namespace auxreel

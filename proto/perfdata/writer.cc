@@ -1,0 +1,380 @@
+#include "proto/perfdata/writer.h"
+
+#include <algorithm>
+#include <array>
+#include <map>
+#include <utility>
+
+#include "base/check.h"
+#include "proto/perfdata/attrs.h"
+#include "proto/perfdata/auxtrace.h"
+#include "proto/perfdata/features.h"
+#include "proto/perfdata/format.h"
+#include "proto/perfdata/output_file.h"
+#include "proto/perfdata/record_output.h"
+#include "proto/perfdata/session_records.h"
+#include "proto/record/record_builder.h"
+#include "proto/record/record_type.h"
+
+namespace auxreel {
+namespace {
+
+constexpr perf_event_header kRound{record_type::kFinishedRound, 0, sizeof(perf_event_header)};
+constexpr perf_event_header kFinishedInit{record_type::kFinishedInit, 0, sizeof(perf_event_header)};
+
+template <typename T>
+ByteSpan BytesOf(const T& value) {
+  return std::as_bytes(std::span(&value, 1));
+}
+
+// The ids of all events and then the attr table, for a place at `offset` in the file.
+Bytes LayOutAttrs(const EventTable& events, std::uint64_t offset, FileHeader& header) {
+  Bytes bytes;
+  Bytes table;
+  for (const EventInfo& event : events) {
+    AppendPortableAttr(event.attr, table);
+    AppendValue(table, FileSection{offset + bytes.size(), event.instances.size() * 8});
+    for (const EventInstance& instance : event.instances) AppendValue(bytes, instance.id);
+  }
+  header.attr_entry_size = kPortableAttrSize + sizeof(FileSection);
+  header.attrs = {offset + bytes.size(), table.size()};
+  Append(bytes, table);
+  return bytes;
+}
+
+// The table of sections and then their content, for a place at `offset` in the file.
+Bytes LayOutFeatures(const std::map<unsigned, Bytes>& sections, std::uint64_t offset,
+                     FileHeader& header) {
+  Bytes table;
+  Bytes content;
+  offset += sections.size() * sizeof(FileSection);
+  for (const auto& [bit, section] : sections) {
+    header.Set(bit);
+    AppendValue(table, FileSection{offset + content.size(), section.size()});
+    Append(content, section);
+  }
+  Append(table, content);
+  return table;
+}
+
+// A reader takes a FINISHED_ROUND for a promise that nothing older is to come than the newest
+// record before the previous one.
+class Rounds {
+ public:
+  void Saw(PerfTime time) {
+    if (time != kEndOfTime) newest_ = std::max(newest_, time);
+  }
+
+  // Whether to write a marker, given that no record to come is older than `until`.
+  bool End(PerfTime until) {
+    if (promised_ == newest_ || until < next_promise_) return false;
+    promised_ = std::exchange(next_promise_, newest_);
+    return true;
+  }
+
+ private:
+  PerfTime newest_;
+  PerfTime promised_;
+  PerfTime next_promise_;
+};
+
+class Writer final : public PerfDataWriter {
+ public:
+  Writer(ByteSink& sink, std::unique_ptr<OutputFile> file, const WriterOptions& options)
+      : file_(std::move(file)), out_(sink, options.zstd_level, seekable() ? sizeof header_ : 0) {}
+
+  Result<> WriteBatch(const Batch& batch) override {
+    if (batch.session) AUXREEL_TRY(SetSession(*batch.session));
+    for (const Record record : Records(batch.records)) Note(record);
+    AUXREEL_TRY(WriteRecords(batch.records));
+    for (const Gap& gap : batch.gaps) AUXREEL_TRY(WriteGap(gap));
+    for (const AuxChunk& chunk : batch.trace) AUXREEL_TRY(WriteTrace(chunk));
+    if (rounds_.End(batch.records_until)) out_.Write(BytesOf(kRound));
+    return Flush();
+  }
+
+  Result<> SetSession(const Session& session) override {
+    if (session_) {
+      WriteUpdate(session);
+    } else if (seekable()) {
+      StartFile(session);
+    } else {
+      StartPipe(session);
+    }
+    session_ = session;
+    return out_.status();
+  }
+
+  Result<> WriteRecords(ByteSpan records) override {
+    AUXREEL_CHECK(session_ || records.empty());
+    out_.WriteKernelRecords(records);
+    round_is_open_ = round_is_open_ || !records.empty();
+    return out_.status();
+  }
+
+  // perf decodes the padding of a chunk as trace, so bytes past a multiple of 8 wait for the next
+  // chunk, unless that cannot continue them.
+  Result<> WriteTrace(const AuxChunk& chunk) override {
+    AUXREEL_CHECK(session_.has_value());
+    HeldTrace& held = held_trace_[chunk.stream];
+    const bool stands_alone = !session_->pt || session_->pt->snapshot;
+    if (chunk.after_loss || chunk.tid != held.next.tid || chunk.cpu != held.next.cpu) Release(held);
+
+    AuxtraceHeader header{chunk, held.bytes.size() + chunk.bytes.size()};
+    header.chunk.bytes = {};
+    header.chunk.offset -= std::min(chunk.offset, held.bytes.size());
+    header.chunk.after_loss = chunk.after_loss || held.next.after_loss;
+    if (!stands_alone) header.size -= header.size % 8;
+    std::uint64_t taken = 0;
+    if (header.size > 0) {
+      taken = header.size - held.bytes.size();
+      WriteChunk(header, std::exchange(held.bytes, {}), chunk.bytes.Slice(0, taken));
+      header.chunk.offset += header.size;
+      header.chunk.after_loss = false;
+    }
+    held.next = header.chunk;
+    AUXREEL_ASSIGN(const Bytes rest,
+                   chunk.bytes.Slice(taken, chunk.bytes.size() - taken).ReadAll());
+    Append(held.bytes, rest);
+    return out_.status();
+  }
+
+  Result<> WriteGap(const Gap& gap) override {
+    AUXREEL_CHECK(session_.has_value());
+    Bytes records;
+    AppendGap(*session_, gap, records);
+    out_.Write(records);
+    rounds_.Saw(gap.time);
+    round_is_open_ = true;
+    return out_.status();
+  }
+
+  Result<> WriteAttachment(OwnKind kind, ByteSpan payload) override {
+    return Attach(kind, payload.size(), [&](std::uint64_t offset, std::span<std::byte> piece) {
+      std::ranges::copy(payload.subspan(offset, piece.size()), piece.begin());
+      return Result<>();
+    });
+  }
+
+  Result<> WriteAttachment(const Attachment& attachment) override {
+    return Attach(attachment.kind(), attachment.size(),
+                  [&](std::uint64_t offset, std::span<std::byte> piece) {
+                    return attachment.Read(offset, piece);
+                  });
+  }
+
+  void AddBuildId(const FileBuildId& build_id) override {
+    build_ids_.try_emplace(build_id.path, build_id);
+  }
+
+  Result<> EndRound() override {
+    if (std::exchange(round_is_open_, false)) {
+      Bytes markers;
+      AppendEndOfRound(markers);
+      out_.Write(markers);
+    }
+    return out_.status();
+  }
+
+  Result<> Flush() override {
+    out_.Flush();
+    if (file_ && session_ && out_.status()) out_.Check(file_->Flush());
+    return out_.status();
+  }
+
+  Result<> Finish(const Summary& totals) override {
+    if (!session_) return {};  // It never started, so what is at the path stays.
+    for (auto& [stream, held] : held_trace_) Release(held);
+    Bytes marker;
+    AppendEndMarker(totals, marker);
+    out_.Write(marker);
+    if (seekable()) WriteClosingSections();
+    out_.Flush();
+    if (file_ && out_.status()) out_.Check(file_->Close());
+    // Last, so that a header never points at what a full disk kept us from writing.
+    if (seekable() && out_.status()) out_.Check(file_->WriteHead(BytesOf(header_)));
+    return out_.status();
+  }
+
+  [[nodiscard]] std::uint64_t bytes_written() const override { return out_.size(); }
+
+ private:
+  struct HeldTrace {
+    AuxChunk next;  // Describes `bytes`.
+    Bytes bytes;
+  };
+
+  [[nodiscard]] bool seekable() const { return file_ && file_->regular(); }
+
+  void StartPipe(const Session& session) {
+    Bytes preamble = PipePreamble(session);
+    if (const auto compression = out_.DescribeCompression()) {
+      RecordBuilder record(preamble, record_type::kFeature);
+      record.Put(std::uint64_t{feature::kCompressed});
+      record.PutBytes(*compression);
+    }
+    out_.Write(preamble);
+  }
+
+  void StartFile(const Session& session) {
+    first_attrs_ = LayOutAttrs(session.events, sizeof header_, header_);
+    header_.data.offset = sizeof header_ + first_attrs_.size();
+    out_.Check(file_->WriteHead(BytesOf(header_)));
+    Bytes start = first_attrs_;
+    AppendStartMarker(session, start);
+    out_.Write(start);
+    WriteUpdate(session);
+    out_.Write(BytesOf(kFinishedInit));
+    out_.Flush();
+    if (out_.status()) out_.Check(file_->Flush());
+    if (out_.status()) out_.Check(file_->Commit());
+  }
+
+  void WriteUpdate(const Session& session) {
+    const Session* known = session_ ? &*session_ : nullptr;
+    Bytes records;
+    AppendDescription(known, session, records);
+    if (seekable() && !records.empty()) {
+      // A file that is cut loses its closing sections, and perf allows no such records in its data.
+      const Bytes description = std::exchange(records, {});
+      AppendOwnRecords(OwnKind::kSession, description, records);
+    }
+    AppendBufferSetup(known, session, records);
+    out_.Write(records);
+  }
+
+  void Note(Record record) {
+    const auto event = session_->events.FindOwner(record);
+    if (!event) return;
+    const Attr& attr = session_->events[*event].attr;
+    const PerfTime time = ReadSampleId(attr, record).value_or(SampleId{}).time;
+    rounds_.Saw(time);
+    if (record.type() == PERF_RECORD_SAMPLE && time.ns != 0) {
+      sample_times_ = {std::min(sample_times_[0], time), std::max(sample_times_[1], time)};
+    } else if (record.type() == PERF_RECORD_MMAP2) {
+      if (const auto sideband = ParseSideband(attr, record)) {
+        NoteMapping(std::get<MmapRecord>(sideband->body), sideband->cpu_mode);
+      }
+    }
+  }
+
+  void NoteMapping(const MmapRecord& map, std::uint16_t cpu_mode) {
+    if (map.build_id.size == 0) return;
+    constexpr std::string_view kKernel = "[kernel.kallsyms]";  // Its map adds a symbol's name.
+    const std::string_view path = map.path.starts_with(kKernel) ? kKernel : map.path;
+    AddBuildId({.path = std::string(path), .id = map.build_id, .cpu_mode = cpu_mode});
+  }
+
+  void Release(HeldTrace& held) {
+    if (held.bytes.empty()) return;
+    WriteChunk({held.next, held.bytes.size()}, held.bytes, {});
+    held = {};
+  }
+
+  void WriteChunk(const AuxtraceHeader& header, ByteSpan front, const TraceBytes& back) {
+    trace_index_.push_back({out_.NextOffset(), kAuxtraceRecordSize});
+    Bytes start;
+    AppendAuxtraceHeader(header, start);
+    Append(start, front);
+    out_.Write(start);
+    constexpr std::size_t kStep = 256 << 10;
+    for (std::uint64_t offset = 0; offset < back.size() && out_.status(); offset += kStep) {
+      scratch_.resize(std::min(kStep, back.size() - offset));
+      out_.Check(back.Read(offset, scratch_));
+      out_.Write(scratch_);
+    }
+    out_.Write(Bytes(AlignUp(header.size, 8) - header.size));
+    if (!seekable()) trace_index_.clear();
+  }
+
+  Result<> Attach(OwnKind kind, std::uint64_t size, const auto& read) {
+    AUXREEL_CHECK(session_ && kind >= OwnKind::kFirstAttachment);
+    if (seekable()) AppendValue(attachment_index_, out_.NextOffset());
+    std::uint64_t offset = 0;
+    do {
+      scratch_.resize(std::min(kOwnPieceSize, size - offset));
+      out_.Check(read(offset, std::span(scratch_)));
+      Bytes record;
+      AppendOwnPiece({kind, size, offset, scratch_}, record);
+      out_.Write(record);
+      offset += scratch_.size();
+    } while (offset < size && out_.status());
+    return out_.status();
+  }
+
+  std::map<unsigned, Bytes> GatherFeatures() {
+    for (const FileBuildId& file : session_->build_ids) build_ids_.erase(file.path);
+    for (const auto& [path, file] : build_ids_) session_->build_ids.push_back(file);
+    std::map<unsigned, Bytes> sections = WriteFeatures(*session_);
+    if (session_->pt || !session_->other_auxtrace_info.empty()) {
+      AppendValue(sections[feature::kAuxtrace], std::uint64_t{trace_index_.size()});
+      Append(sections[feature::kAuxtrace], std::as_bytes(std::span(trace_index_)));
+    }
+    if (sample_times_[0] <= sample_times_[1]) {
+      AppendValue(sections[feature::kSampleTime] = {}, sample_times_);
+    }
+    if (const auto compression = out_.DescribeCompression()) {
+      sections[feature::kCompressed] = *compression;
+    }
+    sections[feature::kAttachments] = attachment_index_;
+    return sections;
+  }
+
+  void WriteClosingSections() {
+    header_.data.size = out_.NextOffset() - header_.data.offset;
+    out_.Write(LayOutFeatures(GatherFeatures(), out_.NextOffset(), header_));
+    FileHeader unchanged;
+    if (LayOutAttrs(session_->events, sizeof header_, unchanged) != first_attrs_) {
+      out_.Write(LayOutAttrs(session_->events, out_.NextOffset(), header_));
+    }
+  }
+
+  std::unique_ptr<OutputFile> file_;
+  FileHeader header_;
+  RecordOutput out_;
+  std::optional<Session> session_;
+  Rounds rounds_;
+  bool round_is_open_ = false;
+  std::map<std::uint32_t, HeldTrace> held_trace_;
+  Bytes scratch_;
+
+  // For a file's closing sections.
+  Bytes first_attrs_;
+  std::vector<FileSection> trace_index_;
+  Bytes attachment_index_;
+  std::map<std::string, FileBuildId> build_ids_;
+  std::array<PerfTime, 2> sample_times_{kEndOfTime, PerfTime{}};  // The first and the last.
+};
+
+}  // namespace
+
+Result<std::unique_ptr<PerfDataWriter>> PerfDataWriter::Create(const std::string& path,
+                                                               const WriterOptions& options) {
+  AUXREEL_ASSIGN(auto file, OutputFile::Open(path, options.keep_old));
+  OutputFile& sink = *file;
+  return std::make_unique<Writer>(sink, std::move(file), options);
+}
+
+std::unique_ptr<PerfDataWriter> PerfDataWriter::ToSink(ByteSink& sink,
+                                                       const WriterOptions& options) {
+  return std::make_unique<Writer>(sink, nullptr, options);
+}
+
+Bytes PipePreamble(const Session& session) {
+  Bytes out;
+  AppendValue(out, std::array{kPerfMagic, kPipeHeaderSize});
+  AppendStartMarker(session, out);
+  AppendDescription(nullptr, session, out);
+  AppendBufferSetup(nullptr, session, out);
+  AppendValue(out, kFinishedInit);
+  return out;
+}
+
+Bytes PipeSessionUpdate(const Session& known, const Session& session) {
+  Bytes out;
+  AppendDescription(&known, session, out);
+  AppendBufferSetup(&known, session, out);
+  return out;
+}
+
+}  // namespace auxreel
