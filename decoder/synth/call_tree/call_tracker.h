@@ -1,0 +1,94 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <vector>
+
+#include "decoder/symbols/symbolizer.h"
+#include "decoder/synth/call_tree/stack_observer.h"
+#include "decoder/synth/call_tree/thread_calls.h"
+#include "decoder/synth/call_tree/thread_states.h"
+#include "proto/event/events.h"
+
+namespace auxreel {
+
+// How much of the threads' time the call stacks account for.
+struct TraceCoverage {
+  struct Cpu {
+    PerfTime first;
+    PerfTime last;
+    std::uint64_t traced = 0;
+  };
+
+  std::uint64_t branches = 0;
+  bool timeless = false;  // The trace has no times, so each instruction counts as a nanosecond.
+  Spent spent;
+  std::uint64_t lost = 0;  // From where a thread's trace broke off to where it went on.
+  std::map<std::int32_t, Cpu> cpus;
+};
+
+// The name of a thread as of a time, or something that stands for it.
+std::string ThreadName(const TaskTable& tasks, std::int32_t tid, PerfTime time);
+
+// Turns branches into calls with times, thread by thread. It is best given every branch: with only
+// calls and returns, a tail call shows late. Calls between two timing packets are spread over the
+// interval by their instruction counts, so observers hear of them when the next packet has come.
+class CallTracker final : public EventSink {
+ public:
+  CallTracker(const TaskTable& tasks, Symbolizer& symbols, Routines& routines,
+              StackObserverFactory& observers);
+  ~CallTracker() override;
+
+  void OnSession(const Session& session) override;
+  void OnSideband(const SidebandEvent& event) override;
+  void OnSample(const SampleEvent& event) override;
+  void OnBranches(const BranchRun& run) override;
+  void OnGap(const Gap& gap) override;
+
+  // From ThreadStates.
+  void OnInterval(const ThreadInterval& interval);
+
+  // Ends the calls that are still open.
+  Result<> Finish(const Summary& summary) override;
+
+  [[nodiscard]] const TraceCoverage& coverage() const { return coverage_; }
+
+ private:
+  struct Thread;
+
+  struct Cpu {
+    std::int64_t thread = -1;  // The key of the one that last had trace here.
+    bool dark = false;         // Threads may be running here without trace.
+  };
+
+  Thread& ThreadOf(const BranchRun& run);
+  Cpu& CpuOf(std::int32_t cpu);
+  Thread* Find(std::int64_t key);
+
+  void Add(Thread& thread, const Branch& branch);
+  void Begin(Thread& thread, const Branch& branch);
+  void Queue(Thread& thread, const Branch& branch, const Symbol& target, bool guessed = false);
+  void Spread(Thread& thread, PerfTime until);
+  void Settle(Thread& thread);
+  void Advance(Thread& thread, Activity activity, PerfTime until);
+  void Cut(Thread* thread);
+
+  const TaskTable& tasks_;
+  Symbolizer& symbols_;
+  Routines& routines_;
+  StackObserverFactory& observers_;
+
+  std::vector<bool> is_branch_;  // By event.
+  bool starts_dark_ = false;     // Each CPU's trace begins whenever its ring reaches back to.
+  bool has_jumps_ = false;
+  std::map<std::int64_t, std::unique_ptr<Thread>> threads_;
+  std::map<std::int32_t, Cpu> cpus_;
+  TraceCoverage coverage_;
+
+  // Over the intervals that had a time at both ends. The ratio stands in where one has not.
+  double timed_ns_ = 1;
+  double timed_instructions_ = 3;
+};
+
+}  // namespace auxreel

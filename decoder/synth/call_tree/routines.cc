@@ -1,0 +1,82 @@
+#include "decoder/synth/call_tree/routines.h"
+
+#include <algorithm>
+#include <initializer_list>
+
+#include <fmt/core.h>
+
+namespace auxreel {
+namespace {
+
+Routine::Role RoleOf(const Function& function) {
+  using enum Routine::Role;
+  const std::string_view name = function.linkage_name.substr(0, function.linkage_name.find('@'));
+  const auto starts = [&](std::initializer_list<std::string_view> prefixes) {
+    return std::ranges::any_of(prefixes, [&](auto prefix) { return name.starts_with(prefix); });
+  };
+  const auto has = [&](std::string_view part) { return name.find(part) != std::string_view::npos; };
+
+  if (function.dso == "[uprobes]") return kProbePage;
+  if (function.plt || starts({"_dl_runtime_resolve", "__x86_indirect_", "__llvm_retpoline_",
+                              "__llvm_external_retpoline_"})) {
+    return kStub;
+  }
+  if (name.ends_with("_return_thunk")) return kReturnThunk;
+  if (name.ends_with(".cold") || has(".cold.")) return kCold;
+  if (name.ends_with("setjmp")) return kSetjmp;
+  if (name == "_Unwind_Resume") return kResumer;
+  if (has("longjmp") || starts({"_Unwind_RaiseException", "_Unwind_ForcedUnwind"}))
+    return kUnwinder;
+  if (name.ends_with("swapcontext") || name.ends_with("setcontext") ||
+      name.ends_with("_fcontext")) {
+    return kSwitcher;
+  }
+  return kPlain;
+}
+
+}  // namespace
+
+const Routine& Routines::Add(std::string name, const Function* function) {
+  return all_.emplace_back(static_cast<std::uint32_t>(all_.size()), std::move(name), function,
+                           function != nullptr ? RoleOf(*function) : Routine::Role::kPlain);
+}
+
+const Routine& Routines::AddFunction(const Function& function) {
+  std::string name(function.name);
+  if (name.empty()) {
+    const std::string_view file = function.dso.substr(function.dso.rfind('/') + 1);
+    name = file.empty() ? "[unknown]" : file.starts_with('[') ? file : fmt::format("[{}]", file);
+  }
+  if (function.id >= by_function_.size()) by_function_.resize(function.id + 1);
+  return *(by_function_[function.id] = &Add(std::move(name), &function));
+}
+
+const Routine& Routines::CalledAt(const Function& unnamed, std::int32_t pid, std::uint64_t address,
+                                  PerfTime time) {
+  if (by_address_.size() >= kMaxEntryPoints) by_address_.clear();
+  const std::uint64_t where = std::uint64_t{static_cast<std::uint32_t>(pid)} << 32 | unnamed.id;
+  const Routine*& cached = by_address_[{where, address}];
+  if (cached != nullptr) return *cached;
+
+  const Routine& whole = Of(unnamed);
+  const auto mapping = tasks_.MappingAt(pid, address, time);
+  const bool in_file = mapping && mapping->image->kind() == Image::Kind::kFile;
+  const Key key{unnamed.id, in_file ? mapping->OffsetOf(address) : address};
+  if (const auto known = by_offset_.find(key); known != by_offset_.end()) {
+    cached = known->second;
+  } else if (by_offset_.size() >= kMaxEntryPoints) {
+    cached = &whole;
+  } else {
+    cached = by_offset_[key] = &Add(in_file ? fmt::format("{}+{:#x}", whole.dso_name(), key.second)
+                                            : fmt::format("{:#x}", address),
+                                    &unnamed);
+  }
+  return *cached;
+}
+
+const Routine& Routines::Label(std::string_view text) {
+  if (const auto known = labels_.find(text); known != labels_.end()) return *known->second;
+  return *(labels_[std::string(text)] = &Add(std::string(text), nullptr));
+}
+
+}  // namespace auxreel
