@@ -6,22 +6,13 @@
 #include <memory>
 #include <optional>
 #include <string>
-#include <string_view>
 
 #include "base/result.h"
+#include "kernel-iface/pmu/address_filter.h"
 #include "proto/event/capture_spec.h"
 #include "proto/event/source.h"
 
 namespace auxreel {
-
-// Where a function lies in its file.
-struct FileRange {
-  std::uint64_t offset = 0;
-  std::uint64_t size = 0;
-};
-
-using SymbolLocator =
-    std::function<Result<FileRange>(const std::string& file, std::string_view symbol)>;
 
 struct KernelSourceOptions {
   // What may wait for Next(). Beyond it, samples and trace are dropped, and then side-band records.

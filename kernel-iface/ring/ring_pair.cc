@@ -21,7 +21,9 @@ std::optional<std::uint64_t> TruncationIn(Record record) {
 }  // namespace
 
 RingPair::RingPair(DataRing data, std::optional<AuxRing> aux, StreamLabel label, AuxMode mode)
-    : data_(data), aux_(aux), label_(label), mode_(mode), stream_offset_(label.start) {}
+    : data_(data), aux_(aux), label_(label), mode_(mode), stream_offset_(label.start) {
+  if (label.start != 0) MarkLoss();
+}
 
 RingPair::Drained RingPair::DrainInto(Batch& batch, Tsc now) {
   // The AUX head is read first, because a record is published before the trace that it describes.
@@ -29,7 +31,7 @@ RingPair::Drained RingPair::DrainInto(Batch& batch, Tsc now) {
   Drained drained{.trace_bytes = streaming ? aux_->Unread().size() : 0};
   DrainRecords(batch.records, drained);
   if (!streaming) return drained;
-  drained.aux_full |= drained.trace_bytes + 1 >= aux_->capacity();
+  drained.aux_full = drained.truncated || drained.trace_bytes + 1 >= aux_->capacity();
   DrainTrace(drained.trace_bytes, batch, now);
   return drained;
 }
@@ -39,6 +41,10 @@ void RingPair::SnapshotInto(Batch& batch, Tsc now) {
   if (const WrappedBytes window = aux_->Window(); window.size() > 0) {
     AddChunk(window, false, batch, now);
   }
+}
+
+void RingPair::MarkLoss() {
+  if (aux_) truncations_.push_front(aux_->position());
 }
 
 void RingPair::DrainRecords(Bytes& out, Drained& drained) {
@@ -53,7 +59,7 @@ void RingPair::DrainRecords(Bytes& out, Drained& drained) {
     if (record.size() == 0 || record.size() % 8 != 0 || record.size() > out.size() - end) break;
     if (const auto position = TruncationIn(record); position && mode_ == AuxMode::kStream) {
       truncations_.push_back(*position);
-      drained.aux_full = true;
+      drained.truncated = true;
     }
     end += record.size();
   }

@@ -25,8 +25,9 @@ class RingPair {
   struct Drained {
     ByteSpan records;  // Those just added to the batch; valid until it next grows.
     std::uint64_t trace_bytes = 0;
-    bool aux_full = false;  // The producer ran out of AUX space, and may have stopped for good.
-    bool damaged = false;   // A record's size was unsound; the rest of the ring was skipped.
+    bool truncated = false;  // A record says that the producer stopped for lack of AUX space.
+    bool aux_full = false;   // That, or the AUX area was found without a free byte.
+    bool damaged = false;    // A record's size was unsound; the rest of the ring was skipped.
   };
 
   explicit RingPair(DataRing data, std::optional<AuxRing> aux = std::nullopt,
@@ -39,6 +40,9 @@ class RingPair {
 
   // Copies the overwrite area, whose producer must be stopped.
   void SnapshotInto(Batch& batch, Tsc now);
+
+  // Marks the next chunk `after_loss`, for a loss that no record tells of.
+  void MarkLoss();
 
   // The stream offset after the last chunk.
   [[nodiscard]] std::uint64_t stream_offset() const { return stream_offset_; }

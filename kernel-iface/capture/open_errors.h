@@ -1,0 +1,15 @@
+#pragma once
+
+#include <cstdint>
+
+#include "base/result.h"
+#include "kernel-iface/capture/host.h"
+#include "kernel-iface/pmu/event_config.h"
+
+namespace auxreel {
+
+// What perf_event_open's `errnum` means for `event`, and the remedy. `tid` is -1 for a whole CPU.
+Failure ExplainOpenFailure(int errnum, const EventConfig& event, std::int32_t tid,
+                           const Host& host);
+
+}  // namespace auxreel

@@ -1,0 +1,67 @@
+#include "kernel-iface/procfs/processes.h"
+
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <map>
+
+#include "base/file.h"
+#include "base/text.h"
+#include "kernel-iface/pmu/sysfs.h"
+
+namespace auxreel {
+namespace {
+
+std::vector<std::int32_t> NumberedEntries(const std::string& folder) {
+  std::vector<std::int32_t> numbers;
+  for (const std::string& name : ListFolder(folder)) {
+    if (const auto number = ParseUnsigned(name, 10)) {
+      numbers.push_back(static_cast<std::int32_t>(*number));
+    }
+  }
+  std::ranges::sort(numbers);
+  return numbers;
+}
+
+}  // namespace
+
+std::optional<Procfs::Task> Procfs::Find(std::int32_t tid) const {
+  const auto status = ReadFile(fmt::format("{}/{}/status", folder_, tid));
+  if (!status) return std::nullopt;
+  Task task;
+  for (const std::string_view line : Split(*status, '\n')) {
+    const std::string_view value = Trim(line.substr(line.find(':') + 1));
+    const auto number = static_cast<std::int32_t>(ParseUnsigned(value).value_or(0));
+    if (line.starts_with("Tgid:")) task.pid = number;
+    if (line.starts_with("PPid:")) task.parent_pid = number;
+    if (line.starts_with("State:")) task.zombie = value.starts_with('Z');
+  }
+  return task;
+}
+
+std::vector<std::int32_t> Procfs::Processes() const { return NumberedEntries(folder_); }
+
+std::vector<std::int32_t> Procfs::ThreadsOf(std::int32_t pid) const {
+  return NumberedEntries(fmt::format("{}/{}/task", folder_, pid));
+}
+
+std::vector<std::int32_t> Procfs::Family(std::vector<std::int32_t> roots) const {
+  std::multimap<std::int32_t, std::int32_t> children;
+  for (const std::int32_t pid : Processes()) {
+    if (const auto task = Find(pid); task && std::ranges::count(roots, pid) == 0) {
+      children.emplace(task->parent_pid, pid);
+    }
+  }
+  for (std::size_t next = 0; next < roots.size(); ++next) {
+    while (auto child = children.extract(roots[next])) roots.push_back(child.mapped());
+  }
+  return roots;
+}
+
+std::optional<uid_t> Procfs::OwnerOf(std::int32_t pid) const {
+  struct stat status{};
+  if (stat(fmt::format("{}/{}/maps", folder_, pid).c_str(), &status) != 0) return std::nullopt;
+  return status.st_uid;
+}
+
+}  // namespace auxreel
