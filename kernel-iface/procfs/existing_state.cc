@@ -24,7 +24,7 @@ std::string_view TakeField(std::string_view& rest, char separator) {
 // /proc spells a newline in a path as \012.
 std::string Unescaped(std::string_view path) {
   std::string text(path);
-  for (std::size_t at = 0; (at = text.find("\\012", at)) != text.npos;) text.replace(at, 4, "\n");
+  for (std::size_t at = 0; (at = text.find("\\012", at)) != text.npos;) text.replace(at, 4, 1, '\n');
   return text;
 }
 
