@@ -40,13 +40,17 @@ Result<std::vector<ElfFunction>> FindFunctions(const std::string& path, std::str
   const auto symbols =
       ReadElfSymbols(file.get(), *MakeStoredFiles(), -1, std::filesystem::canonical(path, ignored));
   if (!symbols) return WithContext(symbols.error(), path);
+  return FindFunctions(*symbols, path, name);
+}
 
+Result<std::vector<ElfFunction>> FindFunctions(const ElfSymbols& symbols, const std::string& path,
+                                               std::string_view name) {
   std::vector<ElfFunction> found;
   std::vector<std::string> others;
-  for (const SymbolTable::Entry& entry : symbols->table.entries()) {
-    const auto offset = symbols->segments.OffsetOf(entry.start);
+  for (const SymbolTable::Entry& entry : symbols.table.entries()) {
+    const auto offset = symbols.segments.OffsetOf(entry.start);
     if (entry.type == SymbolTable::Type::kData || !offset) continue;
-    const std::string_view linkage_name = symbols->table.NameOf(entry);
+    const std::string_view linkage_name = symbols.table.NameOf(entry);
     const DemangledName names = Demangle(linkage_name);
     // The part that a compiler split off a function is jumped to, never called.
     const bool cold = linkage_name.find(".cold") != std::string_view::npos && name != linkage_name;
@@ -57,7 +61,7 @@ Result<std::vector<ElfFunction>> FindFunctions(const std::string& path, std::str
                        entry.type == SymbolTable::Type::kIndirectFunction});
     }
   }
-  if (found.empty()) return NoSuchFunction(path, name, *symbols, others);
+  if (found.empty()) return NoSuchFunction(path, name, symbols, others);
   return found;
 }
 

@@ -9,6 +9,8 @@
 
 namespace auxreel {
 
+struct ElfSymbols;
+
 // Where a function lies in an ELF file.
 struct ElfFunction {
   std::string signature;
@@ -21,6 +23,10 @@ struct ElfFunction {
 // The functions called `name` (see IsNamed) in the file or in its debug file, by address. Overloads
 // and static functions give several. Where there is none, the error suggests a near name.
 Result<std::vector<ElfFunction>> FindFunctions(const std::string& path, std::string_view name);
+
+// The same among symbols that have been read. Messages call their file `path`.
+Result<std::vector<ElfFunction>> FindFunctions(const ElfSymbols& symbols, const std::string& path,
+                                               std::string_view name);
 
 // The same, and an error that lists the candidates if there is more than one. "NAME#2" picks one.
 Result<ElfFunction> FindFunction(const std::string& path, std::string_view name);

@@ -7,6 +7,7 @@
 #include "base/result.h"
 #include "proto/event/gap.h"
 #include "proto/event/session.h"
+#include "proto/event/trigger.h"
 #include "proto/record/record.h"
 #include "proto/record/sample.h"
 #include "proto/record/sideband.h"
@@ -121,6 +122,9 @@ class EventSink {
   virtual void OnSample(const SampleEvent& /*event*/) {}
   virtual void OnBranches(const BranchRun& /*run*/) {}
   virtual void OnGap(const Gap& /*gap*/) {}
+
+  // Comes before the events of its window, which are older than it.
+  virtual void OnTrigger(const Trigger& /*trigger*/) {}
 
   // All that can be delivered for now has been; also called now and then during a long stretch.
   virtual Result<> Flush() { return {}; }

@@ -12,6 +12,7 @@
 #include "base/unique_fd.h"
 #include "proto/event/gap.h"
 #include "proto/event/session.h"
+#include "proto/event/trigger.h"
 #include "proto/record/time.h"
 
 namespace auxreel {
@@ -70,6 +71,9 @@ struct Batch {
 
   // Answers Source::Snapshot(): `trace` is all that the overwrite rings held, which may be nothing.
   bool snapshot = false;
+
+  // From a flight recorder: this fired, and the window that it kept follows.
+  std::optional<Trigger> trigger;
 };
 
 // in = out + dropped, at every stage, once nothing is under way.
@@ -79,11 +83,21 @@ struct StageCounts {
   std::uint64_t dropped = 0;
 };
 
+// fired = snapshots + suppressed + failed, once nothing is under way.
+struct TriggerStatus {
+  bool armed = false;  // Every probe is live.
+  std::uint64_t fired = 0;
+  std::uint64_t snapshots = 0;
+  std::uint64_t suppressed = 0;
+  std::uint64_t failed = 0;  // Their snapshots could not be written.
+};
+
 struct SourceStatus {
   StageCounts bytes;               // Of records and trace, from the rings to Next().
   std::uint64_t queued_bytes = 0;  // Waiting for Next().
   std::uint64_t sweeps = 0;        // Grows for as long as the drain is healthy.
   std::optional<int> exit_status;  // Of a command that the source ran, as a shell reports it.
+  std::optional<TriggerStatus> triggers;  // Of a flight recorder.
 };
 
 // The kernel, the emulator or a file. One thread calls Next(); any thread may call the rest.

@@ -6,8 +6,8 @@ namespace auxreel {
 
 Bytes EncodeTrigger(const Trigger& trigger) {
   Bytes out;
-  for (const std::uint64_t field :
-       {trigger.start.ns, trigger.time.ns, trigger.suppressed, trigger.missing_ns}) {
+  for (const std::uint64_t field : {trigger.start.ns, trigger.time.ns, trigger.suppressed,
+                                    trigger.missing_ns, trigger.freeze_ns}) {
     AppendValue(out, field);
   }
   for (const std::int32_t field : {trigger.pid, trigger.tid, trigger.signal}) {
@@ -23,8 +23,8 @@ Bytes EncodeTrigger(const Trigger& trigger) {
 std::optional<Trigger> ParseTrigger(ByteSpan payload) {
   ByteCursor cursor(payload);
   Trigger trigger;
-  for (std::uint64_t* field :
-       {&trigger.start.ns, &trigger.time.ns, &trigger.suppressed, &trigger.missing_ns}) {
+  for (std::uint64_t* field : {&trigger.start.ns, &trigger.time.ns, &trigger.suppressed,
+                               &trigger.missing_ns, &trigger.freeze_ns}) {
     *field = cursor.Read<std::uint64_t>();
   }
   for (std::int32_t* field : {&trigger.pid, &trigger.tid, &trigger.signal}) {

@@ -20,6 +20,7 @@ struct Trigger {
   std::int32_t signal = 0;
   std::uint64_t suppressed = 0;  // Triggers since the previous snapshot that got none.
   std::uint64_t missing_ns = 0;  // How far the window falls short of `start`.
+  std::uint64_t freeze_ns = 0;   // From `time` until the rings were frozen.
   bool operator==(const Trigger&) const = default;
 };
 

@@ -54,6 +54,13 @@ Result<std::unique_ptr<OutputFile>> OutputFile::Open(const std::string& path, bo
   return file;
 }
 
+std::unique_ptr<OutputFile> OutputFile::Adopt(UniqueFd file, const std::string& name) {
+  std::unique_ptr<OutputFile> output(new OutputFile);
+  output->name_ = output->target_ = name;
+  output->fd_ = std::move(file);
+  return output;
+}
+
 OutputFile::~OutputFile() {
   if (!temporary_.empty()) unlink(temporary_.c_str());
 }
@@ -93,7 +100,7 @@ Result<> OutputFile::WriteHead(ByteSpan bytes) {
     AppendStoredZstdFrame(bytes, frame);
     bytes = frame;
   }
-  if (!fd_) return Put(bytes);
+  if (!fd_ || lseek(fd_.get(), 0, SEEK_CUR) == 0) return Put(bytes);
   if (pwrite(fd_.get(), bytes.data(), bytes.size(), 0) == std::ssize(bytes)) return {};
   return FailErrno("cannot write to {}", name_);
 }

@@ -18,6 +18,9 @@ class OutputFile final : public ByteSink {
   // "-" is standard output. Fails now if the file could not be made later.
   static Result<std::unique_ptr<OutputFile>> Open(const std::string& path, bool keep_old = false);
 
+  // An empty regular file that is open already, and that its caller will name.
+  static std::unique_ptr<OutputFile> Adopt(UniqueFd file, const std::string& name);
+
   OutputFile(const OutputFile&) = delete;
   OutputFile& operator=(const OutputFile&) = delete;
   ~OutputFile() override;

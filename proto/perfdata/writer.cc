@@ -355,6 +355,13 @@ Result<std::unique_ptr<PerfDataWriter>> PerfDataWriter::Create(const std::string
   return std::make_unique<Writer>(sink, std::move(file), options);
 }
 
+std::unique_ptr<PerfDataWriter> PerfDataWriter::ToFile(UniqueFd file, const std::string& name,
+                                                       const WriterOptions& options) {
+  auto output = OutputFile::Adopt(std::move(file), name);
+  OutputFile& sink = *output;
+  return std::make_unique<Writer>(sink, std::move(output), options);
+}
+
 std::unique_ptr<PerfDataWriter> PerfDataWriter::ToSink(ByteSink& sink,
                                                        const WriterOptions& options) {
   return std::make_unique<Writer>(sink, nullptr, options);

@@ -27,6 +27,10 @@ class PerfDataWriter {
   static Result<std::unique_ptr<PerfDataWriter>> Create(const std::string& path,
                                                         const WriterOptions& options = {});
 
+  // A seekable file in `file`, which is empty and open for writing. Messages call it `name`.
+  static std::unique_ptr<PerfDataWriter> ToFile(UniqueFd file, const std::string& name,
+                                                const WriterOptions& options = {});
+
   // Pipe format. Each Write() to `sink` is of whole records, raw trace aside.
   static std::unique_ptr<PerfDataWriter> ToSink(ByteSink& sink, const WriterOptions& options = {});
 
