@@ -28,6 +28,7 @@ Result<Input> OpenFileInput(const std::string& path, const RecordingOptions& opt
   } else {
     AUXREEL_ASSIGN(auto replay, ReplaySource::Open(path));
     if (path != "-") stored.recording = path;
+    stored.attachments = replay->attachments();
     input.replay = replay.get();
     input.source = std::move(replay);
   }

@@ -1,5 +1,6 @@
 #include "daemon/recording/raw_copy.h"
 
+#include "decoder/code/code_embedder.h"
 #include "proto/perfdata/replay.h"
 
 namespace auxreel {
@@ -44,9 +45,13 @@ void Count(const Batch& batch, const Session& session, Summary& totals) {
 
 }  // namespace
 
-Result<> CopyRaw(Input& input, PerfDataWriter& writer, bool /*with_code*/, const NoticeSink& notice,
+Result<> CopyRaw(Input& input, PerfDataWriter& writer, bool with_code, const NoticeSink& notice,
                  Summary& totals) {
   std::shared_ptr<const Session> session;
+  // A replay has its code already, in attachments.
+  ImageStore images(*input.files);
+  std::optional<CodeEmbedder> embedder;
+  if (input.replay == nullptr) embedder.emplace(images, writer, with_code);
   Result<std::optional<Batch>> next;
   while (true) {
     for (const std::string& text : input.source->TakeNotices()) notice(text);
@@ -56,9 +61,12 @@ Result<> CopyRaw(Input& input, PerfDataWriter& writer, bool /*with_code*/, const
     if (batch.session) session = batch.session;
     Count(batch, *session, totals);
     AUXREEL_TRY(writer.WriteBatch(batch));
+    if (embedder) AUXREEL_TRY(embedder->OnBatch(batch));
   }
   for (const std::string& text : input.source->TakeNotices()) notice(text);
+  for (const std::string& text : images.TakeNotices()) notice(text);
   if (session) {
+    if (embedder) AUXREEL_TRY(embedder->Finish());
     if (input.replay != nullptr) {
       for (const Attachment& attachment : input.replay->attachments()) {
         AUXREEL_TRY(writer.WriteAttachment(attachment));

@@ -26,13 +26,15 @@ bool HasChecksum(int fd, std::uint32_t expected) {
 
 }  // namespace
 
+std::string DebugPathOf(const BuildId& id) {
+  return fmt::format("{}{}.debug", kDebugByBuildId, ToHex(id).insert(2, "/"));
+}
+
 std::optional<DebugFile> FindDebugFile(FileOpener& opener, std::int32_t pid,
                                        const std::string& path, const ElfFile& elf) {
   std::vector<std::string> candidates;
   const BuildId id = elf.ReadBuildId();
-  if (id.size != 0) {
-    candidates.push_back(fmt::format("{}{}.debug", kDebugByBuildId, ToHex(id).insert(2, "/")));
-  }
+  if (id.size != 0) candidates.push_back(DebugPathOf(id));
   GElf_Word checksum = 0;
   const char* link = dwelf_elf_gnu_debuglink(elf.handle(), &checksum);
   if (link != nullptr && std::strchr(link, '/') == nullptr) {

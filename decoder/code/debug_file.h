@@ -11,6 +11,8 @@ namespace auxreel {
 
 inline constexpr std::string_view kDebugByBuildId = "/usr/lib/debug/.build-id/";
 
+std::string DebugPathOf(const BuildId& id);
+
 struct DebugFile {
   std::string path;
   UniqueFd fd;

@@ -83,6 +83,19 @@ void WriteTracepoint(JsonWriter& json, const Tracepoint& tracepoint, ByteSpan ra
   }
 }
 
+void WriteSource(JsonWriter& json, std::span<const SourceFrame> frames) {
+  if (frames.empty()) return;
+  json.OpenList("source");
+  for (const SourceFrame& frame : frames) {
+    json.OpenGroup("");
+    json.Text("file", frame.file);
+    json.Number("line", frame.line);
+    if (!frame.inlined_function.empty()) json.Text("inlined", frame.inlined_function);
+    json.Close();
+  }
+  json.Close();
+}
+
 void WriteTask(JsonWriter& json, std::int32_t pid, std::int32_t tid) {
   if (pid >= 0) json.Signed("pid", pid);
   if (tid >= 0) json.Signed("tid", tid);
@@ -174,6 +187,7 @@ class JsonlEncoder final : public LineEncoder {
     if (!sample.callchain.empty()) WriteCallChain(json, sample);
     if (!sample.branch_stack.empty()) WriteBranchStack(json, sample);
     WriteOtherFields(style.attr, sample, x86(), json);
+    WriteSource(json, WantedSource(SpaceOf(sample), sample.ip));
     WriteOnRequest(json, event);
     EndLine(out);
   }
@@ -273,6 +287,7 @@ class JsonlEncoder final : public LineEncoder {
       space.foreign = frame.foreign;
       json.OpenGroup("");
       ips_.Put(json.Start(""), space, frame.address);
+      WriteSource(json, WantedSource(space, frame.address, !frame.interrupted));
       json.Close();
     });
     json.Close();

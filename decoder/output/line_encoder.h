@@ -9,6 +9,7 @@
 #include "decoder/output/chunk_writer.h"
 #include "decoder/output/encoder.h"
 #include "decoder/output/instruction.h"
+#include "decoder/symbols/source_lines.h"
 #include "decoder/synth/sample_kind.h"
 #include "decoder/tasks/tracepoints.h"
 
@@ -18,7 +19,7 @@ namespace auxreel {
 class LineEncoder : public Encoder {
  public:
   LineEncoder(const OutputOptions& options, const TaskTable& tasks, ByteSink& sink)
-      : options_(options), tasks_(tasks), writer_(sink) {}
+      : options_(options), tasks_(tasks), writer_(sink), lines_(tasks) {}
 
   void OnSession(const Session& session) final;
   void OnSideband(const SidebandEvent& event) final;
@@ -62,6 +63,13 @@ class LineEncoder : public Encoder {
   // Nothing unless the options ask for it.
   [[nodiscard]] std::optional<SampledInstruction> WantedInstruction(const SampleEvent& event) const;
 
+  // The same. An address that follows a call stands for the call.
+  std::span<const SourceFrame> WantedSource(const AddressSpace& space, std::uint64_t address,
+                                            bool follows_call = false) {
+    if (!options_.srcline || space.foreign) return {};
+    return lines_.At(space.pid, address - (follows_call ? 1 : 0));
+  }
+
   static AddressSpace SpaceOf(const Sample& sample) {
     return {sample.pid, OrLatest(sample.time), IsGuestMode(sample.misc)};
   }
@@ -73,6 +81,7 @@ class LineEncoder : public Encoder {
   OutputOptions options_;
   const TaskTable& tasks_;
   ChunkWriter writer_;
+  SourceLines lines_;
   Tracepoints tracepoints_;
   std::size_t tracing_data_size_ = 0;
   std::vector<EventStyle> styles_;

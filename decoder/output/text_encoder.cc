@@ -44,6 +44,21 @@ void PutPlace(OutputBuffer& out, std::uint64_t address, const Symbol& symbol) {
   out.Put(')');
 }
 
+void PutSource(OutputBuffer& out, std::span<const SourceFrame> frames) {
+  for (const SourceFrame& frame : frames) {
+    out.Put("  ");
+    PutText(out, frame.file);
+    out.Put(':');
+    out.Decimal(frame.line);
+    if (!frame.inlined_function.empty()) {
+      out.Put(' ');
+      PutText(out, frame.inlined_function);
+      out.Put(" (inlined)");
+    }
+    out.Put('\n');
+  }
+}
+
 std::string FlagLetters(unsigned flags) {
   constexpr std::string_view kLetters = "bcrosyiABExghDt";
   std::string letters;
@@ -225,7 +240,11 @@ class TextEncoder final : public LineEncoder {
     }
     PutDetails(out, style, event);
     out.Put('\n');
-    if (chain) PutCallChain(out, sample);
+    if (chain) {
+      PutCallChain(out, sample);
+    } else {
+      PutSource(out, WantedSource(SpaceOf(sample), sample.ip));
+    }
   }
 
   void WriteBranches(ChunkWriter& writer, const EventStyle& style, const BranchRun& run) override {
@@ -339,6 +358,7 @@ class TextEncoder final : public LineEncoder {
       out.Put('\t');
       places_.Put(out, space, frame.address);
       out.Put('\n');
+      PutSource(out, WantedSource(space, frame.address, !frame.interrupted));
     });
     out.Put('\n');
   }

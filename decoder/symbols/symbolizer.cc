@@ -10,6 +10,7 @@
 
 #include "decoder/code/jit_dump.h"
 #include "decoder/code/kernel_files.h"
+#include "decoder/code/per_image.h"
 #include "decoder/symbols/demangle.h"
 #include "decoder/symbols/elf_symbols.h"
 #include "decoder/symbols/perf_map.h"
@@ -61,7 +62,8 @@ class FunctionPool {
 
 // What has been read for one image.
 struct ImageNames {
-  std::weak_ptr<const Image> image;
+  [[nodiscard]] std::size_t bytes() const { return elf.table.bytes() + elf.stubs.bytes(); }
+
   const Function* unnamed = nullptr;
   std::unordered_map<const void*, const Function*> functions;  // By table entry.
   ElfSymbols elf;
@@ -86,7 +88,7 @@ class Symbolizer::State {
     const auto mapping = tasks_.MappingAt(pid, address);
     if (!mapping) return {{&pool.functions().front()}};
     const Image& image = *mapping->image;
-    ImageNames& names = NamesOf(image);
+    ImageNames& names = names_.Get(image, [&] { return ReadNames(image); });
     Answer answer{{names.unnamed}};
     switch (image.kind()) {
       case Image::Kind::kFile:
@@ -117,34 +119,16 @@ class Symbolizer::State {
   FunctionPool pool;
 
  private:
-  ImageNames& NamesOf(const Image& image) {
-    if (const auto known = names_.find(image.id()); known != names_.end()) return known->second;
-    MakeRoom();
-    ImageNames& names = names_[image.id()];
-    names.image = image.weak_from_this();
-    names.unnamed = pool.Intern(image.name());
+  std::unique_ptr<ImageNames> ReadNames(const Image& image) {
+    auto names = std::make_unique<ImageNames>();
+    names->unnamed = pool.Intern(image.name());
     if (image.kind() != Image::Kind::kFile) return names;
     if (const auto file = images_.Open(image)) {
-      names.elf = ReadElfSymbols((*file)->get(), images_.opener(), image.record().pid, image.name())
-                      .value_or(ElfSymbols());
-      table_bytes_ += names.elf.table.bytes();
+      names->elf =
+          ReadElfSymbols((*file)->get(), images_.opener(), image.record().pid, image.name())
+              .value_or(ElfSymbols());
     }
     return names;
-  }
-
-  // Drops the tables of images that are gone; if that is not enough, others, to be read again.
-  void MakeRoom() {
-    if (names_.size() < sweep_at_ && table_bytes_ <= kMaxTableBytes) return;
-    const auto drop_if = [&](auto condition) {
-      std::erase_if(names_, [&](const auto& item) {
-        if (!condition(item.second)) return false;
-        table_bytes_ -= item.second.elf.table.bytes();
-        return true;
-      });
-    };
-    drop_if([](const ImageNames& names) { return names.image.expired(); });
-    drop_if([&](const ImageNames&) { return table_bytes_ > kMaxTableBytes; });
-    sweep_at_ = 2 * names_.size() + 64;
   }
 
   std::optional<Symbol> InFile(ImageNames& names, const Mapping& mapping, std::uint64_t address) {
@@ -194,9 +178,7 @@ class Symbolizer::State {
 
   const TaskTable& tasks_;
   ImageStore& images_;
-  std::unordered_map<std::uint64_t, ImageNames> names_;
-  std::size_t table_bytes_ = 0;
-  std::size_t sweep_at_ = 0;
+  PerImage<ImageNames> names_{kMaxTableBytes};
 };
 
 Symbolizer::Symbolizer(const TaskTable& tasks)

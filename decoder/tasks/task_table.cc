@@ -11,7 +11,7 @@
 #include <unordered_map>
 
 #include "decoder/code/kernel_files.h"
-#include "decoder/tasks/address_space.h"
+#include "decoder/tasks/memory_map.h"
 #include "decoder/tasks/text_pokes.h"
 #include "proto/event/events.h"
 
@@ -37,7 +37,7 @@ struct Thread {
 };
 
 struct Process {
-  History<AddressSpace> spaces;
+  History<MemoryMap> spaces;
   std::set<std::int32_t> tids;  // Those that linger included.
 };
 
@@ -136,7 +136,7 @@ class TaskTable::State {
       chores_.push({time, record.tid});
     }
     if (!record.exec) return false;
-    Renew(record.pid, AddressSpace(), time);
+    Renew(record.pid, MemoryMap(), time);
     return true;
   }
 
@@ -145,8 +145,8 @@ class TaskTable::State {
     if (record.existed && threads_.contains(record.tid)) return false;
     Start(record.tid, {record.pid, std::string(CommOf(record.parent_tid, kEndOfTime))}, time);
     if (record.existed || record.pid == record.parent_pid || record.pid != record.tid) return false;
-    const AddressSpace* parent = FindSpace(record.parent_pid, kEndOfTime);
-    Renew(record.pid, parent != nullptr ? parent->Fork() : AddressSpace(), time);
+    const MemoryMap* parent = FindSpace(record.parent_pid, kEndOfTime);
+    Renew(record.pid, parent != nullptr ? parent->Fork() : MemoryMap(), time);
     return true;
   }
 
@@ -209,7 +209,7 @@ class TaskTable::State {
     return identity != nullptr ? identity->comm : std::string_view();
   }
 
-  [[nodiscard]] const AddressSpace* FindSpace(std::int32_t pid, PerfTime time) const {
+  [[nodiscard]] const MemoryMap* FindSpace(std::int32_t pid, PerfTime time) const {
     const auto process = processes_.find(pid);
     return process == processes_.end() ? nullptr : process->second.spaces.At(time);
   }
@@ -218,7 +218,7 @@ class TaskTable::State {
                                                  PerfTime time) const {
     // The top bit does not settle it: the vsyscall page has it, and a 32-bit kernel has not.
     std::optional<Mapping> mapping;
-    if (const AddressSpace* space = FindSpace(pid, time)) mapping = space->MappingAt(address, time);
+    if (const MemoryMap* space = FindSpace(pid, time)) mapping = space->MappingAt(address, time);
     if (!mapping) mapping = KernelMappingAt(address, time);
     return mapping ? mapping : images_.BareMappingAt(address);
   }
@@ -241,8 +241,8 @@ class TaskTable::State {
     CodeVersion version{std::uint64_t{1} << 63 | static_cast<std::uint32_t>(pid)};
     const auto process = processes_.find(pid);
     if (process == processes_.end()) return version;
-    const History<AddressSpace>& spaces = process->second.spaces;
-    if (const AddressSpace* space = spaces.At(time)) version = space->VersionAt(time);
+    const History<MemoryMap>& spaces = process->second.spaces;
+    if (const MemoryMap* space = spaces.At(time)) version = space->VersionAt(time);
     version.until = std::min(version.until, spaces.NextChange(time));
     return version;
   }
@@ -270,7 +270,7 @@ class TaskTable::State {
         records.push_back({CommRecord{pid, tid, CommOf(tid, time)}, {pid, tid}});
         if (CommOf(tid, time).empty()) records.back().body = ForkRecord{{pid, pid, tid, pid}, true};
       }
-      const AddressSpace* space = FindSpace(pid, time);
+      const MemoryMap* space = FindSpace(pid, time);
       if (space == nullptr) continue;
       for (const Mapping& mapping : space->Mappings(time))
         records.push_back(RecordOf(pid, mapping));
@@ -322,7 +322,7 @@ class TaskTable::State {
   }
 
   // After an exec, or when a pid is used again, no other thread is left.
-  void Renew(std::int32_t pid, AddressSpace space, PerfTime time) {
+  void Renew(std::int32_t pid, MemoryMap space, PerfTime time) {
     Process& process = processes_[pid];
     for (const std::int32_t tid : process.tids) {
       if (tid != pid) End(tid, time);
@@ -331,9 +331,9 @@ class TaskTable::State {
     chores_.push({time, pid});
   }
 
-  AddressSpace& SpaceOf(std::int32_t pid) {
-    History<AddressSpace>& spaces = processes_[pid].spaces;
-    return spaces.empty() ? spaces.Set({}, AddressSpace()) : spaces.latest();
+  MemoryMap& SpaceOf(std::int32_t pid) {
+    History<MemoryMap>& spaces = processes_[pid].spaces;
+    return spaces.empty() ? spaces.Set({}, MemoryMap()) : spaces.latest();
   }
 
   void Tidy(std::int32_t id, PerfTime before) {
@@ -342,7 +342,7 @@ class TaskTable::State {
     }
     const auto process = processes_.find(id);
     if (process == processes_.end()) return;
-    History<AddressSpace>& spaces = process->second.spaces;
+    History<MemoryMap>& spaces = process->second.spaces;
     spaces.Forget(before);
     if (!spaces.empty()) spaces.steps().front().value.Forget(before);
     if (process->second.tids.empty() && orphans_.insert(id).second) {
@@ -434,7 +434,7 @@ class TaskTable::State {
   std::set<std::int32_t> orphans_;
   std::uint64_t exit_count_ = 0;
 
-  AddressSpace kernel_;
+  MemoryMap kernel_;
   std::shared_ptr<const Image> kernel_image_;
   TextPokes pokes_;
   std::deque<Freed> freed_;
@@ -485,7 +485,7 @@ std::optional<Mapping> TaskTable::MappingAt(std::int32_t pid, std::uint64_t addr
 }
 
 std::vector<Mapping> TaskTable::CodeMappingsOf(std::int32_t pid) const {
-  const AddressSpace* space = state_->FindSpace(pid, kEndOfTime);
+  const MemoryMap* space = state_->FindSpace(pid, kEndOfTime);
   if (space == nullptr) return {};
   std::vector<Mapping> mappings = space->Mappings(kEndOfTime);
   std::erase_if(mappings, [](const Mapping& mapping) { return !mapping.executable; });
@@ -493,7 +493,7 @@ std::vector<Mapping> TaskTable::CodeMappingsOf(std::int32_t pid) const {
 }
 
 const JitDump* TaskTable::JitDumpOf(std::int32_t pid, PerfTime time) const {
-  const AddressSpace* space = state_->FindSpace(pid, time);
+  const MemoryMap* space = state_->FindSpace(pid, time);
   return space != nullptr ? space->jit_dump() : nullptr;
 }
 

@@ -1,4 +1,4 @@
-#include "decoder/tasks/address_space.h"
+#include "decoder/tasks/memory_map.h"
 
 #include <sys/mman.h>
 
@@ -35,21 +35,21 @@ bool IsSameFile(ImageStore& images, const Image& a, const Image& b) {
 
 }  // namespace
 
-AddressSpace::AddressSpace() : ranges_(std::make_shared<Ranges>()) { NoteCodeChange({}); }
+MemoryMap::MemoryMap() : ranges_(std::make_shared<Ranges>()) { NoteCodeChange({}); }
 
-AddressSpace AddressSpace::Fork() const {
-  AddressSpace child;
+MemoryMap MemoryMap::Fork() const {
+  MemoryMap child;
   child.ranges_ = ranges_;
   child.jit_dump_ = jit_dump_;
   return child;
 }
 
-AddressSpace::Ranges& AddressSpace::OwnRanges() {
+MemoryMap::Ranges& MemoryMap::OwnRanges() {
   if (ranges_.use_count() > 1) ranges_ = std::make_shared<Ranges>(*ranges_);
   return *ranges_;
 }
 
-AddressSpace::Placement AddressSpace::Place(ImageStore& images, const MmapRecord& record) {
+MemoryMap::Placement MemoryMap::Place(ImageStore& images, const MmapRecord& record) {
   const bool executable = (record.prot & PROT_EXEC) != 0;
   const Image::Kind kind = KindOf(record);
   if (kind == Image::Kind::kKernel) return {images.Find(record), 0, true};
@@ -66,7 +66,7 @@ AddressSpace::Placement AddressSpace::Place(ImageStore& images, const MmapRecord
   return {anonymous_, 0, true};
 }
 
-bool AddressSpace::Map(ImageStore& images, const MmapRecord& record, PerfTime time) {
+bool MemoryMap::Map(ImageStore& images, const MmapRecord& record, PerfTime time) {
   const Placement placement = Place(images, record);
   const Image& image = *placement.image;
   if (image.kind() == Image::Kind::kJitDump && (!jit_dump_ || &jit_dump_->image() != &image)) {
@@ -91,8 +91,8 @@ bool AddressSpace::Map(ImageStore& images, const MmapRecord& record, PerfTime ti
   return changed;
 }
 
-void AddressSpace::Replace(std::uint64_t start, std::uint64_t size,
-                           std::shared_ptr<const Image> image, PerfTime time) {
+void MemoryMap::Replace(std::uint64_t start, std::uint64_t size, std::shared_ptr<const Image> image,
+                        PerfTime time) {
   const bool executable = image != nullptr;
   if (OwnRanges().Assign(start, EndOf(start, size), time, time, {std::move(image), 0, executable},
                          [](const Placement&) {})) {
@@ -100,31 +100,31 @@ void AddressSpace::Replace(std::uint64_t start, std::uint64_t size,
   }
 }
 
-void AddressSpace::NoteCodeChange(PerfTime time) { versions_.Set(time, NewVersion()); }
+void MemoryMap::NoteCodeChange(PerfTime time) { versions_.Set(time, NewVersion()); }
 
-void AddressSpace::Forget(PerfTime before) {
+void MemoryMap::Forget(PerfTime before) {
   ranges_->Forget(before);
   versions_.Forget(before);
 }
 
-Mapping AddressSpace::ToMapping(const Ranges::Range& range) {
+Mapping MemoryMap::ToMapping(const Ranges::Range& range) {
   return {range.start, range.end, range.start - range.value->bias, range.value->executable,
           range.value->image.get()};
 }
 
-std::optional<Mapping> AddressSpace::MappingAt(std::uint64_t address, PerfTime time) const {
+std::optional<Mapping> MemoryMap::MappingAt(std::uint64_t address, PerfTime time) const {
   const auto range = ranges_->Find(address, time);
   if (!range) return std::nullopt;
   return ToMapping(*range);
 }
 
-std::vector<Mapping> AddressSpace::Mappings(PerfTime time) const {
+std::vector<Mapping> MemoryMap::Mappings(PerfTime time) const {
   std::vector<Mapping> mappings;
   for (const auto& range : ranges_->All(time)) mappings.push_back(ToMapping(range));
   return mappings;
 }
 
-CodeVersion AddressSpace::VersionAt(PerfTime time) const {
+CodeVersion MemoryMap::VersionAt(PerfTime time) const {
   CodeVersion version{*versions_.At(time), versions_.NextChange(time)};
   if (jit_dump_) {
     const JitDump::Epoch epoch = jit_dump_->EpochAt(time);
@@ -134,7 +134,7 @@ CodeVersion AddressSpace::VersionAt(PerfTime time) const {
   return version;
 }
 
-std::size_t AddressSpace::CountEntries() const {
+std::size_t MemoryMap::CountEntries() const {
   return versions_.steps().size() + ranges_->CountEntries();
 }
 

@@ -13,12 +13,12 @@
 namespace auxreel {
 
 // The mappings of the kernel, or of a process from its fork or exec to the next, over time.
-class AddressSpace {
+class MemoryMap {
  public:
-  AddressSpace();
+  MemoryMap();
 
   // What a child starts with. The mappings are shared until one of the two changes them.
-  [[nodiscard]] AddressSpace Fork() const;
+  [[nodiscard]] MemoryMap Fork() const;
 
   // Returns whether anything changed.
   bool Map(ImageStore& images, const MmapRecord& record, PerfTime time);

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <memory>
+
+#include <elfutils/libdw.h>
+
+#include "decoder/code/elf_file.h"
+#include "proto/event/file_opener.h"
+
+namespace auxreel {
+
+// The DWARF of one file, read into memory. Not thread-safe.
+class DwarfFile {
+ public:
+  // Null if the file has none, or more than the limit of a section in all. `opener` finds the file
+  // of common parts that dwz makes, as process `pid` would.
+  static std::unique_ptr<DwarfFile> Read(int fd, FileOpener& opener, std::int32_t pid);
+
+  explicit DwarfFile(ElfFile elf) : elf_(std::move(elf)) {}
+
+  [[nodiscard]] Dwarf* handle() const { return dwarf_.get(); }
+  [[nodiscard]] std::size_t bytes() const { return bytes_; }
+
+ private:
+  static std::unique_ptr<DwarfFile> ReadAlone(int fd);
+
+  ElfFile elf_;
+  std::unique_ptr<DwarfFile> common_;
+  std::unique_ptr<Dwarf, int (*)(Dwarf*)> dwarf_{nullptr, &dwarf_end};
+  std::size_t bytes_ = 0;
+};
+
+}  // namespace auxreel
