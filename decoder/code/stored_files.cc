@@ -39,7 +39,8 @@ bool Describes(const embedded::FileHeader& header, const MmapRecord& mapping) {
   if (mapping.path == kVdsoName) {
     return Is32BitVdso(header.path, header.address) == Is32BitVdso(mapping.path, mapping.start);
   }
-  if (mapping.build_id.size != 0) return SameBuild(header.build_id, mapping.build_id);
+  if (mapping.inode == 0 && mapping.build_id.size != 0)
+    return SameBuild(header.build_id, mapping.build_id);
   return header.inode == mapping.inode && header.inode_generation == mapping.inode_generation &&
          header.device_major == mapping.device_major && header.device_minor == mapping.device_minor;
 }

@@ -164,7 +164,7 @@ class Writer final : public PerfDataWriter {
   }
 
   void AddBuildId(const FileBuildId& build_id) override {
-    build_ids_.try_emplace(build_id.path, build_id);
+    build_ids_.try_emplace({build_id.path, build_id.id}, build_id);
   }
 
   Result<> EndRound() override {
@@ -303,8 +303,8 @@ class Writer final : public PerfDataWriter {
   }
 
   std::map<unsigned, Bytes> GatherFeatures() {
-    for (const FileBuildId& file : session_->build_ids) build_ids_.erase(file.path);
-    for (const auto& [path, file] : build_ids_) session_->build_ids.push_back(file);
+    for (const FileBuildId& file : session_->build_ids) build_ids_.erase({file.path, file.id});
+    for (const auto& [key, file] : build_ids_) session_->build_ids.push_back(file);
     std::map<unsigned, Bytes> sections = WriteFeatures(*session_);
     if (session_->pt || !session_->other_auxtrace_info.empty()) {
       AppendValue(sections[feature::kAuxtrace], std::uint64_t{trace_index_.size()});
@@ -342,7 +342,8 @@ class Writer final : public PerfDataWriter {
   Bytes first_attrs_;
   std::vector<FileSection> trace_index_;
   Bytes attachment_index_;
-  std::map<std::string, FileBuildId> build_ids_;
+  // Containers put different files at one path.
+  std::map<std::pair<std::string, BuildId>, FileBuildId> build_ids_;
   std::array<PerfTime, 2> sample_times_{kEndOfTime, PerfTime{}};  // The first and the last.
 };
 
