@@ -48,3 +48,5 @@ file(GLOB e2e_folders RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS e2e
 foreach(folder ${e2e_folders})
   auxreel_test(${folder} e2e test_oracle)
 endforeach()
+
+add_subdirectory(vm)
