@@ -1,0 +1,43 @@
+#include "cli/command.h"
+#include "cli/dump/file_dump.h"
+#include "cli/output.h"
+#include "daemon/options/recording_options.h"
+
+namespace auxreel {
+namespace {
+
+class DumpCommand final : public Command {
+ public:
+  void Declare(Arguments& arguments) override {
+    arguments.Describe(
+        "Lists what a recording holds, in the order in which it was written and with offsets: the "
+        "header, the events, every record and every PT packet. Packets need no code, so --image "
+        "and --cpu-model are accepted and change nothing.");
+    arguments.Positional("FILE", file_, "a perf.data of any kind, or '-' for standard input");
+    arguments.Flag("--stats", counts_only_, "count the records, samples and packets instead");
+    arguments.Value("-o,--output", "OUT", path_, "a file to write, instead of standard output");
+    DeclareOptions(arguments, options_, option_set::kBare);
+    arguments.Example("auxreel dump perf.data --stats", "Count records and packets by type.");
+    arguments.Example("auxreel dump --raw trace.pt", "List the packets of a bare PT buffer.");
+  }
+
+  Result<int> Run() override {
+    AUXREEL_TRY(CheckNotInput(path_, file_));
+    AUXREEL_ASSIGN(Output output, Output::Open(path_));
+    AUXREEL_TRY(options_.raw ? DumpBareTrace(file_, counts_only_, output)
+                             : DumpPerfData(file_, counts_only_, output));
+    return 0;
+  }
+
+ private:
+  RecordingOptions options_;
+  std::string file_;
+  std::string path_;
+  bool counts_only_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> MakeDumpCommand() { return std::make_unique<DumpCommand>(); }
+
+}  // namespace auxreel
