@@ -11,6 +11,7 @@ namespace auxreel {
 // The service.
 
 // Files.
+std::unique_ptr<Command> MakeDumpCommand();
 
 // Views.
 
@@ -26,6 +27,7 @@ std::span<const CommandInfo> Commands() {
       // The service.
 
       // Files.
+      {"dump", "the header, records and PT packets of a file, with offsets", MakeDumpCommand},
 
       // Views.
 

@@ -201,7 +201,7 @@ Result<> DumpBareTrace(const std::string& path, bool counts_only, ByteSink& sink
   DumpText text(sink);
   PacketCounts counts;
   PacketDump packets(counts_only ? nullptr : &text, counts);
-  AUXREEL_TRY(packets.Add(batch->trace.front().bytes, 0));
+  AUXREEL_TRY(packets.Add(batch.value().trace.front().bytes, 0));
   packets.Finish();
   if (counts_only) PrintPacketCounts(text, counts);
   return text.Flush();

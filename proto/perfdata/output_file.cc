@@ -122,7 +122,6 @@ Result<> OutputFile::Commit() {
 
 Result<> OutputFile::Close() {
   if (zstd_) AUXREEL_TRY(Compress({}, ZstdCompressor::Then::kEnd));
-  zstd_.reset();
   return Commit();
 }
 

@@ -39,7 +39,7 @@ class OutputFile final : public ByteSink {
   // Gives the file its name. Writing may go on.
   Result<> Commit();
 
-  // Ends the compression, and commits.
+  // Ends the compression, and commits. Only WriteHead() may follow.
   Result<> Close();
 
  private:
