@@ -98,7 +98,7 @@ TEST_P(EveryForm, RecordsComeBackAndPerfReadsThem) {
   ASSERT_TRUE(writer->EndRound());
 
   EXPECT_TRUE(FinishAndRead().records == records);
-  const Outcome perf = Perf("script -F event,time");
+  const Outcome perf = Perf("script -G -F event,time");
   EXPECT_EQ(perf.status, 0) << perf.err;
   EXPECT_EQ(Lines(perf.out).size(), 5000);
 }
