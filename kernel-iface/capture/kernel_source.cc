@@ -51,6 +51,7 @@ class KernelSource final : public Source {
   Result<> Start() {
     AUXREEL_TRY(OpenEvents());
     if (options_.before_enable) AUXREEL_TRY(options_.before_enable());
+    if (command_ && options_.before_exec) AUXREEL_TRY(options_.before_exec(command_->pid()));
 
     // Side-band first: whatever changes after /proc has been read is then in a ring.
     events_->Start(EventSet::Kind::kSideband);

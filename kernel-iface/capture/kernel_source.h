@@ -25,6 +25,9 @@ struct KernelSourceOptions {
   // Runs once the events are open and still disabled. Its failure is OpenKernelSource()'s.
   std::function<Result<>()> before_enable;
 
+  // Runs after that, while `spec.command` is forked and not yet executed.
+  std::function<Result<>(std::int32_t pid)> before_exec;
+
   // For address filters that name a symbol.
   SymbolLocator locate_symbol;
 
@@ -60,7 +63,8 @@ Result<std::optional<PtUse>> PlannedPtUse(const CaptureSpec& spec,
 //
 // `spec.snapshot` needs PT. Samples and side-band records flow as ever. Snapshot() stops the trace
 // before it returns; the drain thread copies it into a batch marked `snapshot`, and starts it
-// again. The end of the recording takes a snapshot too.
+// again. Calls that come before it has done so
+// share that batch. The end of the recording takes a snapshot too.
 Result<std::unique_ptr<Source>> OpenKernelSource(const CaptureSpec& spec,
                                                  const KernelSourceOptions& options = {});
 
