@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "base/result.h"
+#include "decoder/pt/engine.h"
 #include "decoder/synth/itrace.h"
 #include "proto/event/events.h"
 #include "proto/event/source.h"
@@ -17,6 +18,12 @@ struct DecodeOptions {
   unsigned jobs = 1;  // Threads that decode, the caller's included.
   bool ipc = false;   // Count cycles. Branches then come as SampleEvents, which have room for it.
   std::size_t cache_bytes = std::size_t{128} << 20;  // For block graphs and runs, over all jobs.
+
+  // Report an `aux-full` gap wherever a snapshot or an AUX sample does not follow on from the one
+  // before. perf says nothing there, but whoever builds call trees must know.
+  bool gaps_between_snapshots = false;
+
+  pt::Engine engine = pt::Engine::kFastest;
 };
 
 // What to do with the trace in a batch. Records are delivered either way.
@@ -38,9 +45,6 @@ class Pipeline {
 
   // Delivers the rest and finishes the sink.
   Result<> Finish();
-
-  // Feeds all of `source` and finishes, also when the source ends in an error.
-  Result<> Run(Source& source);
 
   [[nodiscard]] const Summary& summary() const;
 

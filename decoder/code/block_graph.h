@@ -1,0 +1,100 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <utility>
+
+#include "base/flat_table.h"
+#include "base/large_array.h"
+#include "decoder/code/block_shape.h"
+#include "decoder/tasks/task_table.h"
+
+namespace auxreel {
+
+using BlockId = std::uint32_t;  // Zero is no block.
+
+// Code that does not change, as run in one mode: a process's or the kernel's, between two changes.
+struct CodeSpace {
+  std::uint32_t id = 0;
+  std::int32_t pid = -1;
+  PerfTime as_of;
+  ExecMode mode = ExecMode::k64;
+};
+
+struct Block {
+  std::uint64_t address = 0;
+  std::uint32_t space = 0;
+  BlockId target = 0;  // Both successors are filled in on first use.
+  BlockId next = 0;
+  BlockShape shape;
+
+  [[nodiscard]] std::uint64_t last_address() const { return address + shape.last_offset; }
+  [[nodiscard]] std::uint64_t next_address() const { return last_address() + shape.last_length; }
+  [[nodiscard]] std::uint64_t target_address() const {
+    return next_address() + static_cast<std::uint64_t>(shape.displacement);
+  }
+
+  // A call to the next instruction only fetches its own address, and the CPU does not count it.
+  [[nodiscard]] bool pushes_return() const {
+    return shape.ending == Ending::kIndirectCall ||
+           (shape.ending == Ending::kCall && shape.displacement != 0);
+  }
+};
+
+// The basic blocks that one worker has met, linked to their successors. A block starts as a bare
+// address and is disassembled when it first runs. When code changes, its space gets a new id and
+// the old blocks are never found again. Owned by one thread.
+class BlockGraph {
+ public:
+  struct Location {
+    std::uint64_t address;
+    std::uint32_t space;
+    [[nodiscard]] std::uint64_t Hash() const { return address + (std::uint64_t{space} << 40); }
+    bool operator==(const Location&) const = default;
+  } __attribute__((packed, aligned(4)));
+
+  struct IndexEntry {
+    Location key;
+    BlockId id;
+    [[nodiscard]] bool empty() const { return id == 0; }
+  };
+
+  // `shared` pays only when the same code is met by several workers or in several processes.
+  BlockGraph(const TaskTable& tasks, ShapeCache& shared, bool several_workers)
+      : tasks_(tasks), shared_(shared), several_workers_(several_workers) {}
+
+  CodeSpace SpaceOf(std::int32_t pid, const CodeVersion& version, ExecMode mode);
+
+  BlockId At(std::uint32_t space, std::uint64_t address);
+  BlockId TargetOf(BlockId id);
+  BlockId NextOf(BlockId id);
+
+  // The block with its shape, whose ending stays kUnknown for as long as there is no code.
+  Block Disassembled(const CodeSpace& space, BlockId id) {
+    if (blocks_[id].shape.ending == Ending::kUnknown) Disassemble(space, blocks_[id]);
+    return blocks_[id];
+  }
+
+  // Of the instruction at `address`, or zero.
+  [[nodiscard]] unsigned LengthAt(const CodeSpace& space, std::uint64_t address) const;
+
+  // Both are valid until a block is added.
+  [[nodiscard]] const Block* blocks() const { return blocks_.begin(); }
+  [[nodiscard]] FlatTable<IndexEntry>::View index() const { return index_.view(); }
+
+  [[nodiscard]] std::size_t bytes() const;
+  void Clear();
+
+ private:
+  void Disassemble(const CodeSpace& space, Block& block);
+
+  const TaskTable& tasks_;
+  ShapeCache& shared_;
+  const bool several_workers_;
+  std::map<std::pair<std::uint64_t, ExecMode>, std::uint32_t> spaces_;
+  LargeArray<Block> blocks_{1024};
+  BlockId count_ = 1;
+  FlatTable<IndexEntry> index_;
+};
+
+}  // namespace auxreel

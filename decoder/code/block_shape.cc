@@ -1,0 +1,157 @@
+#include "decoder/code/block_shape.h"
+
+#include <array>
+#include <optional>
+#include <string_view>
+
+#include <Zydis/Decoder.h>
+
+#include "proto/event/events.h"
+
+namespace auxreel {
+namespace {
+
+using namespace std::string_view_literals;  // NOLINT(google-build-using-namespace)
+
+constexpr std::uint16_t kJumpFlags = branch_flag::kBranch;
+constexpr std::uint16_t kCallFlags = branch_flag::kBranch | branch_flag::kCall;
+constexpr std::uint16_t kReturnFlags = branch_flag::kBranch | branch_flag::kReturn;
+
+struct Instruction {
+  std::uint8_t length = 0;
+  Ending ending = Ending::kPlain;
+  std::uint16_t flags = 0;
+  std::int32_t displacement = 0;
+};
+
+const ZydisDecoder& DecoderFor(ExecMode mode) {
+  static const std::array<ZydisDecoder, 3> decoders = [] {
+    std::array<ZydisDecoder, 3> made{};
+    ZydisDecoderInit(made.data(), ZYDIS_MACHINE_MODE_LONG_COMPAT_16, ZYDIS_STACK_WIDTH_16);
+    ZydisDecoderInit(&made[1], ZYDIS_MACHINE_MODE_LONG_64, ZYDIS_STACK_WIDTH_64);
+    ZydisDecoderInit(&made[2], ZYDIS_MACHINE_MODE_LONG_COMPAT_32, ZYDIS_STACK_WIDTH_32);
+    for (ZydisDecoder& decoder : made) {
+      ZydisDecoderEnableMode(&decoder, ZYDIS_DECODER_MODE_MINIMAL, ZYAN_TRUE);
+    }
+    return made;
+  }();
+  return decoders[static_cast<std::size_t>(mode)];
+}
+
+// Branches that are newer than Zydis 4.0: ERETS, ERETU and JMPABS.
+std::optional<Instruction> NewerBranch(std::string_view code) {
+  if (code.starts_with("\xf2\x0f\x01\xca") || code.starts_with("\xf3\x0f\x01\xca")) {
+    return Instruction{4, Ending::kFar, kReturnFlags | branch_flag::kInterrupt};
+  }
+  if (code.starts_with("\xd5\x00\xa1"sv) && code.size() >= 11) {
+    return Instruction{11, Ending::kIndirectJump, kJumpFlags};
+  }
+  return std::nullopt;
+}
+
+bool IsConditionalBranch(const ZydisDecodedInstruction& decoded) {
+  const std::uint8_t opcode = decoded.opcode;
+  if (decoded.encoding != ZYDIS_INSTRUCTION_ENCODING_LEGACY) return false;
+  if (decoded.opcode_map == ZYDIS_OPCODE_MAP_0F) return opcode >> 4 == 8;
+  return decoded.opcode_map == ZYDIS_OPCODE_MAP_DEFAULT &&
+         (opcode >> 4 == 7 || (opcode >= 0xe0 && opcode <= 0xe3));  // The latter: LOOP and JRCXZ.
+}
+
+Instruction Classify(const ZydisDecodedInstruction& decoded) {
+  const auto direct = [&](Ending ending, std::uint16_t flags) {
+    return Instruction{decoded.length, ending, flags,
+                       static_cast<std::int32_t>(decoded.raw.imm[0].value.s)};
+  };
+  const auto far = [&](std::uint16_t flags) {
+    return Instruction{decoded.length, Ending::kFar, flags};
+  };
+  const bool near_indirect = decoded.opcode == 0xff && decoded.raw.modrm.reg % 2 == 0;
+  switch (decoded.mnemonic) {
+    case ZYDIS_MNEMONIC_JMP:
+      if (decoded.opcode == 0xe9 || decoded.opcode == 0xeb)
+        return direct(Ending::kJump, kJumpFlags);
+      return {decoded.length, near_indirect ? Ending::kIndirectJump : Ending::kFar, kJumpFlags};
+    case ZYDIS_MNEMONIC_CALL:
+      if (decoded.opcode == 0xe8) return direct(Ending::kCall, kCallFlags);
+      return {decoded.length, near_indirect ? Ending::kIndirectCall : Ending::kFar, kCallFlags};
+    case ZYDIS_MNEMONIC_RET:
+      return {decoded.length, decoded.opcode < 0xca ? Ending::kReturn : Ending::kFar, kReturnFlags};
+    case ZYDIS_MNEMONIC_INT:
+    case ZYDIS_MNEMONIC_INT1:
+    case ZYDIS_MNEMONIC_INT3:
+      return far(kCallFlags | branch_flag::kInterrupt);
+    case ZYDIS_MNEMONIC_IRET:
+    case ZYDIS_MNEMONIC_IRETD:
+    case ZYDIS_MNEMONIC_IRETQ:
+    case ZYDIS_MNEMONIC_UIRET:
+      return far(kReturnFlags | branch_flag::kInterrupt);
+    case ZYDIS_MNEMONIC_SYSCALL:
+    case ZYDIS_MNEMONIC_SYSENTER:
+      return far(kCallFlags | branch_flag::kSyscall);
+    case ZYDIS_MNEMONIC_SYSRET:
+    case ZYDIS_MNEMONIC_SYSEXIT:
+      return far(kReturnFlags | branch_flag::kSyscall);
+    case ZYDIS_MNEMONIC_VMLAUNCH:
+    case ZYDIS_MNEMONIC_VMRESUME:
+      return far(kCallFlags | branch_flag::kVmEntry);
+    default:
+      if (!IsConditionalBranch(decoded)) return {decoded.length};
+      return direct(Ending::kConditional, kJumpFlags | branch_flag::kConditional);
+  }
+}
+
+std::optional<Instruction> Decode(ByteSpan code, ExecMode mode) {
+  ZydisDecodedInstruction decoded;
+  const bool known = ZYAN_SUCCESS(ZydisDecoderDecodeInstruction(
+      &DecoderFor(mode), nullptr, code.data(), code.size(), &decoded));
+  if (known && decoded.mnemonic != ZYDIS_MNEMONIC_CLAC) return Classify(decoded);
+  if (const auto newer = NewerBranch(AsText(code))) return newer;
+  return known ? std::optional(Classify(decoded)) : std::nullopt;
+}
+
+bool JumpsOverPtwriteMarker(const BlockShape& shape, ByteSpan after) {
+  constexpr std::string_view kMarker = "\x0f\x0bperf,ptwrite  ";
+  return shape.ending == Ending::kJump && shape.displacement == kMarker.size() &&
+         AsText(after).starts_with(kMarker);
+}
+
+}  // namespace
+
+BlockShape Disassemble(ByteSpan code, ExecMode mode, unsigned limit) {
+  BlockShape shape;
+  std::size_t offset = 0;
+  while (shape.instructions < limit && offset < code.size()) {
+    const auto instruction = Decode(code.subspan(offset), mode);
+    if (!instruction) break;
+    if (shape.instructions++ == 0) shape.first_length = instruction->length;
+    shape.last_offset = static_cast<std::uint16_t>(offset);
+    shape.last_length = instruction->length;
+    shape.ending = instruction->ending;
+    shape.flags = instruction->flags;
+    shape.displacement = instruction->displacement;
+    offset += instruction->length;
+    if (shape.ending != Ending::kPlain) break;
+  }
+  if (JumpsOverPtwriteMarker(shape, code.subspan(offset))) shape.ending = Ending::kPtwriteJump;
+  return shape;
+}
+
+BlockShape ShapeCache::Get(const CodeBytes& code, ExecMode mode) {
+  if (code.image == 0) return Disassemble(code.bytes, mode);
+  const Place place{code.image << 2 | static_cast<unsigned>(mode), code.offset};
+  {
+    const std::lock_guard lock(mutex_);
+    const Entry& entry = shapes_.view().Find(place);
+    const std::size_t size = entry.shape.last_offset + entry.shape.last_length;
+    if (!entry.empty() && size <= code.bytes.size()) return entry.shape;
+  }
+  const BlockShape shape = Disassemble(code.bytes, mode);
+  // Where a block is cut depends on how much of the image is mapped.
+  if (shape.ending == Ending::kUnknown || shape.ending == Ending::kPlain) return shape;
+  const std::lock_guard lock(mutex_);
+  if (shapes_.bytes() > max_bytes_) shapes_ = {};
+  if (shapes_.view().Find(place).empty()) shapes_.Add({place, shape});
+  return shape;
+}
+
+}  // namespace auxreel

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <cstdint>
+#include <mutex>
+
+#include "base/bytes.h"
+#include "base/flat_table.h"
+#include "decoder/tasks/task_table.h"
+
+namespace auxreel {
+
+// As a MODE.Exec packet numbers them.
+enum class ExecMode : std::uint8_t { k16, k64, k32 };
+
+// What the last instruction of a block is.
+enum class Ending : std::uint8_t {
+  kUnknown,  // The block has not been disassembled, or has no code.
+  kPlain,    // No branch: the block was cut at a limit, or where the code ends.
+  kJump,
+  kPtwriteJump,  // A jump over the marker that announces an emulated PTWRITE.
+  kCall,
+  kConditional,
+  kIndirectJump,
+  kIndirectCall,
+  kReturn,
+  kFar,  // System calls, interrupts, their returns, and the like.
+};
+
+// Straight-line code up to and including a branch. It does not depend on where the code is mapped.
+struct BlockShape {
+  std::int32_t displacement = 0;  // Of a direct branch.
+  std::uint16_t last_offset = 0;  // From the first instruction to the last.
+  std::uint16_t flags = 0;        // The last instruction's, as a branch event has them.
+  std::uint8_t instructions = 0;
+  std::uint8_t first_length = 0;
+  std::uint8_t last_length = 0;
+  Ending ending = Ending::kUnknown;
+};
+
+inline constexpr unsigned kMaxBlockInstructions = 128;
+
+// The block that `code` starts with; its ending is kUnknown if no instruction does.
+BlockShape Disassemble(ByteSpan code, ExecMode mode, unsigned limit = kMaxBlockInstructions);
+
+// Disassembly shared by all workers and all processes that map the same image. Thread-safe.
+class ShapeCache {
+ public:
+  explicit ShapeCache(std::size_t max_bytes) : max_bytes_(max_bytes) {}
+
+  BlockShape Get(const CodeBytes& code, ExecMode mode);
+
+ private:
+  struct Place {
+    std::uint64_t image_and_mode;
+    std::uint64_t offset;
+    [[nodiscard]] std::uint64_t Hash() const { return offset + (image_and_mode << 32); }
+    bool operator==(const Place&) const = default;
+  };
+  struct Entry {
+    Place key;
+    BlockShape shape;
+    [[nodiscard]] bool empty() const { return key.image_and_mode == 0; }
+  };
+
+  const std::size_t max_bytes_;
+  std::mutex mutex_;
+  FlatTable<Entry> shapes_;
+};
+
+}  // namespace auxreel

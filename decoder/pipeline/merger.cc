@@ -1,0 +1,113 @@
+#include "decoder/pipeline/merger.h"
+
+#include <algorithm>
+
+namespace auxreel {
+namespace {
+
+// Notes that are no events have no time, and go as soon as they are reached.
+std::optional<PerfTime> TimeOf(const pt::Decoded::Note& note) {
+  if (const auto* step = std::get_if<pt::Step>(&note.what)) return step->at.time;
+  if (const auto* fault = std::get_if<pt::Fault>(&note.what)) return fault->time;
+  return std::nullopt;
+}
+
+}  // namespace
+
+void Merger::Activate(Lane& lane) {
+  if (std::exchange(lane.active, true)) return;
+  commons_.active = ++active_;
+  waiting_.push_back(&lane);
+}
+
+Result<> Merger::Resume() {
+  waiting_from_ = kEndOfTime;
+  for (Lane* lane : std::exchange(waiting_, {})) AUXREEL_TRY(Run(*lane, PerfTime{}));
+  return {};
+}
+
+Result<bool> Merger::DeliverBefore(PerfTime time) {
+  while (!turns_.empty() && turns_.top().first < std::min(time, waiting_from_) &&
+         !outlet_.failed()) {
+    Lane& lane = *turns_.top().second;
+    turns_.pop();
+    PerfTime limit = std::min(time, waiting_from_);
+    if (!turns_.empty() && turns_.top().first < limit) {
+      const auto [rival_time, rival] = turns_.top();
+      limit.ns = rival_time.ns + (lane.number < rival->number ? 1 : 0);
+    }
+    AUXREEL_TRY(Run(lane, limit));
+  }
+  return time <= waiting_from_;
+}
+
+Result<> Merger::Drain(Lane& lane) {
+  commons_.active = ++active_;
+  return Run(lane, kEndOfTime);
+}
+
+Result<> Merger::Run(Lane& lane, PerfTime limit) {
+  while (!outlet_.failed()) {
+    if (const auto next = DeliverDecoded(lane, limit)) {
+      turns_.emplace(*next, &lane);
+      return {};
+    }
+    lane.next_branch = lane.next_note = 0;
+    AUXREEL_ASSIGN(const auto outcome, lane.stream.Next(lane.decoded));
+    if (outcome == TraceStream::Outcome::kBreak) OnBreak(lane);
+    if (outcome == TraceStream::Outcome::kNeedsRecords) {
+      waiting_.push_back(&lane);
+      waiting_from_ = std::min(waiting_from_, lane.stream.earliest());
+      return {};
+    }
+    if (outcome == TraceStream::Outcome::kNeedsBytes) break;
+  }
+  lane.active = false;
+  commons_.active = std::max<std::size_t>(--active_, 1);
+  commons_.Recycle(std::exchange(lane.decoded, {}));
+  return {};
+}
+
+// Returns the time of the first event that is not before `limit`, if there is one.
+std::optional<PerfTime> Merger::DeliverDecoded(Lane& lane, PerfTime limit) {
+  const auto branches = lane.decoded.branches();
+  const auto& notes = lane.decoded.notes();
+  const auto is_due = [&](PerfTime time) { return time < limit || limit == kEndOfTime; };
+  for (;; ++lane.next_note) {
+    const bool has_note = lane.next_note < notes.size();
+    const std::size_t end = has_note ? notes[lane.next_note].position : branches.size();
+    auto run = branches.subspan(lane.next_branch, end - lane.next_branch);
+    if (!run.empty() && !is_due(run.back().time)) {
+      run = {run.begin(), std::ranges::partition_point(run, is_due, &Branch::time)};
+    }
+    if (!run.empty()) {
+      synthesizer_.OnBranches(lane, run);
+      lane.next_branch += run.size();
+      lane.latest = run.back().time;
+    }
+    if (lane.next_branch != end) return branches[lane.next_branch].time;
+    if (!has_note) return std::nullopt;
+
+    const pt::Decoded::Note& note = notes[lane.next_note];
+    const auto time = TimeOf(note);
+    if (time && !is_due(*time)) return time;
+    lane.latest = time.value_or(lane.latest);
+    if (const auto* thread = std::get_if<pt::Thread>(&note.what)) lane.thread = *thread;
+    if (const auto* step = std::get_if<pt::Step>(&note.what)) synthesizer_.OnStep(lane, *step);
+    if (const auto* fault = std::get_if<pt::Fault>(&note.what)) synthesizer_.OnFault(lane, *fault);
+    if (const auto* line = std::get_if<pt::LogLine>(&note.what))
+      synthesizer_.OnLog(lane, line->text);
+  }
+}
+
+void Merger::OnBreak(Lane& lane) {
+  synthesizer_.OnBreak(lane);
+  if (!reports_breaks_) return;
+  outlet_.OnGap({.cause = GapCause::kAuxFull,
+                 .time = lane.latest,
+                 .cpu = lane.cpu,
+                 .pid = lane.thread.pid,
+                 .tid = lane.thread.tid});
+}
+
+}  // namespace auxreel

@@ -1,0 +1,77 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <queue>
+#include <utility>
+#include <vector>
+
+#include "base/result.h"
+#include "decoder/pipeline/trace_stream.h"
+#include "decoder/synth/outlet.h"
+#include "decoder/synth/synthesizer.h"
+
+namespace auxreel {
+
+// Restores time order across streams, moving runs of events, and decoding only as it needs them.
+// Equal times go by stream number.
+class Merger {
+ public:
+  // One stream, and the events of it that are decoded and not yet delivered.
+  struct Lane : Synthesizer::Lane {
+    Lane(std::uint32_t lane_number, StreamCommons& commons, const CpuTimeline* timeline)
+        : number(lane_number), stream(commons, timeline) {}
+
+    std::uint32_t number;
+    TraceStream stream;
+    pt::Decoded decoded;
+    std::size_t next_branch = 0;
+    std::size_t next_note = 0;
+    PerfTime latest;  // Of the events that were delivered.
+    bool active = false;
+  };
+
+  Merger(StreamCommons& commons, Synthesizer& synthesizer, Outlet& outlet, bool reports_breaks)
+      : commons_(commons),
+        synthesizer_(synthesizer),
+        outlet_(outlet),
+        reports_breaks_(reports_breaks) {}
+
+  // The lane has new bytes.
+  void Activate(Lane& lane);
+
+  // Looks again at the lanes that have new bytes or that waited for records.
+  Result<> Resume();
+
+  // Delivers the events before `time`. False if some of them have to wait for records.
+  Result<bool> DeliverBefore(PerfTime time);
+
+  // For trace without times: all that the lane has, now.
+  Result<> Drain(Lane& lane);
+
+ private:
+  using Turn = std::pair<PerfTime, Lane*>;
+  struct Later {
+    bool operator()(const Turn& a, const Turn& b) const {
+      return std::pair(a.first, a.second->number) > std::pair(b.first, b.second->number);
+    }
+  };
+
+  // Delivers up to `limit`, then files the lane under the time of its next event.
+  Result<> Run(Lane& lane, PerfTime limit);
+  std::optional<PerfTime> DeliverDecoded(Lane& lane, PerfTime limit);
+  void OnBreak(Lane& lane);
+
+  StreamCommons& commons_;
+  Synthesizer& synthesizer_;
+  Outlet& outlet_;
+  const bool reports_breaks_;
+  std::priority_queue<Turn, std::vector<Turn>, Later> turns_;
+  std::vector<Lane*> waiting_;
+  PerfTime waiting_from_ = kEndOfTime;
+  std::size_t active_ = 0;
+};
+
+}  // namespace auxreel

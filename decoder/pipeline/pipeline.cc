@@ -1,0 +1,211 @@
+#include "decoder/pipeline/pipeline.h"
+
+#include <algorithm>
+#include <map>
+
+#include "decoder/code/image_store.h"
+#include "decoder/pipeline/record_queue.h"
+#include "decoder/pipeline/sample_delivery.h"
+#include "decoder/pipeline/trace_decoding.h"
+#include "decoder/synth/outlet.h"
+#include "decoder/tasks/task_table.h"
+#include "proto/record/record_type.h"
+
+namespace auxreel {
+namespace {
+
+// Records wait for the trace of their time, but not beyond this. Later trace is then late.
+constexpr std::size_t kMaxWaitingBytes = 64 << 20;
+
+std::optional<Gap> LossIn(const Sideband& sideband) {
+  const SampleId& id = sideband.id;
+  Gap gap{
+      .cause = GapCause::kRingFull, .time = id.time, .cpu = id.cpu, .pid = id.pid, .tid = id.tid};
+  if (const auto* lost = std::get_if<LostRecord>(&sideband.body)) {
+    gap.count = lost->count;
+  } else if (const auto* samples = std::get_if<LostSamplesRecord>(&sideband.body)) {
+    gap.count = samples->count;
+  } else if (const auto* aux = std::get_if<AuxRecord>(&sideband.body);
+             aux != nullptr && (aux->flags & PERF_AUX_FLAG_TRUNCATED) != 0) {
+    gap.cause = GapCause::kAuxFull;
+    gap.error = TraceError::kLost;
+  } else {
+    return std::nullopt;
+  }
+  return gap;
+}
+
+}  // namespace
+
+class Pipeline::Stages {
+ public:
+  Stages(const DecodeOptions& options, ImageStore& images, TaskTable& tasks, EventSink& sink)
+      : options_(options),
+        images_(images),
+        tasks_(tasks),
+        outlet_(options_.itrace, sink),
+        samples_([this](SampleEvent& event) { DeliverSample(event); }) {}
+
+  Result<> Feed(Batch batch, TracePolicy policy) {
+    if (batch.session) Adopt(std::move(batch.session));
+    if (!recorded_) return {};
+    for (const AuxChunk& chunk : batch.trace) AUXREEL_TRY(TakeChunk(chunk, policy, batch.gaps));
+    outlet_.summary().unreadable_records +=
+        queue_.Add(recorded_->events, std::move(batch.records), std::move(batch.gaps));
+    records_until_ = std::max(records_until_, batch.records_until);
+    trace_until_ = std::max(trace_until_, batch.trace_until);
+    AUXREEL_TRY(Advance());
+    return outlet_.Flush();
+  }
+
+  Result<> Finish() {
+    if (!recorded_) return outlet_.Finish();
+    records_until_ = trace_until_ = kEndOfTime;
+    AUXREEL_TRY(Release());
+    if (trace_) trace_->Close();
+    AUXREEL_TRY(Advance());
+    samples_.Finish(recorded_->events);
+    if (trace_) AUXREEL_TRY(trace_->Finish());
+    return outlet_.Finish();
+  }
+
+  const Summary& summary() { return outlet_.summary(); }
+
+ private:
+  void Adopt(std::shared_ptr<const Session> session) {
+    recorded_ = std::move(session);
+    images_.OnSession(*recorded_);
+    outlet_.Adopt(*recorded_);
+    for (const EventInfo& event : recorded_->events) {
+      if (trace_ || !recorded_->pt || event.attr.type != recorded_->pt->pmu_type) continue;
+      trace_ = std::make_unique<TraceDecoding>(TraceRecording{*recorded_, event}, options_, images_,
+                                               tasks_, outlet_);
+    }
+    outlet_.Announce();
+  }
+
+  Result<> TakeChunk(const AuxChunk& chunk, TracePolicy policy, std::vector<Gap>& gaps) {
+    outlet_.summary().trace_bytes += chunk.bytes.size();
+    if (!trace_) return {};
+    if (policy == TracePolicy::kDecode) return trace_->AddChunk(chunk);
+    trace_->DropChunk(chunk);
+    outlet_.summary().dropped_trace_bytes += chunk.bytes.size();
+    if (policy == TracePolicy::kShed) {
+      gaps.push_back({.cause = GapCause::kOverload,
+                      .error = TraceError::kLost,
+                      .time = std::min(trace_until_, records_until_),
+                      .cpu = chunk.cpu,
+                      .tid = chunk.cpu == -1 ? chunk.tid : -1,
+                      .bytes = chunk.bytes.size()});
+    }
+    return {};
+  }
+
+  // Fixes the order of the records that no later batch can precede.
+  Result<> Release() {
+    const std::size_t released = queue_.Release(records_until_);
+    if (!trace_) return {};
+    for (auto item = queue_.ready().end() - static_cast<std::ptrdiff_t>(released);
+         item != queue_.ready().end(); ++item) {
+      if (item->gap() != nullptr) continue;
+      AUXREEL_TRY(trace_->Foresee(recorded_->events[item->event], item->record()));
+    }
+    return {};
+  }
+
+  Result<> Advance() {
+    AUXREEL_TRY(Release());
+    Result<> delivered = trace_ ? DeliverWithTrace() : DeliverRecords();
+    if (trace_) trace_->Pause(delivered_);
+    tasks_.Forget(delivered_);
+    return delivered;
+  }
+
+  Result<> DeliverRecords() {
+    while (!queue_.ready().empty() && !outlet_.failed()) AUXREEL_TRY(DeliverNext());
+    return {};
+  }
+
+  Result<> DeliverWithTrace() {
+    AUXREEL_TRY(trace_->Resume(records_until_, trace_until_ != kEndOfTime));
+    const PerfTime complete = std::min(records_until_, trace_until_);
+    while (!queue_.ready().empty() && !outlet_.failed()) {
+      const PerfTime time = queue_.ready().front().time;
+      AUXREEL_ASSIGN(const bool caught_up, trace_->DeliverBefore(std::min(time, complete)));
+      if ((!caught_up || time > complete) && queue_.bytes() <= kMaxWaitingBytes) return {};
+      AUXREEL_TRY(DeliverNext());
+    }
+    AUXREEL_TRY(trace_->DeliverBefore(complete));
+    return {};
+  }
+
+  Result<> DeliverNext() {
+    const RecordQueue::Item& item = queue_.ready().front();
+    delivered_ = std::max(delivered_, item.time);
+    bool readable = true;
+    if (const Gap* gap = item.gap()) {
+      outlet_.OnGap(*gap);
+    } else if (item.record().type() == PERF_RECORD_SAMPLE) {
+      readable = samples_.OnSample(recorded_->events, item.event, item.record());
+    } else if (item.record().type() == record_type::kCallchainDeferred) {
+      readable = samples_.OnDeferredCallchain(recorded_->events, item.event, item.record());
+    } else {
+      readable = DeliverSideband(recorded_->events[item.event].attr, item.record());
+    }
+    if (!readable) ++outlet_.summary().unreadable_records;
+    queue_.PopReady();
+    return noticed_;
+  }
+
+  void DeliverSample(SampleEvent& event) {
+    const Attr& attr = recorded_->events[event.event].attr;
+    event.event = outlet_.IndexOfRecorded(event.event);
+    if (trace_ && noticed_) noticed_ = trace_->Notice(attr, event);
+    outlet_.OnSample(event);
+  }
+
+  bool DeliverSideband(const Attr& attr, Record record) {
+    const auto sideband = ParseSideband(attr, record);
+    if (!sideband) return false;
+    if (trace_ && noticed_) noticed_ = trace_->Notice(*sideband);
+    if (const auto gap = LossIn(*sideband)) {
+      outlet_.OnGap(*gap);
+      return true;
+    }
+    const auto* throttle = std::get_if<ThrottleRecord>(&sideband->body);
+    if (throttle != nullptr && throttle->throttled) ++outlet_.summary().throttles;
+    tasks_.Apply(*sideband);
+    outlet_.OnSideband({*sideband, record});
+    return true;
+  }
+
+  const DecodeOptions options_;
+  ImageStore& images_;
+  TaskTable& tasks_;
+  Outlet outlet_;
+  std::shared_ptr<const Session> recorded_;
+  RecordQueue queue_;
+  SampleDelivery samples_;
+  std::unique_ptr<TraceDecoding> trace_;
+  Result<> noticed_;  // The first failure to read trace that a record called for.
+
+  PerfTime records_until_;
+  PerfTime trace_until_;
+  PerfTime delivered_;
+};
+
+Pipeline::Pipeline(const DecodeOptions& options, ImageStore& images, TaskTable& tasks,
+                   EventSink& sink)
+    : stages_(std::make_unique<Stages>(options, images, tasks, sink)) {}
+
+Pipeline::~Pipeline() = default;
+
+Result<> Pipeline::Feed(Batch batch, TracePolicy policy) {
+  return stages_->Feed(std::move(batch), policy);
+}
+
+Result<> Pipeline::Finish() { return stages_->Finish(); }
+
+const Summary& Pipeline::summary() const { return stages_->summary(); }
+
+}  // namespace auxreel

@@ -1,0 +1,88 @@
+#include "decoder/pipeline/trace_buffer.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace auxreel {
+
+Result<> TraceBuffer::Add(const AuxChunk& chunk, pt::Thread owner, bool overlapping) {
+  if (!overlapping) {
+    if (chunk.after_loss) Cut();
+    Append(chunk, chunk.bytes, owner);
+    return {};
+  }
+  AUXREEL_ASSIGN(const Bytes copy, chunk.bytes.ReadAll());
+  const auto fresh = overlap_.Add(copy);
+  if (fresh.begin == fresh.end) return {};
+  if (!fresh.continues) Cut();
+  Append(chunk, chunk.bytes.Slice(fresh.begin, fresh.end - fresh.begin), owner);
+  held_zeros_ = copy.size() - fresh.end;
+  return {};
+}
+
+void TraceBuffer::Cut() {
+  if (const std::size_t zeros = std::exchange(held_zeros_, 0); zeros != 0 && !cut_) {
+    Append({}, TraceBytes(Bytes(zeros)), {});
+  }
+  cut_ = true;
+  ++version_;
+}
+
+void TraceBuffer::Append(const AuxChunk& chunk, TraceBytes bytes, pt::Thread owner) {
+  if (bytes.size() == 0) return;
+  ++version_;
+  if (std::exchange(cut_, false)) breaks_.push_back({end_, chunk.reference, owner});
+  const std::uint64_t offset = std::exchange(end_, end_ + bytes.size());
+  pieces_.push_back({offset, chunk.offset, chunk.reference, std::move(bytes)});
+}
+
+void TraceBuffer::ShowUpTo(std::uint64_t aux_offset) {
+  ++version_;
+  shown_ = end_;
+  for (const Piece& piece : pieces_) {
+    if (aux_offset > piece.aux_offset + piece.bytes.size()) continue;
+    shown_ = piece.offset + (aux_offset - std::min(aux_offset, piece.aux_offset));
+    return;
+  }
+}
+
+void TraceBuffer::ShowAll() {
+  ++version_;
+  shown_ = UINT64_MAX;
+}
+
+std::optional<TraceBuffer::Break> TraceBuffer::TakeBreak() {
+  if (breaks_.empty() || breaks_.front().offset >= shown_) return std::nullopt;
+  const Break taken = breaks_.front();
+  breaks_.pop_front();
+  return taken;
+}
+
+Result<TraceBuffer::Window> TraceBuffer::Read(std::uint64_t offset, std::size_t size) const {
+  const std::uint64_t stretch_end = breaks_.empty() ? end_ : breaks_.front().offset;
+  const std::uint64_t available = std::max(offset, std::min(stretch_end, shown_));
+  const std::uint64_t stop = std::min(available, offset + size);
+  Window window{.bytes = Bytes(stop - offset),
+                .ends_here = stop == stretch_end && (cut_ || !breaks_.empty()),
+                .is_all = stop == available,
+                .version = version_};
+  auto piece = std::ranges::upper_bound(pieces_, offset, {}, &Piece::offset);
+  for (std::uint64_t at = offset; at < stop; ++piece) {
+    const Piece& from = piece[-1];
+    const std::uint64_t count = std::min(stop, from.offset + from.bytes.size()) - at;
+    AUXREEL_TRY(
+        from.bytes.Read(at - from.offset, std::span(window.bytes).subspan(at - offset, count)));
+    window.reference = std::max(window.reference, from.reference);
+    at += count;
+    if (piece == pieces_.end()) break;
+  }
+  return window;
+}
+
+void TraceBuffer::DropBefore(std::uint64_t offset) {
+  while (!pieces_.empty() && pieces_.front().offset + pieces_.front().bytes.size() <= offset) {
+    pieces_.pop_front();
+  }
+}
+
+}  // namespace auxreel

@@ -1,0 +1,75 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <optional>
+
+#include "base/bytes.h"
+#include "base/result.h"
+#include "decoder/pt/decoded.h"
+#include "decoder/pt/overlap.h"
+#include "proto/event/source.h"
+
+namespace auxreel {
+
+// The bytes of one stream that have arrived and are not yet decoded, as one sequence with breaks in
+// it. Offsets count the bytes that were added.
+class TraceBuffer {
+ public:
+  // Where decoding must begin afresh.
+  struct Break {
+    std::uint64_t offset = 0;
+    Tsc reference;
+    pt::Thread owner;
+  };
+
+  struct Window {
+    Bytes bytes;
+    Tsc reference;
+    bool ends_here = false;  // At a break, or at the end of the stream.
+    bool is_all = false;     // No more bytes are to be had for now.
+    std::uint64_t version = 0;
+  };
+
+  // With `overlapping`, the chunk is a copy of a ring that may repeat part of the one before.
+  Result<> Add(const AuxChunk& chunk, pt::Thread owner, bool overlapping);
+
+  // What comes next does not follow on.
+  void Cut();
+
+  // Hides what lies past this offset of the AUX area, for a stream that is decoded piece by piece.
+  void ShowUpTo(std::uint64_t aux_offset);
+  void ShowAll();
+
+  // The next one, if bytes follow it. The stream's start is a break too.
+  std::optional<Break> TakeBreak();
+
+  // Up to `size` bytes, and never past a break that has not been taken.
+  [[nodiscard]] Result<Window> Read(std::uint64_t offset, std::size_t size) const;
+
+  void DropBefore(std::uint64_t offset);
+
+  // Changes whenever Read() may have more to tell.
+  [[nodiscard]] std::uint64_t version() const { return version_; }
+
+ private:
+  struct Piece {
+    std::uint64_t offset = 0;
+    std::uint64_t aux_offset = 0;
+    Tsc reference;
+    TraceBytes bytes;
+  };
+
+  void Append(const AuxChunk& chunk, TraceBytes bytes, pt::Thread owner);
+
+  std::deque<Piece> pieces_;
+  std::deque<Break> breaks_;
+  std::uint64_t end_ = 0;
+  std::uint64_t shown_ = UINT64_MAX;
+  std::uint64_t version_ = 0;
+  bool cut_ = true;
+  pt::OverlapFinder overlap_;
+  std::size_t held_zeros_ = 0;
+};
+
+}  // namespace auxreel

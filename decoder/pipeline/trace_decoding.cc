@@ -1,0 +1,205 @@
+#include "decoder/pipeline/trace_decoding.h"
+
+#include <algorithm>
+
+namespace auxreel {
+namespace {
+
+// How far back the trace in a snapshot or an AUX sample may reach and still find its task state.
+constexpr std::uint64_t kLookBackNs = 10'000'000'000;
+
+pt::Config MakeConfig(const TraceRecording& recording, const DecodeOptions& options) {
+  pt::Config config = MakeDecoderConfig(recording, options.itrace, options.ipc);
+  config.engine = options.engine;
+  return config;
+}
+
+}  // namespace
+
+TraceDecoding::TraceDecoding(const TraceRecording& recording, const DecodeOptions& options,
+                             ImageStore& images, const TaskTable& present, Outlet& outlet)
+    : options_(options),
+      info_(*recording.session.pt),
+      traces_kernel_(!recording.event.attr.exclude_kernel),
+      outlet_(outlet),
+      config_(MakeConfig(recording, options)),
+      ahead_(images),
+      workers_(std::max(options.jobs, 1U), config_, config_.time ? ahead_ : present,
+               options.cache_bytes),
+      commons_{config_, config_.time ? ahead_ : present, workers_},
+      synthesizer_(recording, options.itrace, config_, outlet),
+      merger_(commons_, synthesizer_, outlet, options.gaps_between_snapshots) {}
+
+Result<> TraceDecoding::AddChunk(const AuxChunk& chunk) {
+  return Add(chunk,
+             {.tid = chunk.cpu == -1 || info_.switches == SwitchSource::kNone ? chunk.tid : -1},
+             info_.snapshot);
+}
+
+void TraceDecoding::DropChunk(const AuxChunk& chunk) {
+  Lane& lane = LaneOf(chunk.stream, chunk.cpu);
+  lane.stream.buffer().Cut();
+  if (config_.time) merger_.Activate(lane);
+}
+
+Result<> TraceDecoding::Add(const AuxChunk& chunk, pt::Thread owner, bool overlapping) {
+  const bool is_new = !lanes_.contains(chunk.stream);
+  Lane& lane = LaneOf(chunk.stream, chunk.cpu);
+  if (is_new && chunk.cpu == -1) lanes_by_tid_.emplace(chunk.tid, chunk.stream);
+  if (config_.time) merger_.Activate(lane);
+  return lane.stream.buffer().Add(chunk, owner, overlapping);
+}
+
+TraceDecoding::Lane& TraceDecoding::LaneOf(std::uint32_t number, std::int32_t cpu) {
+  const bool follows_switches = cpu != -1 && config_.time;
+  Lane& lane =
+      lanes_.try_emplace(number, number, commons_, follows_switches ? &timelines_[cpu] : nullptr)
+          .first->second;
+  lane.cpu = cpu;
+  return lane;
+}
+
+TraceDecoding::Lane* TraceDecoding::LaneOfEvent(std::uint64_t id) {
+  const EventInstance* instance = outlet_.session().events.FindInstance(id);
+  if (instance == nullptr || instance->buffer < 0) return nullptr;
+  return &LaneOf(static_cast<std::uint32_t>(instance->buffer), info_.per_cpu ? instance->cpu : -1);
+}
+
+Result<> TraceDecoding::Foresee(const EventInfo& event, Record record) {
+  if (!config_.time) return {};
+  if (record.type() == PERF_RECORD_SAMPLE) {
+    const bool may_switch =
+        info_.switches == SwitchSource::kSchedSwitch && event.attr.type == PERF_TYPE_TRACEPOINT;
+    if (!may_switch && !event.attr.Has(PERF_SAMPLE_AUX)) return {};
+    const auto sample = ParseSample(event.attr, record);
+    if (sample && may_switch) FollowSchedSwitch(event, *sample);
+    return sample ? AddSampledTrace(*sample) : Result<>();
+  }
+  const auto sideband = ParseSideband(event.attr, record);
+  if (!sideband) return {};
+  ahead_.Apply(*sideband);
+  FollowSwitches(*sideband);
+  const auto* map = std::get_if<MmapRecord>(&sideband->body);
+  const bool sees_every_switch =
+      info_.switches == SwitchSource::kCpuWide || info_.switches == SwitchSource::kSchedSwitch;
+  if (map != nullptr && map->path.starts_with("[kernel") && traces_kernel_ && info_.per_cpu &&
+      sees_every_switch) {
+    config_.switch_address = ahead_.KernelSymbolAddress("__switch_to").value_or(0);
+  }
+  return {};
+}
+
+Result<> TraceDecoding::AddSampledTrace(const Sample& sample) {
+  if (sample.aux.empty()) return {};
+  has_aux_samples_ = true;
+  outlet_.summary().trace_bytes += sample.aux.size();
+  const Lane* lane = LaneOfEvent(sample.id);
+  const std::int32_t cpu = info_.per_cpu ? sample.cpu : -1;
+  const AuxChunk chunk{.stream = lane != nullptr
+                                     ? lane->number
+                                     : static_cast<std::uint32_t>(cpu != -1 ? cpu : sample.tid),
+                       .cpu = lane != nullptr ? lane->cpu : cpu,
+                       .tid = sample.tid,
+                       .reference = info_.time ? info_.time->ToTsc(sample.time) : Tsc{},
+                       .bytes = TraceBytes(Bytes(sample.aux.begin(), sample.aux.end()))};
+  AUXREEL_TRY(Add(chunk, {sample.pid, sample.tid}, /*overlapping=*/true));
+  if (config_.time) return {};
+  Lane& sampled = LaneOf(chunk.stream, chunk.cpu);
+  sampled.stream.set_owner({sample.pid, sample.tid});
+  return DrainAll(sampled);
+}
+
+void TraceDecoding::FollowSwitches(const Sideband& sideband) {
+  const SampleId& id = sideband.id;
+  if (!info_.per_cpu || id.cpu < 0) return;
+  if (const auto* start = std::get_if<ItraceStartRecord>(&sideband.body)) {
+    timelines_[id.cpu].Add({id.time, start->pid, start->tid});
+  } else if (const auto* change = std::get_if<SwitchRecord>(&sideband.body)) {
+    if (!change->out) {
+      timelines_[id.cpu].Add({id.time, id.pid, id.tid});
+    } else if (change->cpu_wide) {
+      timelines_[id.cpu].Add({id.time, change->other_pid, change->other_tid, /*announced=*/true});
+    }
+  }
+}
+
+void TraceDecoding::FollowSchedSwitch(const EventInfo& event, const Sample& sample) {
+  if (!tracepoints_) tracepoints_.emplace(outlet_.session().tracing_data);
+  const Tracepoint* tracepoint = tracepoints_->Find(event.attr);
+  if (tracepoint == nullptr || tracepoint->name() != "sched:sched_switch") return;
+  const TracepointField* field = tracepoint->Field("next_pid");
+  if (const auto next = field != nullptr ? field->Number(sample.raw) : std::nullopt) {
+    timelines_[sample.cpu].Add(
+        {sample.time, -1, static_cast<std::int32_t>(*next), /*announced=*/true});
+  }
+}
+
+Result<> TraceDecoding::Notice(const Sideband& sideband) {
+  if (const auto* counter = std::get_if<AuxOutputHwIdRecord>(&sideband.body)) {
+    if (Lane* lane = LaneOfEvent(sideband.id.id)) lane->pebs_ids[counter->hw_id] = sideband.id.id;
+  }
+  if (const auto* exit = std::get_if<ExitRecord>(&sideband.body)) {
+    const auto [first, last] = lanes_by_tid_.equal_range(exit->tid);
+    for (auto own = first; own != last && !config_.time; ++own) {
+      AUXREEL_TRY(DrainAll(lanes_.at(own->second)));
+    }
+    exits_.emplace_back(sideband.id.time, exit->tid);
+  }
+  // An AUX record says who wrote which bytes, and that they have all run by now.
+  const auto* aux = std::get_if<AuxRecord>(&sideband.body);
+  if (aux == nullptr || config_.time || !(info_.per_cpu || more_trace_)) return {};
+  Lane* lane = LaneOfEvent(sideband.id.id);
+  if (lane == nullptr || info_.snapshot) return {};
+  if (info_.per_cpu) lane->stream.set_owner({sideband.id.pid, sideband.id.tid});
+  lane->stream.buffer().ShowUpTo(aux->offset + aux->size);
+  return merger_.Drain(*lane);
+}
+
+Result<> TraceDecoding::Notice(const Attr& recorded, SampleEvent& event) {
+  if (!config_.time && !event.shares_record) AUXREEL_TRY(AddSampledTrace(event.sample));
+  if (recorded.type != info_.pmu_type) synthesizer_.AddHistory(recorded, event);
+  return {};
+}
+
+Result<> TraceDecoding::DrainAll(Lane& lane) {
+  lane.stream.buffer().ShowAll();
+  return merger_.Drain(lane);
+}
+
+Result<> TraceDecoding::Resume(PerfTime time, bool more_trace) {
+  commons_.known_until = config_.time ? time : kEndOfTime;
+  more_trace_ = more_trace;
+  return merger_.Resume();
+}
+
+void TraceDecoding::Pause(PerfTime delivered) {
+  workers_.Quiesce();
+  if (info_.snapshot || has_aux_samples_) delivered.ns -= std::min(delivered.ns, kLookBackNs);
+  ahead_.Forget(delivered);
+  for (auto& [cpu, timeline] : timelines_) timeline.Forget(delivered);
+  for (; !exits_.empty() && exits_.front().first <= delivered; exits_.pop_front()) {
+    const std::int32_t tid = exits_.front().second;
+    synthesizer_.OnExit(tid);
+    for (auto own = lanes_by_tid_.find(tid); own != lanes_by_tid_.end() && own->first == tid;) {
+      const auto lane = lanes_.find(own->second);
+      if (lane->second.active) break;
+      lanes_.erase(lane);
+      own = lanes_by_tid_.erase(own);
+    }
+  }
+}
+
+void TraceDecoding::Close() {
+  for (auto& [number, lane] : lanes_) {
+    lane.stream.buffer().Cut();
+    if (config_.time) merger_.Activate(lane);
+  }
+}
+
+Result<> TraceDecoding::Finish() {
+  if (config_.time) return {};
+  for (auto& [number, lane] : lanes_) AUXREEL_TRY(DrainAll(lane));
+  return {};
+}
+
+}  // namespace auxreel

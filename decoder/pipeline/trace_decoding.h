@@ -1,0 +1,82 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+
+#include "base/result.h"
+#include "decoder/pipeline/merger.h"
+#include "decoder/pipeline/pipeline.h"
+#include "decoder/pipeline/trace_stream.h"
+#include "decoder/pipeline/workers.h"
+#include "decoder/synth/synthesizer.h"
+#include "decoder/tasks/cpu_timeline.h"
+#include "decoder/tasks/task_table.h"
+#include "decoder/tasks/tracepoints.h"
+
+namespace auxreel {
+
+// The part of the pipeline that exists only for a PT recording: its streams, and what their
+// decoding needs from the records.
+//
+// Trace with times is decoded against a task table of its own, which sees each record as soon as
+// its order is known (Foresee), and is merged with the records by time. Trace without times is
+// decoded when the records say that it has run (Notice), against the task table of that moment.
+class TraceDecoding {
+ public:
+  TraceDecoding(const TraceRecording& recording, const DecodeOptions& options, ImageStore& images,
+                const TaskTable& present, Outlet& outlet);
+
+  Result<> AddChunk(const AuxChunk& chunk);
+  void DropChunk(const AuxChunk& chunk);
+
+  // Each record twice, in time order: ahead of the trace, and when it is delivered.
+  Result<> Foresee(const EventInfo& event, Record record);
+  Result<> Notice(const Sideband& sideband);
+  Result<> Notice(const Attr& recorded, SampleEvent& event);
+
+  // All records before `time` have been foreseen. `more_trace` may still come.
+  Result<> Resume(PerfTime time, bool more_trace);
+  Result<bool> DeliverBefore(PerfTime time) { return merger_.DeliverBefore(time); }
+
+  // Stops the workers until the next Resume(). Everything before `delivered` has been.
+  void Pause(PerfTime delivered);
+
+  // The end of all streams. Resume() and DeliverBefore() then give the rest, and Finish() what has
+  // no times.
+  void Close();
+  Result<> Finish();
+
+ private:
+  using Lane = Merger::Lane;
+
+  Lane& LaneOf(std::uint32_t number, std::int32_t cpu);
+  Lane* LaneOfEvent(std::uint64_t id);
+  Result<> Add(const AuxChunk& chunk, pt::Thread owner, bool overlapping);
+  Result<> AddSampledTrace(const Sample& sample);
+  void FollowSwitches(const Sideband& sideband);
+  void FollowSchedSwitch(const EventInfo& event, const Sample& sample);
+  Result<> DrainAll(Lane& lane);
+
+  const DecodeOptions& options_;
+  const PtInfo info_;
+  const bool traces_kernel_;
+  Outlet& outlet_;
+  pt::Config config_;
+  TaskTable ahead_;
+  std::map<std::int32_t, CpuTimeline> timelines_;
+  std::optional<Tracepoints> tracepoints_;
+  bool has_aux_samples_ = false;
+  bool more_trace_ = true;
+
+  Workers workers_;
+  StreamCommons commons_;
+  Synthesizer synthesizer_;
+  Merger merger_;
+  std::map<std::uint32_t, Lane> lanes_;
+  std::multimap<std::int32_t, std::uint32_t> lanes_by_tid_;
+  std::deque<std::pair<PerfTime, std::int32_t>> exits_;
+};
+
+}  // namespace auxreel

@@ -1,0 +1,175 @@
+#include "decoder/pipeline/trace_stream.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace auxreel {
+namespace {
+
+using Stop = pt::Decoder::Stop;
+
+// One worker decodes a little at a time, so that events are still in its cache when they are
+// encoded. Jobs for several workers are larger, to be worth handing over.
+constexpr std::size_t kWeightAlone = 2048;
+constexpr std::size_t kWeightShared = 256 << 10;
+constexpr std::size_t kSplitBytes = 32 << 10;
+constexpr std::size_t kJobsPerWorker = 3;
+
+// What all streams may hold together, when there are many.
+constexpr std::size_t kWeightOfAll = 1 << 20;
+constexpr std::size_t kInputOfAll = 4 << 20;
+
+std::optional<std::size_t> FindPsbFrom(ByteSpan bytes, std::size_t from) {
+  const auto found = pt::FindPsb(bytes.subspan(std::min(from, bytes.size())));
+  return found ? std::optional(from + *found) : std::nullopt;
+}
+
+}  // namespace
+
+void StreamCommons::Recycle(pt::Decoded buffer) {
+  buffer.Clear();
+  if (spare.size() <= kJobsPerWorker * workers.count()) spare.push_back(std::move(buffer));
+}
+
+Result<TraceStream::Outcome> TraceStream::Next(pt::Decoded& out) {
+  out.Clear();
+  if (blocked_at_ == commons_.known_until) return Outcome::kNeedsRecords;
+  if (starved_at_ == buffer_.version()) return Outcome::kNeedsBytes;
+  if (at_break_) {
+    const auto next = buffer_.TakeBreak();
+    if (!next) return Outcome::kNeedsBytes;
+    at_break_ = false;
+    owner_ = next->owner.tid != -1 ? next->owner : owner_;
+    state_.offset = next->offset;
+    state_.Restart(commons_.config, next->reference);
+    if (next->offset != 0) return Outcome::kBreak;
+  }
+  if (jobs_.empty()) AUXREEL_TRY(AddJob(state_.offset, std::nullopt));
+  AUXREEL_TRY(RunAhead());
+
+  Job& job = *jobs_.front();
+  if (blocked_at_) Prepare(job);
+  blocked_at_.reset();
+  commons_.workers.Finish(job);
+  if (job.join_offset && !Join(job)) {
+    job.out.Clear();
+    job.state = state_;
+    Prepare(job);
+    commons_.workers.Finish(job);
+  }
+  job.join_offset.reset();
+  state_ = job.state;
+  std::swap(out, job.out);
+
+  if (job.stop == Stop::kNeedsRecords) blocked_at_ = job.around.known_until;
+  if (job.stop == Stop::kFull) {
+    Prepare(job);
+    commons_.workers.Start(job);
+  } else if (job.stop == Stop::kAfterPsb) {
+    commons_.Recycle(std::move(job.out));
+    jobs_.pop_front();
+  } else if (job.stop == Stop::kNeedsBytes) {
+    OnInputUsedUp(job);
+  }
+  buffer_.DropBefore(jobs_.empty() ? state_.offset : jobs_.front()->input_offset);
+  return Outcome::kDecoded;
+}
+
+PerfTime TraceStream::earliest() const {
+  const bool follows = state_.position.tracing && state_.shown.ticks != 0;
+  const Tsc earliest = follows ? state_.shown : state_.awaited;
+  return std::min(commons_.config.time->ToPerfTime(earliest), commons_.known_until);
+}
+
+Result<> TraceStream::AddJob(std::uint64_t from, std::optional<std::uint64_t> join_offset) {
+  const std::size_t lead_in = join_offset.value_or(from) - from;
+  const std::size_t size =
+      Splits() ? lead_in + 2 * kSplitBytes
+               : std::clamp<std::size_t>(kInputOfAll / commons_.active, 4 << 10, 128 << 10);
+  auto job = std::make_unique<Job>();
+  AUXREEL_ASSIGN(job->input, buffer_.Read(from, std::max(size, least_input_)));
+  job->input_offset = from;
+  job->join_offset = join_offset;
+  if (join_offset) {
+    job->state.offset = from;
+    job->state.Restart(commons_.config, std::max(state_.clock.now(), job->input.reference));
+  } else {
+    job->state = state_;
+  }
+  if (const auto psb =
+          Splits() ? FindPsbFrom(job->input.bytes, lead_in + kSplitBytes) : std::nullopt) {
+    job->limits.stop_offset = from + *psb;
+  }
+  if (!commons_.spare.empty()) {
+    job->out = std::move(commons_.spare.back());
+    commons_.spare.pop_back();
+  }
+  Prepare(*job);
+  commons_.workers.Start(*job);
+  jobs_.push_back(std::move(job));
+  return {};
+}
+
+Result<> TraceStream::RunAhead() {
+  const std::size_t share = kJobsPerWorker * commons_.workers.count() / commons_.active;
+  while (jobs_.size() < share && jobs_.back()->limits.stop_offset != UINT64_MAX) {
+    const Job& last = *jobs_.back();
+    const std::uint64_t join_offset = last.limits.stop_offset;
+    std::size_t from = join_offset - last.input_offset;
+    if (commons_.config.has_cyc) {
+      // PSB+ does not tell the rate of cycles: start a PSB earlier, and learn it on the way.
+      const std::size_t join = from;
+      for (auto psb = FindPsbFrom(last.input.bytes, 0); psb && *psb < join;
+           psb = FindPsbFrom(last.input.bytes, *psb + pt::kPsbSize)) {
+        from = *psb;
+      }
+    }
+    AUXREEL_TRY(AddJob(last.input_offset + from, join_offset));
+  }
+  return {};
+}
+
+void TraceStream::Prepare(Job& job) {
+  job.around = {.tasks = &commons_.tasks,
+                .timeline = timeline_,
+                .owner = owner_,
+                .reference = job.input.reference,
+                .known_until = commons_.known_until};
+  const std::size_t most = commons_.workers.count() > 1 ? kWeightShared : kWeightAlone;
+  job.limits.weight = std::clamp<std::size_t>(kWeightOfAll / commons_.active, 256, most);
+}
+
+bool TraceStream::Join(Job& job) {
+  if (!job.at_join || !state_.InStepWith(*job.at_join, commons_.config)) return false;
+  const std::uint64_t uncounted = (state_.retired - state_.retired_at_branch) -
+                                  (job.at_join->retired - job.at_join->retired_at_branch);
+  if (job.out.branches().empty()) {
+    job.state.retired_at_branch -= uncounted;
+  } else {
+    job.out.AddToFirstBranch(uncounted);
+  }
+  return true;
+}
+
+void TraceStream::OnInputUsedUp(const Job& job) {
+  at_break_ = job.input.ends_here;
+  if (job.input.is_all && !at_break_) starved_at_ = job.input.version;
+  const bool stuck = state_.offset == job.input_offset;
+  least_input_ = stuck && !job.input.is_all ? 2 * job.input.bytes.size() : 0;
+  DropJobs();
+}
+
+void TraceStream::DropJobs() {
+  for (const auto& job : jobs_) {
+    commons_.workers.Withdraw(*job);
+    commons_.Recycle(std::move(job->out));
+  }
+  jobs_.clear();
+}
+
+bool TraceStream::Splits() const {
+  return commons_.workers.count() > 1 && pt::Splittable(commons_.config) &&
+         commons_.active < kJobsPerWorker * commons_.workers.count();
+}
+
+}  // namespace auxreel

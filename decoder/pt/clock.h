@@ -1,0 +1,88 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <optional>
+
+#include "base/bytes.h"
+#include "decoder/pt/config.h"
+#include "decoder/pt/packet.h"
+#include "proto/record/time.h"
+
+namespace auxreel::pt {
+
+// How far a decoder may have to read ahead of a packet to know what it means.
+inline constexpr std::size_t kMaxLookahead = 32 << 10;
+
+// The time that TSC, TMA, MTC, CYC and CBR packets tell. It never goes back. Each method that
+// returns a bool says whether the packet told the time at all. `after_cyc` means that a CYC came
+// just before, which ties the cycle count to that moment.
+class Clock {
+ public:
+  // Starts afresh. The next TSC packet takes its missing top byte from `reference`.
+  void Restart(Tsc reference);
+
+  // `latest` is a TSC from after the packet, if one is known.
+  void OnTsc(std::uint64_t low_bits, bool after_cyc, Tsc latest);
+  void OnTma(const Config& config, const Packet& packet);
+  bool OnMtc(const Config& config, std::uint8_t mtc, bool after_cyc);
+  void OnCbr(const Config& config, std::uint64_t payload);
+
+  bool OnCyc(std::uint64_t cycles) {
+    cycles_since_anchor_ += cycles;
+    if (anchor_ == 0 || ticks_per_cycle_ < 0) return false;
+    now_ = std::max(now_, Extrapolate());
+    return true;
+  }
+
+  // After an MTC that followed a CYC: measures the cycles' rate up to the next such pair in
+  // `ahead`. False if more bytes are needed to tell.
+  bool Calibrate(const Config& config, PacketParser parser, ByteSpan ahead, bool ends_here);
+
+  // MTC means nothing again until the next TMA.
+  void LoseCrystal() { crystal_.reset(); }
+
+  [[nodiscard]] Tsc now() const { return {now_}; }
+  [[nodiscard]] Tsc last_tsc() const { return {last_tsc_}; }
+  [[nodiscard]] bool has_crystal() const { return crystal_.has_value(); }
+  [[nodiscard]] std::uint8_t ratio() const { return static_cast<std::uint8_t>(cbr_payload_); }
+  [[nodiscard]] std::uint16_t cbr_payload() const { return cbr_payload_; }
+
+  // Whether all later packets will give both the same times.
+  [[nodiscard]] bool InStepWith(const Clock& other, const Config& config) const;
+
+ private:
+  // The crystal clock that MTC packets count.
+  struct Crystal {
+    std::uint64_t origin = 0;  // The TSC at an MTC edge.
+    std::uint64_t elapsed = 0;
+    std::uint32_t last_mtc = 0;
+    bool from_tma = true;  // So `last_mtc` may lack its top bits.
+
+    std::uint64_t Advance(const Config& config, std::uint8_t mtc);
+    bool operator==(const Crystal&) const = default;
+  };
+
+  // In floating point, with perf's rounding.
+  [[nodiscard]] std::uint64_t Extrapolate() const {
+    const double ticks =
+        static_cast<double>(anchor_) + static_cast<double>(cycles_since_anchor_) * ticks_per_cycle_;
+    return ticks < 0x1p64 ? static_cast<std::uint64_t>(ticks) : now_;
+  }
+
+  void AnchorCycles();
+
+  std::uint64_t now_ = 0;
+  std::uint64_t last_tsc_ = 0;
+  std::optional<std::uint64_t> reference_;
+  std::optional<Crystal> crystal_;
+
+  std::uint16_t cbr_payload_ = 0;
+  std::uint64_t anchor_ = 0;  // The time from which cycles are counted.
+  std::uint64_t cycles_since_anchor_ = 0;
+  double nominal_rate_ = -1;     // By CBR. Negative: unknown.
+  double ticks_per_cycle_ = -1;  // That, or as measured.
+  bool measured_ = false;
+};
+
+}  // namespace auxreel::pt

@@ -1,0 +1,130 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "proto/event/events.h"
+#include "proto/event/gap.h"
+
+// What the decoder makes of a stretch of one stream.
+namespace auxreel::pt {
+
+namespace step_kind {
+inline constexpr std::uint32_t kBranch = 1 << 0;
+inline constexpr std::uint32_t kInstruction = 1 << 1;
+inline constexpr std::uint32_t kTransaction = 1 << 2;
+inline constexpr std::uint32_t kPtwrite = 1 << 3;
+inline constexpr std::uint32_t kPsb = 1 << 4;
+inline constexpr std::uint32_t kCbr = 1 << 5;
+inline constexpr std::uint32_t kMwait = 1 << 6;
+inline constexpr std::uint32_t kPwre = 1 << 7;
+inline constexpr std::uint32_t kExstop = 1 << 8;
+inline constexpr std::uint32_t kPwrx = 1 << 9;
+inline constexpr std::uint32_t kPebs = 1 << 10;
+inline constexpr std::uint32_t kEvent = 1 << 11;
+inline constexpr std::uint32_t kIflag = 1 << 12;
+}  // namespace step_kind
+
+// The value of a BIP or an EVD packet.
+struct Item {
+  std::uint8_t block = 0;
+  std::uint8_t id = 0;
+  std::uint64_t value = 0;
+};
+
+// The payloads of a step's kinds.
+struct Payloads {
+  std::uint64_t ptwrite = 0;
+  std::uint64_t mwait = 0;
+  std::uint64_t pwre = 0;
+  std::uint64_t pwrx = 0;
+  std::uint64_t psb_offset = 0;
+  std::uint16_t cbr = 0;
+  std::uint8_t event_type = 0;
+  std::uint8_t event_vector = 0;
+  bool exact_ip = false;
+  bool interrupts_enabled = false;
+  std::vector<Item> event_data;
+  std::vector<Item> pebs;
+};
+
+// All that happened at one instruction, where more is wanted than a Branch.
+struct Step {
+  std::uint32_t kinds = 0;
+  Branch at;                  // Without kBranch, only `from` is an address.
+  std::uint64_t retired = 0;  // Both since the stream began.
+  std::uint64_t cycles = 0;
+  bool cycles_are_sound = false;
+  Payloads payloads;
+};
+
+struct Thread {
+  std::int32_t pid = -1;
+  std::int32_t tid = -1;
+  bool operator==(const Thread&) const = default;
+};
+
+struct Fault {
+  TraceError error = TraceError::kUnknown;
+  std::uint64_t ip = 0;
+  PerfTime time;
+};
+
+struct LogLine {
+  std::string text;
+};
+
+// Branches, which are nearly all there is, and notes on what came between them. From one note to
+// the next, time never goes back.
+class Decoded {
+ public:
+  struct Note {
+    std::size_t position;  // How many branches came before it.
+    std::variant<Thread, Step, Fault, LogLine> what;
+  };
+
+  [[nodiscard]] std::span<const Branch> branches() const { return {storage_.data(), count_}; }
+  [[nodiscard]] const std::vector<Note>& notes() const { return notes_; }
+
+  // For budgets, in units of a Branch's size.
+  [[nodiscard]] std::size_t weight() const {
+    return count_ + notes_.size() * (sizeof(Note) / sizeof(Branch));
+  }
+
+  void AddBranch(const Branch& branch) {
+    *Reserve(1) = branch;
+    ++count_;
+  }
+  template <typename What>
+  void AddNote(What what) {
+    notes_.push_back({count_, std::move(what)});
+  }
+
+  // Room for that many more branches. Commit() takes the end of those that were written.
+  Branch* Reserve(std::size_t count) {
+    if (count_ + count > storage_.size()) storage_.resize(count_ + count + count_ / 2);
+    return storage_.data() + count_;
+  }
+  void Commit(const Branch* end) { count_ = static_cast<std::size_t>(end - storage_.data()); }
+
+  // For instructions that ran before this stretch began. There must be a branch.
+  void AddToFirstBranch(std::uint64_t instructions) {
+    storage_.front().instructions += static_cast<std::uint32_t>(instructions);
+  }
+
+  // Keeps the memory.
+  void Clear() {
+    count_ = 0;
+    notes_.clear();
+  }
+
+ private:
+  std::vector<Branch> storage_;
+  std::size_t count_ = 0;
+  std::vector<Note> notes_;
+};
+
+}  // namespace auxreel::pt

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstdint>
+
+#include "decoder/code/block_graph.h"
+#include "decoder/pt/config.h"
+#include "decoder/pt/decoded.h"
+#include "decoder/pt/reporter.h"
+#include "decoder/pt/run_cache.h"
+#include "decoder/pt/state.h"
+#include "decoder/pt/walker.h"
+
+namespace auxreel::pt {
+
+// Decodes any stream from any State, with caches of the code that it has met. It does no I/O.
+// Owned by one worker.
+class Decoder {
+ public:
+  struct Limits {
+    std::size_t weight = SIZE_MAX;           // See Decoded::weight().
+    std::uint64_t stop_offset = UINT64_MAX;  // Stops after a PSB+ that starts here or later.
+  };
+
+  enum class Stop { kNeedsBytes, kNeedsRecords, kFull, kAfterPsb };
+
+  Decoder(const Config& config, const TaskTable& tasks, ShapeCache& shapes, bool one_of_several,
+          std::size_t cache_bytes);
+
+  // Moves `state` on through `input`, and adds to `out`. Where it stops, and where the input ends,
+  // makes no difference to the events.
+  Stop Decode(const Surroundings& around, Input input, const Limits& limits, State& state,
+              Decoded& out);
+
+ private:
+  const Config& config_;
+  const std::size_t cache_bytes_;
+  BlockGraph graph_;
+  RunCache runs_;
+};
+
+}  // namespace auxreel::pt

@@ -1,0 +1,266 @@
+#include "decoder/pt/flow.h"
+
+#include <algorithm>
+
+namespace auxreel::pt {
+namespace {
+
+constexpr std::uint64_t kMaxDirectBranches = 100'000;
+
+bool IsDirect(Ending ending) {
+  return ending == Ending::kJump || ending == Ending::kPtwriteJump || ending == Ending::kCall;
+}
+
+bool NeedsPacket(const Block& block) {
+  return block.shape.ending != Ending::kPlain && !IsDirect(block.shape.ending);
+}
+
+}  // namespace
+
+void ReturnStack::Push(BlockId block) {
+  if (depth == kCapacity) {
+    depth /= 2;
+    std::copy_n(blocks.begin() + depth, depth, blocks.begin());
+  }
+  blocks[depth++] = block;
+}
+
+// Remembers a target for ever longer intervals, so a loop of any length meets it again.
+bool Flow::LoopWatch::Repeats(std::uint64_t target) {
+  const std::uint64_t index = jumps++;
+  if (index > kMaxDirectBranches || (index > 1 && target == suspect)) return true;
+  if (index == renew_at) {
+    suspect = target;
+    renew_at += ++interval;
+  }
+  return false;
+}
+
+template <typename Stop>
+Flow::Outcome Flow::RunUntil(Exit& exit, When when, std::optional<std::uint64_t> address,
+                             Stop stop) {
+  for (LoopWatch watch;;) {
+    const Outcome outcome = RunToExit(exit, when, address);
+    if (outcome != Outcome::kAtExit || stop(exit.block)) return outcome;
+    if (!TakeDirect(exit, when, watch)) return Outcome::kFailed;
+  }
+}
+
+void Flow::FollowOutcomes() {
+  Position& at = state_.position;
+  while (at.outcomes.count > 0) {
+    const When when = at.outcomes_begun ? When::kAtPacket : When::kBeforePacket;
+    Exit exit;
+    const auto stop = [](const Block& block) {
+      return NeedsPacket(block) || block.shape.ending == Ending::kPtwriteJump;
+    };
+    if (RunUntil(exit, when, std::nullopt, stop) == Outcome::kFailed) return;
+    const Ending ending = exit.block.shape.ending;
+    if (ending == Ending::kPtwriteJump) {
+      LoopWatch watch;
+      at.ptwrite_due = TakeDirect(exit, when, watch);
+      return;
+    }
+    if (ending != Ending::kConditional && ending != Ending::kReturn) {
+      at.tip_deferred = true;
+      return;
+    }
+    if (!TakeOutcome(exit)) return;
+  }
+  at.outcomes_begun = false;
+  reporter_.Settle();
+}
+
+bool Flow::TakeOutcome(const Exit& exit) {
+  Position& at = state_.position;
+  const bool taken = at.outcomes.Take();
+  at.outcomes_begun = true;
+  BlockId return_to = 0;
+  auto [kinds, branch] = Retire(exit, &return_to);
+  if (exit.block.shape.ending == Ending::kReturn) {
+    if (!taken || return_to == 0 || !config_.return_compression) {
+      Fail(TraceError::kMismatch);
+      return false;
+    }
+    at.ip = branch.to = graph_.blocks()[return_to].address;
+  } else if (taken) {
+    at.ip = branch.to = exit.block.target_address();
+  } else {
+    at.ip = exit.block.next_address();
+    kinds &= ~step_kind::kBranch;
+  }
+  if (kinds != 0) {
+    reporter_.Report(When::kAtPacket, kinds, branch);
+  } else {
+    state_.cycles.Spoil();
+  }
+  return true;
+}
+
+std::optional<Flow::Departure> Flow::ToIndirectBranch() {
+  Exit exit;
+  if (RunUntil(exit, When::kBeforePacket, std::nullopt, NeedsPacket) == Outcome::kFailed) {
+    return std::nullopt;
+  }
+  const Departure departure = Retire(exit);
+  if (exit.block.shape.ending != Ending::kConditional) return departure;
+  Fail(TraceError::kMismatch);
+  return std::nullopt;
+}
+
+std::optional<Flow::Departure> Flow::ToLastBranch(std::optional<std::uint64_t> target) {
+  const auto leaves_to = [&](std::uint64_t address) {
+    return address == target || reporter_.IsFilteredOut(address);
+  };
+  const auto stop = [&](const Block& block) {
+    return NeedsPacket(block) ||
+           (IsDirect(block.shape.ending) && leaves_to(block.target_address()));
+  };
+  Exit exit;
+  if (RunUntil(exit, When::kBeforePacket, std::nullopt, stop) == Outcome::kFailed) {
+    return std::nullopt;
+  }
+  Departure departure = Retire(exit);
+  const Block& block = exit.block;
+  if (block.shape.ending != Ending::kConditional) {
+    departure.branch.to =
+        IsDirect(block.shape.ending) ? block.target_address() : target.value_or(0);
+  } else if (block.next_address() == target) {
+    departure.branch.to = *target;
+  } else if (leaves_to(block.target_address())) {
+    departure.branch.to = block.target_address();
+  } else {
+    Fail(TraceError::kMismatch);
+    return std::nullopt;
+  }
+  return departure;
+}
+
+bool Flow::ToAddress(std::uint64_t address) {
+  Exit exit;
+  const Outcome outcome = RunUntil(exit, When::kBeforePacket, address, NeedsPacket);
+  if (outcome != Outcome::kAtExit) return outcome == Outcome::kAtAddress;
+  Retire(exit);
+  if (config_.errata.fup_after_branch && exit.block.shape.ending != Ending::kConditional &&
+      exit.block.next_address() == address) {
+    return true;
+  }
+  Fail(TraceError::kMismatch);
+  return false;
+}
+
+bool Flow::CanReach(std::uint64_t address) {
+  LoopWatch watch;
+  for (std::uint64_t ip = state_.position.ip; !watch.Repeats(ip);) {
+    const Block block = BlockAt(ip).block;
+    if (address >= ip && address <= block.last_address()) return true;
+    if (NeedsPacket(block)) return false;
+    ip = IsDirect(block.shape.ending) ? block.target_address() : block.next_address();
+  }
+  return false;
+}
+
+bool Flow::AtVmEntry() {
+  const BlockShape shape = BlockAt(state_.position.ip).block.shape;
+  return shape.instructions == 1 && (shape.flags & branch_flag::kVmEntry) != 0;
+}
+
+void Flow::Fail(TraceError error) {
+  Position& at = state_.position;
+  reporter_.ReportFault(error, at.ip);
+  at.phase = Position::Phase::kSeekingIp;
+  at.outcomes = {};
+  at.outcomes_begun = at.tip_deferred = at.ptwrite_due = at.fup_only_locates = false;
+  at.awaiting_fup = 0;
+  at.next_transaction.reset();
+  state_.held = {};
+  if (error == TraceError::kNoCode) {
+    // Like perf, which then waits for a whole address.
+    at.ip = 0;
+    at.last_ip.reset();
+  }
+}
+
+Flow::Outcome Flow::RunToExit(Exit& exit, When when, std::optional<std::uint64_t> address) {
+  std::uint64_t& ip = state_.position.ip;
+  while (ip != address) {
+    exit = BlockAt(ip);
+    const Block& block = exit.block;
+    if (block.shape.ending == Ending::kUnknown) {
+      Fail(TraceError::kNoCode);
+      return Outcome::kFailed;
+    }
+    std::uint64_t countdown = state_.period.Countdown(config_, state_.retired, Ticks());
+    exit.sampled = countdown == block.shape.instructions;
+    const bool stops_inside = address && *address - ip <= block.shape.last_offset;
+    if (!stops_inside && countdown >= block.shape.instructions) {
+      state_.retired += block.shape.instructions - 1U;
+      ip = block.last_address();
+      return Outcome::kAtExit;
+    }
+    // One instruction at a time, to the address or the sample. The rest is another block.
+    for (unsigned length = block.shape.first_length; length != 0;
+         length = graph_.LengthAt(reporter_.SpaceAt(ip), ip)) {
+      const Branch here{
+          .from = ip, .flags = ContextFlags(), .length = static_cast<std::uint16_t>(length)};
+      ++state_.retired;
+      ip += length;
+      if (--countdown == 0) {
+        Sample();
+        reporter_.Report(when, step_kind::kInstruction, here);
+      }
+      if (countdown == 0 || ip == address) break;
+      if (ip == block.last_address()) return Outcome::kAtExit;
+    }
+  }
+  return Outcome::kAtAddress;
+}
+
+bool Flow::TakeDirect(const Exit& exit, When when, LoopWatch& watch) {
+  auto [kinds, branch] = Retire(exit);
+  if (exit.block.shape.ending == Ending::kPlain) {
+    state_.position.ip = exit.block.next_address();
+    if (exit.sampled) reporter_.Report(when, step_kind::kInstruction, branch);
+    return true;
+  }
+  state_.position.ip = branch.to = exit.block.target_address();
+  if (watch.Repeats(branch.to)) {
+    Fail(TraceError::kEndlessLoop);
+    return false;
+  }
+  reporter_.Report(when, kinds, branch);
+  return true;
+}
+
+Flow::Departure Flow::Retire(const Exit& exit, BlockId* return_to) {
+  const Block& block = exit.block;
+  ++state_.retired;
+  if (exit.sampled) Sample();
+  if (block.pushes_return()) returns_.Push(graph_.NextOf(exit.id));
+  if (block.shape.ending == Ending::kReturn) {
+    const BlockId caller = returns_.Pop();
+    if (return_to != nullptr) *return_to = caller;
+  }
+  return {.kinds = step_kind::kBranch | (exit.sampled ? step_kind::kInstruction : 0),
+          .branch = {.from = block.last_address(),
+                     .flags = static_cast<std::uint16_t>(block.shape.flags | ContextFlags()),
+                     .length = block.shape.last_length}};
+}
+
+void Flow::Sample() { state_.period.OnSample(config_, state_.retired, Ticks()); }
+
+std::uint64_t Flow::Ticks() const {
+  return state_.clock.now().ticks + (state_.retired - state_.retired_at_clock);
+}
+
+std::uint16_t Flow::ContextFlags() const {
+  return state_.position.in_transaction ? branch_flag::kInTransaction : 0;
+}
+
+Flow::Exit Flow::BlockAt(std::uint64_t address) {
+  const CodeSpace& space = reporter_.SpaceAt(address);
+  const BlockId id = graph_.At(space.id, address);
+  return {.id = id, .block = graph_.Disassembled(space, id)};
+}
+
+}  // namespace auxreel::pt

@@ -1,0 +1,97 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+
+#include "decoder/code/block_graph.h"
+#include "decoder/pt/config.h"
+#include "decoder/pt/reporter.h"
+#include "decoder/pt/state.h"
+
+namespace auxreel::pt {
+
+// Where compressed returns go. The CPU keeps 64; when ours is full, it drops its older half.
+struct ReturnStack {
+  static constexpr std::size_t kCapacity = 512;
+  std::array<BlockId, kCapacity> blocks;
+  std::size_t depth = 0;
+
+  void Push(BlockId block);
+  BlockId Pop() { return depth == 0 ? 0 : blocks[--depth]; }
+};
+
+// Follows the code from the stream's address to where a packet takes effect, one block at a time,
+// and reports the branches and the sampled instructions on the way. Each method that returns a bool
+// returns false after a fault, which it has reported.
+class Flow {
+ public:
+  Flow(const Config& config, BlockGraph& graph, ReturnStack& returns, State& state,
+       Reporter& reporter)
+      : config_(config), graph_(graph), returns_(returns), state_(state), reporter_(reporter) {}
+
+  // Uses the pending outcomes, up to a deferred TIP or an emulated PTWRITE.
+  void FollowOutcomes();
+
+  // Goes to the next indirect branch, and returns it for the caller to report with its target.
+  struct Departure {
+    std::uint32_t kinds = 0;
+    Branch branch;
+  };
+  std::optional<Departure> ToIndirectBranch();
+
+  // The same for a TIP.PGD, which any branch may send by leaving the address filters.
+  std::optional<Departure> ToLastBranch(std::optional<std::uint64_t> target);
+
+  // Goes up to the instruction at `address`, which does not run.
+  bool ToAddress(std::uint64_t address);
+
+  // Whether ToAddress() would work. Changes nothing.
+  bool CanReach(std::uint64_t address);
+
+  // Whether the next instruction is a VMLAUNCH or a VMRESUME.
+  bool AtVmEntry();
+
+  // Reports it, and seeks the next address.
+  void Fail(TraceError error);
+
+ private:
+  // The last instruction of a block, about to run.
+  struct Exit {
+    BlockId id = 0;
+    Block block;
+    bool sampled = false;
+  };
+  enum class Outcome { kAtExit, kAtAddress, kFailed };
+
+  // Watches direct branches for a loop that no packet can ever end.
+  struct LoopWatch {
+    std::uint64_t jumps = 0;
+    std::uint64_t suspect = 0;
+    std::uint64_t renew_at = 1;
+    std::uint64_t interval = 0;
+    bool Repeats(std::uint64_t target);
+  };
+
+  // Runs on, through direct jumps and calls, until `stop` accepts a block's exit.
+  template <typename Stop>
+  Outcome RunUntil(Exit& exit, When when, std::optional<std::uint64_t> address, Stop stop);
+  Outcome RunToExit(Exit& exit, When when, std::optional<std::uint64_t> address);
+  bool TakeDirect(const Exit& exit, When when, LoopWatch& watch);
+  bool TakeOutcome(const Exit& exit);
+
+  // Runs the exit's instruction. Sets `return_to` if that is a return.
+  Departure Retire(const Exit& exit, BlockId* return_to = nullptr);
+  void Sample();
+  [[nodiscard]] std::uint64_t Ticks() const;
+  [[nodiscard]] std::uint16_t ContextFlags() const;
+  Exit BlockAt(std::uint64_t address);
+
+  const Config& config_;
+  BlockGraph& graph_;
+  ReturnStack& returns_;
+  State& state_;
+  Reporter& reporter_;
+};
+
+}  // namespace auxreel::pt

@@ -1,0 +1,218 @@
+#include "decoder/pt/reporter.h"
+
+#include <algorithm>
+
+namespace auxreel::pt {
+namespace {
+
+// How long after the branch to __switch_to its record may be, by the trace's coarser time.
+constexpr std::uint64_t kSwitchWindowNs = 10'000'000;
+
+bool EntersUserSpace(const Branch& branch) {
+  const bool from_outside =
+      IsKernelAddress(branch.from) || (branch.flags & branch_flag::kTraceBegin) != 0;
+  return from_outside && branch.to != 0 && !IsKernelAddress(branch.to);
+}
+
+}  // namespace
+
+Reporter::Reporter(const Config& config, const Surroundings& around, BlockGraph& graph,
+                   State& state, Decoded& out)
+    : config_(config), around_(around), graph_(graph), state_(state), out_(out) {
+  PerfTime known = around.known_until;
+  if (config.switch_address != 0 && known != kEndOfTime) {
+    known.ns -= std::min(known.ns, kSwitchWindowNs);
+  }
+  wait_from_ = ToTscBound(known);
+  out_.AddNote(state_.thread);
+  LookAround();
+}
+
+void Reporter::Report(When when, std::uint32_t kinds, Branch at, Payloads* payloads) {
+  bool cycles_are_sound = !state_.cycles.has_cyc();
+  if (when == When::kAtPacket) {
+    state_.settled = state_.clock.now();
+    state_.retired_at_settled = state_.retired_at_clock;
+    cycles_are_sound |= state_.cycles.Settle();
+  }
+  if ((kinds & step_kind::kPsb) != 0 && state_.clock.last_tsc().ticks != 0) {
+    state_.settled = state_.clock.last_tsc();
+  }
+  // The estimate takes a thread past the record of the switch or the exec that preceded it.
+  Show(EntersUserSpace(at) ? Estimate(state_.settled, state_.retired_at_settled)
+                           : std::max(state_.shown, state_.settled));
+  at.time = ToPerfTime(state_.shown);
+
+  if (config_.has_event_trace && (kinds & step_kind::kIflag) == 0 &&
+      !state_.position.interrupts_enabled) {
+    at.flags |= branch_flag::kInterruptsDisabled;
+  }
+  if (std::exchange(state_.shown_ratio, state_.clock.ratio()) != state_.clock.ratio()) {
+    kinds |= step_kind::kCbr;
+  }
+  if ((kinds & config_.wanted_steps) != 0) {
+    Step step{.kinds = kinds,
+              .at = at,
+              .retired = state_.retired,
+              .cycles = config_.approximate_ipc ? state_.cycles.total() : state_.cycles.settled(),
+              .cycles_are_sound = cycles_are_sound || config_.approximate_ipc,
+              .payloads = payloads != nullptr ? std::move(*payloads) : Payloads{}};
+    step.payloads.cbr = state_.clock.cbr_payload();
+    step.payloads.interrupts_enabled = state_.position.interrupts_enabled;
+    out_.AddNote(std::move(step));
+  }
+  if ((kinds & step_kind::kBranch) == 0) return;
+  if ((at.flags & config_.wanted_branches) != 0) {
+    at.instructions = static_cast<std::uint32_t>(
+        state_.retired - std::exchange(state_.retired_at_branch, state_.retired));
+    out_.AddBranch(at);
+  }
+  if (config_.switch_address != 0) FollowSwitches(at);
+}
+
+void Reporter::ReportFault(TraceError error, std::uint64_t ip) {
+  state_.settled = state_.clock.now();
+  state_.retired_at_settled = state_.retired_at_clock;
+  const Tsc time = Estimate(state_.settled, state_.retired_at_settled);
+  out_.AddNote(Fault{error, ip, ToPerfTime(time)});
+  Show(time);
+  if (config_.switch_address != 0 && IsKernelAddress(ip)) {
+    state_.switches.lost = true;
+    LookAround();
+  }
+}
+
+void Reporter::Settle() {
+  state_.settled = state_.clock.now();
+  state_.retired_at_settled = state_.retired_at_clock;
+  Show(std::max(state_.shown, state_.settled));
+}
+
+bool Reporter::MustWait(const Clock& clock) {
+  // Covers the instructions that the packet itself may add to an estimate.
+  constexpr std::uint64_t kMargin = 1024;
+  if (wait_from_.ticks == UINT64_MAX) return false;
+  const Tsc latest = std::max(state_.shown, Estimate(clock.now(), state_.retired_at_clock));
+  state_.awaited = clock.now();
+  return latest.ticks + kMargin >= wait_from_.ticks;
+}
+
+Tsc Reporter::undisturbed_until() const { return std::min(wait_from_, next_change_tsc_); }
+
+const CodeSpace& Reporter::SpaceAt(std::uint64_t address) {
+  const bool kernel = IsKernelAddress(address);
+  CodeSpace& space = kernel ? kernel_ : user_;
+  if (space.id == 0 || space.mode != state_.position.mode) {
+    space = graph_.SpaceOf(kernel ? TaskTable::kKernel : state_.thread.pid,
+                           kernel ? kernel_version_ : user_version_, state_.position.mode);
+  }
+  return space;
+}
+
+bool Reporter::IsFilteredOut(std::uint64_t address) const {
+  if (config_.filters.empty()) return false;
+  const PerfTime time = config_.time ? ToPerfTime(state_.shown) : kEndOfTime;
+  const auto mapping = around_.tasks->MappingAt(state_.thread.pid, address, time);
+  bool has_ranges = false;
+  bool in_a_range = false;
+  for (const AddressFilter& filter : config_.filters) {
+    const bool inside = filter.file.empty()
+                            ? address - filter.start < filter.size
+                            : mapping && mapping->image->record().path == filter.file &&
+                                  mapping->OffsetOf(address) - filter.start < filter.size;
+    if (filter.stops && inside) return true;
+    has_ranges |= !filter.stops;
+    in_a_range |= inside;
+  }
+  return has_ranges && !in_a_range;
+}
+
+// Two cycles an instruction, at the core's frequency.
+Tsc Reporter::Estimate(Tsc from, std::uint64_t retired_then) const {
+  std::uint64_t ticks = 2 * (state_.retired - retired_then);
+  if (state_.clock.ratio() != 0 && config_.max_non_turbo_ratio != 0) {
+    ticks = ticks * config_.max_non_turbo_ratio / state_.clock.ratio();
+  }
+  return {from.ticks == 0 ? 0 : from.ticks + ticks};
+}
+
+// All ticks before the result are before `time`.
+Tsc Reporter::ToTscBound(PerfTime time) const {
+  if (!config_.time || time == kEndOfTime) return {UINT64_MAX};
+  const bool before_first_tick = static_cast<std::int64_t>(time.ns - config_.time->zero) < 0;
+  return time.ns == 0 || before_first_tick ? Tsc{} : config_.time->ToTsc(time);
+}
+
+void Reporter::Show(Tsc time) {
+  if (!config_.time) return;
+  if (std::exchange(state_.shown, time) > time) out_.AddNote(state_.thread);
+  if (time >= next_change_tsc_ && ToPerfTime(time) >= next_change_) LookAround();
+}
+
+void Reporter::LookAround() {
+  // A later event can have an earlier time than an estimate gave, but what has passed stays passed.
+  state_.looked_at = std::max(state_.looked_at, ToPerfTime(state_.shown));
+  const PerfTime time = config_.time ? state_.looked_at : kEndOfTime;
+  next_change_ = kEndOfTime;
+  Thread thread = FindThread(time);
+  if (thread.pid == -1 && thread.tid != -1) {
+    const auto pid = around_.tasks->PidOf(thread.tid, time);
+    thread.pid = pid ? *pid : around_.tasks->PidOf(thread.tid).value_or(-1);
+  }
+  if (std::exchange(state_.thread, thread) != thread) out_.AddNote(thread);
+
+  user_version_ = around_.tasks->VersionOf(thread.pid, time);
+  kernel_version_ = around_.tasks->VersionOf(TaskTable::kKernel, time);
+  user_.id = kernel_.id = 0;
+  next_change_ = std::min({next_change_, user_version_.until, kernel_version_.until});
+  if (time.ns == 0) next_change_ = std::min(next_change_, PerfTime{1});
+  next_change_tsc_ = ToTscBound(next_change_);
+}
+
+Thread Reporter::FindThread(PerfTime time) {
+  if (around_.timeline == nullptr) return around_.owner;
+  SwitchTracking& switches = state_.switches;
+  const auto turns = around_.timeline->Around(std::max(time, switches.taken));
+  if (turns.next != nullptr) next_change_ = turns.next->from;
+  const CpuTimeline::Turn* turn = turns.current;
+  if (turn != nullptr && config_.switch_address != 0) {
+    switches.deferred = turn->announced && turn->from > switches.taken && !switches.lost &&
+                        switches.phase != SwitchTracking::Phase::kNotTracing;
+    if (switches.deferred) {
+      turn = turns.previous;
+    } else {
+      switches.taken = turn->from;
+    }
+  }
+  return turn != nullptr ? Thread{turn->pid, turn->tid} : around_.owner;
+}
+
+// A switch's record is written before the CPU switches, and the trace's time is coarse, so either
+// may seem to come first. The thread changes at the branch.
+void Reporter::FollowSwitches(const Branch& branch) {
+  using enum SwitchTracking::Phase;
+  constexpr std::uint16_t kNotTheSwitch = branch_flag::kConditional | branch_flag::kAsync |
+                                          branch_flag::kInterrupt | branch_flag::kAbort;
+  SwitchTracking& switches = state_.switches;
+  if (around_.timeline == nullptr || switches.lost) return;
+  if (branch.to != config_.switch_address || (branch.flags & kNotTheSwitch) != 0) {
+    if (branch.to == 0) {
+      switches.phase = kNotTracing;
+    } else if (switches.phase == kNotTracing) {
+      switches.phase = kJustBegun;
+    }
+    return;
+  }
+  const PerfTime time = std::max({state_.looked_at, branch.time, switches.taken});
+  const auto turns = around_.timeline->Around(time);
+  if (switches.deferred) {
+    switches.taken = turns.current->from;
+  } else if (switches.phase == kTracing && turns.next != nullptr && turns.next->announced &&
+             turns.next->from.ns - time.ns < kSwitchWindowNs) {
+    switches.taken = turns.next->from;
+  }
+  switches.phase = kTracing;
+  LookAround();
+}
+
+}  // namespace auxreel::pt

@@ -1,0 +1,77 @@
+#pragma once
+
+#include <cstdint>
+
+#include "decoder/code/block_graph.h"
+#include "decoder/pt/config.h"
+#include "decoder/pt/decoded.h"
+#include "decoder/pt/state.h"
+#include "decoder/tasks/cpu_timeline.h"
+#include "decoder/tasks/task_table.h"
+
+namespace auxreel::pt {
+
+// What a stream's packets do not say.
+struct Surroundings {
+  const TaskTable* tasks = nullptr;
+  const CpuTimeline* timeline = nullptr;  // For a CPU's buffer.
+  Thread owner;                           // Whose trace it is when there is no timeline to say.
+  Tsc reference;                          // A TSC from after the packets.
+  PerfTime known_until = kEndOfTime;      // Side-band records from here on may be missing yet.
+};
+
+// Whether an event comes after the packet that is being decoded took effect, or on the way there.
+enum class When { kBeforePacket, kAtPacket };
+
+// Gives events their time and their thread, and writes out those that are wanted. Since the thread
+// decides whose code runs, it also says where to look code up.
+class Reporter {
+ public:
+  Reporter(const Config& config, const Surroundings& around, BlockGraph& graph, State& state,
+           Decoded& out);
+
+  // The payloads are moved from.
+  void Report(When when, std::uint32_t kinds, Branch at, Payloads* payloads = nullptr);
+  void ReportFault(TraceError error, std::uint64_t ip);
+  void Log(std::string text) { out_.AddNote(LogLine{std::move(text)}); }
+
+  // The latest timing packet holds from here on.
+  void Settle();
+
+  // Whether an event at this clock could need side-band records that have not come.
+  bool MustWait(const Clock& clock);
+
+  // Events may be stamped without this class for as long as the clock is before this.
+  [[nodiscard]] Tsc undisturbed_until() const;
+
+  [[nodiscard]] PerfTime ToPerfTime(Tsc tsc) const {
+    return config_.time && tsc.ticks != 0 ? config_.time->ToPerfTime(tsc) : PerfTime{};
+  }
+
+  const CodeSpace& SpaceAt(std::uint64_t address);
+  [[nodiscard]] bool IsFilteredOut(std::uint64_t address) const;
+
+ private:
+  [[nodiscard]] Tsc Estimate(Tsc from, std::uint64_t retired_then) const;
+  [[nodiscard]] Tsc ToTscBound(PerfTime time) const;
+  void Show(Tsc time);
+  void LookAround();
+  Thread FindThread(PerfTime time);
+  void FollowSwitches(const Branch& branch);
+
+  const Config& config_;
+  const Surroundings& around_;
+  BlockGraph& graph_;
+  State& state_;
+  Decoded& out_;
+
+  Tsc wait_from_;
+  PerfTime next_change_;  // Of the thread or of its code.
+  Tsc next_change_tsc_;
+  CodeVersion user_version_;
+  CodeVersion kernel_version_;
+  CodeSpace user_;  // With id 0 until it is needed.
+  CodeSpace kernel_;
+};
+
+}  // namespace auxreel::pt

@@ -1,0 +1,32 @@
+#include "decoder/pt/state.h"
+
+namespace auxreel::pt {
+
+void State::Restart(const Config& config, Tsc reference) {
+  position = {
+      .parser = {.cyc_may_be_cut = config.errata.skd007, .tma_may_be_junk = config.errata.skz84}};
+  returns.clear();
+  held = {};
+  clock.Restart(reference);
+  period.OnTracingOff();
+}
+
+bool State::InStepWith(const State& other, const Config& config) const {
+  const bool nothing_held = held.event_data.empty() && held.pebs.empty() &&
+                            other.held.event_data.empty() && other.held.pebs.empty() &&
+                            position.awaiting_fup == 0 && position.parser.item_size == 0;
+  const bool same_estimates =
+      retired - retired_at_clock == other.retired - other.retired_at_clock &&
+      retired - retired_at_settled == other.retired - other.retired_at_settled;
+  return offset == other.offset && position == other.position && returns == other.returns &&
+         nothing_held && clock.InStepWith(other.clock, config) && settled == other.settled &&
+         shown == other.shown && shown_ratio == other.shown_ratio && thread == other.thread &&
+         (same_estimates || !config.time);
+}
+
+bool Splittable(const Config& config) {
+  return config.instruction_period == 0 && config.tick_period == 0 && !config.count_cycles &&
+         config.switch_address == 0 && config.quick == 0 && !config.log;
+}
+
+}  // namespace auxreel::pt

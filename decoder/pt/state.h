@@ -1,0 +1,99 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "decoder/code/block_shape.h"
+#include "decoder/pt/clock.h"
+#include "decoder/pt/config.h"
+#include "decoder/pt/counters.h"
+#include "decoder/pt/decoded.h"
+#include "decoder/pt/packet.h"
+
+namespace auxreel::pt {
+
+// Where a stream stands in its packets and in the code.
+struct Position {
+  enum class Phase : std::uint8_t {
+    kSeekingPsb,
+    kSeekingIp,  // After a fault: the next packet with an address takes us on.
+    kFollowing,
+    kOverflowed,   // The same as kSeekingIp, but what is met first says whether tracing is on.
+    kInterrupted,  // After the FUP of an asynchronous event, before its TIP.
+  };
+
+  Phase phase = Phase::kSeekingPsb;
+  PacketParser parser;
+  bool after_cyc = false;
+  std::optional<std::uint64_t> last_ip;  // That compressed addresses build on.
+
+  bool tracing = false;
+  std::uint64_t ip = 0;  // Of the next instruction to run.
+  Outcomes outcomes;
+  bool outcomes_begun = false;  // Some of the packet's are used, so its time has come.
+  bool tip_deferred = false;    // An indirect branch came up before the outcomes ran out.
+  bool ptwrite_due = false;     // The next 64 outcomes are an emulated PTWRITE's value.
+
+  ExecMode mode = ExecMode::k64;
+  bool interrupts_enabled = false;
+  std::optional<std::uint8_t> next_mode;  // A MODE.Exec payload, for the next address.
+  bool in_transaction = false;
+  std::optional<std::uint8_t> next_transaction;  // A MODE.TSX payload, for the next FUP.
+
+  std::uint32_t awaiting_fup = 0;  // Step kinds that happen where the next FUP says.
+  bool fup_only_locates = false;   // No TIP will follow that FUP.
+
+  bool operator==(const Position&) const = default;
+};
+
+// Which thread a CPU's trace belongs to, beyond what the time says.
+struct SwitchTracking {
+  enum class Phase : std::uint8_t { kNotTracing, kJustBegun, kTracing };
+  Phase phase = Phase::kNotTracing;
+  PerfTime taken;         // Switches up to here have happened, whatever the trace's time.
+  bool deferred = false;  // One is announced, and waits for the branch.
+  bool lost = false;      // The kernel could not be decoded, so only the time tells.
+};
+
+// All that is carried from one packet of a stream to the next. It is plain data with no block ids
+// in it, so any worker can take a stream on.
+struct State {
+  std::uint64_t offset = 0;  // In the stream, of the next packet.
+  Position position;
+  std::vector<std::uint64_t> returns;  // For return compression, oldest first.
+  Payloads held;                       // Of the steps that await a FUP, or the end of a block.
+  std::uint8_t block_type = 0;
+
+  // Instructions are known only by what follows them, so a timing packet holds from the next branch
+  // that sends a packet. `clock` is what was told; `settled` is what holds; `shown` is what events
+  // are stamped with, which an estimate may have moved on.
+  Clock clock;
+  Tsc settled;
+  Tsc shown;
+  Tsc awaited;  // The clock that decoding last stopped at, to wait for side-band records.
+  std::uint8_t shown_ratio = 0;
+
+  std::uint64_t retired = 0;  // Instructions, and the count at each of these moments:
+  std::uint64_t retired_at_clock = 0;
+  std::uint64_t retired_at_settled = 0;
+  std::uint64_t retired_at_branch = 0;
+
+  SamplePeriod period;
+  CycleCounter cycles;
+  Thread thread;
+  PerfTime looked_at;  // The time that the thread and its code were last looked up for.
+  SwitchTracking switches;
+
+  // Begins again at the next PSB, since what comes does not follow on from what was.
+  void Restart(const Config& config, Tsc reference);
+
+  // Whether the same packets will give both the same events, for a Config that Splittable() allows.
+  // The first branch may differ in its count of instructions.
+  [[nodiscard]] bool InStepWith(const State& other, const Config& config) const;
+};
+
+// Whether a PSB can tell all that matters: nothing is counted from the stream's start.
+bool Splittable(const Config& config);
+
+}  // namespace auxreel::pt

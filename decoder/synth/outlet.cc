@@ -1,0 +1,51 @@
+#include "decoder/synth/outlet.h"
+
+#include <utility>
+
+namespace auxreel {
+
+void Outlet::Adopt(const Session& recorded) {
+  EventTable events = std::move(session_.events);
+  session_ = recorded;
+  for (std::size_t i = 0; i < recorded.events.size(); ++i) {
+    EventInfo event = recorded.events[i];
+    if (i < indexes_.size()) {
+      events.Rename(indexes_[i], event.name);
+      for (const EventInstance& instance : event.instances)
+        events.AddInstance(indexes_[i], instance);
+      continue;
+    }
+    Attr& attr = event.attr;
+    if (recorded.pt && attr.type != recorded.pt->pmu_type) {
+      if (itrace_.add_callchain) attr.sample_type |= PERF_SAMPLE_CALLCHAIN;
+      if (itrace_.add_branch_stack && !attr.Has(PERF_SAMPLE_BRANCH_STACK)) {
+        attr.sample_type |= PERF_SAMPLE_BRANCH_STACK;
+        attr.branch_sample_type |= PERF_SAMPLE_BRANCH_ANY | PERF_SAMPLE_BRANCH_HW_INDEX;
+      }
+    }
+    indexes_.push_back(events.Add(std::move(event)));
+  }
+  session_.events = std::move(events);
+}
+
+void Outlet::OnGap(const Gap& gap) {
+  ++summary_.gaps[static_cast<std::size_t>(gap.cause)];
+  if (gap.cause == GapCause::kRingFull) summary_.lost_records += gap.count;
+  const bool hidden = (gap.error == TraceError::kOverflow && itrace_.hide_overflow) ||
+                      (gap.error == TraceError::kLost && itrace_.hide_lost);
+  const bool is_loss = gap.error == TraceError::kNone || gap.error == TraceError::kLost;
+  if (!hidden && (is_loss || itrace_.errors)) sink_.OnGap(gap);
+}
+
+Result<> Outlet::Flush() {
+  flushed_at_ = summary_.samples;
+  if (result_) result_ = sink_.Flush();
+  return result_;
+}
+
+Result<> Outlet::Finish() {
+  if (result_) result_ = sink_.Finish(summary_);
+  return result_;
+}
+
+}  // namespace auxreel

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "base/result.h"
+#include "decoder/synth/itrace.h"
+#include "proto/event/events.h"
+
+namespace auxreel {
+
+// The one way to the sink. It keeps the totals, hides the gaps that the --itrace letters do not ask
+// for, and holds the Session as the sink sees it: the recorded events and the synthesized ones.
+class Outlet {
+ public:
+  Outlet(const Itrace& itrace, EventSink& sink) : itrace_(itrace), sink_(sink) {}
+
+  // Takes over a recorded Session, or what is new in it. Announce() tells the sink.
+  void Adopt(const Session& recorded);
+  std::size_t AddSynthesized(EventInfo event) { return session_.events.Add(std::move(event)); }
+  void Announce() { sink_.OnSession(session_); }
+
+  [[nodiscard]] const Session& session() const { return session_; }
+  [[nodiscard]] std::size_t IndexOfRecorded(std::size_t event) const { return indexes_[event]; }
+
+  void OnSideband(const SidebandEvent& event) { sink_.OnSideband(event); }
+  void OnSample(const SampleEvent& event) {
+    sink_.OnSample(event);
+    Count(1);
+  }
+  void OnBranches(const BranchRun& run) {
+    sink_.OnBranches(run);
+    Count(run.branches.size());
+  }
+  void OnGap(const Gap& gap);
+
+  // The sink's first error, which also ends all further work.
+  Result<> Flush();
+  Result<> Finish();
+  [[nodiscard]] bool failed() const { return !result_; }
+
+  [[nodiscard]] Summary& summary() { return summary_; }
+
+ private:
+  // A long stretch is flushed now and then, so that a closed pipe is noticed.
+  void Count(std::size_t samples) {
+    constexpr std::uint64_t kSamplesPerFlush = 1 << 20;
+    summary_.samples += samples;
+    if (summary_.samples - flushed_at_ >= kSamplesPerFlush) static_cast<void>(Flush());
+  }
+
+  const Itrace& itrace_;
+  EventSink& sink_;
+  Session session_;
+  std::vector<std::size_t> indexes_;
+  Summary summary_;
+  std::uint64_t flushed_at_ = 0;
+  Result<> result_;
+};
+
+}  // namespace auxreel

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+
+#include "proto/record/time.h"
+
+namespace auxreel {
+
+// Which thread had one CPU, and from when. One thread writes; while it does not, any may read.
+class CpuTimeline {
+ public:
+  struct Turn {
+    PerfTime from;
+    std::int32_t pid = -1;  // Unknown if it comes from sched_switch.
+    std::int32_t tid = -1;
+
+    // Recorded by the thread that leaves, so a little before the CPU really switches.
+    bool announced = false;
+  };
+
+  // Any of them may be null.
+  struct Neighbours {
+    const Turn* previous = nullptr;
+    const Turn* current = nullptr;
+    const Turn* next = nullptr;
+  };
+
+  // In time order.
+  void Add(const Turn& turn) { turns_.push_back(turn); }
+
+  [[nodiscard]] Neighbours Around(PerfTime time) const;
+
+  // No question will be about an earlier time.
+  void Forget(PerfTime before);
+
+ private:
+  std::deque<Turn> turns_;
+};
+
+}  // namespace auxreel
