@@ -1,7 +1,14 @@
-auxreel_library(auxreel_daemon PUBLIC auxreel_kernel auxreel_decoder)
+find_package(Boost 1.81 REQUIRED)
+find_package(spdlog REQUIRED)
+find_package(tomlplusplus REQUIRED)
+pkg_check_modules(systemd REQUIRED IMPORTED_TARGET libsystemd)
+
+auxreel_library(auxreel_daemon PUBLIC auxreel_kernel auxreel_decoder
+  PRIVATE Boost::headers spdlog::spdlog tomlplusplus::tomlplusplus PkgConfig::systemd)
 
 # Large libraries on paths that run once: not worth the time that optimising them takes.
-set_source_files_properties(options/parse_arguments.cc PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(options/parse_arguments.cc config/parse_toml.cc log.cc
+  PROPERTIES COMPILE_OPTIONS -O0)
 
 add_executable(auxreeld main.cc)
 target_link_libraries(auxreeld PRIVATE auxreel_daemon)

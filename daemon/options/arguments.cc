@@ -28,13 +28,6 @@ void AppendWrapped(std::string& out, std::string_view text, std::size_t indent) 
   out += '\n';
 }
 
-std::string Spelling(const Option& option) {
-  std::string text = option.names;
-  if (const auto comma = text.find(','); comma != std::string::npos) text.insert(comma + 1, " ");
-  if (option.positional() || option.value.empty()) return text;
-  return text + (option.value_optional ? "[=" + option.value + "]" : " " + option.value);
-}
-
 }  // namespace
 
 Result<> Assign(std::string_view text, std::string& into) {
@@ -79,6 +72,13 @@ Result<> CheckChoice(std::string_view text, std::string_view choices) {
   const auto known = Split(choices, '|');
   if (std::ranges::count(known, text) > 0) return {};
   return Fail(ErrorKind::kUsage, "'{}' is not known. {}", text, SuggestSpelling(text, known));
+}
+
+std::string Option::Spelling() const {
+  std::string text = names;
+  if (const auto comma = text.find(','); comma != std::string::npos) text.insert(comma + 1, " ");
+  if (positional() || value.empty()) return text;
+  return text + (value_optional ? "[=" + value + "]" : " " + value);
 }
 
 void Arguments::Add(Option option) {
@@ -147,7 +147,7 @@ std::string Arguments::Help() const {
   std::string_view group;
   for (const Option& option : options_) {
     if (option.group != group) help += fmt::format("\n{}:\n", group = option.group);
-    const std::string spelling = "  " + Spelling(option);
+    const std::string spelling = "  " + option.Spelling();
     help += spelling;
     help += spelling.size() + 2 <= kHelpColumn ? std::string(kHelpColumn - spelling.size(), ' ')
                                                : "\n" + std::string(kHelpColumn, ' ');

@@ -61,6 +61,7 @@ struct Option {
   bool value_optional = false;  // Without one, its text is empty.
 
   [[nodiscard]] bool positional() const { return !names.starts_with('-'); }
+  [[nodiscard]] std::string Spelling() const;  // "-o, --output FILE"
 };
 
 // What a program or a command accepts. It parses, and is the source of --help, the man pages and

@@ -30,6 +30,12 @@ void AppendJson(std::string& out, const Value& value) {
 
 }  // namespace
 
+Value Value::Texts(const std::vector<std::string>& texts) {
+  Value list = List();
+  for (const std::string& text : texts) list.items.push_back(Text(text));
+  return list;
+}
+
 const Value& Value::operator[](std::string_view name) const {
   static const Value kMissing;
   const auto member = std::ranges::find(items, name, &Value::key);

@@ -17,6 +17,7 @@ struct Value {
   static Value Number(std::uint64_t value) { return {Type::kNumber, std::to_string(value)}; }
   static Value Text(std::string_view value) { return {Type::kText, std::string(value)}; }
   static Value List() { return {Type::kList}; }
+  static Value Texts(const std::vector<std::string>& texts);
   static Value Object() { return {Type::kObject}; }
 
   // A member of an object. Null if there is none.

@@ -1,0 +1,67 @@
+#include "cli/command.h"
+#include "cli/output.h"
+#include "cli/run.h"
+
+namespace auxreel {
+namespace {
+
+class CaptureCommand final : public Command {
+ public:
+  void Declare(Arguments& arguments) override {
+    arguments.Describe(
+        "Records in this process, until the target exits, --duration has passed or Ctrl-C is "
+        "pressed. Trace is stored raw unless --itrace or another format is given. With a command, "
+        "the exit status is the command's.");
+    arguments.Value("-o,--output", "FILE", path_,
+                    "perf.data by default, with the previous one kept as perf.data.old; standard "
+                    "output for '-', and for the formats text and jsonl");
+    arguments.Flag("-z,--compress", compress_, "compress the records of a perf.data with zstd");
+    arguments.Flag("--no-code", no_code_, "leave the traced code out of the file");
+    options_.output.format = OutputFormat::kPerf;
+    DeclareOptions(arguments, options_,
+                   option_set::kWhat | option_set::kEmulate | option_set::kItrace |
+                       option_set::kJobs | option_set::kOutput | option_set::kFilter);
+    arguments.TrailingCommand(options_.capture.command);
+    arguments.Example("auxreel capture -- sqlite3 :memory: 'select 1'",
+                      "Trace a command with Intel PT, or sample it on a host that has none.");
+    arguments.Example("auxreel capture --emulate --itrace=cr --format text -- ls",
+                      "Print every call and return of a command, on any host.");
+    arguments.Example("auxreel capture -e cpu-clock -g -p 1234 --duration 10s -o api.data",
+                      "Sample a running process with call chains.");
+  }
+
+  Result<int> Run() override {
+    const bool perf = options_.output.format == OutputFormat::kPerf;
+    if (perf && path_.empty()) path_ = "perf.data";
+    if (perf) AUXREEL_TRY(CheckNotTerminal(path_));
+    if (compress_ && !perf) {
+      return Fail(ErrorKind::kUsage,
+                  "-z is for --format perf.\nEnd the file's name in .zst instead.");
+    }
+    AUXREEL_TRY(CheckWritable(path_));
+
+    LiveSettings settings;
+    if (perf && !options_.itrace && options_.filter.empty()) {
+      // Nobody is waiting for the trace, and every flush would leave a small hole in it.
+      settings.kernel.trace_flush_interval = {};
+      AUXREEL_ASSIGN(Input input, OpenLiveInput(options_, settings));
+      AUXREEL_TRY(CopyToOutput(input, path_, compress_, /*keep_old=*/true, !no_code_));
+      return input.source->Status().exit_status.value_or(0);
+    }
+    AUXREEL_ASSIGN(Playback playback, Playback::Live(options_));
+    AUXREEL_TRY(PlayToOutput(playback, options_.output, path_, compress_, /*keep_old=*/true));
+    return playback.input().source->Status().exit_status.value_or(0);
+  }
+
+ private:
+  RecordingOptions options_;
+  std::string path_;
+  bool compress_ = false;
+  bool no_code_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> MakeCaptureCommand() { return std::make_unique<CaptureCommand>(); }
+
+}  // namespace auxreel

@@ -1,0 +1,60 @@
+#include "cli/command.h"
+#include "cli/output.h"
+#include "cli/run.h"
+#include "proto/perfdata/replay.h"
+
+namespace auxreel {
+namespace {
+
+class DecodeCommand final : public Command {
+ public:
+  void Declare(Arguments& arguments) override {
+    arguments.Describe(
+        "Prints the events of a recording in time order, with its trace decoded. With --format "
+        "perf it also converts a new, foreign or damaged file to one that perf 6.1 reads.");
+    arguments.Positional("FILE", file_, "a perf.data of any kind, or '-' for standard input");
+    arguments.Value("-o,--output", "OUT", path_, "a file to write, instead of standard output");
+    arguments.Flag("-z,--compress", compress_, "compress the records of a perf.data with zstd");
+    DeclareOptions(
+        arguments, options_,
+        option_set::kDecode | option_set::kBare | option_set::kOutput | option_set::kFilter);
+    arguments.Example("auxreel decode perf.data --itrace=cr --symbol 'sqlite3*'",
+                      "Print the calls and returns of some functions.");
+    arguments.Example("auxreel decode perf.data --itrace=i100us --format perf -o samples.data",
+                      "Turn trace into samples for 'perf report'.");
+    arguments.Example("auxreel decode --raw trace.pt --image a.out@0x400000 --itrace=be",
+                      "Decode a bare PT buffer.");
+  }
+
+  Result<int> Run() override {
+    const bool perf = options_.output.format == OutputFormat::kPerf;
+    if (perf) AUXREEL_TRY(CheckNotTerminal(path_));
+    if (compress_ && !perf) {
+      return Fail(ErrorKind::kUsage,
+                  "-z is for --format perf.\nEnd the file's name in .zst instead.");
+    }
+    AUXREEL_TRY(CheckNotInput(path_, file_));
+    AUXREEL_ASSIGN(Input input, OpenFileInput(file_, options_));
+    if (perf && options_.filter.empty() && input.replay != nullptr &&
+        !input.replay->session()->pt) {
+      // With nothing to decode, a copy keeps all that the file holds.
+      AUXREEL_TRY(CopyToOutput(input, path_, compress_, /*keep_old=*/false, /*with_code=*/false));
+      return 0;
+    }
+    AUXREEL_ASSIGN(Playback playback, Playback::Of(std::move(input), options_));
+    AUXREEL_TRY(PlayToOutput(playback, options_.output, path_, compress_));
+    return 0;
+  }
+
+ private:
+  RecordingOptions options_;
+  std::string file_;
+  std::string path_;
+  bool compress_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> MakeDecodeCommand() { return std::make_unique<DecodeCommand>(); }
+
+}  // namespace auxreel

@@ -1,0 +1,126 @@
+#include <fcntl.h>
+
+#include <array>
+#include <future>
+
+#include "cli/command.h"
+#include "cli/output.h"
+#include "cli/remote.h"
+#include "cli/run.h"
+#include "daemon/recording/raw_copy.h"
+#include "proto/perfdata/replay.h"
+
+namespace auxreel {
+namespace {
+
+std::string DescribeTotals(const Value& end) {
+  Summary summary{.samples = end["samples"].number(),
+                  .lost_records = end["lost_records"].number() + end["lost_samples"].number(),
+                  .throttles = end["throttles"].number(),
+                  .trace_bytes = end["trace_bytes"].number(),
+                  .dropped_trace_bytes = end["dropped_trace_bytes"].number()};
+  for (std::size_t cause = 0; cause < summary.gaps.size(); ++cause) {
+    summary.gaps[cause] = end["gaps"][kGapCauseNames[cause]].number();
+  }
+  return DescribeSummary(summary);
+}
+
+// The daemon speaks pipe format, so a seekable file is made by reading that back as it comes.
+Result<> SaveAsPerfData(Stream& stream, const std::string& path, bool compress) {
+  AUXREEL_ASSIGN(const auto writer, PerfDataWriter::Create(path, {.zstd_level = compress ? 1 : 0}));
+  std::array<int, 2> ends{};
+  if (pipe2(ends.data(), O_CLOEXEC) != 0) return FailErrno("cannot make a pipe");
+  auto received = std::async(std::launch::async, [&stream, fd = ends[1]] {
+    const UniqueFd write_end(fd);
+    FdSink sink(fd);
+    return CopyStream(stream, sink);
+  });
+  const Result<> saved = [&]() -> Result<> {
+    AUXREEL_ASSIGN(auto replay, ReplaySource::Open(UniqueFd(ends[0]), "the stream"));
+    Input input{.source = std::move(replay)};
+    Summary totals;
+    return CopyRaw(input, *writer, /*with_code=*/false, Notice, totals);
+  }();
+  stream.AskToEnd();
+  const Result<> outcome = received.get();
+  return outcome || outcome.error().kind == ErrorKind::kClosedPipe ? saved : outcome;
+}
+
+class StreamCommand final : public Command {
+ public:
+  void Declare(Arguments& arguments) override {
+    arguments.Describe(
+        "With a NAME, subscribes to one of the daemon's recordings; --event, --pid and --tid then "
+        "select from it. Without, asks the daemon for a private recording, which ends with this "
+        "command. Ctrl-C ends the stream in order.");
+    arguments.OptionalPositional("NAME", name_, "a recording, as 'auxreel status' lists them");
+    DeclareSocket(arguments, socket_);
+    arguments.Value("-o,--output", "FILE", path_, "a file to write, instead of standard output");
+    arguments.Flag("-z,--compress", compress_, "write the stream compressed with zstd");
+    DeclareOptions(arguments, options_,
+                   option_set::kWhat | option_set::kItrace | option_set::kJobs |
+                       option_set::kOutput | option_set::kFilter);
+    arguments.Example("auxreel stream api --symbol 'handle_*'",
+                      "Print some of the calls in the recording 'api'.");
+    arguments.Example(
+        "auxreel stream -e cpu-clock -g -p 1234 --duration 1s --format perf | perf script -i -",
+        "Sample a process for a second, and have perf print the samples as they come.");
+  }
+
+  Result<int> Run() override {
+    const bool perf = options_.output.format == OutputFormat::kPerf;
+    const bool seekable = perf && !IsStandardOutput(path_);
+    if (perf || compress_) AUXREEL_TRY(CheckNotTerminal(path_));
+    AUXREEL_TRY(CheckWritable(path_));
+    AUXREEL_ASSIGN(Stream stream, Open(compress_ && !seekable && !path_.ends_with(".zst")));
+    ShowNotices(stream);
+
+    const SignalWatcher watcher({.stop = [&stream] { stream.AskToEnd(); }});
+    Result<> copied;
+    if (seekable) {
+      copied = SaveAsPerfData(stream, path_, compress_);
+    } else {
+      AUXREEL_ASSIGN(Output output, Output::Open(path_));
+      copied = CopyStream(stream, output);
+    }
+    const Value& end = stream.end();
+    if (copied && !end["reason"].text.empty()) Notice("the recording ended: " + end["reason"].text);
+    if (!end.null()) Notice(DescribeTotals(end));
+    AUXREEL_TRY(copied);
+    return 0;
+  }
+
+ private:
+  Result<Stream> Open(bool compressed) {
+    Value parameters = options_.given;
+    parameters.Set("format", Value::Text(NameOf(options_.output.format)));
+    if (compressed) parameters.Set("compression", Value::Text("zstd"));
+    if (name_.empty() && !options_.HasTarget()) {
+      return Fail(
+          ErrorKind::kUsage,
+          "there is nothing to stream.\nName one of the daemon's recordings (see 'auxreel "
+          "status'), or a target: -p PID, -t TID, -a, -C CPUS, --cgroup PATH or --unit NAME.");
+    }
+    if (name_.empty()) return Client(socket_).Record(std::move(parameters));
+    if (options_.HasWhat() || options_.itrace || options_.jobs) {
+      return Fail(ErrorKind::kUsage,
+                  "what '{}' records and decodes was settled when it started.\nSelect from it with "
+                  "--event, --pid, --tid, --comm, --dso or --symbol; or leave out the name, for a "
+                  "recording of your own.",
+                  name_);
+    }
+    return Client(socket_).Subscribe(name_, std::move(parameters));
+  }
+
+  RecordingOptions options_;
+  std::string name_;
+  std::string socket_;
+  std::string path_;
+  bool compress_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> MakeStreamCommand() { return std::make_unique<StreamCommand>(); }
+
+}  // namespace auxreel

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <string>
+
+#include "base/result.h"
+#include "cli/signals.h"
+#include "daemon/recording/playback.h"
+
+// What the commands that record or read a recording have in common.
+namespace auxreel {
+
+// For as long as it lives, Ctrl-C ends a live input in order and SIGUSR2 takes a snapshot; the
+// progress through a file is shown if standard error is a terminal and standard output is not.
+class Supervisor {
+ public:
+  explicit Supervisor(Input& input);
+
+ private:
+  // Erases the line of progress, once the watcher can no longer write it.
+  struct ProgressLine {
+    ~ProgressLine();
+    bool shown = false;
+  };
+
+  ProgressLine progress_;
+  SignalWatcher watcher_;
+};
+
+// Playback::Into(), under a Supervisor and with notices on standard error.
+Result<> Play(Playback& playback, EventSink& sink);
+
+// Plays in the format that `output` names, to the place that -o names, and prints the summary.
+Result<> PlayToOutput(Playback& playback, const OutputOptions& output, const std::string& path,
+                      bool compress = false, bool keep_old = false);
+
+// Writes `input` as a perf.data with its trace undecoded, and prints the summary.
+Result<> CopyToOutput(Input& input, const std::string& path, bool compress, bool keep_old,
+                      bool with_code);
+
+// "1,200 samples, 4 MiB of trace; nothing lost".
+std::string DescribeSummary(const Summary& summary);
+
+}  // namespace auxreel

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+#include <vector>
+
+#include "base/result.h"
+#include "base/unique_fd.h"
+#include "daemon/access/peer.h"
+
+namespace auxreel {
+
+// A process or a thread, held by a descriptor of its folder in /proc. That is a pidfd which threads
+// can have too: once the task is gone it names nothing, whoever is given the number next.
+class HeldTask {
+ public:
+  static Result<HeldTask> Hold(std::int32_t id);
+
+  // Whether it still exists, and `peer` could debug every thread of its process.
+  [[nodiscard]] Result<> CheckOwner(const Peer& peer) const;
+
+  // Zero if it is gone.
+  [[nodiscard]] std::int32_t ProcessId() const;
+
+ private:
+  HeldTask(std::int32_t id, UniqueFd folder) : id_(id), folder_(std::move(folder)) {}
+
+  std::int32_t id_;
+  UniqueFd folder_;
+};
+
+// The values on one line of /proc/PID/status.
+std::vector<std::string_view> StatusField(std::string_view status, std::string_view name);
+
+}  // namespace auxreel

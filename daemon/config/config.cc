@@ -1,0 +1,200 @@
+#include "daemon/config/config.h"
+
+#include <algorithm>
+#include <cctype>
+#include <filesystem>
+
+#include "base/escape.h"
+#include "base/file.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "daemon/config/parse_toml.h"
+#include "daemon/options/settings.h"
+
+namespace auxreel {
+namespace {
+
+constexpr std::size_t kMaxConfigBytes = 1 << 20;
+constexpr std::size_t kMaxNameLength = 64;
+constexpr std::uint64_t kMinMemory = 32 << 20;
+constexpr std::uint64_t kMinBuffer = 64 << 10;
+constexpr std::uint64_t kMinDisk = 64 << 10;
+constexpr std::uint64_t kDefaultFiles = 16;
+
+void SizeAtLeast(Arguments& keys, const char* name, std::uint64_t min, std::uint64_t& into) {
+  keys.Add({.names = name,
+            .value = "SIZE",
+            .set = [min, &into](std::string_view text) -> Result<> {
+              AUXREEL_ASSIGN(into, ParseSize(text));
+              if (into >= min) return {};
+              return Fail("{} is too small. The least is {}.", FormatSize(into), FormatSize(min));
+            },
+            .numeric = true});
+}
+
+void Count(Arguments& keys, const char* name, unsigned min, unsigned& into) {
+  keys.Add({.names = name,
+            .value = "N",
+            .set = [min, &into](std::string_view text) -> Result<> {
+              AUXREEL_TRY(ParseNumber(text, min, 1'000'000));
+              return Assign(text, into);
+            },
+            .numeric = true});
+}
+
+Result<> SetCpuShare(std::string_view text, std::optional<double>& into) {
+  const bool percent = text.ends_with('%');
+  double number = 0;
+  if (!Assign(Trim(text.substr(0, text.size() - (percent ? 1 : 0))), number) || number <= 0) {
+    return Fail("'{}' is not a share of CPU. Write it in cores, like 1.5, or like \"50%\".", text);
+  }
+  into = percent ? number / 100 : number;
+  return {};
+}
+
+Result<> ExpectTable(const Value& value, std::string_view header) {
+  if (value.type == Value::Type::kObject) return {};
+  return FailAt(value, fmt::format("'{}' must be a table. Write its keys under a line [{}].",
+                                   TerminalText(value.key), header));
+}
+
+Result<> ReadDaemon(const Value& table, Config& config) {
+  Limits& limits = config.limits;
+  Arguments keys("", "");
+  keys.Value("--state-dir", "DIR", config.state_dir, "");
+  SizeAtLeast(keys, "--max-memory", kMinMemory, limits.max_memory);
+  SizeAtLeast(keys, "--subscriber-buffer", kMinBuffer, limits.subscriber_buffer);
+  keys.Add({.names = "--max-decode-cpu",
+            .value = "CORES",
+            .set = [&](std::string_view text) { return SetCpuShare(text, limits.max_decode_cpu); },
+            .numeric = true});
+  keys.Add({.names = "--stall-timeout", .value = "TIME", .set = [&](std::string_view text) {
+              const auto set = Assign(text, limits.stall_timeout);
+              const bool long_enough = limits.stall_timeout >= std::chrono::seconds(1);
+              return !set || long_enough ? set : Fail("the least is 1s.");
+            }});
+  Count(keys, "--max-clients", 1, limits.max_clients);
+  Count(keys, "--max-clients-per-user", 0, limits.max_clients_per_user);
+  Count(keys, "--max-recordings", 0, limits.max_recordings);
+  Count(keys, "--max-recordings-per-user", 0, limits.max_recordings_per_user);
+  return ApplySettings(table, keys.options());
+}
+
+Result<> ReadAccess(const Value& table, Config& config) {
+  Arguments keys("", "");
+  keys.Value("--admins", "GROUP", config.admins, "");
+  return ApplySettings(table, keys.options());
+}
+
+Result<> CheckSource(const RecordingConfig& recording) {
+  RecordingOptions rest = recording.options;
+  rest.capture.command.clear();
+  const int sources =
+      int{recording.options.emulate} + int{!recording.replay.empty()} + int{rest.HasTarget()};
+  if (sources == 0) {
+    return Fail(
+        "has nothing to record. Give it one of: unit, cgroup, pid, tid, cpu, all_cpus, "
+        "emulate, replay.");
+  }
+  if (sources > 1) return Fail("has more than one of: a target, emulate, replay. Keep one.");
+  if (!recording.replay.empty() && (rest.capture != CaptureSpec{} || rest.duty)) {
+    return Fail("replays a file, so it cannot also say what to record.");
+  }
+  if (recording.options.emulate && rest.duty) return Fail("is emulated, so it takes no duty.");
+  return {};
+}
+
+Result<RecordingConfig> ReadRecording(const Value& table, const Config& config,
+                                      const std::filesystem::path& folder) {
+  AUXREEL_TRY(ExpectTable(table, "recording.NAME"));
+  if (const auto named = CheckRecordingName(table.key); !named) {
+    return FailAt(table, named.error().message);
+  }
+  RecordingConfig recording{.name = table.key, .line = table.line, .fingerprint = ToJson(table)};
+  RecordingOptions& options = recording.options;
+  std::string start;
+  Rotation rotation{.folder = config.state_dir + "/" + recording.name};
+
+  Arguments keys("", "");
+  DeclareOptions(keys, options, option_set::kWhat | option_set::kDecode);
+  keys.Flag("--ipc", options.output.ipc, "");
+  keys.Value("--emulate", "WORD", options.capture.command, "");
+  keys.Value("--replay", "FILE", recording.replay, "");
+  keys.Value("--allow", "GROUP", recording.allow, "");
+  keys.Choice("--start", "always|on-subscribe", start, "");
+  SizeAtLeast(keys, "--max-disk", kMinDisk, rotation.total_bytes);
+  SizeAtLeast(keys, "--rotate", kMinDisk / kDefaultFiles, rotation.file_bytes);
+  AUXREEL_TRY(ApplySettings(table, keys.options()));
+
+  options.emulate = !options.capture.command.empty();
+  if (const auto checked = CheckSource(recording); !checked) {
+    return FailAt(table, fmt::format("recording '{}' {}", table.key, checked.error().message));
+  }
+  if (!recording.replay.empty()) recording.replay = folder / recording.replay;
+  if (!options.symfs.empty()) options.symfs = folder / options.symfs;
+  if (rotation.total_bytes != 0 || rotation.file_bytes != 0) {
+    if (rotation.total_bytes == 0) rotation.total_bytes = rotation.file_bytes * kDefaultFiles;
+    if (rotation.file_bytes == 0) rotation.file_bytes = rotation.total_bytes / kDefaultFiles;
+    if (rotation.file_bytes > rotation.total_bytes / 2) {
+      return FailAt(table["rotate"], "rotate: it must be at most half of max_disk.");
+    }
+    recording.fingerprint += rotation.folder;
+    recording.rotation = rotation;
+  }
+  // A file that is replayed to nobody is over at once.
+  recording.on_subscribe =
+      start.empty() ? !recording.replay.empty() && !recording.rotation : start == "on-subscribe";
+  return recording;
+}
+
+Result<Config> ReadConfig(std::string_view text, const std::filesystem::path& folder) {
+  AUXREEL_ASSIGN(const Value root, ParseToml(text));
+  for (const Value& table : root.items) {
+    if (const auto known = CheckChoice(table.key, "daemon|access|recording"); !known) {
+      return FailAt(table, "the table " + known.error().message);
+    }
+    AUXREEL_TRY(ExpectTable(table, table.key == "recording" ? "recording.NAME" : table.key));
+  }
+  Config config;
+  AUXREEL_TRY(ReadDaemon(root["daemon"], config));
+  config.state_dir = folder / config.state_dir;
+  AUXREEL_TRY(ReadAccess(root["access"], config));
+  for (const Value& table : root["recording"].items) {
+    if (config.recordings.size() == config.limits.max_recordings) {
+      return FailAt(table, fmt::format("there are more than {} recordings. Raise max_recordings.",
+                                       config.limits.max_recordings));
+    }
+    AUXREEL_ASSIGN(RecordingConfig recording, ReadRecording(table, config, folder));
+    config.recordings.push_back(std::move(recording));
+  }
+  return config;
+}
+
+}  // namespace
+
+Result<> CheckRecordingName(std::string_view name) {
+  const auto plain = [](unsigned char letter) {
+    return std::isalnum(letter) != 0 || letter == '-' || letter == '_' || letter == '.';
+  };
+  if (name.empty() || name.size() > kMaxNameLength || !std::ranges::all_of(name, plain) ||
+      name[0] == '.' || name[0] == '-' || name.starts_with(kPrivatePrefix)) {
+    return Fail(ErrorKind::kUsage,
+                "'{}' cannot name a recording. Use up to {} letters, digits, '-', '_' and '.', and "
+                "do not start with '-', '.' or '{}'.",
+                TerminalText(name.substr(0, kMaxNameLength)), kMaxNameLength, kPrivatePrefix);
+  }
+  return {};
+}
+
+Result<Config> ParseConfig(std::string_view text, const std::string& path) {
+  auto config = ReadConfig(text, std::filesystem::path(path).parent_path());
+  if (!config) return Fail("{}:{}", path, config.error().message);
+  return config;
+}
+
+Result<Config> LoadConfig(const std::string& path) {
+  AUXREEL_ASSIGN(const std::string text, ReadFile(path, kMaxConfigBytes));
+  return ParseConfig(text, path);
+}
+
+}  // namespace auxreel

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <chrono>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/result.h"
+#include "daemon/options/recording_options.h"
+
+namespace auxreel {
+
+inline constexpr std::string_view kDefaultConfigPath = "/etc/auxreel/auxreel.toml";
+
+struct Limits {
+  std::uint64_t max_memory = std::uint64_t{512} << 20;
+  std::uint64_t subscriber_buffer = std::uint64_t{8} << 20;
+  std::optional<double> max_decode_cpu;  // In cores.
+  std::chrono::nanoseconds stall_timeout = std::chrono::seconds(30);
+  unsigned max_clients = 512;
+  unsigned max_clients_per_user = 128;
+  unsigned max_recordings = 64;
+  unsigned max_recordings_per_user = 4;
+};
+
+// How a recording is kept on disk.
+struct Rotation {
+  std::string folder;
+  std::uint64_t file_bytes = 0;
+  std::uint64_t total_bytes = 0;
+};
+
+// A recording of the daemon, as the config or a request describes it.
+struct RecordingConfig {
+  std::string name;
+  RecordingOptions options;
+  std::string replay;
+  std::vector<std::string> allow;  // Groups.
+  bool on_subscribe = false;
+  std::optional<Rotation> rotation;
+
+  unsigned line = 0;
+  std::string fingerprint;  // Equal across a reload if nothing about it has changed.
+};
+
+struct Config {
+  std::string state_dir = "/var/lib/auxreel";
+  Limits limits;
+  std::vector<std::string> admins;          // Groups.
+  std::vector<RecordingConfig> recordings;  // In the order of the file.
+};
+
+// Errors start with "`path`:LINE: ". Relative paths in the text are taken from `path`'s folder.
+Result<Config> ParseConfig(std::string_view text, const std::string& path);
+Result<Config> LoadConfig(const std::string& path);
+
+Result<> CheckRecordingName(std::string_view name);
+
+// What the names of private recordings start with, and no others.
+inline constexpr std::string_view kPrivatePrefix = "private-";
+
+}  // namespace auxreel

@@ -1,0 +1,133 @@
+#include "daemon/daemon_command.h"
+
+#include <malloc.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <cstdio>
+
+#include "base/escape.h"
+#include "daemon/access/peer.h"
+#include "daemon/log.h"
+#include "daemon/recording/recording.h"
+#include "daemon/server/arbiter.h"
+#include "daemon/server/server.h"
+#include "proto/version.h"
+#include "proto/wire/protocol.h"
+
+namespace auxreel {
+namespace {
+
+std::vector<std::string> FindUnknownGroups(const Config& config) {
+  std::vector<std::string> warnings;
+  const auto check = [&](const std::vector<std::string>& groups, const std::string& where) {
+    for (const std::string& group : groups) {
+      if (FindGroup(group)) continue;
+      warnings.push_back(fmt::format("{} names the group '{}', which this host lacks.", where,
+                                     TerminalText(group)));
+    }
+  };
+  check(config.admins, "admins");
+  for (const auto& recording : config.recordings)
+    check(recording.allow, "'" + recording.name + "'");
+  return warnings;
+}
+
+void PrepareProcess() {
+  for (const int signal : {SIGPIPE, SIGXFSZ}) std::signal(signal, [](int) {});
+
+  // We keep the capabilities that systemd gave us. The commands that we emulate must not get them.
+  prctl(PR_CAP_AMBIENT, PR_CAP_AMBIENT_CLEAR_ALL, 0, 0, 0);
+
+  if (rlimit files{}; getrlimit(RLIMIT_NOFILE, &files) == 0) {
+    files.rlim_cur = files.rlim_max;
+    setrlimit(RLIMIT_NOFILE, &files);
+  }
+
+  // Chunks are made and freed by the thousand: without this, each costs page faults.
+  mallopt(M_MMAP_THRESHOLD, 4 << 20);
+  mallopt(M_TRIM_THRESHOLD, 16 << 20);
+}
+
+}  // namespace
+
+Arguments DaemonCommand::Declare() {
+  Arguments arguments("auxreeld", "the recording service");
+  arguments.Describe(
+      "Runs the recordings of its config and those that clients ask for, and streams their events "
+      "on a Unix socket. It stays in the foreground. SIGHUP reloads the config; SIGTERM ends every "
+      "stream in order, then the daemon.");
+  arguments.Value("--config", "FILE", config_,
+                  fmt::format("the default is {}, if it exists", kDefaultConfigPath));
+  arguments.Value("--socket", "PATH", socket_,
+                  "the default is $AUXREEL_SOCKET, or else /run/auxreel/auxreel.sock");
+  arguments.Flag("--check-config", check_config_, "check the config and exit");
+  arguments.Flag("--version", version_, "print the version and exit");
+  arguments.Example("auxreeld --socket /tmp/auxreel.sock --config my.toml",
+                    "Run a daemon of your own, without root.");
+  return arguments;
+}
+
+std::string DaemonCommand::ConfigPath() const {
+  return config_.empty() ? std::string(kDefaultConfigPath) : config_;
+}
+
+Result<Config> DaemonCommand::Load() const {
+  auto config = LoadConfig(ConfigPath());
+  if (!config && config_.empty() && config.error().errnum == ENOENT) return Config{};
+  return config;
+}
+
+Result<Config> DaemonCommand::LoadAndWarn() const {
+  AUXREEL_ASSIGN(Config config, Load());
+  for (const std::string& warning : FindUnknownGroups(config))
+    WriteLog(LogLevel::kWarning, warning);
+  return config;
+}
+
+Result<> DaemonCommand::CheckConfig() const {
+  const std::string path = ConfigPath();
+  AUXREEL_ASSIGN(const Config config, LoadConfig(path));
+  std::string errors;
+  const auto add_error = [&](const std::string& text) {
+    errors += fmt::format("{}{}:{}", errors.empty() ? "" : "\n", path, text);
+  };
+  // What only this host lacks is no fault of the config, which may be meant for another.
+  std::vector<std::string> warnings = FindUnknownGroups(config);
+  for (const RecordingConfig& recording : config.recordings) {
+    if (KindOf(recording) != SourceKind::kKernel) continue;
+    const auto planned = PlannedPtUse(recording.options, /*user_only=*/false);
+    if (planned) continue;
+    const std::string& why = planned.error().message;
+    if (planned.error().kind == ErrorKind::kUsage) {
+      add_error(fmt::format("{}: recording '{}': {}", recording.line, recording.name, why));
+    } else {
+      warnings.push_back(fmt::format("'{}' cannot start on this host: {}", recording.name, why));
+    }
+  }
+  for (const std::string& conflict : FindConflicts(config)) add_error(conflict);
+  for (const std::string& warning : warnings)
+    fmt::print(stderr, "auxreeld: warning: {}\n", warning);
+  if (!errors.empty()) return Fail("{}", errors);
+
+  const std::size_t count = config.recordings.size();
+  fmt::print("{} is valid: {} recording{}\n", path, count, count == 1 ? "" : "s");
+  return {};
+}
+
+Result<> DaemonCommand::Run() {
+  if (version_) {
+    fmt::print("auxreeld {}\n", Version());
+    return {};
+  }
+  if (check_config_) return CheckConfig();
+  AUXREEL_ASSIGN(const Config config, LoadAndWarn());
+  PrepareProcess();
+  AUXREEL_ASSIGN(Listener listener, Listener::Open(SocketPath(socket_)));
+  Serve(std::move(listener), config, [this] { return LoadAndWarn(); });
+  return {};
+}
+
+}  // namespace auxreel

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <map>
+#include <memory>
+
+#include "decoder/tasks/task_table.h"
+#include "proto/event/source.h"
+
+namespace auxreel {
+
+// Remembers what a recording needs in order to join a PT source that is already running.
+class CatchUp {
+ public:
+  void Note(const Batch& batch);
+
+  // Stands for all the batches so far. `tasks` is the table of a recording that was fed them.
+  [[nodiscard]] Batch Summarize(const TaskTable& tasks) const;
+
+  [[nodiscard]] bool empty() const { return session_ == nullptr; }
+
+ private:
+  struct Kept {
+    PerfTime time;
+    Bytes record;
+  };
+
+  std::shared_ptr<const Session> session_;
+
+  // Side-band records that a pipeline may not have applied to its table yet.
+  std::deque<Kept> recent_;
+
+  // By CPU, the last record that tells which thread runs there.
+  std::map<std::int32_t, Kept> running_;
+};
+
+}  // namespace auxreel

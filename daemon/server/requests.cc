@@ -1,0 +1,50 @@
+#include "daemon/server/requests.h"
+
+#include "daemon/options/settings.h"
+
+namespace auxreel {
+
+Result<Parameters> ReadParameters(const Value& object, unsigned sets) {
+  for (const char* key : {"emulate", "replay", "command", "symfs", "output"}) {
+    if (object[key].null()) continue;
+    return Refuse(Refusal::kInvalidParameter,
+                  "a request cannot name a command or a file, as '{}' does.\n"
+                  "Put that recording in the config, or use 'auxreel capture'.",
+                  key);
+  }
+  Parameters parameters;
+  RecordingOptions& options = parameters.config.options;
+  options.output.format = OutputFormat::kJsonl;
+  std::string compression;
+  unsigned shared = 0;
+
+  Arguments keys("", "");
+  if ((sets & parameter_set::kName) != 0)
+    keys.Value("--recording", "NAME", parameters.config.name, "");
+  if ((sets & parameter_set::kAllow) != 0)
+    keys.Value("--allow", "GROUP", parameters.config.allow, "");
+  if ((sets & parameter_set::kWhat) != 0) {
+    shared |= option_set::kWhat | option_set::kItrace | option_set::kJobs;
+  }
+  if ((sets & parameter_set::kStream) != 0) {
+    shared |= option_set::kOutput | option_set::kFilter;
+    keys.Choice("--compression", "none|zstd", compression, "");
+    keys.Flag("--framed", parameters.framed, "");
+  }
+  DeclareOptions(keys, options, shared);
+  AUXREEL_TRY(ApplySettings(object, keys.options()));
+
+  if ((sets & parameter_set::kName) != 0 && parameters.config.name.empty()) {
+    return Refuse(Refusal::kInvalidParameter, "the parameter 'recording' is missing.");
+  }
+  AUXREEL_ASSIGN(const DecodeOptions decode, options.ToDecodeOptions());
+  if (decode.itrace.log) {
+    return Refuse(
+        Refusal::kInvalidParameter,
+        "the daemon writes no decoder log (the letter d).\nUse 'auxreel decode' for one.");
+  }
+  parameters.view = {options.output, options.filter, compression == "zstd"};
+  return parameters;
+}
+
+}  // namespace auxreel

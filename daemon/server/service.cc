@@ -1,0 +1,296 @@
+#include "daemon/server/service.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+
+#include "base/escape.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "daemon/log.h"
+#include "daemon/server/requests.h"
+#include "daemon/server/status.h"
+#include "proto/version.h"
+
+namespace auxreel {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+// How long shedding is given to bring memory back under the cap, before a recording is stopped.
+constexpr std::chrono::seconds kMemoryGrace{2};
+
+std::string Shown(std::string_view name) { return TerminalText(name.substr(0, 80)); }
+
+std::shared_ptr<Subscriber> MakeSubscriber(const Parameters& parameters, const Peer& peer,
+                                           const std::shared_ptr<Outbox>& outbox, bool owner) {
+  if (parameters.framed) outbox->UseFrames();
+  return std::make_shared<Subscriber>(outbox, parameters.view, peer.uid, owner);
+}
+
+Value Naming(const std::string& recording) {
+  return Value::Object().Set("recording", Value::Text(recording));
+}
+
+}  // namespace
+
+Service::Service(Budget& budget, std::function<void()> changed)
+    : budget_(budget), rules_(geteuid(), {}), registry_(budget, std::move(changed)) {}
+
+void Service::Configure(const Config& config) {
+  if (shutting_down_) return;
+  budget_.SetLimits(config.limits);
+  rules_ = Rules(geteuid(), FindGroups(config.admins));
+  registry_.Configure(config);
+  Review();
+}
+
+Result<> Service::Admit(const Peer& peer) {
+  const Limits limits = budget_.limits();
+  const bool admin = rules_.IsAdmin(peer);
+  // Members cannot take the last places, so that an admin can always get in.
+  if (clients_ >= limits.max_clients - (admin ? 0 : limits.max_clients / 8)) {
+    return Refuse(
+        Refusal::kLimitReached,
+        "the daemon has {} clients, which is its limit.\nTry later, or raise max_clients.",
+        clients_);
+  }
+  if (!admin && clients_by_user_[peer.uid] >= limits.max_clients_per_user) {
+    return Refuse(Refusal::kLimitReached,
+                  "you have {} connections, which is the limit (max_clients_per_user).\nClose one.",
+                  limits.max_clients_per_user);
+  }
+  ++clients_;
+  ++clients_by_user_[peer.uid];
+  return {};
+}
+
+void Service::Release(const Peer& peer) {
+  --clients_;
+  if (--clients_by_user_[peer.uid] == 0) clients_by_user_.erase(peer.uid);
+  Review();
+}
+
+void Service::Handle(std::string_view line, const Peer& peer,
+                     const std::shared_ptr<Outbox>& outbox) {
+  if (const auto handled = Dispatch(line, peer, outbox); !handled) {
+    Log(LogLevel::kInfo, "refused uid {}: {}", peer.uid, handled.error().message);
+    outbox->ReplyAndClose(Failure(handled.error()));
+  }
+  Review();
+}
+
+Result<> Service::Dispatch(std::string_view line, const Peer& peer,
+                           const std::shared_ptr<Outbox>& outbox) {
+  struct Method {
+    std::string_view name;
+    Result<> (Service::*handler)(const Call&);
+  };
+  static constexpr auto kMethods = std::to_array<Method>({
+      {"subscribe", &Service::Subscribe},
+      {"record", &Service::Record},
+      {"start", &Service::Start},
+      {"stop", &Service::Stop},
+      {"status", &Service::Status},
+  });
+  AUXREEL_ASSIGN(const Request request, ParseRequest(line));
+  if (shutting_down_) return Refuse(Refusal::kNotRunning, "the daemon is shutting down.");
+  std::vector<std::string_view> known;
+  for (const Method& method : kMethods) {
+    if (method.name == request.method) {
+      return (this->*method.handler)({request.parameters, peer, outbox});
+    }
+    known.push_back(method.name);
+  }
+  const std::string shown = Shown(request.method);
+  return Refuse(Refusal::kUnknownMethod, "'{}' is not a method. {}", shown,
+                SuggestSpelling(shown, known));
+}
+
+Result<Entry*> Service::Lookup(const std::string& name, const Peer& peer) {
+  if (Entry* entry = registry_.Find(name)) return entry;
+  std::vector<std::string_view> known;
+  for (const Entry& entry : registry_.entries()) {
+    if (rules_.MaySubscribe(peer, name, entry.ownership)) known.push_back(entry.config.name);
+  }
+  const std::string shown = Shown(name);
+  return Refuse(Refusal::kNoSuchRecording, "there is no recording named '{}'.\n{}", shown,
+                known.empty() ? "Start one with 'auxreel start', or add it to the config."
+                              : SuggestSpelling(shown, known));
+}
+
+Result<> Service::CheckMemory() const {
+  if (!budget_.MemoryIsShort()) return {};
+  return Refuse(Refusal::kLimitReached,
+                "the daemon is near its memory cap of {}.\nStop a recording, or raise max_memory.",
+                FormatSize(budget_.limits().max_memory));
+}
+
+Result<> Service::Subscribe(const Call& call) {
+  AUXREEL_ASSIGN(const Parameters parameters,
+                 ReadParameters(call.parameters, parameter_set::kName | parameter_set::kStream));
+  const std::string& name = parameters.config.name;
+  AUXREEL_ASSIGN(Entry* const entry, Lookup(name, call.peer));
+  AUXREEL_TRY(rules_.MaySubscribe(call.peer, name, entry->ownership));
+  AUXREEL_TRY(CheckMemory());
+  const auto subscriber = MakeSubscriber(parameters, call.peer, call.outbox, /*owner=*/false);
+  if (entry->active() && entry->run->audience().Join(subscriber)) return {};
+  if (entry->config.on_subscribe && !entry->stopped)
+    return registry_.Launch(*entry, {}, subscriber);
+  const std::string reason = ReasonOf(*entry);
+  return Refuse(Refusal::kNotRunning, "'{}' is not running: {}\nSee 'auxreel status'.", name,
+                reason.empty() ? "it has ended." : reason);
+}
+
+Result<std::shared_ptr<Recording>> Service::Create(Origin origin, RecordingConfig config,
+                                                   const Peer& peer,
+                                                   const std::shared_ptr<Subscriber>& first) {
+  if (!config.options.HasTarget()) {
+    return Refuse(Refusal::kInvalidParameter,
+                  "there is nothing to record.\n"
+                  "Name a target: -p PID, -t TID, -a, -C CPUS, --cgroup PATH or --unit NAME.");
+  }
+  AUXREEL_ASSIGN(LiveSettings settings, rules_.MayRecord(peer, config));
+  AUXREEL_TRY(CheckMemory());
+  const Limits limits = budget_.limits();
+  unsigned all = 0;
+  unsigned own = 0;
+  for (const Entry& entry : registry_.entries()) {
+    // One that is still stopping holds its buffers yet.
+    if (entry.origin != Origin::kConfig && entry.run->Status().ending) continue;
+    ++all;
+    if (entry.ownership.owner == peer.uid) ++own;
+  }
+  if (all >= limits.max_recordings) {
+    return Refuse(Refusal::kLimitReached,
+                  "the daemon has {} recordings, which is its limit.\n"
+                  "Stop one, or raise max_recordings.",
+                  all);
+  }
+  if (!rules_.IsAdmin(peer) && own >= limits.max_recordings_per_user) {
+    return Refuse(
+        Refusal::kLimitReached,
+        "you have {} recordings, which is the limit (max_recordings_per_user).\nStop one.", own);
+  }
+  Log(LogLevel::kInfo, "{}: asked for by uid {}", config.name, peer.uid);
+  Ownership ownership{peer.uid, FindGroups(config.allow)};
+  return registry_.Add({origin, std::move(config), std::move(ownership)}, std::move(settings),
+                       first);
+}
+
+Result<> Service::Record(const Call& call) {
+  AUXREEL_ASSIGN(Parameters parameters,
+                 ReadParameters(call.parameters, parameter_set::kWhat | parameter_set::kStream));
+  parameters.config.name = fmt::format("{}{}", kPrivatePrefix, ++private_count_);
+  const auto subscriber = MakeSubscriber(parameters, call.peer, call.outbox, /*owner=*/true);
+  AUXREEL_TRY(Create(Origin::kPrivate, std::move(parameters.config), call.peer, subscriber));
+  return {};
+}
+
+Result<> Service::Start(const Call& call) {
+  AUXREEL_ASSIGN(Parameters parameters,
+                 ReadParameters(call.parameters, parameter_set::kName | parameter_set::kWhat |
+                                                     parameter_set::kAllow));
+  const std::string name = parameters.config.name;
+  AUXREEL_TRY(CheckRecordingName(name));
+  Entry* const entry = registry_.Find(name);
+  const bool configured = entry != nullptr && entry->origin == Origin::kConfig;
+  if (entry != nullptr) AUXREEL_TRY(rules_.MayManage(call.peer, name, entry->ownership));
+  if (entry != nullptr && (entry->active() || (configured && call.parameters.items.size() > 1))) {
+    return Refuse(Refusal::kAlreadyExists, "'{}' is {}.\nChoose another name.", name,
+                  entry->active() ? "running already" : "a recording of the config");
+  }
+
+  if (!configured) {
+    AUXREEL_ASSIGN(auto run, Create(Origin::kStarted, std::move(parameters.config), call.peer, {}));
+    pending_.push_back({std::move(run), call.outbox});
+  } else if (entry->config.on_subscribe) {
+    entry->stopped = false;
+    call.outbox->ReplyAndClose(Naming(name));
+  } else {
+    AUXREEL_TRY(registry_.Launch(*entry));
+    pending_.push_back({entry->run, call.outbox});
+  }
+  return {};
+}
+
+Result<> Service::Stop(const Call& call) {
+  AUXREEL_ASSIGN(const Parameters parameters,
+                 ReadParameters(call.parameters, parameter_set::kName));
+  const std::string& name = parameters.config.name;
+  AUXREEL_ASSIGN(Entry* const entry, Lookup(name, call.peer));
+  AUXREEL_TRY(rules_.MayManage(call.peer, name, entry->ownership));
+  if (entry->run) {
+    pending_.push_back({entry->run, call.outbox, /*until_ended=*/true});
+  } else {
+    call.outbox->ReplyAndClose(Naming(name));
+  }
+  registry_.Stop(*entry, {.reason = fmt::format("stopped by uid {}.", call.peer.uid)});
+  return {};
+}
+
+Result<> Service::Status(const Call& call) {
+  AUXREEL_TRY(ReadParameters(call.parameters, 0));
+  Value recordings = Value::List();
+  for (const Entry& entry : registry_.entries()) {
+    if (rules_.MayManage(call.peer, entry.config.name, entry.ownership)) {
+      recordings.items.push_back(DescribeEntry(entry, registry_.launcher()));
+    }
+  }
+  budget_.MeasureMemory();
+  const auto uptime = std::chrono::duration_cast<std::chrono::seconds>(Clock::now() - started_at_);
+  const std::chrono::duration<double> cpu = budget_.cpu_used();
+  call.outbox->ReplyAndClose(
+      Value::Object()
+          .Set("version", Value::Text(Version()))
+          .Set("pid", Value::Number(static_cast<std::uint64_t>(getpid())))
+          .Set("uptime_seconds", Value::Number(static_cast<std::uint64_t>(uptime.count())))
+          .Set("clients", Value::Number(clients_))
+          .Set("memory_bytes", Value::Number(budget_.memory()))
+          .Set("max_memory_bytes", Value::Number(budget_.limits().max_memory))
+          .Set("queued_bytes", Value::Number(budget_.parcel_bytes()))
+          .Set("decode_cpu_seconds", {Value::Type::kNumber, fmt::format("{:.3f}", cpu.count())})
+          .Set("recordings", std::move(recordings)));
+  return {};
+}
+
+void Service::Review() {
+  std::erase_if(pending_, [&](const Pending& pending) {
+    const RecordingStatus status = pending.recording->Status();
+    const std::string& name = pending.recording->config().name;
+    if (!status.ending && (pending.until_ended || !status.begun)) return false;
+    if (pending.until_ended || status.begun) {
+      Value reply = Naming(name);
+      if (!pending.until_ended) reply.Set("notices", Value::Texts(status.notices));
+      pending.outbox->ReplyAndClose(reply);
+      return true;
+    }
+    pending.outbox->ReplyAndClose(Failure(status.ending->ToError()));
+    Entry* const entry = registry_.Find(name);
+    if (entry != nullptr && entry->run == pending.recording && entry->origin == Origin::kStarted) {
+      registry_.Stop(*entry, {});
+    }
+    return true;
+  });
+  registry_.Review();
+}
+
+void Service::Tick() {
+  Review();
+  if (busy() || budget_.MemoryIsShort()) budget_.MeasureMemory();
+  const std::uint64_t cap = budget_.limits().max_memory;
+  if (budget_.memory() > cap && Clock::now() < memory_fine_at_ + kMemoryGrace) return;
+  memory_fine_at_ = Clock::now();
+  if (budget_.memory() <= cap) return;
+  registry_.Sacrifice({Ending::Outcome::kFailed,
+                       fmt::format("the daemon went over its memory cap of {}.\nRaise max_memory.",
+                                   FormatSize(cap))});
+}
+
+void Service::Shutdown() {
+  shutting_down_ = true;
+  registry_.StopAll({.reason = "the daemon is shutting down."});
+}
+
+}  // namespace auxreel

@@ -1,0 +1,80 @@
+#pragma once
+
+#include <chrono>
+#include <functional>
+#include <map>
+#include <memory>
+#include <string_view>
+#include <vector>
+
+#include "daemon/access/rules.h"
+#include "daemon/server/registry.h"
+#include "daemon/subscribers/outbox.h"
+
+namespace auxreel {
+
+// Answers requests. It knows nothing of sockets. Owned by the server's thread.
+class Service {
+ public:
+  // `changed` is called, on any thread, when Review() has work to do.
+  Service(Budget& budget, std::function<void()> changed);
+
+  void Configure(const Config& config);
+
+  // Counts a client in, unless there are too many; and out again.
+  Result<> Admit(const Peer& peer);
+  void Release(const Peer& peer);
+
+  // The reply goes to `outbox`, at once or when it is known.
+  void Handle(std::string_view line, const Peer& peer, const std::shared_ptr<Outbox>& outbox);
+
+  void Review();
+
+  // Review(), and the watch over memory. Call it a few times a second while busy().
+  void Tick();
+
+  // Stops every recording and refuses further requests.
+  void Shutdown();
+
+  [[nodiscard]] bool busy() const { return !registry_.launcher().idle(); }
+  [[nodiscard]] const Launcher& launcher() const { return registry_.launcher(); }
+
+ private:
+  struct Call {
+    const Value& parameters;
+    const Peer& peer;
+    const std::shared_ptr<Outbox>& outbox;
+  };
+
+  // A `start` or a `stop` that is answered once it has happened.
+  struct Pending {
+    std::shared_ptr<Recording> recording;
+    std::shared_ptr<Outbox> outbox;
+    bool until_ended = false;
+  };
+
+  Result<> Dispatch(std::string_view line, const Peer& peer, const std::shared_ptr<Outbox>& outbox);
+  Result<> Subscribe(const Call& call);
+  Result<> Record(const Call& call);
+  Result<> Start(const Call& call);
+  Result<> Stop(const Call& call);
+  Result<> Status(const Call& call);
+
+  Result<Entry*> Lookup(const std::string& name, const Peer& peer);
+  Result<std::shared_ptr<Recording>> Create(Origin origin, RecordingConfig config, const Peer& peer,
+                                            const std::shared_ptr<Subscriber>& first);
+  [[nodiscard]] Result<> CheckMemory() const;
+
+  Budget& budget_;
+  Rules rules_;
+  Registry registry_;
+  std::vector<Pending> pending_;
+  std::map<uid_t, unsigned> clients_by_user_;
+  unsigned clients_ = 0;
+  std::uint64_t private_count_ = 0;
+  std::chrono::steady_clock::time_point started_at_ = std::chrono::steady_clock::now();
+  std::chrono::steady_clock::time_point memory_fine_at_ = started_at_;
+  bool shutting_down_ = false;
+};
+
+}  // namespace auxreel

@@ -1,0 +1,108 @@
+#include "daemon/server/status.h"
+
+#include <array>
+
+namespace auxreel {
+namespace {
+
+constexpr std::array<std::string_view, 3> kOrigins{"config", "started", "private"};
+constexpr std::array<std::string_view, 3> kSources{"kernel", "emulator", "replay"};
+
+std::string_view StateOf(const Entry& entry, const RecordingStatus& status) {
+  if (entry.run && !status.ending) {
+    return status.stopping ? "stopping" : status.begun ? "running" : "starting";
+  }
+  if (entry.stopped) return "stopped";
+  if (!entry.refusal.empty()) return "failed";
+  if (status.ending && status.ending->outcome != Ending::Outcome::kDone) return "failed";
+  return entry.config.on_subscribe ? "waiting" : "ended";
+}
+
+std::string TargetOf(const RecordingConfig& config) {
+  const CaptureSpec& spec = config.options.capture;
+  std::string text;
+  const auto add = [&](std::string_view kind, const std::string& name) {
+    if (!name.empty()) text += fmt::format("{}{}{}", text.empty() ? "" : ", ", kind, name);
+  };
+  add("", config.replay);
+  add("", spec.command.empty() ? "" : spec.command[0]);
+  for (const std::int32_t pid : spec.pids) add("pid ", std::to_string(pid));
+  for (const std::int32_t tid : spec.tids) add("tid ", std::to_string(tid));
+  add("unit ", spec.unit);
+  add("cgroup ", spec.cgroup);
+  add("CPU ", spec.cpus);
+  add("", spec.all_cpus ? "all CPUs" : "");
+  return text;
+}
+
+Value Stage(std::string_view unit, const StageCounts& counts) {
+  return Value::Object()
+      .Set("unit", Value::Text(unit))
+      .Set("in", Value::Number(counts.in))
+      .Set("out", Value::Number(counts.out))
+      .Set("dropped", Value::Number(counts.dropped));
+}
+
+Value SubscribersOf(const Entry& entry) {
+  Value list = Value::List();
+  if (!entry.run) return list;
+  for (const auto& subscriber : entry.run->audience().Subscribers()) {
+    list.items.push_back(Value::Object()
+                             .Set("uid", Value::Number(subscriber->uid))
+                             .Set("format", Value::Text(NameOf(subscriber->view.output.format)))
+                             .Set("queued_bytes", Value::Number(subscriber->outbox->bytes()))
+                             .Set("samples", Value::Number(subscriber->samples))
+                             .Set("lost", Value::Number(subscriber->lost)));
+  }
+  return list;
+}
+
+}  // namespace
+
+std::string ReasonOf(const Entry& entry) {
+  if (!entry.run) return entry.refusal;
+  const RecordingStatus status = entry.run->Status();
+  return status.ending ? status.ending->reason : status.problem;
+}
+
+Value DescribeEntry(const Entry& entry, const Launcher& launcher) {
+  const RecordingStatus status = entry.run ? entry.run->Status() : RecordingStatus{};
+  Value item = Value::Object();
+  item.Set("name", Value::Text(entry.config.name))
+      .Set("state", Value::Text(StateOf(entry, status)))
+      .Set("origin", Value::Text(kOrigins[static_cast<std::size_t>(entry.origin)]))
+      .Set("source", Value::Text(kSources[static_cast<std::size_t>(KindOf(entry.config))]))
+      .Set("target", Value::Text(TargetOf(entry.config)))
+      .Set("emulated", Value::Bool(status.emulated || entry.config.options.emulate));
+  if (entry.ownership.owner) item.Set("owner", Value::Number(*entry.ownership.owner));
+  if (const std::string reason = ReasonOf(entry); !reason.empty()) {
+    item.Set("reason", Value::Text(reason));
+  }
+  if (entry.retry_at) {
+    const auto wait =
+        std::chrono::ceil<std::chrono::seconds>(*entry.retry_at - Recording::Clock::now());
+    item.Set("retry_in_seconds", Value::Number(std::max<std::int64_t>(wait.count(), 0)));
+  }
+  if (entry.run) {
+    const std::vector<std::string> sharers = launcher.SharersOf(*entry.run);
+    if (!sharers.empty()) item.Set("shares_with", Value::Texts(sharers));
+  }
+
+  Value stages = Value::Object();
+  stages.Set("drain", Stage("bytes", status.drain))
+      .Set("decode", Stage("bytes", status.decode))
+      .Set("deliver", Stage("samples", status.deliver));
+  if (entry.config.rotation) stages.Set("files", Stage("samples", status.files));
+  Value gaps = Value::Object();
+  for (std::size_t cause = 0; cause < kGapCauseNames.size(); ++cause) {
+    if (static_cast<GapCause>(cause) == GapCause::kSlowClient) continue;  // Each subscriber's own.
+    gaps.Set(kGapCauseNames[cause], Value::Number(status.totals.gaps[cause]));
+  }
+  return item.Set("samples", Value::Number(status.totals.samples))
+      .Set("lost_records", Value::Number(status.totals.lost_records))
+      .Set("gaps", std::move(gaps))
+      .Set("stages", std::move(stages))
+      .Set("subscribers", SubscribersOf(entry));
+}
+
+}  // namespace auxreel

@@ -1,0 +1,175 @@
+#include "daemon/subscribers/audience.h"
+
+#include <algorithm>
+
+namespace auxreel {
+namespace {
+
+constexpr std::chrono::milliseconds kWaitStep{50};
+constexpr std::size_t kMaxNotices = 32;
+
+bool HasLeft(const Subscriber& subscriber) {
+  return subscriber.outbox->abandoned() || (subscriber.outbox->asked_to_end() && !subscriber.owner);
+}
+
+}  // namespace
+
+bool Audience::Join(const std::shared_ptr<Subscriber>& subscriber) {
+  const std::lock_guard lock(mutex_);
+  if (ended_) return false;
+  everyone_.push_back(subscriber);
+  joining_.push_back(subscriber);
+  return true;
+}
+
+std::vector<std::shared_ptr<const Subscriber>> Audience::Subscribers() const {
+  const std::lock_guard lock(mutex_);
+  std::vector<std::shared_ptr<const Subscriber>> present;
+  for (const auto& subscriber : everyone_) {
+    if (!subscriber->outbox->abandoned()) present.push_back(subscriber);
+  }
+  return present;
+}
+
+StageCounts Audience::counts() const {
+  const std::uint64_t queued = queued_;
+  const std::uint64_t lost = lost_;
+  return {queued + lost, queued, lost};
+}
+
+void Audience::Count(std::uint64_t queued, std::uint64_t lost) {
+  queued_ += queued;
+  lost_ += lost;
+}
+
+void Audience::Announce(const std::string& notice) {
+  if (notices_.size() == kMaxNotices) return;
+  notices_.push_back(notice);
+  for (const auto& channel : channels_) {
+    for (const auto& member : channel->members()) {
+      member->outbox->SendMessage(FrameHeader::Kind::kNotice, notice);
+    }
+  }
+}
+
+void Audience::Admit(const std::shared_ptr<Subscriber>& subscriber) {
+  const View& view = subscriber->view;
+  Value events = Value::List();
+  for (const EventInfo& event : session_->events) events.items.push_back(Value::Text(event.name));
+  subscriber->outbox->Reply(Value::Object()
+                                .Set("recording", Value::Text(recording_))
+                                .Set("format", Value::Text(NameOf(view.output.format)))
+                                .Set("compression", Value::Text(view.compress ? "zstd" : "none"))
+                                .Set("emulated", Value::Bool(session_->emulated))
+                                .Set("events", std::move(events))
+                                .Set("notices", Value::Texts(notices_)));
+  subscriber->before = stage_.totals();
+
+  auto channel = std::ranges::find(channels_, view, &Channel::view);
+  if (channel == channels_.end()) {
+    Channel::Host& host = *this;
+    channel = channels_.insert(
+        channel, std::make_unique<Channel>(view, *session_, *stage_.programs, budget_, host));
+  } else {
+    std::ignore = (*channel)->sink().Flush();
+  }
+  (*channel)->Add(subscriber);
+}
+
+void Audience::Review() {
+  if (session_ == nullptr) return;
+  std::unique_lock lock(mutex_);
+  const auto joined = std::exchange(joining_, {});
+  lock.unlock();
+  for (const auto& subscriber : joined) Admit(subscriber);
+
+  for (const auto& channel : channels_) {
+    channel->Remove(HasLeft, {}, stage_.totals());
+    channel->Resume();
+  }
+  std::erase_if(channels_, [](const auto& channel) { return channel->members().empty(); });
+  sinks_.clear();
+  for (const auto& channel : channels_) sinks_.push_back(&channel->sink());
+  if (stage_.also != nullptr) sinks_.push_back(stage_.also);
+
+  lock.lock();
+  std::erase_if(everyone_, [](const auto& subscriber) { return subscriber->outbox->closed(); });
+}
+
+void Audience::End(const Ending& ending) {
+  {
+    const std::lock_guard lock(mutex_);
+    ended_ = true;
+  }
+  for (EventSink* sink : sinks_) std::ignore = sink->Flush();
+  Review();
+  for (const auto& channel : channels_) {
+    channel->Remove([](const Subscriber&) { return true; }, ending, stage_.totals());
+  }
+  sinks_.clear();
+  channels_.clear();
+  session_ = nullptr;
+
+  const std::lock_guard lock(mutex_);
+  for (const auto& subscriber : std::exchange(joining_, {})) {
+    subscriber->outbox->ReplyAndClose(
+        ending.outcome != Ending::Outcome::kDone
+            ? Failure(ending.ToError())
+            : Refuse(Refusal::kNotRunning, "'{}' ended before it had begun.", recording_));
+  }
+  everyone_.clear();
+}
+
+bool Audience::OthersAreWaiting(const Subscriber& subscriber) const {
+  return std::ranges::any_of(Subscribers(), [&](const auto& other) {
+    return other.get() != &subscriber && other->outbox->bytes() == 0;
+  });
+}
+
+bool Audience::WaitForRoom(Subscriber& subscriber, std::size_t bytes) {
+  if (!stage_.source_waits) return false;
+  if (subscriber.laggard && (hurry_ || Subscribers().size() > 1)) return false;
+  std::chrono::milliseconds held_others{0};
+  while (!subscriber.outbox->WaitUntilAtMost(bytes, kWaitStep)) {
+    std::ignore = stage_.pulse();
+    if (hurry_ || OthersAreWaiting(subscriber)) held_others += kWaitStep;
+    if (held_others >= kPatience) {
+      subscriber.laggard = true;
+      return false;
+    }
+  }
+  return true;
+}
+
+void Audience::OnSession(const Session& session) {
+  const bool first = std::exchange(session_, &session) == nullptr;
+  for (const auto& channel : channels_) channel->sink().OnSession(session);
+  if (stage_.also != nullptr) stage_.also->OnSession(session);
+  if (first) Review();
+}
+
+void Audience::OnSideband(const SidebandEvent& event) {
+  for (EventSink* sink : sinks_) sink->OnSideband(event);
+}
+
+void Audience::OnSample(const SampleEvent& event) {
+  now_ = event.sample.time;
+  for (EventSink* sink : sinks_) sink->OnSample(event);
+}
+
+void Audience::OnBranches(const BranchRun& run) {
+  if (!run.branches.empty()) now_ = run.branches.front().time;
+  for (EventSink* sink : sinks_) sink->OnBranches(run);
+}
+
+void Audience::OnGap(const Gap& gap) {
+  for (EventSink* sink : sinks_) sink->OnGap(gap);
+}
+
+Result<> Audience::Flush() {
+  for (EventSink* sink : sinks_) AUXREEL_TRY(sink->Flush());
+  Review();
+  return stage_.pulse();
+}
+
+}  // namespace auxreel

@@ -1,0 +1,84 @@
+#pragma once
+
+#include <chrono>
+#include <condition_variable>
+#include <cstddef>
+#include <deque>
+#include <functional>
+#include <mutex>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "base/bytes.h"
+#include "base/result.h"
+#include "daemon/recording/budget.h"
+#include "proto/wire/protocol.h"
+
+namespace auxreel {
+
+// What is still to be sent to one client: the reply, then any stream. The side that fills it keeps
+// it within bounds. Thread-safe, with one thread that empties it.
+class Outbox {
+ public:
+  // `wake` is called when there is something new for a connection that had found nothing.
+  explicit Outbox(std::function<void()> wake) : wake_(std::move(wake)) {}
+
+  // The side that fills it.
+
+  void Reply(const Result<Value>& parameters);
+  void ReplyAndClose(const Result<Value>& parameters);
+
+  // From here on each piece gets a FrameHeader. Without, notices and totals are left out.
+  void UseFrames();
+  void Send(Parcel data);
+  void SendMessage(FrameHeader::Kind kind, std::string_view text);
+
+  // Nothing more will come.
+  void Close();
+
+  // False if it still holds more than `bytes` after `limit`.
+  bool WaitUntilAtMost(std::size_t bytes, std::chrono::nanoseconds limit);
+
+  [[nodiscard]] std::size_t bytes() const;
+  [[nodiscard]] bool abandoned() const;
+  [[nodiscard]] bool asked_to_end() const;
+  [[nodiscard]] bool closed() const;
+
+  // The side that empties it.
+
+  // The first pieces, valid until Consume() or Abandon().
+  [[nodiscard]] std::vector<ByteSpan> Peek();
+  void Consume(std::size_t count);
+
+  // The client sent something after its request, which in a framed stream asks for the end.
+  void HeardFromClient();
+
+  // The client is gone.
+  void Abandon();
+
+ private:
+  struct Piece {
+    FrameHeader header;
+    bool framed = false;
+    Parcel body;
+  };
+
+  void Add(Piece piece);
+  void Wake();
+
+  mutable std::mutex mutex_;
+  std::condition_variable shrunk_;
+  std::function<void()> wake_;
+  std::deque<Piece> pieces_;
+  std::size_t bytes_ = 0;
+  std::size_t sent_of_first_ = 0;
+  std::size_t awaited_bytes_ = 0;
+  bool asleep_ = true;
+  bool framed_ = false;
+  bool closed_ = false;
+  bool abandoned_ = false;
+  bool asked_to_end_ = false;
+};
+
+}  // namespace auxreel
