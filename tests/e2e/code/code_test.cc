@@ -1,0 +1,155 @@
+#include <algorithm>
+#include <csignal>
+
+#include <gmock/gmock.h>
+
+#include "base/result.h"
+#include "tests/support/as_root.h"
+#include "tests/support/paths.h"
+#include "tests/support/process.h"
+
+namespace auxreel::test {
+namespace {
+
+using ::testing::AllOf;
+using ::testing::Contains;
+using ::testing::ContainsRegex;
+using ::testing::Each;
+using ::testing::HasSubstr;
+using ::testing::Not;
+
+// Each sample's stack on a line, innermost first.
+constexpr std::string_view kStacks =
+    R"(jq -r 'select(.callchain) | [.callchain[] | .sym // .dso] | join(" ")')";
+
+class Code : public ::testing::Test {
+ protected:
+  // In the test's folder, with the test programs in $P.
+  Outcome Run(const std::string& command) {
+    Outcome outcome = Shell(fmt::format("set -e; cd {0}; export HOME={0} P={1}; {2}", folder.path(),
+                                        BuildPath("tests/programs"), command));
+    EXPECT_EQ(outcome.status, 0) << command << "\n" << outcome.err;
+    return outcome;
+  }
+
+  // Leaves ./app, which calls `function` in ./libapp.so.
+  void BuildApp(const std::string& where, const std::string& function) {
+    folder.Write(where + "/lib.c", "int " + function + "(void) { return 0; }");
+    folder.Write(where + "/app.c",
+                 "int " + function + "(void); int main() { return " + function + "(); }");
+    Run("cd " + where +
+        "; gcc -shared -fPIC lib.c -o libapp.so; "
+        "gcc app.c -L. -lapp -Wl,-rpath,'$ORIGIN' -o app");
+  }
+
+  TempDir folder;
+};
+
+TEST_F(Code, ACaptureInAMountNamespaceDecodesTheSameOnceItsFilesAreGone) {
+  if (RanAgainAsRoot()) return;
+  BuildApp("a", "function_of_a");
+  BuildApp("b", "function_of_b");
+  Run("auxreel capture --emulate -- unshare -m sh -c 'mount --bind b a && exec a/app'");
+
+  const std::string before = Run("auxreel decode perf.data").out;
+  EXPECT_THAT(before, AllOf(HasSubstr("function_of_b+0x0 (" + folder / "a/libapp.so"),
+                            HasSubstr("function_of_b@plt"), Not(HasSubstr("function_of_a")),
+                            Not(HasSubstr("gap:"))));
+  Run("rm -r a b; mkdir empty");
+  EXPECT_TRUE(Run("auxreel decode perf.data").out == before);
+  EXPECT_TRUE(Run("auxreel decode perf.data --symfs empty").out == before) << "without libc";
+  EXPECT_TRUE(Run("cat perf.data | auxreel decode - --symfs empty").out == before);
+}
+
+TEST_F(Code, ACaptureToAPipeCarriesItsCodeAndPerfPassesOverIt) {
+  BuildApp("a", "function_of_a");
+  Run("auxreel capture --emulate -o - -- a/app >pipe.data; auxreel capture --emulate -- a/app");
+  EXPECT_THAT(Run("perf script --itrace=ce").out, HasSubstr("function_of_a"));
+  EXPECT_THAT(Run("perf buildid-list").out,
+              HasSubstr(Run("readelf -n a/app | awk '/Build ID/ { printf $3 }'").out + " " +
+                        folder / "a/app"));
+  EXPECT_THAT(Run("rm -r a; auxreel decode - <pipe.data").out,
+              AllOf(HasSubstr("function_of_a"), Not(HasSubstr("gap:"))));
+}
+
+TEST_F(Code, WithoutItsCodeACaptureRefusesARebuiltFile) {
+  BuildApp("a", "function_of_a");
+  Run("auxreel capture --emulate --no-code -- a/app");
+  EXPECT_THAT(Run("auxreel decode perf.data").out, Not(HasSubstr("gap:")));
+
+  BuildApp("a", "function_of_b");
+  const Outcome decoded = Run("auxreel decode perf.data");
+  EXPECT_THAT(decoded.out, AllOf(HasSubstr("gap: no-code"), Not(HasSubstr("function_of"))));
+  EXPECT_THAT(decoded.err, AllOf(HasSubstr("build id"), HasSubstr("--symfs")));
+}
+
+TEST_F(Code, AKilledCaptureStillHasItsCode) {
+  Run("cp /bin/sleep .");
+  Process capture("cd " + folder.path() + "; exec auxreel capture --emulate -- ./sleep 600");
+  const std::string decode = "auxreel decode --symfs /nonexistent " + folder / "perf.data";
+  ASSERT_TRUE(
+      WaitUntil([&] { return Shell(decode).out.find("nanosleep@plt") != std::string::npos; }));
+  capture.Signal(SIGKILL);
+  capture.Wait();
+
+  Run("rm sleep");
+  const Outcome decoded = Shell(decode);
+  EXPECT_EQ(decoded.status, 3);
+  EXPECT_THAT(decoded.out, HasSubstr("nanosleep@plt+0x0 (" + folder / "sleep"));
+}
+
+TEST_F(Code, JitCodeNeedsAJitDumpAndHasNamesWithAPerfMap) {
+  const auto decode = [&](std::string_view arguments) {
+    return Run(fmt::format(
+                   "auxreel capture --emulate -- $P/jitter {} >out; read -r pid result <out; "
+                   "rm -f /tmp/perf-$pid.map jit-*; auxreel decode perf.data --itrace=be",
+                   arguments))
+        .out;
+  };
+  EXPECT_THAT(decode(""), AllOf(HasSubstr("mapped_function+0x0"), HasSubstr("gap: no-code"),
+                                HasSubstr("Done+0x0")));
+  EXPECT_THAT(decode("."), AllOf(HasSubstr("logged_function+0x7"), Not(HasSubstr("gap:"))));
+}
+
+TEST_F(Code, ADeletedProgramKeepsItsNamesInALiveRecording) {
+  if (RanAgainAsRoot()) return;
+  const std::string out =
+      Run("cp $P/deep_stacks .; exec 3<deep_stacks; rm deep_stacks; cp /bin/true deep_stacks; "
+          "auxreel capture -e cpu-clock:u --format text -o - -- /proc/self/fd/3")
+          .out;
+  EXPECT_THAT(out, ContainsRegex("Spin\\+0x[0-9a-f]+ \\(.*deep_stacks \\(deleted\\)"));
+}
+
+TEST_F(Code, SampledStacksAreUnwoundThroughLibrariesSignalsAndTheVdso) {
+  if (RanAgainAsRoot()) return;
+  Run("auxreel capture -e cpu-clock -F 1000 --call-graph dwarf,16384 -- $P/deep_stacks 3");
+  const auto stacks = Lines(
+      Run(fmt::format("auxreel decode perf.data --format jsonl | {} | grep Recurse", kStacks)).out);
+  EXPECT_THAT(stacks, Each(ContainsRegex("Recurse Handler .* Compare .* Outer main .* _start$")));
+  EXPECT_THAT(stacks, Contains(ContainsRegex("^Spin Recurse Recurse Recurse Handler")));
+  EXPECT_THAT(stacks, Contains(ContainsRegex("vdso.*clock_gettime.* Spin Recurse")));
+
+  EXPECT_THAT(Run("auxreel decode perf.data --srcline").out,
+              ContainsRegex("Outer\\+[^\n]*\n  [^\n]*deep_stacks.c:[0-9]+\n"));
+}
+
+TEST_F(Code, AStackThatIsDeeperThanItsCopyIsToldOf) {
+  if (RanAgainAsRoot()) return;
+  Run("auxreel capture -e cpu-clock -F 200 --call-graph dwarf,1024 -- $P/deep_stacks 50");
+  EXPECT_THAT(Run("auxreel decode perf.data").err, HasSubstr("--call-graph dwarf,SIZE"));
+}
+
+TEST_F(Code, SampledStacksOfPythonReachItsMain) {
+  if (RanAgainAsRoot()) return;
+  Run("auxreel capture -e cpu-clock -F 500 --call-graph dwarf -- /usr/bin/python3 -S -c "
+      "'for i in range(5000000): str(i)'");
+  const auto stacks =
+      Lines(Run(fmt::format("auxreel decode perf.data --format jsonl | {}", kStacks)).out);
+  const auto whole = std::ranges::count_if(stacks, [](const std::string& stack) {
+    return stack.find("Py_BytesMain") != std::string::npos;
+  });
+  EXPECT_GT(whole, std::ssize(stacks) * 8 / 10);
+}
+
+}  // namespace
+}  // namespace auxreel::test
