@@ -16,17 +16,20 @@ perf_event_header LoadHeader(ByteSpan bytes, bool swapped) {
   return {ByteSwap(header.type), ByteSwap(header.misc), ByteSwap(header.size)};
 }
 
+bool IsKnown(const perf_event_header& header) { return !record_type::NameOf(header.type).empty(); }
+
 // Only some of perf's own records have ever been written without padding.
 bool HasSoundSize(const perf_event_header& header) {
   return header.size >= kHeaderSize &&
-         (header.size % 8 == 0 ||
-          (header.type >= record_type::kFirstUser && !record_type::NameOf(header.type).empty()));
+         (header.size % 8 == 0 || (header.type >= record_type::kFirstUser && IsKnown(header)));
+}
+
+Failure NoRecordAt(std::uint64_t offset) {
+  return Fail(ErrorKind::kDamaged, "the bytes at offset {} are not a whole record", offset);
 }
 
 Failure UnsoundSize(const perf_event_header& header, std::uint64_t offset) {
-  if (header.type != 0 && record_type::NameOf(header.type).empty()) {
-    return Fail(ErrorKind::kDamaged, "the bytes at offset {} are not a record", offset);
-  }
+  if (header.size != 0 && !IsKnown(header)) return NoRecordAt(offset);
   return Fail(ErrorKind::kDamaged, "the record at offset {} has the impossible size {}", offset,
               header.size);
 }
@@ -81,7 +84,7 @@ Result<bool> RecordStream::NextStored(StoredRecord& record) {
     if (!HasSoundSize(header)) return UnsoundSize(header, offset);
     AUXREEL_ASSIGN(bytes, input_.Peek(header.size));
     front = FrontRecord(bytes, swapped_);
-    if (!front) return CutAt(offset);
+    if (!front) return IsKnown(header) ? CutAt(offset) : NoRecordAt(offset);
   }
   const std::uint64_t room = end_ - offset;
   if (front->header.size > room || front->payload_size > room - front->header.size) {
