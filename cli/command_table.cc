@@ -7,15 +7,22 @@ namespace auxreel {
 // This host.
 
 // Recording.
+std::unique_ptr<Command> MakeCaptureCommand();
 
 // The service.
+std::unique_ptr<Command> MakeStreamCommand();
+std::unique_ptr<Command> MakeStartCommand();
+std::unique_ptr<Command> MakeStopCommand();
+std::unique_ptr<Command> MakeStatusCommand();
 
 // Files.
+std::unique_ptr<Command> MakeDecodeCommand();
 std::unique_ptr<Command> MakeDumpCommand();
 
 // Views.
 
 // The program itself.
+std::unique_ptr<Command> MakeManualCommand();
 std::unique_ptr<Command> MakeHelpCommand();
 
 std::span<const CommandInfo> Commands() {
@@ -23,15 +30,22 @@ std::span<const CommandInfo> Commands() {
       // This host.
 
       // Recording.
+      {"capture", "record a command, a process or CPUs to a file, without the daemon", MakeCaptureCommand},
 
       // The service.
+      {"stream", "print a recording of the daemon's as it happens", MakeStreamCommand},
+      {"start", "start a recording in the daemon", MakeStartCommand},
+      {"stop", "stop a recording of the daemon's", MakeStopCommand},
+      {"status", "the daemon's recordings, with what each stage has dropped", MakeStatusCommand},
 
       // Files.
+      {"decode", "print or convert the events of a file, with its trace decoded", MakeDecodeCommand},
       {"dump", "the header, records and PT packets of a file, with offsets", MakeDumpCommand},
 
       // Views.
 
       // The program itself.
+      {"manual", "", MakeManualCommand},
       {"help", "this list, or the options of a command", MakeHelpCommand},
   });
   return kCommands;
