@@ -1,0 +1,104 @@
+#include <algorithm>
+#include <random>
+
+#include <gmock/gmock.h>
+
+#include "tests/traces/decode.h"
+#include "tests/traces/random_run.h"
+
+namespace auxreel::test {
+namespace {
+
+Quirks QuirksOf(unsigned seed) {
+  return {.cyc = (seed & 1) != 0,
+          .long_tnt_and_deferred_tips = (seed & 2) != 0,
+          .markers = (seed & 4) != 0,
+          .overflows = (seed & 8) != 0};
+}
+
+Recording::Options OptionsOf(const Quirks& quirks) {
+  return {.terms = pt_config::kPowerEvents | (quirks.cyc ? pt_config::kCyc : 0)};
+}
+
+testing::AssertionResult Same(const std::vector<Event>& actual, const std::vector<Event>& expected) {
+  const auto [a, e] = std::ranges::mismatch(actual, expected);
+  if (a == actual.end() && e == expected.end()) return testing::AssertionSuccess();
+  auto failure = testing::AssertionFailure() << "event " << a - actual.begin() << " of " << actual.size() << " and " << expected.size();
+  if (a != actual.end()) failure << "\n  is     " << *a;
+  if (e != expected.end()) failure << "\n  is not " << *e;
+  return failure;
+}
+
+class RandomTrace : public testing::TestWithParam<unsigned> {
+ protected:
+  const Quirks quirks_ = QuirksOf(GetParam());
+  std::mt19937_64 random_{GetParam()};
+};
+
+TEST_P(RandomTrace, GivesThePathThatRan) {
+  Quirks quirks = quirks_;
+  quirks.overflows = false;
+  const RandomRun run = MakeRandomRun(GetParam(), 8000, quirks);
+  std::vector<Event> actual = Decode(Recording(OptionsOf(quirks)).Map(run.code).AddTrace(run.trace), "be");
+  for (Event& event : actual) event = {event.name, {event.at.from, event.at.to, event.at.flags}};
+  std::vector<Event> expected;
+  for (const Branch& branch : run.path) expected.push_back({"branches", branch});
+  EXPECT_TRUE(Same(actual, expected));
+}
+
+TEST_P(RandomTrace, FastPathEqualsTheWalkerAlsoWhenDamaged) {
+  const RandomRun run = MakeRandomRun(GetParam(), 8000, quirks_);
+  Bytes bytes = run.trace.bytes();
+  for (const char* letters : {"bexwp", "cre", "i97ibe", "i300nsr", "bZe"}) {
+    Recording recording(OptionsOf(quirks_));
+    recording.Map(run.code).AddTrace(bytes);
+    const std::vector<Event> expected = Decode(recording, letters, {.engine = pt::Engine::kWalker});
+    ASSERT_GT(expected.size(), 100U);
+    EXPECT_TRUE(Same(Decode(recording, letters), expected)) << letters;
+    EXPECT_TRUE(Same(Decode(recording, letters, {.cache_bytes = 0, .engine = pt::Engine::kPortable}), expected))
+        << letters;
+    for (int i = 0; i < 10; ++i) bytes[random_() % bytes.size()] = static_cast<std::byte>(random_());
+  }
+}
+
+TEST_P(RandomTrace, CuttingAtAnyBytesChangesNothing) {
+  const RandomRun run = MakeRandomRun(GetParam(), 3000, quirks_);
+  Recording recording(OptionsOf(quirks_));
+  recording.Map(run.code).AddTrace(run.trace);
+  const std::vector<Event> expected = Decode(recording, "bexwpi50i");
+
+  for (const std::size_t longest : {1U, 40U}) {
+    Decoding live("bexwpi50i");
+    Batch batch = recording.ToBatch();
+    const AuxChunk whole = batch.trace[0];
+    for (std::uint64_t offset = 0; offset < whole.bytes.size();) {
+      const std::uint64_t size = std::min(1 + random_() % longest, whole.bytes.size() - offset);
+      batch.trace = {whole};
+      batch.trace[0].bytes = whole.bytes.Slice(offset, size);
+      offset += size;
+      // The records' promise moves at its own pace, so that either may be what is waited for.
+      batch.records_until = Recording::TimeOf(Recording::kStart + offset * offset / 40);
+      batch.trace_until = kEndOfTime;
+      live.Feed(std::exchange(batch, {}));
+    }
+    EXPECT_GT(live.events().size(), expected.size() / 4) << "nothing comes until the end";
+    EXPECT_TRUE(Same(live.Finish(), expected)) << longest;
+  }
+}
+
+TEST_P(RandomTrace, AnyNumberOfWorkersGivesTheSame) {
+  Recording recording(OptionsOf(quirks_));
+  const RandomRun run = MakeRandomRun(GetParam(), 110'000, quirks_);
+  recording.Map(run.code).AddTrace(run.trace);
+  if (GetParam() % 3 == 0) {
+    Bytes damaged = run.trace.bytes();
+    for (int i = 0; i < 200; ++i) damaged[random_() % damaged.size()] = static_cast<std::byte>(random_());
+    recording.Add(CommRecord{Recording::kPid, Recording::kPid + 1, "second"}).AddTrace(damaged, 1);
+  }
+  EXPECT_TRUE(Same(Decode(recording, "crep", {.jobs = 3}), Decode(recording, "crep")));
+}
+
+INSTANTIATE_TEST_SUITE_P(Seeds, RandomTrace, testing::Range(0U, 16U));
+
+}  // namespace
+}  // namespace auxreel::test

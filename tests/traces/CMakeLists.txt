@@ -1,0 +1,1 @@
+auxreel_library(test_traces PUBLIC auxreel_decoder test_support)

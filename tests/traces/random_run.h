@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "proto/event/events.h"
+#include "tests/traces/program.h"
+#include "tests/traces/trace.h"
+
+namespace auxreel::test {
+
+// What the simulated CPU does beside branches, system calls, interrupts, MTC and PSB.
+struct Quirks {
+  bool cyc = false;
+  bool long_tnt_and_deferred_tips = false;
+  bool markers = false;  // PTWRITE, transactions, power events and changes of frequency.
+  bool overflows = false;
+  std::size_t psb_bytes = 512;
+};
+
+struct RandomRun {
+  Program code{0x400000};
+  Trace trace;
+  std::vector<Branch> path;  // Addresses and flags. It has no entries for overflows.
+};
+
+// A random program, and the trace of one random way through it.
+RandomRun MakeRandomRun(std::uint64_t seed, std::size_t trace_bytes, const Quirks& quirks);
+
+}  // namespace auxreel::test
