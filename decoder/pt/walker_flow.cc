@@ -47,6 +47,7 @@ void Walker::Dispatch(const Packet& packet) {
     case kTip:
     case kTipEnable:
     case kTipDisable:
+      if (at_.phase == Phase::kInterrupted) break;
       if (const auto payload = std::exchange(at_.next_transaction, std::nullopt)) {
         SetTransaction(*payload);  // The FUP that should have placed it is missing.
       }
