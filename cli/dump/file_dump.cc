@@ -151,7 +151,7 @@ class FileDump {
 
   Result<> TakeChunk(const StoredRecord& record) {
     const auto header = ReadAuxtraceHeader(record.body(), reader_.layout().swapped, reader_.ours());
-    const Input& input = reader_.stream().input();
+    const ByteInput& input = reader_.stream().input();
     const std::uint64_t size = std::min(header->size, input.size() - record.payload_offset());
     PacketDump& packets =
         streams_.try_emplace(header->chunk.stream, listing_, packets_).first->second;

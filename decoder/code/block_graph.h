@@ -36,8 +36,8 @@ struct Block {
 
   // A call to the next instruction only fetches its own address, and the CPU does not count it.
   [[nodiscard]] bool pushes_return() const {
-    return shape.ending == Ending::kIndirectCall ||
-           (shape.ending == Ending::kCall && shape.displacement != 0);
+    return shape.ending == BlockEnd::kIndirectCall ||
+           (shape.ending == BlockEnd::kCall && shape.displacement != 0);
   }
 };
 
@@ -71,7 +71,7 @@ class BlockGraph {
 
   // The block with its shape, whose ending stays kUnknown for as long as there is no code.
   Block Disassembled(const CodeSpace& space, BlockId id) {
-    if (blocks_[id].shape.ending == Ending::kUnknown) Disassemble(space, blocks_[id]);
+    if (blocks_[id].shape.ending == BlockEnd::kUnknown) Disassemble(space, blocks_[id]);
     return blocks_[id];
   }
 

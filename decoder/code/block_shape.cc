@@ -19,7 +19,7 @@ constexpr std::uint16_t kReturnFlags = branch_flag::kBranch | branch_flag::kRetu
 
 struct Instruction {
   std::uint8_t length = 0;
-  Ending ending = Ending::kPlain;
+  BlockEnd ending = BlockEnd::kPlain;
   std::uint16_t flags = 0;
   std::int32_t displacement = 0;
 };
@@ -41,10 +41,10 @@ const ZydisDecoder& DecoderFor(ExecMode mode) {
 // Branches that are newer than Zydis 4.0: ERETS, ERETU and JMPABS.
 std::optional<Instruction> NewerBranch(std::string_view code) {
   if (code.starts_with("\xf2\x0f\x01\xca") || code.starts_with("\xf3\x0f\x01\xca")) {
-    return Instruction{4, Ending::kFar, kReturnFlags | branch_flag::kInterrupt};
+    return Instruction{4, BlockEnd::kFar, kReturnFlags | branch_flag::kInterrupt};
   }
   if (code.starts_with("\xd5\x00\xa1"sv) && code.size() >= 11) {
-    return Instruction{11, Ending::kIndirectJump, kJumpFlags};
+    return Instruction{11, BlockEnd::kIndirectJump, kJumpFlags};
   }
   return std::nullopt;
 }
@@ -58,24 +58,25 @@ bool IsConditionalBranch(const ZydisDecodedInstruction& decoded) {
 }
 
 Instruction Classify(const ZydisDecodedInstruction& decoded) {
-  const auto direct = [&](Ending ending, std::uint16_t flags) {
+  const auto direct = [&](BlockEnd ending, std::uint16_t flags) {
     return Instruction{decoded.length, ending, flags,
                        static_cast<std::int32_t>(decoded.raw.imm[0].value.s)};
   };
   const auto far = [&](std::uint16_t flags) {
-    return Instruction{decoded.length, Ending::kFar, flags};
+    return Instruction{decoded.length, BlockEnd::kFar, flags};
   };
   const bool near_indirect = decoded.opcode == 0xff && decoded.raw.modrm.reg % 2 == 0;
   switch (decoded.mnemonic) {
     case ZYDIS_MNEMONIC_JMP:
       if (decoded.opcode == 0xe9 || decoded.opcode == 0xeb)
-        return direct(Ending::kJump, kJumpFlags);
-      return {decoded.length, near_indirect ? Ending::kIndirectJump : Ending::kFar, kJumpFlags};
+        return direct(BlockEnd::kJump, kJumpFlags);
+      return {decoded.length, near_indirect ? BlockEnd::kIndirectJump : BlockEnd::kFar, kJumpFlags};
     case ZYDIS_MNEMONIC_CALL:
-      if (decoded.opcode == 0xe8) return direct(Ending::kCall, kCallFlags);
-      return {decoded.length, near_indirect ? Ending::kIndirectCall : Ending::kFar, kCallFlags};
+      if (decoded.opcode == 0xe8) return direct(BlockEnd::kCall, kCallFlags);
+      return {decoded.length, near_indirect ? BlockEnd::kIndirectCall : BlockEnd::kFar, kCallFlags};
     case ZYDIS_MNEMONIC_RET:
-      return {decoded.length, decoded.opcode < 0xca ? Ending::kReturn : Ending::kFar, kReturnFlags};
+      return {decoded.length, decoded.opcode < 0xca ? BlockEnd::kReturn : BlockEnd::kFar,
+              kReturnFlags};
     case ZYDIS_MNEMONIC_INT:
     case ZYDIS_MNEMONIC_INT1:
     case ZYDIS_MNEMONIC_INT3:
@@ -96,7 +97,7 @@ Instruction Classify(const ZydisDecodedInstruction& decoded) {
       return far(kCallFlags | branch_flag::kVmEntry);
     default:
       if (!IsConditionalBranch(decoded)) return {decoded.length};
-      return direct(Ending::kConditional, kJumpFlags | branch_flag::kConditional);
+      return direct(BlockEnd::kConditional, kJumpFlags | branch_flag::kConditional);
   }
 }
 
@@ -111,7 +112,7 @@ std::optional<Instruction> Decode(ByteSpan code, ExecMode mode) {
 
 bool JumpsOverPtwriteMarker(const BlockShape& shape, ByteSpan after) {
   constexpr std::string_view kMarker = "\x0f\x0bperf,ptwrite  ";
-  return shape.ending == Ending::kJump && shape.displacement == kMarker.size() &&
+  return shape.ending == BlockEnd::kJump && shape.displacement == kMarker.size() &&
          AsText(after).starts_with(kMarker);
 }
 
@@ -130,9 +131,9 @@ BlockShape Disassemble(ByteSpan code, ExecMode mode, unsigned limit) {
     shape.flags = instruction->flags;
     shape.displacement = instruction->displacement;
     offset += instruction->length;
-    if (shape.ending != Ending::kPlain) break;
+    if (shape.ending != BlockEnd::kPlain) break;
   }
-  if (JumpsOverPtwriteMarker(shape, code.subspan(offset))) shape.ending = Ending::kPtwriteJump;
+  if (JumpsOverPtwriteMarker(shape, code.subspan(offset))) shape.ending = BlockEnd::kPtwriteJump;
   return shape;
 }
 
@@ -147,7 +148,7 @@ BlockShape ShapeCache::Get(const CodeBytes& code, ExecMode mode) {
   }
   const BlockShape shape = Disassemble(code.bytes, mode);
   // Where a block is cut depends on how much of the image is mapped.
-  if (shape.ending == Ending::kUnknown || shape.ending == Ending::kPlain) return shape;
+  if (shape.ending == BlockEnd::kUnknown || shape.ending == BlockEnd::kPlain) return shape;
   const std::lock_guard lock(mutex_);
   if (shapes_.bytes() > max_bytes_) shapes_ = {};
   if (shapes_.view().Find(place).empty()) shapes_.Add({place, shape});

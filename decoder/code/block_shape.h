@@ -13,7 +13,7 @@ namespace auxreel {
 enum class ExecMode : std::uint8_t { k16, k64, k32 };
 
 // What the last instruction of a block is.
-enum class Ending : std::uint8_t {
+enum class BlockEnd : std::uint8_t {
   kUnknown,  // The block has not been disassembled, or has no code.
   kPlain,    // No branch: the block was cut at a limit, or where the code ends.
   kJump,
@@ -34,7 +34,7 @@ struct BlockShape {
   std::uint8_t instructions = 0;
   std::uint8_t first_length = 0;
   std::uint8_t last_length = 0;
-  Ending ending = Ending::kUnknown;
+  BlockEnd ending = BlockEnd::kUnknown;
 };
 
 inline constexpr unsigned kMaxBlockInstructions = 128;

@@ -61,7 +61,7 @@ bool HasSymbolTable(const ElfFile& elf) {
       elf.Sections(), [](const auto& section) { return section.header.sh_type == SHT_SYMTAB; });
 }
 
-embedded::FileHeader HeaderOf(const MmapRecord& record, const BuildId& id) {
+embedded::EmbeddedHeader HeaderOf(const MmapRecord& record, const BuildId& id) {
   return {Role::kMapped,
           record.device_major,
           record.device_minor,
@@ -219,10 +219,10 @@ class CodeEmbedder::State {
     if (size == growing.copied) return;
     if (growing.number == 0 || size < growing.copied) {
       growing.copied = 0;
-      growing.number =
-          queue_.Introduce(image.kind() == Image::Kind::kJitDump
-                               ? HeaderOf(image.record(), {})
-                               : embedded::FileHeader{.role = Role::kByPath, .path = image.name()});
+      growing.number = queue_.Introduce(
+          image.kind() == Image::Kind::kJitDump
+              ? HeaderOf(image.record(), {})
+              : embedded::EmbeddedHeader{.role = Role::kByPath, .path = image.name()});
     }
     queue_.Add(growing.number, *file, {{growing.copied, size - growing.copied}}, size);
     growing.copied = size;

@@ -19,7 +19,7 @@ CopyQueue::CopyQueue(PerfDataWriter& writer)
   ZSTD_CCtx_setParameter(compressor_.get(), ZSTD_c_checksumFlag, 1);
 }
 
-std::uint32_t CopyQueue::Introduce(embedded::FileHeader header) {
+std::uint32_t CopyQueue::Introduce(embedded::EmbeddedHeader header) {
   headers_.push_back({++last_number_, std::move(header)});
   return last_number_;
 }

@@ -26,7 +26,7 @@ class CopyQueue {
   explicit CopyQueue(PerfDataWriter& writer);
 
   // Returns the new file's number.
-  std::uint32_t Introduce(embedded::FileHeader header);
+  std::uint32_t Introduce(embedded::EmbeddedHeader header);
 
   // The extents may overlap, and reach past the end. A seal follows them, for the file as it is
   // now, or for its first `limit` bytes.

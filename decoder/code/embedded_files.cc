@@ -40,7 +40,7 @@ EmbeddedFiles::EmbeddedFiles(std::span<const Attachment> attachments) {
     const auto item = attachment.Read(0, start) ? embedded::ParseItem(start) : std::nullopt;
     if (!item) continue;
     Draft& draft = drafts[item->file];
-    if (const auto* header = std::get_if<embedded::FileHeader>(&item->body)) {
+    if (const auto* header = std::get_if<embedded::EmbeddedHeader>(&item->body)) {
       draft = {{*header}};
     } else if (const auto* piece = std::get_if<embedded::Piece>(&item->body)) {
       draft.file.pieces.emplace_back(*piece, attachment);

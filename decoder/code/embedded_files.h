@@ -16,7 +16,7 @@ namespace auxreel {
 class EmbeddedFiles {
  public:
   struct File {
-    embedded::FileHeader header;
+    embedded::EmbeddedHeader header;
     std::uint64_t size = 0;
     std::vector<std::pair<embedded::Piece, Attachment>> pieces;
   };

@@ -11,8 +11,8 @@ constexpr std::uint16_t kHeaderType = 1;
 constexpr std::uint16_t kPieceType = 2;
 constexpr std::uint16_t kSealType = 3;
 
-FileHeader ReadHeader(ByteCursor& cursor) {
-  FileHeader header;
+EmbeddedHeader ReadHeader(ByteCursor& cursor) {
+  EmbeddedHeader header;
   header.role = static_cast<Role>(cursor.Read<std::uint32_t>());
   header.device_major = cursor.Read<std::uint32_t>();
   header.device_minor = cursor.Read<std::uint32_t>();
@@ -30,7 +30,7 @@ FileHeader ReadHeader(ByteCursor& cursor) {
 Bytes WriteItem(const Item& item) {
   Bytes out;
   const auto append = [&](const auto&... values) { (AppendValue(out, values), ...); };
-  if (const auto* header = std::get_if<FileHeader>(&item.body)) {
+  if (const auto* header = std::get_if<EmbeddedHeader>(&item.body)) {
     append(kVersion, kHeaderType, item.file, header->role, header->device_major,
            header->device_minor, std::uint32_t{header->build_id.size}, header->inode,
            header->inode_generation, header->address);

@@ -18,7 +18,7 @@ inline constexpr std::uint64_t kMaxFileBytes = std::uint64_t{2} << 30;  // Of on
 enum class Role : std::uint32_t { kMapped = 1, kByPath = 2, kKernel = 3, kBpf = 4 };
 
 // Introduces a file.
-struct FileHeader {
+struct EmbeddedHeader {
   Role role{};
   std::uint32_t device_major = 0;
   std::uint32_t device_minor = 0;
@@ -43,7 +43,7 @@ struct Seal {
 
 struct Item {
   std::uint32_t file = 0;
-  std::variant<FileHeader, Piece, Seal> body;
+  std::variant<EmbeddedHeader, Piece, Seal> body;
 };
 
 // Enough of a payload's start for ParseItem().

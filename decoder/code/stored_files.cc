@@ -35,7 +35,7 @@ bool Is32BitVdso(std::string_view path, std::uint64_t address) {
   return path == kVdsoName && address <= UINT32_MAX;
 }
 
-bool Describes(const embedded::FileHeader& header, const MmapRecord& mapping) {
+bool Describes(const embedded::EmbeddedHeader& header, const MmapRecord& mapping) {
   if (mapping.path == kVdsoName) {
     return Is32BitVdso(header.path, header.address) == Is32BitVdso(mapping.path, mapping.start);
   }

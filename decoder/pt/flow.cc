@@ -7,12 +7,12 @@ namespace {
 
 constexpr std::uint64_t kMaxDirectBranches = 100'000;
 
-bool IsDirect(Ending ending) {
-  return ending == Ending::kJump || ending == Ending::kPtwriteJump || ending == Ending::kCall;
+bool IsDirect(BlockEnd ending) {
+  return ending == BlockEnd::kJump || ending == BlockEnd::kPtwriteJump || ending == BlockEnd::kCall;
 }
 
 bool NeedsPacket(const Block& block) {
-  return block.shape.ending != Ending::kPlain && !IsDirect(block.shape.ending);
+  return block.shape.ending != BlockEnd::kPlain && !IsDirect(block.shape.ending);
 }
 
 }  // namespace
@@ -52,16 +52,16 @@ void Flow::FollowOutcomes() {
     const When when = at.outcomes_begun ? When::kAtPacket : When::kBeforePacket;
     Exit exit;
     const auto stop = [](const Block& block) {
-      return NeedsPacket(block) || block.shape.ending == Ending::kPtwriteJump;
+      return NeedsPacket(block) || block.shape.ending == BlockEnd::kPtwriteJump;
     };
     if (RunUntil(exit, when, std::nullopt, stop) == Outcome::kFailed) return;
-    const Ending ending = exit.block.shape.ending;
-    if (ending == Ending::kPtwriteJump) {
+    const BlockEnd ending = exit.block.shape.ending;
+    if (ending == BlockEnd::kPtwriteJump) {
       LoopWatch watch;
       at.ptwrite_due = TakeDirect(exit, when, watch);
       return;
     }
-    if (ending != Ending::kConditional && ending != Ending::kReturn) {
+    if (ending != BlockEnd::kConditional && ending != BlockEnd::kReturn) {
       at.tip_deferred = true;
       return;
     }
@@ -77,7 +77,7 @@ bool Flow::TakeOutcome(const Exit& exit) {
   at.outcomes_begun = true;
   BlockId return_to = 0;
   auto [kinds, branch] = Retire(exit, &return_to);
-  if (exit.block.shape.ending == Ending::kReturn) {
+  if (exit.block.shape.ending == BlockEnd::kReturn) {
     if (!taken || return_to == 0 || !config_.return_compression) {
       Fail(TraceError::kMismatch);
       return false;
@@ -103,7 +103,7 @@ std::optional<Flow::Departure> Flow::ToIndirectBranch() {
     return std::nullopt;
   }
   const Departure departure = Retire(exit);
-  if (exit.block.shape.ending != Ending::kConditional) return departure;
+  if (exit.block.shape.ending != BlockEnd::kConditional) return departure;
   Fail(TraceError::kMismatch);
   return std::nullopt;
 }
@@ -122,7 +122,7 @@ std::optional<Flow::Departure> Flow::ToLastBranch(std::optional<std::uint64_t> t
   }
   Departure departure = Retire(exit);
   const Block& block = exit.block;
-  if (block.shape.ending != Ending::kConditional) {
+  if (block.shape.ending != BlockEnd::kConditional) {
     departure.branch.to =
         IsDirect(block.shape.ending) ? block.target_address() : target.value_or(0);
   } else if (block.next_address() == target) {
@@ -141,7 +141,7 @@ bool Flow::ToAddress(std::uint64_t address) {
   const Outcome outcome = RunUntil(exit, When::kBeforePacket, address, NeedsPacket);
   if (outcome != Outcome::kAtExit) return outcome == Outcome::kAtAddress;
   Retire(exit);
-  if (config_.errata.fup_after_branch && exit.block.shape.ending != Ending::kConditional &&
+  if (config_.errata.fup_after_branch && exit.block.shape.ending != BlockEnd::kConditional &&
       exit.block.next_address() == address) {
     return true;
   }
@@ -186,7 +186,7 @@ Flow::Outcome Flow::RunToExit(Exit& exit, When when, std::optional<std::uint64_t
   while (ip != address) {
     exit = BlockAt(ip);
     const Block& block = exit.block;
-    if (block.shape.ending == Ending::kUnknown) {
+    if (block.shape.ending == BlockEnd::kUnknown) {
       Fail(TraceError::kNoCode);
       return Outcome::kFailed;
     }
@@ -218,7 +218,7 @@ Flow::Outcome Flow::RunToExit(Exit& exit, When when, std::optional<std::uint64_t
 
 bool Flow::TakeDirect(const Exit& exit, When when, LoopWatch& watch) {
   auto [kinds, branch] = Retire(exit);
-  if (exit.block.shape.ending == Ending::kPlain) {
+  if (exit.block.shape.ending == BlockEnd::kPlain) {
     state_.position.ip = exit.block.next_address();
     if (exit.sampled) reporter_.Report(when, step_kind::kInstruction, branch);
     return true;
@@ -237,7 +237,7 @@ Flow::Departure Flow::Retire(const Exit& exit, BlockId* return_to) {
   ++state_.retired;
   if (exit.sampled) Sample();
   if (block.pushes_return()) returns_.Push(graph_.NextOf(exit.id));
-  if (block.shape.ending == Ending::kReturn) {
+  if (block.shape.ending == BlockEnd::kReturn) {
     const BlockId caller = returns_.Pop();
     if (return_to != nullptr) *return_to = caller;
   }

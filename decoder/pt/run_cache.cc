@@ -52,18 +52,18 @@ class RunBuilder {
       calls_[depth_++] = graph_.NextOf(block_);
     }
     switch (block.shape.ending) {
-      case Ending::kPlain:
+      case BlockEnd::kPlain:
         return FallThrough(block);
-      case Ending::kJump:
-      case Ending::kCall:
+      case BlockEnd::kJump:
+      case BlockEnd::kCall:
         return Take(block, graph_.TargetOf(block_));
-      case Ending::kConditional:
+      case BlockEnd::kConditional:
         if (!HasOutcomes()) return false;
         return TakeOutcome() ? Take(block, graph_.TargetOf(block_)) : FallThrough(block);
-      case Ending::kReturn:
+      case BlockEnd::kReturn:
         return Return(block);
-      case Ending::kIndirectJump:
-      case Ending::kIndirectCall:
+      case BlockEnd::kIndirectJump:
+      case BlockEnd::kIndirectCall:
         return !HasOutcomes() && EndOpen(block, Run::End::kAtTip);
       default:
         return false;

@@ -110,7 +110,7 @@ Result<> EventBuffer::Map(int fd, bool with_aux) {
     if (errno != EPERM) return FailErrno("cannot map a buffer; try a smaller -m or --aux-size");
     return LockLimitFailure(context_.plan, sizes, context_.buffer_count, context_.host.rights);
   };
-  ring_ = Mapping::Map(fd, 0, kPageSize + sizes.ring, PROT_READ | PROT_WRITE);
+  ring_ = MappedPages::Map(fd, 0, kPageSize + sizes.ring, PROT_READ | PROT_WRITE);
   if (!ring_) return failure();
   auto& control = *reinterpret_cast<perf_event_mmap_page*>(ring_->bytes().data());
 
@@ -120,8 +120,8 @@ Result<> EventBuffer::Map(int fd, bool with_aux) {
     control.aux_offset = ring_->bytes().size();
     control.aux_size = sizes.aux;
     // The kernel overwrites an area that is mapped read-only.
-    aux_ =
-        Mapping::Map(fd, control.aux_offset, sizes.aux, PROT_READ | (overwrite ? 0 : PROT_WRITE));
+    aux_ = MappedPages::Map(fd, control.aux_offset, sizes.aux,
+                            PROT_READ | (overwrite ? 0 : PROT_WRITE));
     if (!aux_) return failure();
     aux.emplace(control, aux_->bytes());
   }

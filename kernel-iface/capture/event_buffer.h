@@ -89,8 +89,8 @@ class EventBuffer {
   BufferContext& context_;
   StreamLabel label_;
   std::vector<OpenEvent> events_;
-  std::optional<Mapping> ring_;
-  std::optional<Mapping> aux_;
+  std::optional<MappedPages> ring_;
+  std::optional<MappedPages> aux_;
   std::optional<RingPair> rings_;
   TraceProgress progress_;
   std::uint64_t reported_lost_ = 0;

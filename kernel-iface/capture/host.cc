@@ -42,7 +42,7 @@ void ReadOwnRights(Rights& rights) {
 
 std::optional<TimeConversion> ProbeTscTime() {
   const UniqueFd event = OpenPerfEvent(DummyAttr(), 0, -1);
-  const auto mapping = Mapping::Map(event.get(), 0, kPageSize, PROT_READ);
+  const auto mapping = MappedPages::Map(event.get(), 0, kPageSize, PROT_READ);
   if (!mapping) return std::nullopt;
   // The kernel fills the page in as it is mapped, and leaves it alone while the event is disabled.
   const auto& page = *reinterpret_cast<const perf_event_mmap_page*>(mapping->bytes().data());

@@ -12,13 +12,14 @@ namespace auxreel {
 inline constexpr std::size_t kPageSize = 4096;
 
 // Owns a shared mapping of a perf event.
-class Mapping {
+class MappedPages {
  public:
   // On failure, errno says why.
-  static std::optional<Mapping> Map(int fd, std::size_t offset, std::size_t size, int protection) {
+  static std::optional<MappedPages> Map(int fd, std::size_t offset, std::size_t size,
+                                        int protection) {
     void* start = mmap(nullptr, size, protection, MAP_SHARED, fd, static_cast<off_t>(offset));
     if (start == MAP_FAILED) return std::nullopt;
-    return Mapping(static_cast<std::byte*>(start), size);
+    return MappedPages(static_cast<std::byte*>(start), size);
   }
 
   [[nodiscard]] std::span<std::byte> bytes() const {
@@ -31,7 +32,7 @@ class Mapping {
     void operator()(std::byte* start) const { munmap(start, size); }
   };
 
-  Mapping(std::byte* start, std::size_t size) : start_(start, Unmap{size}) {}
+  MappedPages(std::byte* start, std::size_t size) : start_(start, Unmap{size}) {}
 
   std::unique_ptr<std::byte, Unmap> start_;
 };

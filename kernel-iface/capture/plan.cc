@@ -246,7 +246,7 @@ class Planner {
   }
 
   Result<> DescribeTracepoints() {
-    std::vector<Tracepoint> tracepoints;
+    std::vector<KernelTracepoint> tracepoints;
     for (const EventConfig& event : plan_.events) {
       if (event.tracepoint) tracepoints.push_back(*event.tracepoint);
     }

@@ -13,12 +13,12 @@ constexpr std::array kIoCalls{"read",     "pread64",   "readv",    "preadv",    
                               "recvmmsg", "sendto",    "sendmsg",  "sendmmsg",   "poll",
                               "ppoll",    "select",    "pselect6", "epoll_wait", "epoll_pwait"};
 
-Result<std::vector<EventConfig>> EveryHitOf(const std::vector<Tracepoint>& tracepoints,
+Result<std::vector<EventConfig>> EveryHitOf(const std::vector<KernelTracepoint>& tracepoints,
                                             std::string_view option, const Host& host) {
   const auto& tracefs = host.catalog.tracefs;
   if (!tracefs) return WithContext(tracefs.error(), std::string(option));
   std::vector<EventConfig> events;
-  for (const Tracepoint& tracepoint : tracepoints) {
+  for (const KernelTracepoint& tracepoint : tracepoints) {
     if (auto event = MakeTracepointEvent(*tracefs, tracepoint)) {
       event->attr.sample_period = 1;
       events.push_back(*std::move(event));
@@ -45,7 +45,7 @@ Result<std::vector<EventConfig>> PowerEvents(const Host& host) {
 }
 
 Result<std::vector<EventConfig>> IoEvents(const Host& host) {
-  std::vector<Tracepoint> tracepoints;
+  std::vector<KernelTracepoint> tracepoints;
   for (const char* call : kIoCalls) {
     tracepoints.push_back({"syscalls", fmt::format("sys_enter_{}", call)});
     tracepoints.push_back({"syscalls", fmt::format("sys_exit_{}", call)});

@@ -27,11 +27,11 @@ std::uint32_t AuxActionOf(const Attr& attr);
 struct EventConfig {
   Attr attr;
   std::string name;
-  std::string pmu;                       // Its name in sysfs, where the event was found there.
-  CpuList cpus;                          // Where its PMU is. None: everywhere.
-  std::optional<Tracepoint> tracepoint;  // If it is one.
-  std::string filter;                    // As the kernel takes it.
-  bool member = false;                   // Of the group of the nearest earlier event that is not.
+  std::string pmu;  // Its name in sysfs, where the event was found there.
+  CpuList cpus;     // Where its PMU is. None: everywhere.
+  std::optional<KernelTracepoint> tracepoint;  // If it is one.
+  std::string filter;                          // As the kernel takes it.
+  bool member = false;  // Of the group of the nearest earlier event that is not.
   bool writes_aux = false;
 
   // What the event's own text said, and the recording's options must leave alone.

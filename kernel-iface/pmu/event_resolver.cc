@@ -163,15 +163,15 @@ class MemberResolver {
   Result<Events> Tracepoints(EventSyntax& syntax) const {
     AUXREEL_TRY(catalog_.tracefs);
     const Tracefs& tracefs = *catalog_.tracefs;
-    const Tracepoint pattern{syntax.name, syntax.suffixes[0]};
+    const KernelTracepoint pattern{syntax.name, syntax.suffixes[0]};
     syntax.suffixes.erase(syntax.suffixes.begin());
     Events events;
-    for (const Tracepoint& tracepoint : tracefs.Match(pattern.system, pattern.name)) {
+    for (const KernelTracepoint& tracepoint : tracefs.Match(pattern.system, pattern.name)) {
       AUXREEL_ASSIGN(events.emplace_back(), MakeTracepointEvent(tracefs, tracepoint));
     }
     if (!events.empty()) return events;
     std::vector<std::string> known;
-    for (const Tracepoint& tracepoint : tracefs.Match("*", "*")) {
+    for (const KernelTracepoint& tracepoint : tracefs.Match("*", "*")) {
       known.push_back(tracepoint.FullName());
     }
     return NoSuch("tracepoint", pattern.FullName(), known);
@@ -215,7 +215,8 @@ class MemberResolver {
 
 }  // namespace
 
-Result<EventConfig> MakeTracepointEvent(const Tracefs& tracefs, const Tracepoint& tracepoint) {
+Result<EventConfig> MakeTracepointEvent(const Tracefs& tracefs,
+                                        const KernelTracepoint& tracepoint) {
   EventConfig event{.name = tracepoint.FullName(), .tracepoint = tracepoint};
   event.attr.type = PERF_TYPE_TRACEPOINT;
   AUXREEL_ASSIGN(event.attr.config, tracefs.IdOf(tracepoint));

@@ -18,7 +18,7 @@ struct EventCatalog {
 
 inline constexpr std::size_t kMaxEvents = 4096;
 
-Result<EventConfig> MakeTracepointEvent(const Tracefs& tracefs, const Tracepoint& tracepoint);
+Result<EventConfig> MakeTracepointEvent(const Tracefs& tracefs, const KernelTracepoint& tracepoint);
 
 // The events that the text of one -e stands for. A wildcard gives one for each tracepoint. On a
 // hybrid CPU, a hardware event gives one for each core type, and so does a group that has one.

@@ -30,13 +30,14 @@ Result<Tracefs> Tracefs::Find(const std::string& sysfs) {
       usual);
 }
 
-std::vector<Tracepoint> Tracefs::Match(const std::string& system, const std::string& name) const {
-  std::vector<Tracepoint> found;
+std::vector<KernelTracepoint> Tracefs::Match(const std::string& system,
+                                             const std::string& name) const {
+  std::vector<KernelTracepoint> found;
   for (const std::string& system_name : ListFolder(folder_ + "/events")) {
     if (fnmatch(system.c_str(), system_name.c_str(), 0) != 0) continue;
     for (const std::string& event_name : ListFolder(folder_ + "/events/" + system_name)) {
       if (fnmatch(name.c_str(), event_name.c_str(), 0) != 0) continue;
-      Tracepoint tracepoint{system_name, event_name};
+      KernelTracepoint tracepoint{system_name, event_name};
       if (access(PathOf(tracepoint, "id").c_str(), F_OK) == 0) {
         found.push_back(std::move(tracepoint));
       }
@@ -45,24 +46,24 @@ std::vector<Tracepoint> Tracefs::Match(const std::string& system, const std::str
   return found;
 }
 
-Result<std::uint64_t> Tracefs::IdOf(const Tracepoint& tracepoint) const {
+Result<std::uint64_t> Tracefs::IdOf(const KernelTracepoint& tracepoint) const {
   const std::string path = PathOf(tracepoint, "id");
   if (const auto id = ReadNumber(path)) return *id;
   return Fail("cannot read {}.\nRun as root.", path);
 }
 
-Result<Bytes> Tracefs::Describe(std::span<const Tracepoint> tracepoints) const {
+Result<Bytes> Tracefs::Describe(std::span<const KernelTracepoint> tracepoints) const {
   TracingData data{.printk_formats = ReadFile(folder_ + "/printk_formats").value_or("")};
   AUXREEL_ASSIGN(data.header_page, ReadFile(folder_ + "/events/header_page"));
   AUXREEL_ASSIGN(data.header_event, ReadFile(folder_ + "/events/header_event"));
-  for (const Tracepoint& tracepoint : std::set(tracepoints.begin(), tracepoints.end())) {
+  for (const KernelTracepoint& tracepoint : std::set(tracepoints.begin(), tracepoints.end())) {
     AUXREEL_ASSIGN(std::string text, ReadFile(PathOf(tracepoint, "format")));
     data.formats.push_back({tracepoint.system, std::move(text)});
   }
   return WriteTracingData(data);
 }
 
-std::string Tracefs::PathOf(const Tracepoint& tracepoint, std::string_view file) const {
+std::string Tracefs::PathOf(const KernelTracepoint& tracepoint, std::string_view file) const {
   return fmt::format("{}/events/{}/{}/{}", folder_, tracepoint.system, tracepoint.name, file);
 }
 

@@ -11,12 +11,12 @@
 
 namespace auxreel {
 
-struct Tracepoint {
+struct KernelTracepoint {
   std::string system;
   std::string name;
 
   [[nodiscard]] std::string FullName() const { return system + ':' + name; }
-  auto operator<=>(const Tracepoint&) const = default;
+  auto operator<=>(const KernelTracepoint&) const = default;
 };
 
 // The kernel's catalog of tracepoints.
@@ -26,21 +26,21 @@ class Tracefs {
   static Result<Tracefs> Find(const std::string& sysfs);
 
   // Those that fit two shell patterns, sorted.
-  [[nodiscard]] std::vector<Tracepoint> Match(const std::string& system,
-                                              const std::string& name) const;
+  [[nodiscard]] std::vector<KernelTracepoint> Match(const std::string& system,
+                                                    const std::string& name) const;
 
   // The attr's config.
-  [[nodiscard]] Result<std::uint64_t> IdOf(const Tracepoint& tracepoint) const;
+  [[nodiscard]] Result<std::uint64_t> IdOf(const KernelTracepoint& tracepoint) const;
 
   // The formats of `tracepoints`, as perf.data holds them.
-  [[nodiscard]] Result<Bytes> Describe(std::span<const Tracepoint> tracepoints) const;
+  [[nodiscard]] Result<Bytes> Describe(std::span<const KernelTracepoint> tracepoints) const;
 
   [[nodiscard]] const std::string& folder() const { return folder_; }
 
  private:
   explicit Tracefs(std::string folder) : folder_(std::move(folder)) {}
 
-  [[nodiscard]] std::string PathOf(const Tracepoint& tracepoint, std::string_view file) const;
+  [[nodiscard]] std::string PathOf(const KernelTracepoint& tracepoint, std::string_view file) const;
 
   std::string folder_;
 };

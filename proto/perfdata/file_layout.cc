@@ -62,7 +62,7 @@ void FixFeatureMap(FileHeader& header) {
 
 }  // namespace
 
-Result<FileLayout> ReadFileHeader(Input& input) {
+Result<FileLayout> ReadFileHeader(ByteInput& input) {
   AUXREEL_ASSIGN(ByteSpan bytes, input.Peek(kPipeHeaderSize));
   if (bytes.size() < kPipeHeaderSize && !input.damage().empty()) {
     return Fail(ErrorKind::kDamaged, "it is cut short or damaged at offset {}: {}", bytes.size(),
@@ -101,7 +101,8 @@ Result<FileLayout> ReadFileHeader(Input& input) {
   return layout;
 }
 
-Result<Bytes> ReadSection(const Input& input, const FileSection& section, std::string_view what) {
+Result<Bytes> ReadSection(const ByteInput& input, const FileSection& section,
+                          std::string_view what) {
   if (section.size == 0) return {};
   if (!section.EndsWithin(input.size())) {
     return Fail(ErrorKind::kDamaged,
@@ -115,7 +116,7 @@ Result<Bytes> ReadSection(const Input& input, const FileSection& section, std::s
   return TraceBytes(input.file(), section.offset, section.size).ReadAll();
 }
 
-Result<> ReadAttrTable(const Input& input, const FileLayout& layout, SessionBuilder& session) {
+Result<> ReadAttrTable(const ByteInput& input, const FileLayout& layout, SessionBuilder& session) {
   const FileHeader& header = layout.header;
   if (header.attr_entry_size < PERF_ATTR_SIZE_VER0 + sizeof(FileSection) ||
       header.attrs.size % header.attr_entry_size != 0) {
@@ -137,7 +138,7 @@ Result<> ReadAttrTable(const Input& input, const FileLayout& layout, SessionBuil
   return {};
 }
 
-Result<> ReadFeatureSections(const Input& input, FileLayout& layout, SessionBuilder& session) {
+Result<> ReadFeatureSections(const ByteInput& input, FileLayout& layout, SessionBuilder& session) {
   const FileHeader& header = layout.header;
   FileSection table_place{.offset = header.data.offset + header.data.size};
   for (const std::uint64_t word : header.features) {

@@ -20,13 +20,14 @@ struct FileLayout {
 };
 
 // Takes the header from the input. A file that is not seekable is made so.
-Result<FileLayout> ReadFileHeader(Input& input);
+Result<FileLayout> ReadFileHeader(ByteInput& input);
 
 // An error of kind kDamaged from either leaves all that was sound in `session`.
-Result<> ReadAttrTable(const Input& input, const FileLayout& layout, SessionBuilder& session);
-Result<> ReadFeatureSections(const Input& input, FileLayout& layout, SessionBuilder& session);
+Result<> ReadAttrTable(const ByteInput& input, const FileLayout& layout, SessionBuilder& session);
+Result<> ReadFeatureSections(const ByteInput& input, FileLayout& layout, SessionBuilder& session);
 
 // `what` is for the message.
-Result<Bytes> ReadSection(const Input& input, const FileSection& section, std::string_view what);
+Result<Bytes> ReadSection(const ByteInput& input, const FileSection& section,
+                          std::string_view what);
 
 }  // namespace auxreel

@@ -46,10 +46,10 @@ Result<> WriteTemporary(const UniqueFd& file, std::uint64_t offset, ByteSpan byt
   return {};
 }
 
-Result<Input> Input::Open(UniqueFd fd, ByteSpan read_ahead, SharedFd stop) {
+Result<ByteInput> ByteInput::Open(UniqueFd fd, ByteSpan read_ahead, SharedFd stop) {
   struct stat status{};
   if (fstat(fd.get(), &status) != 0) return FailErrno("cannot read");
-  Input input;
+  ByteInput input;
   if (S_ISREG(status.st_mode) && read_ahead.empty() && lseek(fd.get(), 0, SEEK_CUR) == 0) {
     input.size_ = static_cast<std::uint64_t>(status.st_size);
   }
@@ -71,9 +71,9 @@ Result<Input> Input::Open(UniqueFd fd, ByteSpan read_ahead, SharedFd stop) {
   return input;
 }
 
-Input Input::At(std::uint64_t offset) const {
+ByteInput ByteInput::At(std::uint64_t offset) const {
   AUXREEL_CHECK(seekable());
-  Input input;
+  ByteInput input;
   input.fd_ = fd_;
   input.size_ = size_;
   input.offset_ = offset;
@@ -83,7 +83,7 @@ Input Input::At(std::uint64_t offset) const {
   return input;
 }
 
-Result<> Input::Fill(std::size_t count) {
+Result<> ByteInput::Fill(std::size_t count) {
   AUXREEL_CHECK(count <= kMaxPeek);
   std::memmove(buffer_.data(), buffer_.data() + begin_, end_ - begin_);
   end_ -= std::exchange(begin_, 0);
@@ -104,7 +104,7 @@ Result<> Input::Fill(std::size_t count) {
   return {};
 }
 
-Result<std::size_t> Input::ReadStream(std::span<std::byte> out) {
+Result<std::size_t> ByteInput::ReadStream(std::span<std::byte> out) {
   while (!stopped_) {
     std::array<pollfd, 2> waits{{{fd_->get(), POLLIN}, {stop_ ? stop_->get() : -1, POLLIN}}};
     if (TEMP_FAILURE_RETRY(poll(waits.data(), waits.size(), -1)) < 0)
@@ -119,7 +119,7 @@ Result<std::size_t> Input::ReadStream(std::span<std::byte> out) {
   return 0;
 }
 
-Result<std::size_t> Input::ReadCompressed(std::span<std::byte> out) {
+Result<std::size_t> ByteInput::ReadCompressed(std::span<std::byte> out) {
   while (damage_.empty()) {
     ByteSpan rest = ByteSpan(compressed_).subspan(compressed_used_);
     const Result<std::size_t> count = zstd_->Decompress(rest, out);
@@ -141,7 +141,7 @@ Result<std::size_t> Input::ReadCompressed(std::span<std::byte> out) {
   return 0;
 }
 
-Result<std::uint64_t> Input::Skip(std::uint64_t count, Bytes* copy) {
+Result<std::uint64_t> ByteInput::Skip(std::uint64_t count, Bytes* copy) {
   if (size_ && copy == nullptr && count > buffered().size()) {
     count = std::min(count, *size_ - std::min(offset_, *size_));
     offset_ += count;
@@ -160,7 +160,7 @@ Result<std::uint64_t> Input::Skip(std::uint64_t count, Bytes* copy) {
   return done;
 }
 
-Result<> Input::Spool() {
+Result<> ByteInput::Spool() {
   if (seekable()) return {};
   AUXREEL_ASSIGN(SharedFd copy, MakeTemporaryFile());
   const std::uint64_t start = offset_;

@@ -20,15 +20,15 @@ Result<> WriteTemporary(const UniqueFd& file, std::uint64_t offset, ByteSpan byt
 
 // Buffered bytes from a file, a pipe or a socket, decompressed if they are one zstd stream. Offsets
 // count decompressed bytes. Owned by one thread.
-class Input {
+class ByteInput {
  public:
   static constexpr std::size_t kMaxPeek = 128 << 10;
 
   // Waiting ends, as if the input did, when `stop` becomes readable.
-  static Result<Input> Open(UniqueFd fd, ByteSpan read_ahead = {}, SharedFd stop = {});
+  static Result<ByteInput> Open(UniqueFd fd, ByteSpan read_ahead = {}, SharedFd stop = {});
 
   // A second position in the same file.
-  [[nodiscard]] Input At(std::uint64_t offset) const;
+  [[nodiscard]] ByteInput At(std::uint64_t offset) const;
 
   // Waits for `count` bytes and gives all that are buffered: fewer only at the end. They are valid
   // until the next Peek() or Skip().
@@ -61,7 +61,7 @@ class Input {
   [[nodiscard]] const std::string& damage() const { return damage_; }
 
  private:
-  Input() = default;
+  ByteInput() = default;
 
   Result<> Fill(std::size_t count);
   Result<std::size_t> ReadStream(std::span<std::byte> out);

@@ -37,7 +37,7 @@ Result<UniqueFd> OpenRecording(const std::string& path) {
   return failure;
 }
 
-RecordStream DataOf(const FileLayout& layout, Input input) {
+RecordStream DataOf(const FileLayout& layout, ByteInput input) {
   if (layout.header.is_pipe()) return {std::move(input), layout.swapped};
   const FileSection& data = layout.header.data;
   return {input.At(data.offset), layout.swapped,
@@ -51,7 +51,7 @@ std::optional<OwnPiece> OwnPieceOf(const StoredRecord& record, bool swapped) {
 
 }  // namespace
 
-PerfDataReader::PerfDataReader(std::string name, const FileLayout& layout, Input input)
+PerfDataReader::PerfDataReader(std::string name, const FileLayout& layout, ByteInput input)
     : name_(std::move(name)),
       layout_(layout),
       stream_(DataOf(layout, std::move(input))),
@@ -82,7 +82,7 @@ Result<std::unique_ptr<PerfDataReader>> PerfDataReader::Open(const std::string& 
 
 Result<std::unique_ptr<PerfDataReader>> PerfDataReader::Open(UniqueFd fd, std::string name,
                                                              ByteSpan read_ahead, SharedFd stop) {
-  Result<Input> input = Input::Open(std::move(fd), read_ahead, std::move(stop));
+  Result<ByteInput> input = ByteInput::Open(std::move(fd), read_ahead, std::move(stop));
   if (!input) return WithContext(input.error(), name);
   const Result<FileLayout> layout = ReadFileHeader(*input);
   if (!layout) return WithContext(layout.error(), name);
@@ -98,7 +98,7 @@ Result<std::unique_ptr<PerfDataReader>> PerfDataReader::Open(UniqueFd fd, std::s
 
 Result<> PerfDataReader::ReadSections() {
   const FileHeader& header = layout_.header;
-  const Input& input = stream_.input();
+  const ByteInput& input = stream_.input();
   // If the data is cut, so is all behind it, and the offset of the cut is the one to tell.
   const bool data_is_whole = header.data.size != 0 && header.data.EndsWithin(input.size());
   const Result<> attrs = ReadAttrTable(input, layout_, session_);
@@ -137,7 +137,7 @@ Result<> PerfDataReader::OpenNextPart() {
   part_name_ = std::filesystem::path(parts_.back()).filename();
   AUXREEL_ASSIGN(UniqueFd fd, OpenRecording(parts_.back()));
   parts_.pop_back();
-  AUXREEL_ASSIGN(Input input, Input::Open(std::move(fd)));
+  AUXREEL_ASSIGN(ByteInput input, ByteInput::Open(std::move(fd)));
   stream_ = RecordStream(std::move(input), layout_.swapped);
   return {};
 }
@@ -164,7 +164,7 @@ Result<const FileEntry*> PerfDataReader::Next() {
 }
 
 void PerfDataReader::CheckEnding() {
-  const Input& input = stream_.input();
+  const ByteInput& input = stream_.input();
   if (!part_name_.empty() || input.stopped()) return;
   const std::uint64_t offset =
       input.seekable() ? std::min(input.offset(), input.size()) : input.offset();
@@ -368,7 +368,7 @@ void PerfDataReader::AddChunk(const StoredRecord& record, bool ours) {
   auto header = ReadAuxtraceHeader(record.body(), layout_.swapped, ours);
   if (!header) return;
   // Of a chunk that is cut, the part that is there decodes.
-  const Input& input = stream_.input();
+  const ByteInput& input = stream_.input();
   const std::uint64_t size = std::min(header->size, input.size() - record.payload_offset());
   header->chunk.bytes = TraceBytes(input.file(), record.payload_offset(), size);
   if (size > 0) trace_.push_back(std::move(header->chunk));

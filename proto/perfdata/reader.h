@@ -73,7 +73,7 @@ class PerfDataReader {
   [[nodiscard]] std::uint64_t total_bytes() const { return total_bytes_; }
 
  private:
-  PerfDataReader(std::string name, const FileLayout& layout, Input input);
+  PerfDataReader(std::string name, const FileLayout& layout, ByteInput input);
 
   Result<> ReadSections();
   Result<> FindParts(const std::string& directory);

@@ -53,7 +53,7 @@ std::optional<StoredRecord> FrontRecord(ByteSpan bytes, bool swapped) {
   return record;
 }
 
-RecordStream::RecordStream(Input input, bool swapped, std::uint64_t end)
+RecordStream::RecordStream(ByteInput input, bool swapped, std::uint64_t end)
     : input_(std::move(input)), swapped_(swapped), end_(end) {}
 
 RecordStream RecordStream::SkimFrom(std::uint64_t offset) const {
@@ -139,7 +139,7 @@ Result<> RecordStream::StartInflating(const StoredRecord& record) {
                 record.offset);
   }
   if (!zstd_) zstd_.emplace();
-  inflated_.resize(2 * Input::kMaxPeek);
+  inflated_.resize(2 * ByteInput::kMaxPeek);
   inflating_ = true;
   return {};
 }

@@ -32,7 +32,7 @@ class RecordStream {
  public:
   static constexpr std::uint64_t kToTheEnd = UINT64_MAX;
 
-  RecordStream(Input input, bool swapped, std::uint64_t end = kToTheEnd);
+  RecordStream(ByteInput input, bool swapped, std::uint64_t end = kToTheEnd);
 
   // A second position in the same file, which leaves compressed records shut.
   [[nodiscard]] RecordStream SkimFrom(std::uint64_t offset) const;
@@ -47,8 +47,8 @@ class RecordStream {
   // Whether Next() might have to wait for the sender.
   [[nodiscard]] bool MayWait() const;
 
-  [[nodiscard]] Input& input() { return input_; }
-  [[nodiscard]] const Input& input() const { return input_; }
+  [[nodiscard]] ByteInput& input() { return input_; }
+  [[nodiscard]] const ByteInput& input() const { return input_; }
   [[nodiscard]] std::uint64_t end() const { return end_; }
 
  private:
@@ -59,7 +59,7 @@ class RecordStream {
   [[nodiscard]] Result<bool> AtEnd() const;
   [[nodiscard]] ByteSpan inflated() const;
 
-  Input input_;
+  ByteInput input_;
   bool swapped_;
   std::uint64_t end_;
   bool skim_ = false;

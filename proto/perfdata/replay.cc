@@ -180,7 +180,7 @@ class Replay final : public ReplaySource {
       newest_ = std::max(newest_, entry.time);
       round_size_ += entry.record.size();
       if (round_size_ > kMaxRoundSize && entry.time > promised_) {
-        const Input& input = reader_->stream().input();
+        const ByteInput& input = reader_->stream().input();
         return input.seekable() && !entry.stored.inflated && !reader_->layout().swapped
                    ? backlog_.AddInPlace(entry.record, entry.time, input.file(),
                                          entry.stored.offset)

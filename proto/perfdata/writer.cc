@@ -112,30 +112,21 @@ class Writer final : public PerfDataWriter {
     return out_.status();
   }
 
-  // perf decodes the padding of a chunk as trace, so bytes past a multiple of 8 wait for the next
-  // chunk, unless that cannot continue them.
   Result<> WriteTrace(const AuxChunk& chunk) override {
     AUXREEL_CHECK(session_.has_value());
-    HeldTrace& held = held_trace_[chunk.stream];
-    const bool stands_alone = !session_->pt || session_->pt->snapshot;
-    if (chunk.after_loss || chunk.tid != held.next.tid || chunk.cpu != held.next.cpu) Release(held);
-
-    AuxtraceHeader header{chunk, held.bytes.size() + chunk.bytes.size()};
-    header.chunk.bytes = {};
-    header.chunk.offset -= std::min(chunk.offset, held.bytes.size());
-    header.chunk.after_loss = chunk.after_loss || held.next.after_loss;
-    if (!stands_alone) header.size -= header.size % 8;
-    std::uint64_t taken = 0;
-    if (header.size > 0) {
-      taken = header.size - held.bytes.size();
-      WriteChunk(header, std::exchange(held.bytes, {}), chunk.bytes.Slice(0, taken));
-      header.chunk.offset += header.size;
-      header.chunk.after_loss = false;
+    const std::uint64_t size = chunk.bytes.size();
+    if (size == 0) return out_.status();
+    if (seekable()) trace_index_.push_back({out_.NextOffset(), kAuxtraceRecordSize});
+    scratch_.clear();
+    AppendAuxtraceHeader({chunk, size}, scratch_);
+    out_.Write(scratch_);
+    constexpr std::size_t kStep = 256 << 10;
+    for (std::uint64_t offset = 0; offset < size && out_.status(); offset += kStep) {
+      scratch_.resize(std::min(kStep, size - offset));
+      out_.Check(chunk.bytes.Read(offset, scratch_));
+      out_.Write(scratch_);
     }
-    held.next = header.chunk;
-    AUXREEL_ASSIGN(const Bytes rest,
-                   chunk.bytes.Slice(taken, chunk.bytes.size() - taken).ReadAll());
-    Append(held.bytes, rest);
+    out_.Write(Bytes(AlignUp(size, 8) - size));
     return out_.status();
   }
 
@@ -184,7 +175,6 @@ class Writer final : public PerfDataWriter {
 
   Result<> Finish(const Summary& totals) override {
     if (!session_) return {};  // It never started, so what is at the path stays.
-    for (auto& [stream, held] : held_trace_) Release(held);
     Bytes marker;
     AppendEndMarker(totals, marker);
     out_.Write(marker);
@@ -199,11 +189,6 @@ class Writer final : public PerfDataWriter {
   [[nodiscard]] std::uint64_t bytes_written() const override { return out_.size(); }
 
  private:
-  struct HeldTrace {
-    AuxChunk next;  // Describes `bytes`.
-    Bytes bytes;
-  };
-
   [[nodiscard]] bool seekable() const { return file_ && file_->regular(); }
 
   void StartPipe(const Session& session) {
@@ -265,28 +250,6 @@ class Writer final : public PerfDataWriter {
     AddBuildId({.path = std::string(path), .id = map.build_id, .cpu_mode = cpu_mode});
   }
 
-  void Release(HeldTrace& held) {
-    if (held.bytes.empty()) return;
-    WriteChunk({held.next, held.bytes.size()}, held.bytes, {});
-    held = {};
-  }
-
-  void WriteChunk(const AuxtraceHeader& header, ByteSpan front, const TraceBytes& back) {
-    trace_index_.push_back({out_.NextOffset(), kAuxtraceRecordSize});
-    Bytes start;
-    AppendAuxtraceHeader(header, start);
-    Append(start, front);
-    out_.Write(start);
-    constexpr std::size_t kStep = 256 << 10;
-    for (std::uint64_t offset = 0; offset < back.size() && out_.status(); offset += kStep) {
-      scratch_.resize(std::min(kStep, back.size() - offset));
-      out_.Check(back.Read(offset, scratch_));
-      out_.Write(scratch_);
-    }
-    out_.Write(Bytes(AlignUp(header.size, 8) - header.size));
-    if (!seekable()) trace_index_.clear();
-  }
-
   Result<> Attach(OwnKind kind, std::uint64_t size, const auto& read) {
     AUXREEL_CHECK(session_ && kind >= OwnKind::kFirstAttachment);
     if (seekable()) AppendValue(attachment_index_, out_.NextOffset());
@@ -335,7 +298,6 @@ class Writer final : public PerfDataWriter {
   std::optional<Session> session_;
   Rounds rounds_;
   bool round_is_open_ = false;
-  std::map<std::uint32_t, HeldTrace> held_trace_;
   Bytes scratch_;
 
   // For a file's closing sections.

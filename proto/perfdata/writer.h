@@ -46,7 +46,8 @@ class PerfDataWriter {
   // Whole kernel records. A large buffer goes to the output as it is, without a copy.
   virtual Result<> WriteRecords(ByteSpan records) = 0;
 
-  // The chunk may end at any byte.
+  // We read a chunk that ends at any byte. perf needs it to end between packets, as the kernel's
+  // do.
   virtual Result<> WriteTrace(const AuxChunk& chunk) = 0;
 
   virtual Result<> WriteGap(const Gap& gap) = 0;

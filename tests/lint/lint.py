@@ -54,6 +54,20 @@ def check_includes(files: list[Path]) -> bool:
     return not wrong
 
 
+def check_type_names(headers: list[Path]) -> bool:
+    """Two types of one name link without complaint, and then share their inline functions."""
+    homes: dict[tuple[str, str], Path] = {}
+    unique = True
+    for path in headers:
+        text = path.read_text()
+        namespace = "".join(re.findall(r"^namespace (\S+) {", text, re.MULTILINE)[:1])
+        for name in re.findall(r"^(?:class|struct|enum class) (\w+)[^;\n]* {", text, re.MULTILINE):
+            if homes.setdefault((namespace, name), path) != path:
+                print(f"{path}: {namespace}::{name} is also defined in {homes[namespace, name]}")
+                unique = False
+    return unique
+
+
 def with_own_headers(source: Path) -> set[Path]:
     found, todo = {source}, [source]
     while todo:
@@ -108,6 +122,7 @@ def main(names: list[str]) -> int:
     passed = {
         "clang-format": check_with([CLANG_FORMAT, "--dry-run", "--Werror"], cpp),
         "include direction": check_includes(cpp),
+        "type names": check_type_names([path for path in cpp if path.suffix == ".h"]),
         "shellcheck": check_with(["shellcheck", "-x"], list(filter(is_shell, files))),
         "flake8": check_with([sys.executable, "-m", "flake8"], python),
         "mypy": check_with([sys.executable, "-m", "mypy", "--strict"], python),

@@ -31,7 +31,8 @@ std::string Return(std::uint64_t from, std::uint64_t to) { return At("return", f
 std::string Jump(std::uint64_t from, std::uint64_t to) { return At("jump", from, to); }
 
 std::string Brief(const Event& event) {
-  return At(event.name == "branches" ? KindOfBranch(event.at.flags) : event.name, event.at.from, event.at.to);
+  return At(event.name == "branches" ? KindOfBranch(event.at.flags) : event.name, event.at.from,
+            event.at.to);
 }
 
 std::vector<std::string> Brief(const std::vector<Event>& events) {
@@ -42,8 +43,9 @@ std::vector<std::string> Brief(const std::vector<Event>& events) {
 }
 
 std::ostream& operator<<(std::ostream& out, const Event& event) {
-  return out << fmt::format("{} flags {:#x} time {} tid {} cpu {} instructions {} period {}", Brief(event),
-                            event.at.flags, event.at.time.ns, event.tid, event.cpu, event.at.instructions, event.period);
+  return out << fmt::format("{} flags {:#x} time {} tid {} cpu {} instructions {} period {}",
+                            Brief(event), event.at.flags, event.at.time.ns, event.tid, event.cpu,
+                            event.at.instructions, event.period);
 }
 
 Decoding::Decoding(std::string_view letters, DecodeOptions options, StoredFilesOptions files)
@@ -64,24 +66,31 @@ const std::vector<Event>& Decoding::Finish() {
 
 void Decoding::OnSample(const SampleEvent& event) {
   const Sample& sample = event.sample;
-  events_.push_back({session_->events[event.event].name,
-                     {.from = sample.ip, .to = sample.addr, .flags = event.flags, .time = sample.time},
-                     sample.tid,
-                     sample.cpu,
-                     sample.period,
-                     {sample.raw.begin(), sample.raw.end()},
-                     {sample.callchain.begin(), sample.callchain.end()}});
+  events_.push_back(
+      {session_->events[event.event].name,
+       {.from = sample.ip, .to = sample.addr, .flags = event.flags, .time = sample.time},
+       sample.tid,
+       sample.cpu,
+       sample.period,
+       {sample.raw.begin(), sample.raw.end()},
+       {sample.callchain.begin(), sample.callchain.end()}});
 }
 
 void Decoding::OnBranches(const BranchRun& run) {
-  for (const Branch& branch : run.branches) events_.push_back({"branches", branch, run.tid, run.cpu, 1});
+  for (const Branch& branch : run.branches)
+    events_.push_back({"branches", branch, run.tid, run.cpu, 1});
 }
 
 void Decoding::OnGap(const Gap& gap) {
-  events_.push_back({std::string(NameOf(gap.cause)), {.from = gap.ip, .time = gap.time}, gap.tid, gap.cpu, gap.count + gap.bytes});
+  events_.push_back({std::string(NameOf(gap.cause)),
+                     {.from = gap.ip, .time = gap.time},
+                     gap.tid,
+                     gap.cpu,
+                     gap.count + gap.bytes});
 }
 
-std::vector<Event> Decode(const Recording& recording, std::string_view letters, const DecodeOptions& options) {
+std::vector<Event> Decode(const Recording& recording, std::string_view letters,
+                          const DecodeOptions& options) {
   return Decoding(letters, options).Feed(recording.ToBatch()).Finish();
 }
 

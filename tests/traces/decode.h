@@ -35,7 +35,8 @@ std::ostream& operator<<(std::ostream& out, const Event& event);
 // A Pipeline with all that it needs, and what it has delivered.
 class Decoding final : private EventSink {
  public:
-  explicit Decoding(std::string_view letters, DecodeOptions options = {}, StoredFilesOptions files = {});
+  explicit Decoding(std::string_view letters, DecodeOptions options = {},
+                    StoredFilesOptions files = {});
 
   Decoding& Feed(Batch batch, TracePolicy policy = TracePolicy::kDecode);
   const std::vector<Event>& Finish();
@@ -56,7 +57,8 @@ class Decoding final : private EventSink {
   Pipeline pipeline_;
 };
 
-std::vector<Event> Decode(const Recording& recording, std::string_view letters, const DecodeOptions& options = {});
+std::vector<Event> Decode(const Recording& recording, std::string_view letters,
+                          const DecodeOptions& options = {});
 
 // For one thread and one program, in brief.
 std::vector<std::string> Decode(const Program& code, const Trace& trace, std::string_view letters,

@@ -10,7 +10,17 @@ namespace {
 
 using namespace branch_flag;  // NOLINT(google-build-using-namespace)
 
-enum class Op { kNop, kJumpIf, kJump, kCall, kCallIndirect, kJumpIndirect, kRet, kSyscall, kPtwrite };
+enum class Op {
+  kNop,
+  kJumpIf,
+  kJump,
+  kCall,
+  kCallIndirect,
+  kJumpIndirect,
+  kRet,
+  kSyscall,
+  kPtwrite
+};
 
 struct Instruction {
   Op op;
@@ -53,7 +63,8 @@ class Machine {
     Program& code = run_.code;
     const std::size_t start = function * kLength;
     for (std::size_t index = start; index < start + kLength; ++index) {
-      const std::size_t later = index + 1 + random_() % std::max<std::size_t>(start + kLength - index - 1, 1);
+      const std::size_t later =
+          index + 1 + random_() % std::max<std::size_t>(start + kLength - index - 1, 1);
       const std::size_t callee = (function + 1 + random_() % 4) * kLength;
       const std::uint64_t dice = random_() % 40;
       Instruction made{Op::kNop, code.here(), later};
@@ -62,7 +73,8 @@ class Machine {
         made = {function == 0 ? Op::kJumpIndirect : Op::kRet, made.address, 0};
         function == 0 ? code.JumpIndirect() : code.Ret();
       } else if (dice < 9) {
-        made = {Op::kJumpIf, made.address, dice < 2 ? start + random_() % (index - start + 1) : later};
+        made = {Op::kJumpIf, made.address,
+                dice < 2 ? start + random_() % (index - start + 1) : later};
         code.JumpIf(std::to_string(made.target));
       } else if (dice < 11) {
         made.op = Op::kJump;
@@ -86,21 +98,27 @@ class Machine {
   void Execute() {
     const Instruction now = code_[at_++];
     switch (now.op) {
-      case Op::kNop: return;
-      case Op::kPtwrite: Flush().Ptw(random_(), true).Fup(now.address); return;
+      case Op::kNop:
+        return;
+      case Op::kPtwrite:
+        Flush().Ptw(random_(), true).Fup(now.address);
+        return;
       case Op::kJumpIf: {
         const bool taken = OneIn(2);
         Outcome(taken);
         return taken ? Take(now, now.target, kConditional) : void();
       }
-      case Op::kJump: return Take(now, now.target, 0);
+      case Op::kJump:
+        return Take(now, now.target, 0);
       case Op::kCall:
       case Op::kCallIndirect:
         calls_.push_back(at_);
         ++compressible_;
         if (now.op == Op::kCallIndirect) Tip(now.target);
         return Take(now, now.target, kCall);
-      case Op::kJumpIndirect: Tip(now.target); return Take(now, now.target, 0);
+      case Op::kJumpIndirect:
+        Tip(now.target);
+        return Take(now, now.target, 0);
       case Op::kRet: {
         const std::size_t caller = calls_.back();
         calls_.pop_back();
@@ -145,7 +163,8 @@ class Machine {
   }
 
   Trace& Flush() {
-    if (!outcomes_.empty()) outcomes_.size() > 6 ? Cycles().LongTnt(outcomes_) : Cycles().Tnt(outcomes_);
+    if (!outcomes_.empty())
+      outcomes_.size() > 6 ? Cycles().LongTnt(outcomes_) : Cycles().Tnt(outcomes_);
     outcomes_.clear();
     for (const std::uint64_t target : std::exchange(deferred_, {})) trace().Tip(target);
     if (OneIn(50)) trace().Raw({0});
@@ -177,7 +196,15 @@ class Machine {
   void Synchronize() {
     Flush();
     psb_at_ = trace().bytes().size();
-    Cycles().PsbBegin().Tsc(tsc_).Tma(tsc_).Cbr(ratio_).Mode(64).Transaction(in_transaction_).Fup(here()).PsbEnd();
+    Cycles()
+        .PsbBegin()
+        .Tsc(tsc_)
+        .Tma(tsc_)
+        .Cbr(ratio_)
+        .Mode(64)
+        .Transaction(in_transaction_)
+        .Fup(here())
+        .PsbEnd();
     compressible_ = 0;
   }
 

@@ -57,11 +57,15 @@ Recording& Recording::Add(const SidebandBody& body, std::uint64_t tsc, std::int3
                           std::int32_t cpu, std::size_t event) {
   const std::uint64_t id = IdOf(event, static_cast<std::size_t>(cpu));
   const auto* map = std::get_if<MmapRecord>(&body);
-  const bool kernel = map != nullptr ? map->pid == -1 : std::holds_alternative<TextPokeRecord>(body) || std::holds_alternative<KsymbolRecord>(body);
-  AppendSideband(session_.events[event].attr,
-                 {body, {tid, tid, TimeOf(tsc), id, id, cpu},
-                  static_cast<std::uint16_t>(kernel ? PERF_RECORD_MISC_KERNEL : PERF_RECORD_MISC_USER)},
-                 records_);
+  const bool kernel = map != nullptr ? map->pid == -1
+                                     : std::holds_alternative<TextPokeRecord>(body) ||
+                                           std::holds_alternative<KsymbolRecord>(body);
+  AppendSideband(
+      session_.events[event].attr,
+      {body,
+       {tid, tid, TimeOf(tsc), id, id, cpu},
+       static_cast<std::uint16_t>(kernel ? PERF_RECORD_MISC_KERNEL : PERF_RECORD_MISC_USER)},
+      records_);
   return *this;
 }
 

@@ -37,7 +37,9 @@ class Recording {
   Recording& Add(const SidebandBody& body, std::uint64_t tsc = 0, std::int32_t tid = kPid,
                  std::int32_t cpu = 0, std::size_t event = 0);
   Recording& AddTrace(ByteSpan bytes, std::uint32_t stream = 0);
-  Recording& AddTrace(const Trace& trace, std::uint32_t stream = 0) { return AddTrace(trace.bytes(), stream); }
+  Recording& AddTrace(const Trace& trace, std::uint32_t stream = 0) {
+    return AddTrace(trace.bytes(), stream);
+  }
 
   // An event with the PT event's sample fields and those of `attr`. Returns its index.
   std::size_t AddEvent(Attr attr, const std::string& name);

@@ -35,7 +35,8 @@ Trace& Trace::LongTnt(std::string_view outcomes) {
 }
 
 Trace& Trace::Mode(unsigned bits, bool interrupts) {
-  return Raw({0x99}).Value((bits == 64 ? 1U : 0U) | (bits == 32 ? 2U : 0U) | (interrupts ? 4U : 0U), 1);
+  return Raw({0x99}).Value((bits == 64 ? 1U : 0U) | (bits == 32 ? 2U : 0U) | (interrupts ? 4U : 0U),
+                           1);
 }
 
 Trace& Trace::Transaction(bool active, bool abort) {
@@ -43,7 +44,10 @@ Trace& Trace::Transaction(bool active, bool abort) {
 }
 
 Trace& Trace::Tma(std::uint64_t tsc) {
-  return Raw({0x02, 0x73}).Value(tsc / kTicksPerCrystal, 2).Raw({0}).Value(tsc % kTicksPerCrystal, 2);
+  return Raw({0x02, 0x73})
+      .Value(tsc / kTicksPerCrystal, 2)
+      .Raw({0})
+      .Value(tsc % kTicksPerCrystal, 2);
 }
 
 Trace& Trace::Cyc(std::uint64_t cycles) {

@@ -44,7 +44,9 @@ class Trace {
   Trace& Item(unsigned id, std::uint64_t value) { return Value(id << 3 | 4, 1).Value(value, 8); }
   Trace& BlockEnd(bool fup) { return Raw({0x02}).Value(fup ? 0xb3 : 0x33, 1); }
   Trace& Cfe(unsigned type, std::uint8_t vector, bool fup);
-  Trace& Evd(std::uint8_t type, std::uint64_t value) { return Raw({0x02, 0x53, type}).Value(value, 8); }
+  Trace& Evd(std::uint8_t type, std::uint64_t value) {
+    return Raw({0x02, 0x53, type}).Value(value, 8);
+  }
 
   Trace& Raw(std::initializer_list<std::uint8_t> bytes);
 

@@ -20,10 +20,12 @@ Recording::Options OptionsOf(const Quirks& quirks) {
   return {.terms = pt_config::kPowerEvents | (quirks.cyc ? pt_config::kCyc : 0)};
 }
 
-testing::AssertionResult Same(const std::vector<Event>& actual, const std::vector<Event>& expected) {
+testing::AssertionResult Same(const std::vector<Event>& actual,
+                              const std::vector<Event>& expected) {
   const auto [a, e] = std::ranges::mismatch(actual, expected);
   if (a == actual.end() && e == expected.end()) return testing::AssertionSuccess();
-  auto failure = testing::AssertionFailure() << "event " << a - actual.begin() << " of " << actual.size() << " and " << expected.size();
+  auto failure = testing::AssertionFailure() << "event " << a - actual.begin() << " of "
+                                             << actual.size() << " and " << expected.size();
   if (a != actual.end()) failure << "\n  is     " << *a;
   if (e != expected.end()) failure << "\n  is not " << *e;
   return failure;
@@ -39,7 +41,8 @@ TEST_P(RandomTrace, GivesThePathThatRan) {
   Quirks quirks = quirks_;
   quirks.overflows = false;
   const RandomRun run = MakeRandomRun(GetParam(), 8000, quirks);
-  std::vector<Event> actual = Decode(Recording(OptionsOf(quirks)).Map(run.code).AddTrace(run.trace), "be");
+  std::vector<Event> actual =
+      Decode(Recording(OptionsOf(quirks)).Map(run.code).AddTrace(run.trace), "be");
   for (Event& event : actual) event = {event.name, {event.at.from, event.at.to, event.at.flags}};
   std::vector<Event> expected;
   for (const Branch& branch : run.path) expected.push_back({"branches", branch});
@@ -55,9 +58,11 @@ TEST_P(RandomTrace, FastPathEqualsTheWalkerAlsoWhenDamaged) {
     const std::vector<Event> expected = Decode(recording, letters, {.engine = pt::Engine::kWalker});
     ASSERT_GT(expected.size(), 100U);
     EXPECT_TRUE(Same(Decode(recording, letters), expected)) << letters;
-    EXPECT_TRUE(Same(Decode(recording, letters, {.cache_bytes = 0, .engine = pt::Engine::kPortable}), expected))
+    EXPECT_TRUE(Same(
+        Decode(recording, letters, {.cache_bytes = 0, .engine = pt::Engine::kPortable}), expected))
         << letters;
-    for (int i = 0; i < 10; ++i) bytes[random_() % bytes.size()] = static_cast<std::byte>(random_());
+    for (int i = 0; i < 10; ++i)
+      bytes[random_() % bytes.size()] = static_cast<std::byte>(random_());
   }
 }
 
@@ -92,7 +97,8 @@ TEST_P(RandomTrace, AnyNumberOfWorkersGivesTheSame) {
   recording.Map(run.code).AddTrace(run.trace);
   if (GetParam() % 3 == 0) {
     Bytes damaged = run.trace.bytes();
-    for (int i = 0; i < 200; ++i) damaged[random_() % damaged.size()] = static_cast<std::byte>(random_());
+    for (int i = 0; i < 200; ++i)
+      damaged[random_() % damaged.size()] = static_cast<std::byte>(random_());
     recording.Add(CommRecord{Recording::kPid, Recording::kPid + 1, "second"}).AddTrace(damaged, 1);
   }
   EXPECT_TRUE(Same(Decode(recording, "crep", {.jobs = 3}), Decode(recording, "crep")));
