@@ -26,8 +26,8 @@ using Kind = Image::Kind;
 
 constexpr std::size_t kFilePageSize = 4 * ImageStore::kPageAlignment;
 constexpr std::size_t kPageOverlap = 64;
-constexpr std::size_t kPageOverhead = 192;  // So that empty pages count too.
-constexpr std::size_t kIdleImages = 1024;   // Kept for the next process that maps them.
+constexpr std::size_t kPageOverhead = 192;
+constexpr std::size_t kIdleImages = 1024;  // Kept for the next process that maps them.
 constexpr std::size_t kMaxNotices = 16;
 
 // Changes when a file is written to.

@@ -151,6 +151,7 @@ class TaskTable::State {
   }
 
   bool Apply(const ExitRecord& record, PerfTime time) {
+    Meet(record.pid, record.tid);  // Or its last switch would, and it would stay for ever.
     End(record.tid, time);
     return false;
   }

@@ -120,6 +120,24 @@ TEST_F(Code, ADeletedProgramKeepsItsNamesInALiveRecording) {
   EXPECT_THAT(out, ContainsRegex("Spin\\+0x[0-9a-f]+ \\(.*deep_stacks \\(deleted\\)"));
 }
 
+TEST_F(Code, NamesAreThoseThatPerfGives) {
+  if (RanAgainAsRoot()) return;
+  Run("auxreel capture -e cpu-clock -F 2000 -- sqlite3 :memory: 'with recursive n(i) as "
+      "(select 1 union all select i + 1 from n limit 200000) select count(distinct hex(i)) from "
+      "n'");
+  const auto ours = Lines(Run(R"(auxreel decode perf.data --format jsonl | )"
+                              R"(jq -r 'select(.ip) | .sym // "[unknown]"')")
+                              .out);
+  const auto perfs = Lines(Run("perf script -F ip,sym | awk '{ print $2 }'").out);
+  ASSERT_EQ(ours.size(), perfs.size());
+  ASSERT_THAT(ours, Contains("sqlite3VdbeExec"));
+  for (std::size_t i = 0; i < ours.size(); ++i) {
+    // perf 6.1 takes PLT stubs to be in the order of their relocations, which they need not be.
+    if (ours[i].ends_with("@plt") || perfs[i].ends_with("@plt")) continue;
+    EXPECT_EQ(ours[i], perfs[i]);
+  }
+}
+
 TEST_F(Code, SampledStacksAreUnwoundThroughLibrariesSignalsAndTheVdso) {
   if (RanAgainAsRoot()) return;
   Run("auxreel capture -e cpu-clock -F 1000 --call-graph dwarf,16384 -- $P/deep_stacks 3");
