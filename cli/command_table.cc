@@ -8,12 +8,14 @@ namespace auxreel {
 
 // Recording.
 std::unique_ptr<Command> MakeCaptureCommand();
+std::unique_ptr<Command> MakeWatchCommand();
 
 // The service.
 std::unique_ptr<Command> MakeStreamCommand();
 std::unique_ptr<Command> MakeStartCommand();
 std::unique_ptr<Command> MakeStopCommand();
 std::unique_ptr<Command> MakeStatusCommand();
+std::unique_ptr<Command> MakeSnapshotCommand();
 
 // Files.
 std::unique_ptr<Command> MakeDecodeCommand();
@@ -31,12 +33,15 @@ std::span<const CommandInfo> Commands() {
 
       // Recording.
       {"capture", "record a command, a process or CPUs to a file, without the daemon", MakeCaptureCommand},
+      {"watch", "a flight recorder: keep the moments before a trigger", MakeWatchCommand},
 
       // The service.
       {"stream", "print a recording of the daemon's as it happens", MakeStreamCommand},
       {"start", "start a recording in the daemon", MakeStartCommand},
       {"stop", "stop a recording of the daemon's", MakeStopCommand},
       {"status", "the daemon's recordings, with what each stage has dropped", MakeStatusCommand},
+      {"snapshot", "a snapshot, now, from one of the daemon's flight recorders",
+       MakeSnapshotCommand},
 
       // Files.
       {"decode", "print or convert the events of a file, with its trace decoded", MakeDecodeCommand},

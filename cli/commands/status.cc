@@ -57,6 +57,12 @@ std::string AsTable(const Value& status) {
     };
     for (const std::string_view line : Split(item["reason"].text, '\n')) remark(line);
     for (const Value& other : item["shares_with"].items) remark("shares PT with " + other.text);
+    if (const Value& triggers = item["triggers"]; !triggers.null()) {
+      remark(fmt::format("{}{} triggers: {} snapshots, {} suppressed, {} lost",
+                         item["armed"].text == "true" ? "armed; " : "", triggers["fired"].text,
+                         triggers["snapshots"].text, triggers["suppressed"].text,
+                         triggers["failed"].text));
+    }
     if (const Value& wait = item["retry_in_seconds"]; !wait.null()) {
       remark(fmt::format("next try in {} s", wait.text));
     }
@@ -132,6 +138,14 @@ std::string AsPrometheus(const Value& status) {
     for (const Value& count : item["gaps"].items) {
       metrics.Add("gaps_total", "Gaps in the recording.", {recording, {"cause", count.key}},
                   count.text);
+    }
+    if (const Value& triggers = item["triggers"]; !triggers.null()) {
+      metrics.Add("armed", "Whether every probe of a flight recorder is live.", {recording},
+                  item["armed"].text == "true" ? "1" : "0");
+      for (const char* outcome : {"snapshots", "suppressed", "failed"}) {
+        metrics.Add("triggers_total", "Triggers that fired.", {recording, {"outcome", outcome}},
+                    triggers[outcome].text);
+      }
     }
     for (const Value& stage : item["stages"].items) {
       for (const char* flow : {"in", "out", "dropped"}) {

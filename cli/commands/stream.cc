@@ -58,8 +58,8 @@ class StreamCommand final : public Command {
     arguments.Value("-o,--output", "FILE", path_, "a file to write, instead of standard output");
     arguments.Flag("-z,--compress", compress_, "write the stream compressed with zstd");
     DeclareOptions(arguments, options_,
-                   option_set::kWhat | option_set::kItrace | option_set::kJobs |
-                       option_set::kOutput | option_set::kFilter);
+                   option_set::kWhat | option_set::kTriggers | option_set::kItrace |
+                       option_set::kJobs | option_set::kOutput | option_set::kFilter);
     arguments.Example("auxreel stream api --symbol 'handle_*'",
                       "Print some of the calls in the recording 'api'.");
     arguments.Example(

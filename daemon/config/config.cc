@@ -100,6 +100,12 @@ Result<> CheckSource(const RecordingConfig& recording) {
   if (!recording.replay.empty() && (rest.capture != CaptureSpec{} || rest.duty)) {
     return Fail("replays a file, so it cannot also say what to record.");
   }
+  if (!rest.flight.when.empty() && (rest.emulate || !recording.replay.empty() || rest.duty)) {
+    return Fail("has `when`, which does not go with emulate, replay or duty.");
+  }
+  if (rest.flight.when.empty() && rest.flight.NeedsConditions()) {
+    return Fail("has keep, cooldown or window, which need `when`.");
+  }
   if (recording.options.emulate && rest.duty) return Fail("is emulated, so it takes no duty.");
   return {};
 }
@@ -116,7 +122,7 @@ Result<RecordingConfig> ReadRecording(const Value& table, const Config& config,
   Rotation rotation{.folder = config.state_dir + "/" + recording.name};
 
   Arguments keys("", "");
-  DeclareOptions(keys, options, option_set::kWhat | option_set::kDecode);
+  DeclareOptions(keys, options, option_set::kWhat | option_set::kTriggers | option_set::kDecode);
   keys.Flag("--ipc", options.output.ipc, "");
   keys.Value("--emulate", "WORD", options.capture.command, "");
   keys.Value("--replay", "FILE", recording.replay, "");
@@ -132,7 +138,14 @@ Result<RecordingConfig> ReadRecording(const Value& table, const Config& config,
   }
   if (!recording.replay.empty()) recording.replay = folder / recording.replay;
   if (!options.symfs.empty()) options.symfs = folder / options.symfs;
-  if (rotation.total_bytes != 0 || rotation.file_bytes != 0) {
+  if (!options.flight.when.empty()) {
+    if (rotation.file_bytes != 0) {
+      return FailAt(table["rotate"], "rotate: with `when`, each snapshot is a file of its own.");
+    }
+    options.flight.folder = rotation.folder;
+    if (rotation.total_bytes != 0) options.flight.max_disk = rotation.total_bytes;
+    recording.fingerprint += rotation.folder;
+  } else if (rotation.total_bytes != 0 || rotation.file_bytes != 0) {
     if (rotation.total_bytes == 0) rotation.total_bytes = rotation.file_bytes * kDefaultFiles;
     if (rotation.file_bytes == 0) rotation.file_bytes = rotation.total_bytes / kDefaultFiles;
     if (rotation.file_bytes > rotation.total_bytes / 2) {

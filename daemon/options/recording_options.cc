@@ -240,6 +240,20 @@ void DeclareBuffers(Table& table, RecordingOptions& options) {
             [&options](std::string_view text) { return SetDuty(text, options.duty); });
 }
 
+void DeclareTriggers(Table& table, FlightOptions& flight) {
+  table.Row(
+      "--when", "TRIGGER",
+      "keep only the moments before a trigger: 'FUNCTION > 5ms', call:FUNCTION, signal:SEGV,ABRT, "
+      "exit, 'offcpu > 10ms' or manual",
+      [&flight](std::string_view text) { return flight.AddCondition(text); }, Table::kRepeats);
+  table.Row("--keep", "N", "snapshots to keep, the newest; 100 by default", Positive(flight.keep),
+            Table::kNumeric);
+  table.Row("--cooldown", "TIME", "after a trigger, suppress others for this long",
+            Into(flight.cooldown));
+  table.Row("--window", "TIME", "how far a snapshot reaches back, at least; 500ms by default",
+            Into(flight.window));
+}
+
 void DeclareDecode(Table& table, RecordingOptions& options, unsigned sets) {
   if ((sets & option_set::kItrace) != 0) {
     table.Row(
@@ -318,7 +332,7 @@ bool RecordingOptions::HasTarget() const {
 bool RecordingOptions::HasWhat() const {
   RecordingOptions rest = *this;
   rest.SelectInstead();
-  return rest.capture != CaptureSpec{} || duty || emulate;
+  return rest.capture != CaptureSpec{} || duty || emulate || !flight.when.empty();
 }
 
 void RecordingOptions::SelectInstead() {
@@ -353,6 +367,7 @@ void DeclareOptions(Arguments& arguments, RecordingOptions& options, unsigned se
     DeclareSampleFields(table, options.capture);
     DeclareBuffers(table, options);
   }
+  if (group(option_set::kTriggers, "Flight recorder")) DeclareTriggers(table, options.flight);
   if (group(option_set::kDecode | option_set::kBare, "How to decode")) {
     DeclareDecode(table, options, sets);
   }

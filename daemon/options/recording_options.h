@@ -8,6 +8,7 @@
 
 #include "base/result.h"
 #include "daemon/options/arguments.h"
+#include "daemon/triggers/condition.h"
 #include "decoder/output/encoder.h"
 #include "decoder/output/filter.h"
 #include "decoder/pipeline/pipeline.h"
@@ -35,6 +36,7 @@ struct RecordingOptions {
   CaptureSpec capture;
   std::optional<Duty> duty;
   bool emulate = false;
+  FlightOptions flight;
 
   // DECODE.
   std::optional<std::string> itrace;
@@ -76,6 +78,7 @@ inline constexpr unsigned kOutput = 1
                                     << 5;  // --format text|jsonl|perf, and what the first two show.
 inline constexpr unsigned kBare = 1 << 6;  // --raw, --image, --cpu-model
 inline constexpr unsigned kFilter = 1 << 7;
+inline constexpr unsigned kTriggers = 1 << 8;  // --when and what goes with it.
 inline constexpr unsigned kDecode = kItrace | kJobs | kSymfs;
 }  // namespace option_set
 

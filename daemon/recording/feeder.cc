@@ -33,6 +33,13 @@ void Feeder::Stop(Recording& recording, Ending ending) {
   StopSourceIfUnwanted();
 }
 
+bool Feeder::Snapshot(SnapshotTaker taker) {
+  const std::lock_guard lock(mutex_);
+  auto* recorder = dynamic_cast<FlightRecorder*>(source_);
+  if (recorder != nullptr) recorder->SnapshotFor(std::move(taker));
+  return recorder != nullptr;
+}
+
 void Feeder::StopSourceIfUnwanted() {
   const std::lock_guard lock(mutex_);
   const auto stopping = [](const auto& recording) {

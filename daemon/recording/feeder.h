@@ -10,6 +10,7 @@
 #include "daemon/recording/catch_up.h"
 #include "daemon/recording/input.h"
 #include "daemon/recording/recording.h"
+#include "daemon/triggers/flight_recorder.h"
 
 namespace auxreel {
 
@@ -38,6 +39,9 @@ class Feeder {
 
   // Ends one recording after its tail, and the source with the last.
   void Stop(Recording& recording, Ending ending);
+
+  // The manual trigger. False unless the source is a flight recorder that runs.
+  bool Snapshot(SnapshotTaker taker);
 
   // Those that have not ended.
   [[nodiscard]] std::vector<std::shared_ptr<Recording>> recordings() const;

@@ -2,6 +2,8 @@
 
 #include "daemon/recording/bare_source.h"
 #include "daemon/recording/duty_cycle.h"
+#include "daemon/triggers/flight_recorder.h"
+#include "daemon/triggers/flight_spec.h"
 #include "decoder/code/stored_files.h"
 #include "decoder/symbols/find_function.h"
 #include "proto/perfdata/replay.h"
@@ -12,6 +14,26 @@ namespace {
 Result<FileRange> LocateSymbol(const std::string& file, std::string_view symbol) {
   AUXREEL_ASSIGN(const ElfFunction function, FindFunction(file, symbol));
   return FileRange{function.file_offset, function.size};
+}
+
+Result<Input> OpenFlightRecorder(const RecordingOptions& options, const LiveSettings& settings) {
+  if (options.flight.when.empty()) {
+    return Fail(ErrorKind::kUsage,
+                "--keep, --cooldown and --window are for triggers.\nAdd --when.");
+  }
+  if (options.emulate) {
+    return Fail(ErrorKind::kUsage,
+                "triggers do not work with the emulator, where a uprobe kills the program.\n"
+                "Leave out --emulate; without Intel PT, snapshots hold call chains.");
+  }
+  if (options.duty) {
+    return Fail(ErrorKind::kUsage, "a flight recorder runs all the time.\nLeave out --duty.");
+  }
+  Input input{.files = MakeLiveFiles(settings.client)};
+  const auto member = settings.client ? std::optional(settings.client->uid) : std::nullopt;
+  AUXREEL_ASSIGN(input.source, FlightRecorder::Open(options.capture, options.flight,
+                                                    settings.kernel, input.files, member));
+  return input;
 }
 
 }  // namespace
@@ -53,6 +75,9 @@ Result<Input> OpenLiveInput(const RecordingOptions& options, LiveSettings settin
                 "an emulated program is traced whole.\nLeave out the duty cycle.");
   }
   settings.kernel.locate_symbol = LocateSymbol;
+  if (!options.flight.when.empty() || options.flight.NeedsConditions()) {
+    return OpenFlightRecorder(options, settings);
+  }
   Input input{.files = MakeLiveFiles(std::move(settings.client))};
   AUXREEL_ASSIGN(input.source, options.emulate
                                    ? OpenEmulatedSource(options.capture, settings.emulator)
@@ -63,7 +88,10 @@ Result<Input> OpenLiveInput(const RecordingOptions& options, LiveSettings settin
 
 Result<std::optional<PtUse>> PlannedPtUse(const RecordingOptions& options, bool user_only) {
   if (options.emulate) return std::nullopt;
-  return PlannedPtUse(options.capture, {.user_only = user_only, .locate_symbol = LocateSymbol});
+  const KernelSourceOptions kernel{.user_only = user_only, .locate_symbol = LocateSymbol};
+  if (options.flight.when.empty()) return PlannedPtUse(options.capture, kernel);
+  AUXREEL_ASSIGN(const CaptureSpec spec, FlightSpec(options.capture, options.flight, kernel));
+  return PlannedPtUse(spec, kernel);
 }
 
 }  // namespace auxreel

@@ -132,6 +132,7 @@ Result<> Recording::Feed(Batch batch, const SourceStatus& source) {
   {
     const std::lock_guard lock(mutex_);
     status_.drain = source.bytes;
+    status_.triggers = source.triggers;
     if (batch.session) status_.emulated = batch.session->emulated;
   }
   std::uint64_t trace_bytes = 0;

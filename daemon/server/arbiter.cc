@@ -64,6 +64,7 @@ std::optional<PtClaim> ClaimOf(const RecordingConfig& config, std::optional<uid_
   if (!claim.use && std::ranges::none_of(claim.spec.events, names_pt)) return std::nullopt;
 
   if (claim.use && IsPtAlone(claim.spec)) claim.spec.events.clear();  // However it was spelled.
+  claim.spec.snapshot |= !config.options.flight.when.empty();
   claim.spec.duration.reset();
   claim.spec.aux_size.reset();
   claim.spec.ring_size.reset();

@@ -101,6 +101,11 @@ void Launcher::Stop(Recording& recording, const Ending& ending) {
   if (Feeder* feeder = FeederOf(recording)) feeder->Stop(recording, ending);
 }
 
+bool Launcher::Snapshot(const Recording& recording, SnapshotTaker taker) const {
+  Feeder* feeder = FeederOf(recording);
+  return feeder != nullptr && feeder->Snapshot(std::move(taker));
+}
+
 void Launcher::Reap() {
   std::erase_if(running_, [](const Running& running) { return running.feeder->IsOver(); });
 }

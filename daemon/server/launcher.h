@@ -24,6 +24,9 @@ class Launcher {
 
   void Stop(Recording& recording, const Ending& ending);
 
+  // False unless it is a flight recorder that runs.
+  [[nodiscard]] bool Snapshot(const Recording& recording, SnapshotTaker taker) const;
+
   // Forgets the sources that are over.
   void Reap();
 

@@ -24,11 +24,13 @@ Result<Parameters> ReadParameters(const Value& object, unsigned sets) {
   if ((sets & parameter_set::kAllow) != 0)
     keys.Value("--allow", "GROUP", parameters.config.allow, "");
   if ((sets & parameter_set::kWhat) != 0) {
-    shared |= option_set::kWhat | option_set::kItrace | option_set::kJobs;
+    shared |= option_set::kWhat | option_set::kTriggers | option_set::kItrace | option_set::kJobs;
   }
   if ((sets & parameter_set::kStream) != 0) {
     shared |= option_set::kOutput | option_set::kFilter;
     keys.Choice("--compression", "none|zstd", compression, "");
+  }
+  if ((sets & (parameter_set::kStream | parameter_set::kFramed)) != 0) {
     keys.Flag("--framed", parameters.framed, "");
   }
   DeclareOptions(keys, options, shared);
@@ -36,6 +38,12 @@ Result<Parameters> ReadParameters(const Value& object, unsigned sets) {
 
   if ((sets & parameter_set::kName) != 0 && parameters.config.name.empty()) {
     return Refuse(Refusal::kInvalidParameter, "the parameter 'recording' is missing.");
+  }
+  for (const Condition& condition : options.flight.when) {
+    if (condition.file.empty()) continue;
+    return Refuse(Refusal::kInvalidParameter,
+                  "a request cannot name a file, as a trigger with '@' does.\n"
+                  "Leave it out, or put that recording in the config.");
   }
   AUXREEL_ASSIGN(const DecodeOptions decode, options.ToDecodeOptions());
   if (decode.itrace.log) {

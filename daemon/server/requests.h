@@ -22,6 +22,7 @@ inline constexpr unsigned kName = 1 << 0;
 inline constexpr unsigned kWhat = 1 << 1;
 inline constexpr unsigned kStream = 1 << 2;
 inline constexpr unsigned kAllow = 1 << 3;
+inline constexpr unsigned kFramed = 1 << 4;  // Of a stream that has no format.
 }  // namespace parameter_set
 
 Result<Parameters> ReadParameters(const Value& object, unsigned sets);

@@ -10,6 +10,7 @@
 #include "base/units.h"
 #include "daemon/log.h"
 #include "daemon/server/requests.h"
+#include "daemon/server/snapshot_reply.h"
 #include "daemon/server/status.h"
 #include "proto/version.h"
 
@@ -42,6 +43,7 @@ void Service::Configure(const Config& config) {
   if (shutting_down_) return;
   budget_.SetLimits(config.limits);
   rules_ = Rules(geteuid(), FindGroups(config.admins));
+  state_dir_ = config.state_dir;
   registry_.Configure(config);
   Review();
 }
@@ -93,6 +95,7 @@ Result<> Service::Dispatch(std::string_view line, const Peer& peer,
       {"start", &Service::Start},
       {"stop", &Service::Stop},
       {"status", &Service::Status},
+      {"snapshot", &Service::Snapshot},
   });
   AUXREEL_ASSIGN(const Request request, ParseRequest(line));
   if (shutting_down_) return Refuse(Refusal::kNotRunning, "the daemon is shutting down.");
@@ -203,6 +206,9 @@ Result<> Service::Start(const Call& call) {
   }
 
   if (!configured) {
+    // A member's snapshots go to its subscribers and to `snapshot`, and never fill our disk.
+    if (rules_.IsAdmin(call.peer))
+      parameters.config.options.flight.folder = state_dir_ + "/" + name;
     AUXREEL_ASSIGN(auto run, Create(Origin::kStarted, std::move(parameters.config), call.peer, {}));
     pending_.push_back({std::move(run), call.outbox});
   } else if (entry->config.on_subscribe) {
@@ -228,6 +234,24 @@ Result<> Service::Stop(const Call& call) {
   }
   registry_.Stop(*entry, {.reason = fmt::format("stopped by uid {}.", call.peer.uid)});
   return {};
+}
+
+Result<> Service::Snapshot(const Call& call) {
+  AUXREEL_ASSIGN(const Parameters parameters,
+                 ReadParameters(call.parameters, parameter_set::kName | parameter_set::kFramed));
+  const std::string& name = parameters.config.name;
+  AUXREEL_ASSIGN(const Entry* const entry, Lookup(name, call.peer));
+  AUXREEL_TRY(rules_.MayManage(call.peer, name, entry->ownership));
+  if (entry->config.options.flight.when.empty()) {
+    return Refuse(Refusal::kInvalidParameter,
+                  "'{}' is not a flight recorder.\nGive it a `when`, such as \"manual\".", name);
+  }
+  if (parameters.framed) call.outbox->UseFrames();
+  if (entry->run &&
+      registry_.launcher().Snapshot(*entry->run, SnapshotReply(name, call.outbox, budget_))) {
+    return {};
+  }
+  return Refuse(Refusal::kNotRunning, "'{}' is not running.\nSee 'auxreel status'.", name);
 }
 
 Result<> Service::Status(const Call& call) {

@@ -58,6 +58,7 @@ class Service {
   Result<> Record(const Call& call);
   Result<> Start(const Call& call);
   Result<> Stop(const Call& call);
+  Result<> Snapshot(const Call& call);
   Result<> Status(const Call& call);
 
   Result<Entry*> Lookup(const std::string& name, const Peer& peer);
@@ -67,6 +68,7 @@ class Service {
 
   Budget& budget_;
   Rules rules_;
+  std::string state_dir_;
   Registry registry_;
   std::vector<Pending> pending_;
   std::map<uid_t, unsigned> clients_by_user_;

@@ -88,6 +88,15 @@ Value DescribeEntry(const Entry& entry, const Launcher& launcher) {
     if (!sharers.empty()) item.Set("shares_with", Value::Texts(sharers));
   }
 
+  if (const auto& triggers = status.triggers) {
+    item.Set("armed", Value::Bool(triggers->armed && !status.ending))
+        .Set("triggers", Value::Object()
+                             .Set("fired", Value::Number(triggers->fired))
+                             .Set("snapshots", Value::Number(triggers->snapshots))
+                             .Set("suppressed", Value::Number(triggers->suppressed))
+                             .Set("failed", Value::Number(triggers->failed)));
+  }
+
   Value stages = Value::Object();
   stages.Set("drain", Stage("bytes", status.drain))
       .Set("decode", Stage("bytes", status.decode))

@@ -166,6 +166,10 @@ void Audience::OnGap(const Gap& gap) {
   for (EventSink* sink : sinks_) sink->OnGap(gap);
 }
 
+void Audience::OnTrigger(const Trigger& trigger) {
+  for (EventSink* sink : sinks_) sink->OnTrigger(trigger);
+}
+
 Result<> Audience::Flush() {
   for (EventSink* sink : sinks_) AUXREEL_TRY(sink->Flush());
   Review();

@@ -59,6 +59,7 @@ class Audience final : public EventSink, private Channel::Host {
   void OnSample(const SampleEvent& event) override;
   void OnBranches(const BranchRun& run) override;
   void OnGap(const Gap& gap) override;
+  void OnTrigger(const Trigger& trigger) override;
   Result<> Flush() override;
 
   // Takes in those who have joined, and lets go of those who have left.

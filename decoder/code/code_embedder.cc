@@ -81,6 +81,7 @@ class CodeEmbedder::State {
 
   Result<> OnBatch(const Batch& batch) {
     if (batch.session) OnSession(batch.session);
+    if (batch.trigger) embeds_ = wanted_;  // A snapshot stands alone, with trace or without.
     for (const Record record : Records(batch.records)) {
       const std::uint32_t type = record.type();
       if (type != PERF_RECORD_MMAP && type != PERF_RECORD_MMAP2 && type != PERF_RECORD_KSYMBOL &&

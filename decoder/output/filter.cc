@@ -78,6 +78,8 @@ class Filter final : public EventSink {
     if (!taken_.empty()) next_.OnBranches({run.event, run.cpu, run.pid, run.tid, taken_});
   }
 
+  void OnTrigger(const Trigger& trigger) override { next_.OnTrigger(trigger); }
+
   void OnGap(const Gap& gap) override {
     // What was lost of a CPU's buffer may be any thread's, whoever ran when it was noticed.
     const bool one_thread = gap.cause == GapCause::kNoCode && gap.pid >= 0 && gap.tid >= 0;

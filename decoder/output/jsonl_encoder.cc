@@ -250,6 +250,21 @@ class JsonlEncoder final : public LineEncoder {
     EndLine(out);
   }
 
+  void WriteTrigger(OutputBuffer& out, const Trigger& trigger) const override {
+    out.Put(R"({"type":"trigger")");
+    JsonWriter json(out);
+    json.Text("when", trigger.when);
+    json.Time("time", trigger.time);
+    WriteTask(json, trigger.pid, trigger.tid);
+    if (!trigger.function.empty()) json.Text("function", trigger.function);
+    json.Time("start", trigger.start);
+    if (trigger.signal != 0) json.Signed("signal", trigger.signal);
+    if (trigger.suppressed != 0) json.Number("suppressed", trigger.suppressed);
+    if (trigger.missing_ns != 0) json.Number("missing_ns", trigger.missing_ns);
+    json.Number("freeze_ns", trigger.freeze_ns);
+    EndLine(out);
+  }
+
   void WriteEnd(OutputBuffer& out, std::uint64_t samples, std::uint64_t gaps,
                 std::string_view reason) const override {
     out.Put(R"({"type":"end")");

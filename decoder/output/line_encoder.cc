@@ -48,6 +48,11 @@ void LineEncoder::OnGap(const Gap& gap) {
   writer_.AddedGap();
 }
 
+void LineEncoder::OnTrigger(const Trigger& trigger) {
+  WriteTrigger(writer_.buffer(), trigger);
+  writer_.AddedOther();
+}
+
 Result<> LineEncoder::Finish(const Summary& /*summary*/) {
   WriteEnd(writer_.buffer(), writer_.samples(), writer_.gaps(), {});
   return Flush();

@@ -26,6 +26,7 @@ class LineEncoder : public Encoder {
   void OnSample(const SampleEvent& event) final;
   void OnBranches(const BranchRun& run) final;
   void OnGap(const Gap& gap) final;
+  void OnTrigger(const Trigger& trigger) final;
   Result<> Flush() final { return writer_.Flush(); }
   Result<> Finish(const Summary& summary) final;
 
@@ -55,6 +56,7 @@ class LineEncoder : public Encoder {
 
   virtual void WriteSideband(OutputBuffer& out, const Sideband& sideband) const = 0;
   virtual void WriteGap(OutputBuffer& out, const Gap& gap) const = 0;
+  virtual void WriteTrigger(OutputBuffer& out, const Trigger& trigger) const = 0;
   virtual void WriteEnd(OutputBuffer& out, std::uint64_t samples, std::uint64_t gaps,
                         std::string_view reason) const = 0;
 

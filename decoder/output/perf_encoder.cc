@@ -149,6 +149,13 @@ class StreamEncoder final : public RecordEncoder<Encoder> {
     records().AddedGap();
   }
 
+  void OnTrigger(const Trigger& trigger) override {
+    Bytes record;
+    AppendOwnRecords(OwnKind::kTrigger, EncodeTrigger(trigger), record);
+    records().buffer().Put(AsText(record));
+    records().AddedOther();
+  }
+
   Result<> Flush() override {
     if (CloseRound()) {
       Bytes marker;
@@ -223,6 +230,11 @@ class FileEncoder final : private WriterSink, public RecordEncoder<EventSink> {
 
   void OnGap(const Gap& gap) override {
     if (records().Flush()) static_cast<void>(writer().WriteGap(gap));
+  }
+
+  void OnTrigger(const Trigger& trigger) override {
+    if (!records().Flush()) return;
+    static_cast<void>(writer().WriteAttachment(OwnKind::kTrigger, EncodeTrigger(trigger)));
   }
 
   Result<> Flush() override {

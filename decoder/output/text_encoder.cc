@@ -302,6 +302,19 @@ class TextEncoder final : public LineEncoder {
     out.Put('\n');
   }
 
+  void WriteTrigger(OutputBuffer& out, const Trigger& trigger) const override {
+    PutThread(out, {.tid = trigger.tid, .time = trigger.time}, kCommWidth);
+    PutTime(out, trigger.time);
+    out.Put("trigger: ");
+    PutText(out, trigger.when, 0);
+    TextFields fields(out);
+    if (trigger.start != PerfTime()) fields.Number("took_ns", trigger.time.ns - trigger.start.ns);
+    if (trigger.signal != 0) fields.Number("signal", static_cast<unsigned>(trigger.signal));
+    if (trigger.suppressed != 0) fields.Number("suppressed", trigger.suppressed);
+    if (trigger.missing_ns != 0) fields.Number("missing_ns", trigger.missing_ns);
+    out.Put('\n');
+  }
+
   void WriteEnd(OutputBuffer& /*out*/, std::uint64_t /*samples*/, std::uint64_t /*gaps*/,
                 std::string_view /*reason*/) const override {}
 

@@ -49,6 +49,7 @@ class Pipeline::Stages {
   Result<> Feed(Batch batch, TracePolicy policy) {
     if (batch.session) Adopt(std::move(batch.session));
     if (!recorded_) return {};
+    if (batch.trigger) outlet_.OnTrigger(*batch.trigger);
     for (const AuxChunk& chunk : batch.trace) AUXREEL_TRY(TakeChunk(chunk, policy, batch.gaps));
     outlet_.summary().unreadable_records +=
         queue_.Add(recorded_->events, std::move(batch.records), std::move(batch.gaps));

@@ -23,6 +23,7 @@ class Outlet {
   [[nodiscard]] const Session& session() const { return session_; }
   [[nodiscard]] std::size_t IndexOfRecorded(std::size_t event) const { return indexes_[event]; }
 
+  void OnTrigger(const Trigger& trigger) { sink_.OnTrigger(trigger); }
   void OnSideband(const SidebandEvent& event) { sink_.OnSideband(event); }
   void OnSample(const SampleEvent& event) {
     sink_.OnSample(event);

@@ -166,7 +166,9 @@ class KernelSource final : public Source {
   // False if the recording is over.
   bool WaitForSweep() {
     const Clock::time_point now = Clock::now();
-    const Clock::duration interval = now - last_data_ < kIdleAfter ? kBusyInterval : kIdleInterval;
+    const Clock::duration interval = now - last_data_ < kIdleAfter
+                                         ? options_.busy_sweep_interval.value_or(kBusyInterval)
+                                         : kIdleInterval;
     if (poller_.Wait(std::min(interval, deadline_ - now))) {
       const std::lock_guard lock(events_mutex_);
       // A command's events hang up a moment before it can be waited for.

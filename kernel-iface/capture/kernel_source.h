@@ -35,6 +35,9 @@ struct KernelSourceOptions {
   // starting the event, which leaves some microseconds untraced. Zero never flushes; then
   // Batch::trace_until stands still for as long as a traced thread runs quietly.
   std::chrono::milliseconds trace_flush_interval{100};
+
+  // How often the rings are read while data comes, if that is to be less often than usual.
+  std::optional<std::chrono::milliseconds> busy_sweep_interval;
 };
 
 // How a recording would use Intel PT. Two recordings that agree in this and in their targets can

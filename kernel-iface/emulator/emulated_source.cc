@@ -14,7 +14,7 @@
 #include <utility>
 
 #include "base/file.h"
-#include "base/text.h"
+#include "base/find_program.h"
 #include "base/units.h"
 #include "kernel-iface/emulator/launch.h"
 #include "kernel-iface/emulator/machine.h"
@@ -44,21 +44,9 @@ struct Detach {
 };
 using Segment = std::unique_ptr<SharedMemory, Detach>;
 
-std::optional<std::string> FindOnPath(const std::string& name) {
-  if (name.find('/') != std::string::npos) return name;
-  const char* folders = std::getenv("PATH");
-  for (const std::string_view folder : Split(folders ? folders : "/usr/bin:/bin", ':')) {
-    const std::string path = fmt::format("{}/{}", folder, name);
-    std::error_code ignored;
-    if (access(path.c_str(), X_OK) == 0 && std::filesystem::is_regular_file(path, ignored)) {
-      return path;
-    }
-  }
-  return std::nullopt;
-}
-
 Result<std::string> FindQemu() {
-  if (const auto path = FindOnPath("qemu-x86_64")) return std::filesystem::absolute(*path).string();
+  if (const auto path = FindProgram("qemu-x86_64"))
+    return std::filesystem::absolute(*path).string();
   return Fail(
       "the emulator needs qemu-x86_64, which is not on PATH.\nInstall the qemu-user package.");
 }
@@ -132,7 +120,7 @@ Result<pid_t> Spawn(Launch launch, const EmulatorOptions& options) {
 
 Result<pid_t> StartCommand(const std::vector<std::string>& command, const SharedMemory& shared,
                            const EmulatorOptions& options) {
-  const auto path = FindOnPath(command.front());
+  const auto path = FindProgram(command.front());
   if (!path) return Fail("cannot run {}: there is no such command on PATH", command.front());
   Launch program{*path, command};
   const std::string ours = fmt::format("{}=", kTruePathVariable);

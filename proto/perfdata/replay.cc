@@ -49,6 +49,7 @@ class Replay final : public ReplaySource {
 
     Batch batch = std::exchange(batch_, {});
     batch.trace = reader_->TakeTrace();
+    batch.trigger = NextTrigger();
     batch.records_until = delivered_until_ = std::min(promised_, backlog_.oldest());
     batch.trace_until = kEndOfTime;
     delivered_bytes_ += batch.records.size();
@@ -105,6 +106,16 @@ class Replay final : public ReplaySource {
   [[nodiscard]] T Get(T Published::* member) const {
     const std::lock_guard lock(mutex_);
     return published_.*member;
+  }
+
+  std::optional<Trigger> NextTrigger() {
+    const std::vector<Attachment>& attachments = reader_->attachments();
+    while (attachments_seen_ < attachments.size()) {
+      const Attachment& attachment = attachments[attachments_seen_++];
+      if (attachment.kind() != OwnKind::kTrigger) continue;
+      return ParseTrigger(attachment.ReadAll().value_or(Bytes()));
+    }
+    return std::nullopt;
   }
 
   void Publish() {
@@ -223,6 +234,7 @@ class Replay final : public ReplaySource {
   bool ended_ = false;     // The reader has.
   bool finished_ = false;  // And the last batch is out.
   std::shared_ptr<const Session> delivered_session_;
+  std::size_t attachments_seen_ = 0;
   std::uint64_t delivered_bytes_ = 0;
   Skipped unknown_;
   Skipped orphans_;

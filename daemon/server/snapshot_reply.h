@@ -1,0 +1,15 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "daemon/recording/budget.h"
+#include "daemon/subscribers/outbox.h"
+#include "daemon/triggers/tripwire.h"
+
+namespace auxreel {
+
+// Answers a `snapshot` request once the file is there: a reply with its size, then its bytes.
+SnapshotTaker SnapshotReply(std::string recording, std::shared_ptr<Outbox> outbox, Budget& budget);
+
+}  // namespace auxreel

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <set>
+#include <vector>
+
+#include "daemon/triggers/condition.h"
+#include "daemon/triggers/function_probes.h"
+#include "decoder/tasks/task_table.h"
+#include "kernel-iface/bpf/trigger_probes.h"
+#include "proto/event/capture_spec.h"
+
+namespace auxreel {
+
+// Keeps the triggers live in the processes that a recording's own records speak of, and in no
+// others: who may record a process may probe it. Owned by the recorder's thread.
+class Arming {
+ public:
+  // With `member`, a process that is not that user's, or has gained privileges, is left alone.
+  Arming(const std::vector<Condition>& conditions, const CaptureSpec& spec,
+         std::optional<uid_t> member, const TaskTable& tasks);
+
+  // Null where no condition needs BPF, or where it is not to be had.
+  [[nodiscard]] TriggerProbes* probes() const { return probes_ ? probes_->get() : nullptr; }
+
+  // For the recording's command, while it is held before its exec.
+  Result<> AddCommand(std::int32_t pid);
+
+  void Follow(const Sideband& record);
+  void AddCaller(const TriggerHit& hit);
+
+  // Fails if a condition names a file or a function that is not there.
+  [[nodiscard]] Result<> CheckConditions() const;
+
+  // Why not every probe is live.
+  [[nodiscard]] std::optional<Error> Shortcoming() const;
+
+ private:
+  [[nodiscard]] bool MayProbe(std::int32_t pid) const;
+  void ProbeIfPermitted(std::int32_t pid, const std::function<void()>& probe);
+  void AddProcess(std::int32_t pid);
+  void AddMapping(const MmapRecord& record);
+
+  const CaptureSpec& spec_;
+  const std::optional<uid_t> member_;
+  const TaskTable& tasks_;
+  const bool has_functions_;
+  const Result<std::unique_ptr<TriggerProbes>> probes_;
+  FunctionProbes functions_;
+  std::set<std::int32_t> named_;  // The processes of -p and -t, and the command.
+  std::set<std::int32_t> processes_;
+  std::optional<Error> missing_file_;
+  std::optional<Error> unwatched_;
+};
+
+}  // namespace auxreel

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/result.h"
+
+namespace auxreel {
+
+// One --when.
+struct Condition {
+  enum class Kind { kManual, kSlowCall, kCall, kSignal, kExit, kOffCpu };
+
+  Kind kind = Kind::kManual;
+  std::string text;  // As it was written.
+  std::string function;
+  std::string file;  // Where the function is, if that was given.
+  std::chrono::nanoseconds threshold{};
+  std::uint64_t signals = 0;  // Bit 0 is signal 1.
+
+  [[nodiscard]] bool HasSignal(int signal) const { return (signals >> (signal - 1) & 1) != 0; }
+};
+
+Result<Condition> ParseCondition(std::string_view text);
+
+// What makes a recording a flight recorder.
+struct FlightOptions {
+  static constexpr std::size_t kMaxConditions = 16;
+
+  std::vector<Condition> when;
+  std::optional<std::chrono::nanoseconds> cooldown;
+  std::optional<std::chrono::nanoseconds> window;  // How far a snapshot reaches back, at least.
+
+  std::string folder;  // Empty: snapshots go only to subscribers.
+  std::optional<unsigned> keep;
+  std::optional<std::uint64_t> max_disk;
+
+  Result<> AddCondition(std::string_view text);
+  [[nodiscard]] bool NeedsConditions() const { return cooldown || window || keep; }
+  [[nodiscard]] std::chrono::nanoseconds LongestThreshold() const;
+};
+
+}  // namespace auxreel

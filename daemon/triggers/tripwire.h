@@ -1,0 +1,82 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <mutex>
+#include <optional>
+#include <thread>
+#include <vector>
+
+#include "base/unique_fd.h"
+#include "daemon/triggers/condition.h"
+#include "kernel-iface/bpf/trigger_probes.h"
+#include "proto/event/source.h"
+
+namespace auxreel {
+
+// Takes the finished file of a snapshot that was asked for by hand.
+using SnapshotTaker = std::function<void(Result<UniqueFd>)>;
+
+// Turns hits of the probes into triggers, on a thread that does nothing else, since every
+// microsecond until the rings are frozen overwrites trace. Thread-safe.
+class Tripwire {
+ public:
+  // Snapshots that may wait to be written. Further triggers are suppressed.
+  static constexpr std::size_t kMaxWaiting = 16;
+
+  // Its times are CLOCK_MONOTONIC's.
+  struct Fired {
+    Trigger trigger;
+    SnapshotTaker taker;
+  };
+
+  // With `tids`, only these threads fire. `probes` may be null.
+  Tripwire(const FlightOptions& options, std::vector<std::int32_t> tids, TriggerProbes* probes,
+           std::function<void()> freeze);
+  Tripwire(const Tripwire&) = delete;
+  Tripwire& operator=(const Tripwire&) = delete;
+  ~Tripwire();
+
+  // Heeds no cooldown.
+  void FireByHand(SnapshotTaker taker);
+
+  // Takes the last hits, and fires no more.
+  void Stop();
+
+  // Each must be answered by a call of Done().
+  std::vector<Fired> TakeFired();
+  void Done(bool written);
+
+  std::vector<TriggerHit> TakeNewCallers();
+  [[nodiscard]] TriggerStatus Counts() const;
+
+ private:
+  void Listen();
+  void OnHit(const TriggerHit& hit);
+  void Fire(Trigger trigger, SnapshotTaker taker);
+  [[nodiscard]] const Condition& ConditionOf(const TriggerHit& hit) const;
+  [[nodiscard]] std::uint64_t Suppressed() const;
+
+  const FlightOptions& options_;
+  const std::vector<std::int32_t> tids_;
+  TriggerProbes* const probes_;
+  const std::function<void()> freeze_;
+  const UniqueFd stop_;
+
+  mutable std::mutex mutex_;
+  std::vector<Fired> fired_;
+  std::vector<TriggerHit> new_callers_;
+  TriggerStatus counts_;
+  std::size_t waiting_ = 0;
+  std::uint64_t suppressed_told_ = 0;
+  PerfTime quiet_until_;
+  bool stopped_ = false;
+
+  std::thread thread_;
+};
+
+PerfTime MonotonicNow();
+
+}  // namespace auxreel

@@ -1,0 +1,44 @@
+#pragma once
+
+// What triggers.bpf.c and its loader share. This is C.
+
+#include <linux/types.h>
+
+enum { kMaxTriggers = 16 };
+
+// An attachment's cookie is the index of its trigger, and these flags.
+enum { kCookieIndex = kMaxTriggers - 1, kCookieReportsCallers = 1 << 8 };
+
+enum HitKind {
+  kHitCall,
+  kHitSlowCall,
+  kHitSignal,
+  kHitExit,
+  kHitOffCpu,
+  kHitNewCaller,  // No trigger: a function that may leave by a jump was called from a new place.
+};
+
+// Times are CLOCK_MONOTONIC's, and ids are those of the loader's pid namespace.
+struct TriggerHit {
+  __u64 start;
+  __u64 time;
+  __u64 return_address;
+  __u32 kind;
+  __u32 trigger;  // For the kinds that come from a function.
+  __s32 pid;
+  __s32 tid;
+  __s32 signal;
+};
+
+struct TriggerSettings {
+  __u64 slow_call_ns[kMaxTriggers];
+  __u64 off_cpu_ns;
+  __u64 signals;  // Bit 0 is signal 1.
+  __u32 pid_namespace;
+  __s32 own_pid;
+  __u8 every_process;
+  __u8 drops_privileged;  // A process that gains privileges by exec is watched no further.
+};
+
+// Why a process is watched.
+enum WatchReason { kWatchedAsChild = 1, kWatchedByName };

@@ -1,0 +1,252 @@
+// The flight recorder's triggers. They decide in the kernel, so that user space hears only of what
+// is worth keeping.
+
+#include <asm/ptrace.h>
+#include <linux/bpf.h>
+
+#include <bpf/bpf_core_read.h>
+#include <bpf/bpf_helpers.h>
+
+#include "kernel-iface/bpf/trigger_abi.h"
+
+char tag[] SEC("license") = "GPL";
+
+// The few fields of the kernel's that we read. The loader finds out where they really are.
+#pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
+struct ns_common {
+  unsigned inum;
+};
+struct pid_namespace {
+  struct ns_common ns;
+};
+struct upid {
+  int nr;
+  struct pid_namespace* ns;
+};
+struct pid {
+  unsigned level;
+  struct upid numbers[1];
+};
+typedef struct {
+  int counter;
+} atomic_t;
+struct signal_struct {
+  atomic_t live;
+};
+struct task_struct {
+  int pid;
+  int tgid;
+  int exit_state;
+  struct task_struct* group_leader;
+  struct pid* thread_pid;
+  struct signal_struct* signal;
+};
+struct linux_binprm {
+  unsigned secureexec : 1;
+};
+#pragma clang attribute pop
+
+enum { kMaxPidLevels = 8, kSignalQueued = 0, kTableSize = 16384 };
+
+const volatile struct TriggerSettings settings;
+__u64 lost_hits;
+
+struct {
+  __uint(type, BPF_MAP_TYPE_RINGBUF);
+  __uint(max_entries, 256 << 10);
+} hits SEC(".maps");
+
+// On the first thread of each watched process. It goes with the task, so a reused pid is not it.
+struct {
+  __uint(type, BPF_MAP_TYPE_TASK_STORAGE);
+  __uint(map_flags, BPF_F_NO_PREALLOC);
+  __type(key, int);
+  __type(value, __u32);
+} watched SEC(".maps");
+
+struct Key {
+  __u64 address;
+  __u32 task;
+  __u32 trigger;
+};
+
+struct Call {
+  __u64 start;
+  __u64 return_address;
+};
+
+#define TABLE(name, Value)               \
+  struct {                               \
+    __uint(type, BPF_MAP_TYPE_LRU_HASH); \
+    __uint(max_entries, kTableSize);     \
+    __type(key, struct Key);             \
+    __type(value, Value);                \
+  } name SEC(".maps")
+
+// Calls under way, by process and by the stack pointer at entry. Recursion and other threads have
+// other stack pointers. A call that was left by a throw or a longjmp stays until the next call at
+// that depth replaces it, and no exit can match it in between.
+TABLE(calls, struct Call);
+
+TABLE(last_reported, __u64);  // By thread: when its latest slow call began.
+TABLE(told, __u8);            // Of callers, by process and return address; and of exits.
+TABLE(off_cpu_since, __u64);  // By thread.
+
+static int OurNumberOf(struct task_struct* task) {
+  struct pid* pid = BPF_CORE_READ(task, thread_pid);
+  const unsigned depth = BPF_CORE_READ(pid, level);
+  for (unsigned level = 0; level < kMaxPidLevels && level <= depth; ++level) {
+    struct upid* number = (void*)pid->numbers + level * bpf_core_type_size(struct upid);
+    if (BPF_CORE_READ(number, ns, ns.inum) == settings.pid_namespace) {
+      return BPF_CORE_READ(number, nr);
+    }
+  }
+  return 0;
+}
+
+static __always_inline int Report(struct task_struct* task, struct TriggerHit hit) {
+  hit.time = bpf_ktime_get_ns();
+  hit.pid = OurNumberOf(BPF_CORE_READ(task, group_leader));
+  hit.tid = OurNumberOf(task);
+  if (hit.pid == 0 || hit.pid == settings.own_pid) return 0;
+  if (bpf_ringbuf_output(&hits, &hit, sizeof hit, 0) != 0 && hit.kind != kHitNewCaller) {
+    __sync_fetch_and_add(&lost_hits, 1);
+  }
+  return 0;
+}
+
+static __always_inline __u32 WhyWatched(struct task_struct* task) {
+  if (settings.every_process) return kWatchedByName;
+  const __u32* reason = bpf_task_storage_get(&watched, task->group_leader, 0, 0);
+  return reason ? *reason : 0;
+}
+
+static __always_inline struct task_struct* Current(void) {
+  return (struct task_struct*)bpf_get_current_task();
+}
+
+static __always_inline struct Key CallAt(struct pt_regs* regs, __u64 stack) {
+  return (struct Key){stack, bpf_get_current_pid_tgid() >> 32,
+                      bpf_get_attach_cookie(regs) & kCookieIndex};
+}
+
+static __always_inline __u64 WordAt(__u64 address) {
+  __u64 word = 0;
+  bpf_probe_read_user(&word, sizeof word, (void*)address);
+  return word;
+}
+
+// Ends the call whose return address is, or has just been, at `stack`.
+static __always_inline int EndCall(struct pt_regs* regs, __u64 stack) {
+  const struct Key key = CallAt(regs, stack);
+  const struct Call* found = bpf_map_lookup_elem(&calls, &key);
+  if (!found) return 0;
+  const struct Call call = *found;
+  bpf_map_delete_elem(&calls, &key);
+  if (bpf_ktime_get_ns() - call.start <= settings.slow_call_ns[key.trigger & kCookieIndex] ||
+      WordAt(stack) != call.return_address) {
+    return 0;
+  }
+  // The calls around a slow one, in a recursion, are slow for the same reason.
+  const struct Key thread = {0, (__u32)bpf_get_current_pid_tgid(), key.trigger};
+  const __u64* reported = bpf_map_lookup_elem(&last_reported, &thread);
+  if (reported && *reported >= call.start) return 0;
+  bpf_map_update_elem(&last_reported, &thread, &call.start, BPF_ANY);
+  return Report(Current(), (struct TriggerHit){
+                               .start = call.start, .kind = kHitSlowCall, .trigger = key.trigger});
+}
+
+SEC("uprobe")
+int on_call(struct pt_regs* regs) {
+  return Report(Current(),
+                (struct TriggerHit){.kind = kHitCall, .trigger = CallAt(regs, 0).trigger});
+}
+
+SEC("uprobe")
+int on_entry(struct pt_regs* regs) {
+  const struct Key key = CallAt(regs, regs->rsp);
+  const struct Call call = {bpf_ktime_get_ns(), WordAt(regs->rsp)};
+  bpf_map_update_elem(&calls, &key, &call, BPF_ANY);
+  if (!(bpf_get_attach_cookie(regs) & kCookieReportsCallers)) return 0;
+
+  const struct Key caller = CallAt(regs, call.return_address);
+  const __u8 known = 1;
+  if (bpf_map_lookup_elem(&told, &caller)) return 0;
+  bpf_map_update_elem(&told, &caller, &known, BPF_ANY);
+  return Report(Current(), (struct TriggerHit){.return_address = call.return_address,
+                                               .kind = kHitNewCaller,
+                                               .trigger = key.trigger});
+}
+
+// On a `ret` of the function.
+SEC("uprobe")
+int on_ret(struct pt_regs* regs) { return EndCall(regs, regs->rsp); }
+
+// On the instruction after a call of it, where a tail call comes back. A catch block may jump here
+// too, but has made calls of its own by then, which overwrote the return address.
+SEC("uprobe")
+int on_return(struct pt_regs* regs) {
+  const __u64 stack = regs->rsp - sizeof(__u64);
+  return WordAt(stack) == regs->rip ? EndCall(regs, stack) : 0;
+}
+
+SEC("tp_btf/sched_process_fork")
+int on_fork(__u64* arguments) {
+  struct task_struct* parent = (struct task_struct*)arguments[0];
+  struct task_struct* child = (struct task_struct*)arguments[1];
+  if (child->pid != child->tgid || !WhyWatched(parent)) return 0;
+  __u32* reason = bpf_task_storage_get(&watched, child, 0, BPF_LOCAL_STORAGE_GET_F_CREATE);
+  if (reason) *reason = kWatchedAsChild;
+  return 0;
+}
+
+SEC("tp_btf/sched_process_exec")
+int on_exec(__u64* arguments) {
+  struct linux_binprm* program = (struct linux_binprm*)arguments[2];
+  if (BPF_CORE_READ_BITFIELD_PROBED(program, secureexec)) {
+    bpf_task_storage_delete(&watched, (struct task_struct*)arguments[0]);
+  }
+  return 0;
+}
+
+SEC("tp_btf/sched_process_exit")
+int on_process_exit(__u64* arguments) {
+  struct task_struct* task = (struct task_struct*)arguments[0];
+  if (task->signal->live.counter != 0 || WhyWatched(task) != kWatchedByName) return 0;
+  // Threads that end together may each find that they are the last.
+  const struct Key process = {(__u64)task->signal, (__u32)task->tgid, kMaxTriggers};
+  const __u8 known = 1;
+  if (bpf_map_update_elem(&told, &process, &known, BPF_NOEXIST) != 0) return 0;
+  return Report(task, (struct TriggerHit){.kind = kHitExit});
+}
+
+// Where it is sent, since a fatal signal is delivered as SIGKILL.
+SEC("tp_btf/signal_generate")
+int on_signal(__u64* arguments) {
+  const int signal = (int)arguments[0];
+  struct task_struct* task = (struct task_struct*)arguments[2];
+  if (!(settings.signals >> ((signal - 1) & 63) & 1) || (int)arguments[4] != kSignalQueued ||
+      !WhyWatched(task)) {
+    return 0;
+  }
+  return Report(task, (struct TriggerHit){.kind = kHitSignal, .signal = signal});
+}
+
+SEC("tp_btf/sched_switch")
+int on_switch(__u64* arguments) {
+  struct task_struct* previous = (struct task_struct*)arguments[1];
+  struct task_struct* next = (struct task_struct*)arguments[2];
+  if (previous->pid != 0 && previous->exit_state == 0 && WhyWatched(previous)) {
+    const struct Key thread = {0, (__u32)previous->pid, 0};
+    const __u64 now = bpf_ktime_get_ns();
+    bpf_map_update_elem(&off_cpu_since, &thread, &now, BPF_ANY);
+  }
+  if (!WhyWatched(next)) return 0;
+  const struct Key thread = {0, (__u32)next->pid, 0};
+  const __u64* since = bpf_map_lookup_elem(&off_cpu_since, &thread);
+  if (!since) return 0;
+  const __u64 start = *since;
+  bpf_map_delete_elem(&off_cpu_since, &thread);
+  if (bpf_ktime_get_ns() - start <= settings.off_cpu_ns) return 0;
+  return Report(next, (struct TriggerHit){.start = start, .kind = kHitOffCpu});
+}
