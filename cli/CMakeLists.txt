@@ -1,4 +1,6 @@
-auxreel_library(auxreel_cli PUBLIC auxreel_daemon)
+find_package(ZLIB REQUIRED)
+
+auxreel_library(auxreel_cli PUBLIC auxreel_daemon PRIVATE ZLIB::ZLIB)
 
 add_executable(auxreel main.cc)
 target_link_libraries(auxreel PRIVATE auxreel_cli)

@@ -22,6 +22,11 @@ std::unique_ptr<Command> MakeDecodeCommand();
 std::unique_ptr<Command> MakeDumpCommand();
 
 // Views.
+std::unique_ptr<Command> MakeReportCommand();
+std::unique_ptr<Command> MakeTopCommand();
+std::unique_ptr<Command> MakeExportCommand();
+std::unique_ptr<Command> MakeLatencyCommand();
+std::unique_ptr<Command> MakeExplainCommand();
 
 // The program itself.
 std::unique_ptr<Command> MakeManualCommand();
@@ -48,6 +53,11 @@ std::span<const CommandInfo> Commands() {
       {"dump", "the header, records and PT packets of a file, with offsets", MakeDumpCommand},
 
       // Views.
+      {"report", "functions by time, or the call tree", MakeReportCommand},
+      {"top", "functions by time, live", MakeTopCommand},
+      {"export", "a Perfetto timeline, folded stacks, a flame graph or pprof", MakeExportCommand},
+      {"latency", "how long the calls of a function took", MakeLatencyCommand},
+      {"explain", "why the slowest call was slow, or what a snapshot caught", MakeExplainCommand},
 
       // The program itself.
       {"manual", "", MakeManualCommand},

@@ -130,20 +130,8 @@ class Filter final : public EventSink {
   bool TakesFunction(const Function& function) {
     if (function.id >= functions_.size()) functions_.resize(function.id + 1);
     std::optional<bool>& taken = functions_[function.id];
-    if (!taken) taken = Judge(function);
+    if (!taken) taken = filter_.TakesFunction(function);
     return *taken;
-  }
-
-  [[nodiscard]] bool Judge(const Function& function) const {
-    const std::string_view file = function.dso.substr(function.dso.rfind('/') + 1);
-    const auto in_dso = [&](const std::string& wanted) {
-      return Matches(wanted, function.dso) || Matches(wanted, file);
-    };
-    const auto is_named = [&](const std::string& wanted) {
-      return !function.name.empty() &&
-             (IsNamed(function, wanted) || Matches(wanted, function.name));
-    };
-    return Takes(filter_.dsos, in_dso) && Takes(filter_.symbols, is_named);
   }
 
   EventFilter filter_;
@@ -157,6 +145,17 @@ class Filter final : public EventSink {
 };
 
 }  // namespace
+
+bool EventFilter::TakesFunction(const Function& function) const {
+  const std::string_view file = function.dso.substr(function.dso.rfind('/') + 1);
+  const auto in_dso = [&](const std::string& wanted) {
+    return Matches(wanted, function.dso) || Matches(wanted, file);
+  };
+  const auto is_named = [&](const std::string& wanted) {
+    return !function.name.empty() && (IsNamed(function, wanted) || Matches(wanted, function.name));
+  };
+  return Takes(dsos, in_dso) && Takes(symbols, is_named);
+}
 
 std::unique_ptr<EventSink> MakeFilter(EventFilter filter, const TaskTable& tasks,
                                       Symbolizer& symbols, EventSink& next) {

@@ -11,6 +11,7 @@ namespace auxreel {
 
 class Symbolizer;
 class TaskTable;
+struct Function;
 
 // FILTER. An event must match every list that is not empty, and any one entry of it. Names may hold
 // the shell's wildcards.
@@ -23,6 +24,10 @@ struct EventFilter {
   std::vector<std::string> symbols;  // With or without the argument list. The same.
 
   [[nodiscard]] bool empty() const { return *this == EventFilter{}; }
+
+  // By `dsos` and `symbols`.
+  [[nodiscard]] bool TakesFunction(const Function& function) const;
+
   bool operator==(const EventFilter&) const = default;
 };
 

@@ -127,17 +127,20 @@ void ThreadCalls::Jump(const CallStep& step) {
 
   const bool unwinding = Unwinding();
   const bool switching = frames.back().running->role == Role::kSwitcher;
+  // Such code has helpers without names in its own file.
+  const bool goes_elsewhere =
+      step.code->named() || step.code->dso() != frames.back().running->dso();
   const bool may_go_back =
       step.guessed || !step.code->named() ? unwinding || switching : !step.at_start;
   if (may_go_back && !IsStub(*step.code)) {
     if (ReturnTo(step.branch.to) || (!switching && Land(step))) return;
-    if (unwinding && step.code->dso() != frames.back().running->dso()) {
+    if (unwinding && goes_elsewhere) {
       PopTo(0);  // To a caller from before the trace began.
       Reveal(step);
       return;
     }
   }
-  if (switching && step.code->dso() != frames.back().running->dso()) {
+  if (switching && goes_elsewhere) {
     StartFiber(step);
   } else {
     TailCall(step, *routine);

@@ -1,0 +1,107 @@
+#include "base/escape.h"
+#include "cli/command.h"
+#include "cli/views/profile_formats.h"
+#include "cli/views/timeline.h"
+#include "cli/views/view_arguments.h"
+
+namespace auxreel {
+namespace {
+
+// The timeline also shows ptwrites and changes of frequency.
+constexpr std::string_view kTimelineItrace = "bewp";
+
+void NoticeCoverage(const View& view) {
+  for (const std::string& sentence : view.coverage().Sentences()) Notice(sentence);
+}
+
+class ExportCommand final : public Command {
+ public:
+  void Declare(Arguments& arguments) override {
+    arguments.Describe(
+        "Writes a recording for a viewer: a timeline of calls for ui.perfetto.dev, folded stacks, "
+        "a flame graph for any browser, or a profile for 'go tool pprof', Parca and Pyroscope. "
+        "Each works from a trace and from samples.");
+    input_.DeclareFiles(arguments);
+    arguments.Choice("--format", "perfetto|folded|flamegraph|pprof", format_, "what to write");
+    arguments.Value("--min-duration", "TIME", min_duration_,
+                    "perfetto: leave out calls and states that are shorter");
+    arguments.Value("--title", "TEXT", title_, "flamegraph: its heading");
+    DeclareWeight(arguments, weight_);
+    input_.DeclareStackOptions(arguments);
+    input_.DeclareSelection(arguments);
+    arguments.Example("auxreel export perf.data --format flamegraph -o flame.svg",
+                      "A picture to zoom and search in a browser.");
+    arguments.Example(
+        "auxreel export perf.data --format perfetto --min-duration 1us -o calls.pftrace",
+        "Every call of a microsecond or more, on a timeline.");
+  }
+
+  Result<int> Run() override {
+    if (format_.empty()) {
+      return Fail(ErrorKind::kUsage,
+                  "export needs a format.\nAdd --format perfetto, folded, flamegraph or pprof.");
+    }
+    if (min_duration_ && format_ != "perfetto") {
+      return Fail(ErrorKind::kUsage,
+                  "--min-duration is for --format perfetto.\nThe other formats sum calls up.");
+    }
+    if (format_ == "perfetto" || format_ == "pprof") AUXREEL_TRY(CheckNotTerminal(input_.output));
+    AUXREEL_TRY(format_ == "perfetto" ? ExportTimeline() : ExportProfile());
+    return 0;
+  }
+
+ private:
+  Result<> ExportTimeline() {
+    AUXREEL_ASSIGN(Playback playback, input_.Open(kTimelineItrace));
+    AUXREEL_ASSIGN(Output sink, Output::Open(input_.output));
+    Timeline timeline(playback.tasks(), playback.symbols(), input_.view,
+                      min_duration_.value_or(std::chrono::nanoseconds(0)), sink);
+    return PlayThen(playback, timeline, [&] {
+      NoticeCoverage(timeline);
+      return sink.Finish();
+    });
+  }
+
+  Result<> ExportProfile() {
+    AUXREEL_ASSIGN(Playback playback, input_.Open());
+    Profiler profiler(playback.tasks(), playback.symbols(), input_.view);
+    return PlayThen(playback, profiler, [&] {
+      NoticeCoverage(profiler);
+      return WriteProfile(profiler.Take(weight_), profiler.coverage());
+    });
+  }
+
+  Result<> WriteProfile(const std::vector<Profile>& profiles, const Coverage& coverage) const {
+    if (profiles.empty()) {
+      return Fail(
+          "no sample or trace is in the recording and the selection.\n"
+          "'auxreel dump --stats' shows what it holds.");
+    }
+    const Profile& profile = profiles.front();
+    NoticeLimit(profile);
+    if (profiles.size() > 1) {
+      Notice(fmt::format("this shows {} alone; choose another event with --event.",
+                         TerminalText(profile.event)));
+    }
+    AUXREEL_ASSIGN(Output sink, Output::Open(input_.output));
+    if (format_ == "pprof") return WritePprof(profile, coverage, weight_, sink);
+    if (format_ == "flamegraph") {
+      return WriteFlameGraph(profile, coverage, title_.empty() ? TableTitle(profile) : title_,
+                             sink);
+    }
+    AUXREEL_TRY(WriteFolded(profile, sink));
+    return sink.Finish();
+  }
+
+  ViewArguments input_;
+  std::string format_;
+  std::string title_;
+  std::optional<std::chrono::nanoseconds> min_duration_;
+  Weight weight_ = Weight::kCpu;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> MakeExportCommand() { return std::make_unique<ExportCommand>(); }
+
+}  // namespace auxreel

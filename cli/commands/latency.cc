@@ -1,0 +1,48 @@
+#include "cli/views/latency.h"
+
+#include "cli/command.h"
+#include "cli/views/view_arguments.h"
+
+namespace auxreel {
+namespace {
+
+class LatencyCommand final : public Command {
+ public:
+  void Declare(Arguments& arguments) override {
+    arguments.Describe(
+        "Times every call of a function in a trace: percentiles, a histogram, and the time by "
+        "callee. Calls that touch a gap are counted apart.");
+    input_.DeclareFiles(arguments);
+    arguments.Value("--func", "SYMBOL", function_, "the function, with or without its arguments");
+    arguments.Choice("--format", "text|json", format_, "how to print it (default: text)");
+    input_.DeclareSelection(arguments);
+    arguments.Example("auxreel latency perf.data --func handle_request",
+                      "How long requests took, and in what.");
+  }
+
+  Result<int> Run() override {
+    if (function_.empty()) {
+      return Fail(ErrorKind::kUsage,
+                  "latency needs a function.\nName one with --func; 'auxreel report' lists them.");
+    }
+    AUXREEL_TRY(input_.RefuseCodeFilter());
+    AUXREEL_ASSIGN(Playback playback, input_.Open());
+    Latency latency(playback.tasks(), playback.symbols(), input_.view, function_);
+    AUXREEL_TRY(PlayThen(playback, latency, [&] {
+      return (format_ == "json" ? latency.Json() : latency.Text())
+          .and_then([&](const std::string& text) { return input_.Print(text); });
+    }));
+    return 0;
+  }
+
+ private:
+  ViewArguments input_;
+  std::string function_;
+  std::string format_ = "text";
+};
+
+}  // namespace
+
+std::unique_ptr<Command> MakeLatencyCommand() { return std::make_unique<LatencyCommand>(); }
+
+}  // namespace auxreel

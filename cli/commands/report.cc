@@ -1,0 +1,59 @@
+#include "cli/views/report.h"
+
+#include "cli/command.h"
+#include "cli/views/view_arguments.h"
+
+namespace auxreel {
+namespace {
+
+class ReportCommand final : public Command {
+ public:
+  void Declare(Arguments& arguments) override {
+    arguments.Describe(
+        "Lists functions by their own and their total cost: with exact call counts and times from "
+        "a trace, and for each sampled event from its samples.");
+    input_.DeclareFiles(arguments);
+    arguments.Choice("--format", "text|json", format_, "how to print it (default: text)");
+    arguments.Flag("--tree", options_.tree, "show each function under its callers");
+    DeclareOrder(arguments, options_.order);
+    DeclareWeight(arguments, weight_);
+    arguments.Value("--limit", "N", options_.limit, "at most this many rows for each event");
+    arguments.Value("--min-percent", "P", options_.min_percent,
+                    "leave out what has less of the total");
+    input_.DeclareStackOptions(arguments);
+    input_.DeclareSelection(arguments);
+    arguments.Example("auxreel report perf.data --limit 20", "The 20 functions that cost most.");
+    arguments.Example("auxreel report perf.data --tree --min-percent 1",
+                      "The call tree, without its twigs.");
+  }
+
+  Result<int> Run() override {
+    AUXREEL_ASSIGN(Playback playback, input_.Open());
+    Profiler profiler(playback.tasks(), playback.symbols(), input_.view);
+    AUXREEL_TRY(PlayThen(playback, profiler, [&] { return Write(profiler); }));
+    return 0;
+  }
+
+ private:
+  Result<> Write(Profiler& profiler) const {
+    const std::vector<Profile> profiles = profiler.Take(weight_);
+    if (profiles.empty()) Notice("no sample or trace is in the recording and the selection.");
+    for (const Profile& profile : profiles) NoticeLimit(profile);
+    AUXREEL_ASSIGN(Output sink, Output::Open(input_.output));
+    ChunkWriter out(sink);
+    const auto write = format_ == "json" ? WriteReportJson : WriteReportText;
+    write(profiles, profiler.coverage(), options_, out);
+    return out.Flush();
+  }
+
+  ViewArguments input_;
+  std::string format_ = "text";
+  ReportOptions options_;
+  Weight weight_ = Weight::kCpu;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> MakeReportCommand() { return std::make_unique<ReportCommand>(); }
+
+}  // namespace auxreel

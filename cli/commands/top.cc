@@ -1,0 +1,198 @@
+#include "cli/views/top.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <unistd.h>
+
+#include <array>
+#include <future>
+#include <mutex>
+
+#include "cli/command.h"
+#include "cli/remote.h"
+#include "cli/signals.h"
+#include "cli/views/screen.h"
+#include "cli/views/view_arguments.h"
+#include "decoder/code/stored_files.h"
+#include "proto/perfdata/replay.h"
+
+namespace auxreel {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+constexpr std::string_view kKeys =
+    " q quit   sort by: s self  t total  c count   a last interval or all ";
+
+Result<std::array<UniqueFd, 2>> MakePipe() {
+  std::array<int, 2> ends{};
+  if (pipe2(ends.data(), O_CLOEXEC) != 0) return FailErrno("cannot make a pipe");
+  return std::array{UniqueFd(ends[0]), UniqueFd(ends[1])};
+}
+
+class TopCommand final : public Command {
+ public:
+  void Declare(Arguments& arguments) override {
+    arguments.Describe(
+        "Shows which functions cost most, as they run: in one of the daemon's recordings, or in a "
+        "target that it records itself. When it ends it prints the totals. If standard output is "
+        "not a terminal, it prints a table for each interval.");
+    arguments.OptionalPositional("NAME", name_, "a recording, as 'auxreel status' lists them");
+    DeclareSocket(arguments, socket_);
+    arguments.Value("--interval", "TIME", interval_, "how often to redraw (default: 1s)");
+    arguments.Value("--limit", "N", limit_, "the rows of a table that is printed (default: 20)");
+    DeclareOrder(arguments, layout_.order);
+    DeclareWeight(arguments, weight_);
+    DeclareOptions(
+        arguments, input_.recording,
+        option_set::kWhat | option_set::kEmulate | option_set::kDecode | option_set::kFilter);
+    arguments.Example("auxreel top -p 1234", "Watch a process.");
+    arguments.Example("auxreel top api", "Watch the daemon's recording 'api'.");
+  }
+
+  Result<int> Run() override {
+    if (interval_ < std::chrono::milliseconds(100)) {
+      return Fail(ErrorKind::kUsage, "the interval is too short.\nThe least is 100ms.");
+    }
+    input_.SelectFromView();
+    AUXREEL_TRY(name_.empty() ? WatchTarget() : WatchRecording());
+    return 0;
+  }
+
+ private:
+  Result<> WatchTarget() {
+    if (!input_.recording.HasTarget()) {
+      return Fail(
+          ErrorKind::kUsage,
+          "there is nothing to watch.\nName one of the daemon's recordings (see 'auxreel "
+          "status'), or a target: -p PID, -t TID, -a, -C CPUS, --cgroup PATH or --unit NAME.");
+    }
+    AUXREEL_ASSIGN(Playback playback, Playback::Live(input_.recording, kViewItrace));
+    return Show(playback, [&] { playback.input().source->Stop(); });
+  }
+
+  // The stream is in perf's pipe format, which the reader of files takes from a descriptor.
+  Result<> WatchRecording() {
+    RecordingOptions& options = input_.recording;
+    const auto duration = std::exchange(options.capture.duration, {});
+    if (options.HasWhat() || options.itrace) {
+      return Fail(ErrorKind::kUsage,
+                  "what '{}' records and decodes was settled when it started.\n"
+                  "Select from it with --event, --pid, --tid, --comm, --dso or --symbol.",
+                  name_);
+    }
+    options.SelectInstead();
+    Value parameters = Value::Object();
+    parameters.Set("format", Value::Text("perf"));
+    AUXREEL_ASSIGN(Stream stream, Client(socket_).Subscribe(name_, std::move(parameters)));
+    AUXREEL_ASSIGN(auto pipe, MakePipe());
+    auto received = std::async(std::launch::async, [&stream, fd = pipe[1].release()] {
+      const UniqueFd write_end(fd);
+      FdSink sink(fd);
+      return CopyStream(stream, sink);
+    });
+    const Result<> shown = [&]() -> Result<> {
+      AUXREEL_ASSIGN(auto replay, ReplaySource::Open(std::move(pipe[0]), "the stream"));
+      Input input{std::move(replay), MakeStoredFiles({.symfs = options.symfs})};
+      AUXREEL_ASSIGN(Playback playback, Playback::Of(std::move(input), options));
+      if (duration) deadline_ = Clock::now() + *duration;
+      return Show(playback, [&] { stream.AskToEnd(); });
+    }();
+    stream.AskToEnd();
+    const Result<> outcome = received.get();
+    return outcome || outcome.error().kind == ErrorKind::kClosedPipe ? shown : outcome;
+  }
+
+  // Events are taken in on a second thread, so that keys are answered whether or not any come.
+  Result<> Show(Playback& playback, const std::function<void()>& stop) {
+    LiveProfile profile(playback.tasks(), playback.symbols(), input_.view, weight_);
+    AUXREEL_ASSIGN(auto ended, MakePipe());
+    const SignalWatcher watcher({.stop = stop});
+    auto played = std::async(std::launch::async, [&, fd = ended[1].release()] {
+      const UniqueFd closed_at_the_end(fd);
+      return playback.Into(profile, [&](std::string_view text) {
+        const std::lock_guard lock(notices_mutex_);
+        notices_.emplace_back(text);
+      });
+    });
+    const Result<> drawn = Redraw(profile, ended[0].get());
+    stop();
+    Result<> result = played.get();
+    PrintNotices();
+    AUXREEL_TRY(drawn);
+    if (!result && result.error().kind != ErrorKind::kDamaged) return result;
+    layout_.whole = true;
+    AUXREEL_TRY(PrintTable(profile.TakePicture()));
+    return result;
+  }
+
+  // Until `ended` is readable, or the user has had enough.
+  Result<> Redraw(LiveProfile& profile, int ended) {
+    std::optional<Screen> screen;
+    if (isatty(STDOUT_FILENO) != 0) screen.emplace();
+    LiveProfile::Picture picture{.coverage = {"Starting..."}};
+    for (auto next = Clock::now() + interval_; Clock::now() < deadline_;) {
+      if (Clock::now() >= next) {
+        next = Clock::now() + interval_;
+        picture = profile.TakePicture();
+        if (!screen) {
+          PrintNotices();
+          AUXREEL_TRY(PrintTable(picture));
+        }
+      }
+      if (screen) {
+        layout_.rows = Screen::Height();
+        AUXREEL_TRY(Screen::Draw(DrawTop(picture, layout_), kKeys));
+      }
+      const int keys = screen && screen->has_keys() ? STDIN_FILENO : -1;
+      std::array<pollfd, 2> watched{{{ended, POLLIN, 0}, {keys, POLLIN, 0}}};
+      const auto left =
+          std::chrono::ceil<std::chrono::milliseconds>(std::min(next, deadline_) - Clock::now());
+      poll(watched.data(), watched.size(),
+           static_cast<int>(std::clamp<std::int64_t>(left.count(), 0, 1000)));
+      if (watched[0].revents != 0 || (watched[1].revents != 0 && !TakeKey())) break;
+    }
+    return {};
+  }
+
+  // False to quit.
+  bool TakeKey() {
+    char key = 0;
+    if (read(STDIN_FILENO, &key, 1) != 1 || key == 'q') return false;
+    if (key == 's') layout_.order = CostOrder::kSelf;
+    if (key == 't') layout_.order = CostOrder::kTotal;
+    if (key == 'c') layout_.order = CostOrder::kCount;
+    if (key == 'a') layout_.whole = !layout_.whole;
+    return true;
+  }
+
+  Result<> PrintTable(const LiveProfile::Picture& picture) {
+    layout_.rows = limit_;
+    std::string text;
+    for (const std::string& line : DrawTop(picture, layout_)) text += line + '\n';
+    return input_.Print(text + '\n');
+  }
+
+  void PrintNotices() {
+    const std::lock_guard lock(notices_mutex_);
+    for (const std::string& text : std::exchange(notices_, {})) Notice(text);
+  }
+
+  ViewArguments input_;
+  std::string name_;
+  std::string socket_;
+  std::chrono::nanoseconds interval_ = std::chrono::seconds(1);
+  std::size_t limit_ = 20;
+  TopLayout layout_;
+  Weight weight_ = Weight::kCpu;
+  Clock::time_point deadline_ = Clock::time_point::max();
+
+  std::mutex notices_mutex_;
+  std::vector<std::string> notices_;  // They wait while the screen is ours.
+};
+
+}  // namespace
+
+std::unique_ptr<Command> MakeTopCommand() { return std::make_unique<TopCommand>(); }
+
+}  // namespace auxreel

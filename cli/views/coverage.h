@@ -1,0 +1,49 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "decoder/output/json_writer.h"
+#include "decoder/synth/call_tree/call_tracker.h"
+#include "proto/event/events.h"
+
+namespace auxreel {
+
+// What a cost counts.
+enum class CostUnit { kNanoseconds, kInstructions, kEvents };
+
+std::string FormatCount(std::uint64_t count);  // "1,200"
+std::string FormatCost(std::uint64_t cost, CostUnit unit);
+double Percent(std::uint64_t part, std::uint64_t whole);
+
+// What every view says of itself: how much it covers, and what was lost.
+struct Coverage {
+  PerfTime first;  // The times of the recording's first and last events.
+  PerfTime last;
+  bool emulated = false;
+  bool snapshot = false;
+  std::uint64_t samples = 0;  // Other than branches.
+  TraceCoverage trace;
+  Summary summary;
+
+  // Of times in call stacks from trace.
+  [[nodiscard]] CostUnit unit() const {
+    return trace.timeless ? CostUnit::kInstructions : CostUnit::kNanoseconds;
+  }
+
+  // Since the first event, as --from and --to count.
+  [[nodiscard]] std::uint64_t Offset(PerfTime time) const {
+    return time > first ? time.ns - first.ns : 0;
+  }
+
+  [[nodiscard]] std::vector<std::string> Sentences() const;
+
+  // As the member "coverage".
+  void Write(JsonWriter& json) const;
+};
+
+// As members such as "running_ns".
+void WriteSpent(JsonWriter& json, const Spent& spent);
+
+}  // namespace auxreel

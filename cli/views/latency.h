@@ -1,0 +1,32 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "cli/views/call_times.h"
+#include "cli/views/view.h"
+
+namespace auxreel {
+
+// How long the calls of one function took.
+class Latency final : public View {
+ public:
+  Latency(const TaskTable& tasks, Symbolizer& symbols, ViewOptions options, std::string function)
+      : View(tasks, symbols, std::move(options)), times_(std::move(function), range()) {}
+
+  // After Finish().
+  [[nodiscard]] Result<std::string> Text() const;
+  [[nodiscard]] Result<std::string> Json() const;
+
+ private:
+  std::unique_ptr<StackObserver> Observe(const ThreadInfo& thread) override {
+    return times_.Observe(thread);
+  }
+
+  CallTimes times_;
+};
+
+// "running 1.2 ms, waiting 0 ns, ..."
+std::string DescribeSpent(const Spent& spent, CostUnit unit);
+
+}  // namespace auxreel

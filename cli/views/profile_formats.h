@@ -1,0 +1,21 @@
+#pragma once
+
+#include "base/file.h"
+#include "base/result.h"
+#include "cli/views/coverage.h"
+#include "cli/views/profiler.h"
+
+namespace auxreel {
+
+// "comm;outer;inner WEIGHT", a line for each path.
+Result<> WriteFolded(const Profile& profile, ByteSink& sink);
+
+// An SVG picture with a script for zoom and search.
+Result<> WriteFlameGraph(const Profile& profile, const Coverage& coverage, std::string_view title,
+                         ByteSink& sink);
+
+// profile.proto, in gzip. It has every weight, and names `weight` as the one to show.
+Result<> WritePprof(const Profile& profile, const Coverage& coverage, Weight weight,
+                    ByteSink& sink);
+
+}  // namespace auxreel

@@ -1,0 +1,104 @@
+#pragma once
+
+#include <algorithm>
+#include <chrono>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "cli/views/coverage.h"
+#include "decoder/output/filter.h"
+#include "decoder/symbols/source_lines.h"
+#include "decoder/synth/call_tree/call_tracker.h"
+#include "decoder/synth/call_tree/thread_states.h"
+
+namespace auxreel {
+
+struct TimeRange {
+  PerfTime from;
+  PerfTime to = kEndOfTime;
+
+  [[nodiscard]] bool Holds(PerfTime time) const { return from <= time && time <= to; }
+  [[nodiscard]] PerfTime Clamp(PerfTime time) const { return std::clamp(time, from, to); }
+  [[nodiscard]] std::uint64_t Overlap(PerfTime start, PerfTime end) const {
+    return Clamp(end).ns - Clamp(start).ns;
+  }
+};
+
+struct ViewOptions {
+  // Since the recording's first event.
+  std::optional<std::chrono::nanoseconds> from;
+  std::optional<std::chrono::nanoseconds> to;
+
+  // --dso and --symbol. They select from the result, since call stacks need every branch.
+  EventFilter code;
+
+  // For the stacks of samples.
+  bool inlined = false;
+  bool srcline = false;
+};
+
+// What all views start from: the calls and states of threads, the stacks of samples, and a count of
+// what they cover.
+class View : public EventSink, protected StackObserverFactory, protected ThreadStates::Listener {
+ public:
+  View(const TaskTable& tasks, Symbolizer& symbols, ViewOptions options);
+
+  void OnSession(const Session& session) final;
+  void OnSideband(const SidebandEvent& event) final;
+  void OnSample(const SampleEvent& event) final;
+  void OnBranches(const BranchRun& run) final;
+  void OnGap(const Gap& gap) override;
+  Result<> Finish(const Summary& summary) override;
+
+  [[nodiscard]] Coverage coverage() const;
+  [[nodiscard]] const Routines& routines() const { return routines_; }
+
+  // Whether --dso and --symbol let it through.
+  [[nodiscard]] bool Selects(const Routine& routine) const;
+
+ protected:
+  // Any sample but a branch.
+  virtual void OnOtherSample(const SampleEvent& /*event*/) {}
+
+  void OnInterval(const ThreadInterval& interval) override { calls_.OnInterval(interval); }
+
+  // Outermost first. Valid until the next call.
+  std::span<const Routine* const> StackOf(const SampleEvent& event);
+
+  // Makes the recording last at least until `time`.
+  void Reach(PerfTime time) { coverage_.last = std::max(coverage_.last, time); }
+
+  // --from and --to. Known from the first event on.
+  [[nodiscard]] const TimeRange& range() const { return range_; }
+
+  [[nodiscard]] const Session& session() const { return *session_; }
+  [[nodiscard]] const TaskTable& tasks() const { return tasks_; }
+  [[nodiscard]] const ThreadStates& states() const { return states_; }
+  const Routine& Label(std::string_view text) { return routines_.Label(text); }
+
+ private:
+  void Saw(PerfTime time);
+  void PushFrame(const Sample& sample, std::uint64_t address);
+
+  const TaskTable& tasks_;
+  Symbolizer& symbols_;
+  ViewOptions options_;
+  const Session* session_ = nullptr;
+  Routines routines_;
+  SourceLines source_lines_;
+  ThreadStates states_;
+  CallTracker calls_;
+  Coverage coverage_;
+  TimeRange range_;
+  std::vector<const Routine*> stack_;
+};
+
+// Whether an event's period is in nanoseconds.
+bool IsClock(const Attr& attr);
+
+// Whether `wanted`, as a user would write it, names `routine`.
+bool IsNamed(const Routine& routine, std::string_view wanted);
+
+}  // namespace auxreel
