@@ -1,10 +1,17 @@
+#include <algorithm>
+
 #include "cli/command.h"
 #include "cli/output.h"
 #include "cli/run.h"
+#include "proto/perfdata/attrs.h"
 #include "proto/perfdata/replay.h"
 
 namespace auxreel {
 namespace {
+
+bool NeedsDecoding(const Session& session) {
+  return session.pt || std::ranges::any_of(session.events, DefersCallchains, &EventInfo::attr);
+}
 
 class DecodeCommand final : public Command {
  public:
@@ -36,7 +43,7 @@ class DecodeCommand final : public Command {
     AUXREEL_TRY(CheckNotInput(path_, file_));
     AUXREEL_ASSIGN(Input input, OpenFileInput(file_, options_));
     if (perf && options_.filter.empty() && input.replay != nullptr &&
-        !input.replay->session()->pt) {
+        !NeedsDecoding(*input.replay->session())) {
       // With nothing to decode, a copy keeps all that the file holds.
       AUXREEL_TRY(CopyToOutput(input, path_, compress_, /*keep_old=*/false, /*with_code=*/false));
       return 0;

@@ -10,6 +10,12 @@
 namespace auxreel {
 namespace {
 
+// By offset, since the names of reserved fields change with the system's headers.
+constexpr std::size_t kFlagsOffset = 40;
+constexpr std::size_t kAuxActionOffset = 116;
+constexpr std::uint64_t kPortableFlags = (std::uint64_t{1} << 38) - 1;
+constexpr std::uint64_t kDeferFlags = std::uint64_t{3} << 38;
+
 // clang-format off
 constexpr auto kHardwareNames = std::to_array<std::string_view>({
     "cycles", "instructions", "cache-references", "cache-misses", "branches", "branch-misses",
@@ -60,14 +66,15 @@ void AppendPortableAttr(const Attr& attr, Bytes& out) {
   portable.size = kPortableAttrSize;
   portable.branch_sample_type &= kSampleBranchCounters - 1;
 
-  // By offset, since the names of reserved fields change with the system's headers.
-  constexpr std::size_t kFlagsOffset = 40;
-  constexpr std::uint64_t kPortableFlags = (std::uint64_t{1} << 38) - 1;
-  constexpr std::size_t kAuxActionOffset = 116;
   const auto bytes = std::as_writable_bytes(std::span(&portable, 1)).first(kPortableAttrSize);
   Store(&bytes[kFlagsOffset], Load<std::uint64_t>(&bytes[kFlagsOffset]) & kPortableFlags);
   Store(&bytes[kAuxActionOffset], std::uint32_t{0});
   Append(out, bytes);
+}
+
+bool DefersCallchains(const Attr& attr) {
+  const ByteSpan bytes = std::as_bytes(std::span(&attr, 1));
+  return (Load<std::uint64_t>(&bytes[kFlagsOffset]) & kDeferFlags) != 0;
 }
 
 std::string DeriveEventName(const Attr& attr, const TracingData& tracepoints) {

@@ -14,6 +14,9 @@ Attr LoadAttr(ByteSpan bytes, bool swapped);
 // Appends kPortableAttrSize bytes, without the bits for which perf 6.1 would refuse the file.
 void AppendPortableAttr(const Attr& attr, Bytes& out);
 
+// Whether its samples get their user frames from later records, which perf 6.1 aborts on.
+bool DefersCallchains(const Attr& attr);
+
 // A name for an event that the recording leaves without one, such as "cycles:u".
 std::string DeriveEventName(const Attr& attr, const TracingData& tracepoints);
 

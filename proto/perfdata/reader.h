@@ -57,6 +57,9 @@ class PerfDataReader {
   std::vector<AuxChunk> TakeTrace() { return std::exchange(trace_, {}); }
 
   [[nodiscard]] std::shared_ptr<const Session> session() { return session_.Snapshot(); }
+  [[nodiscard]] const Attr& AttrOf(const FileEntry& entry) const {
+    return session_.current().events[entry.event].attr;
+  }
   [[nodiscard]] const std::vector<Attachment>& attachments() const { return attachments_; }
   [[nodiscard]] const std::optional<Summary>& recorded_totals() const { return totals_; }
   [[nodiscard]] bool ours() const { return ours_; }

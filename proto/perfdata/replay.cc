@@ -9,6 +9,7 @@
 
 #include "proto/perfdata/auxtrace.h"
 #include "proto/perfdata/backlog.h"
+#include "proto/perfdata/oddities.h"
 #include "proto/perfdata/reader.h"
 #include "proto/record/record_type.h"
 
@@ -45,7 +46,7 @@ class Replay final : public ReplaySource {
     }
     AUXREEL_TRY(Fill());
     finished_ = ended_ && backlog_.oldest() == kEndOfTime;
-    if (finished_) NoteSkipped();
+    if (finished_) TellOddities();
 
     Batch batch = std::exchange(batch_, {});
     batch.trace = reader_->TakeTrace();
@@ -92,14 +93,6 @@ class Replay final : public ReplaySource {
     std::optional<Summary> totals;
     SourceStatus status;
     Progress progress;
-  };
-
-  struct Skipped {
-    void Add(const StoredRecord& record) {
-      if (count++ == 0) first = record;
-    }
-    std::uint64_t count = 0;
-    StoredRecord first;
   };
 
   template <typename T>
@@ -175,10 +168,8 @@ class Replay final : public ReplaySource {
         if (entry->stored.header.type == record_type::kFinishedInit) in_preamble_ = false;
         break;
       case FileEntry::Kind::kUnknown:
-        unknown_.Add(entry->stored);
-        break;
       case FileEntry::Kind::kOrphan:
-        orphans_.Add(entry->stored);
+        oddities_.NoteSkipped(*entry);
         break;
       default:
         break;
@@ -187,6 +178,13 @@ class Replay final : public ReplaySource {
   }
 
   Result<> Take(const FileEntry& entry) {
+    if (entry.record.type() != PERF_RECORD_SAMPLE) {
+      if (auto gap = oddities_.NoteSideband(reader_->AttrOf(entry), entry.record)) {
+        gap->time = newest_;
+        if (gap->count > 0) batch_.gaps.push_back(*gap);
+        return {};
+      }
+    }
     if (entry.time.ns != 0 && entry.time != kEndOfTime) {
       newest_ = std::max(newest_, entry.time);
       round_size_ += entry.record.size();
@@ -210,17 +208,10 @@ class Replay final : public ReplaySource {
     round_size_ = 0;
   }
 
-  void NoteSkipped() {
+  void TellOddities() {
     const std::lock_guard lock(mutex_);
-    if (unknown_.count > 0) {
-      notices_.push_back(fmt::format(
-          "{}: skipped {} record(s) of unknown type, the first of type {} at offset {}",
-          reader_->name(), unknown_.count, unknown_.first.header.type, unknown_.first.offset));
-    }
-    if (orphans_.count > 0) {
-      notices_.push_back(
-          fmt::format("{}: skipped {} record(s) with the id of no event, the first at offset {}",
-                      reader_->name(), orphans_.count, orphans_.first.offset));
+    for (const std::string& line : oddities_.Describe()) {
+      notices_.push_back(reader_->name() + ": " + line);
     }
   }
 
@@ -236,8 +227,7 @@ class Replay final : public ReplaySource {
   std::shared_ptr<const Session> delivered_session_;
   std::size_t attachments_seen_ = 0;
   std::uint64_t delivered_bytes_ = 0;
-  Skipped unknown_;
-  Skipped orphans_;
+  Oddities oddities_;
 
   PerfTime newest_;
   PerfTime newest_before_marker_;
