@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "daemon/log.h"
+#include "decoder/unwind/unwinding_sink.h"
 
 namespace auxreel {
 namespace {
@@ -67,7 +68,8 @@ Result<> Recording::Begin(std::shared_ptr<FileOpener> files,
   if (config_.rotation) {
     AUXREEL_ASSIGN(files_, RotatingFiles::Open(*config_.rotation, *programs_));
   }
-  pipeline_ = std::make_unique<Pipeline>(decode, programs_->images, programs_->tasks, audience_);
+  unwinding_ = std::make_unique<UnwindingSink>(programs_->tasks, audience_);
+  pipeline_ = std::make_unique<Pipeline>(decode, programs_->images, programs_->tasks, *unwinding_);
   audience_.Begin({.programs = programs_.get(),
                    .source_waits = kind_ != SourceKind::kKernel,
                    .also = files_ ? &files_->sink() : nullptr,
@@ -171,6 +173,7 @@ void Recording::End(const Result<>& result) {
   if (files_) files_->Close();
   if (pipeline_) std::ignore = Pulse();
   pipeline_.reset();
+  unwinding_.reset();
   files_.reset();
   programs_.reset();
   Log(failed ? LogLevel::kWarning : LogLevel::kInfo, "{}: {}{}{}", config_.name,
