@@ -12,7 +12,7 @@ namespace auxreel {
 // What a request's parameters say. None can name a command or a file to read or write.
 struct Parameters {
   RecordingConfig config;  // Its name is the `recording` parameter.
-  View view;
+  StreamView view;
   bool framed = false;
 };
 

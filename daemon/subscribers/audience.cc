@@ -53,7 +53,7 @@ void Audience::Announce(const std::string& notice) {
 }
 
 void Audience::Admit(const std::shared_ptr<Subscriber>& subscriber) {
-  const View& view = subscriber->view;
+  const StreamView& view = subscriber->view;
   Value events = Value::List();
   for (const EventInfo& event : session_->events) events.items.push_back(Value::Text(event.name));
   subscriber->outbox->Reply(Value::Object()

@@ -34,7 +34,8 @@ Value Totals(const Subscriber& subscriber, const Ending& ending, const Summary& 
 
 }  // namespace
 
-Channel::Channel(View view, const Session& session, Programs& programs, Budget& budget, Host& host)
+Channel::Channel(StreamView view, const Session& session, Programs& programs, Budget& budget,
+                 Host& host)
     : view_(std::move(view)),
       budget_(budget),
       host_(host),

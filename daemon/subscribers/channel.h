@@ -30,9 +30,9 @@ class Channel final : private ByteSink {
     [[nodiscard]] virtual PerfTime now() const = 0;
   };
 
-  Channel(View view, const Session& session, Programs& programs, Budget& budget, Host& host);
+  Channel(StreamView view, const Session& session, Programs& programs, Budget& budget, Host& host);
 
-  [[nodiscard]] const View& view() const { return view_; }
+  [[nodiscard]] const StreamView& view() const { return view_; }
   [[nodiscard]] const std::vector<std::shared_ptr<Subscriber>>& members() const { return members_; }
 
   // Where the recording's events go.
@@ -57,7 +57,7 @@ class Channel final : private ByteSink {
   bool HasRoom(Subscriber& subscriber, std::size_t room);
   void ReportLoss(Subscriber& subscriber);
 
-  const View view_;
+  const StreamView view_;
   Budget& budget_;
   Host& host_;
   std::vector<std::shared_ptr<Subscriber>> members_;

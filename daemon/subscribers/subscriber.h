@@ -15,11 +15,11 @@
 namespace auxreel {
 
 // Subscribers who ask for the same view share its encoded bytes.
-struct View {
+struct StreamView {
   OutputOptions output;
   EventFilter filter;
   bool compress = false;
-  bool operator==(const View&) const = default;
+  bool operator==(const StreamView&) const = default;
 };
 
 // Why a recording or a stream ended.
@@ -41,7 +41,7 @@ struct Ending {
 // One client of a recording. Any thread may read what is constant or atomic.
 struct Subscriber {
   const std::shared_ptr<Outbox> outbox;
-  const View view;
+  const StreamView view;
   const uid_t uid = 0;
   const bool owner = false;  // Of a private recording: its stream ends only with the recording.
 
