@@ -5,6 +5,9 @@
 namespace auxreel {
 
 // This host.
+std::unique_ptr<Command> MakeDoctorCommand();
+std::unique_ptr<Command> MakeListCommand();
+std::unique_ptr<Command> MakeRoutineCommand();
 
 // Recording.
 std::unique_ptr<Command> MakeCaptureCommand();
@@ -35,6 +38,9 @@ std::unique_ptr<Command> MakeHelpCommand();
 std::span<const CommandInfo> Commands() {
   static constexpr auto kCommands = std::to_array<CommandInfo>({
       // This host.
+      {"doctor", "what this host can record, and why not the rest", MakeDoctorCommand},
+      {"list", "the events that this host offers", MakeListCommand},
+      {"self-test-routine", "", MakeRoutineCommand},
 
       // Recording.
       {"capture", "record a command, a process or CPUs to a file, without the daemon", MakeCaptureCommand},

@@ -82,10 +82,11 @@ Failure LockLimitFailure(const Plan& plan, BufferSizes sizes, std::size_t count,
   if (fitting.ring != sizes.ring) smaller += " -m " + OptionText(fitting.ring);
   return Failure(Error{
       .message = fmt::format(
-          "cannot map the buffers for {} {}: they need {} of locked memory and {} is allowed{}.\n"
+          "cannot map the buffers for {} {}{}: they need {} of locked memory and {} is allowed{}.\n"
           "{} the limit (ulimit -l; LimitMEMLOCK= in the unit).",
-          count, plan.scope == Scope::kThreads ? "threads" : "CPUs", FormatSize(sizes.Total(count)),
-          FormatSize(allowed), shared ? ", of which other recordings hold a part" : "",
+          count, plan.scope == Scope::kThreads ? "thread" : "CPU", count == 1 ? "" : "s",
+          FormatSize(sizes.Total(count)), FormatSize(allowed),
+          shared ? ", of which other recordings hold a part" : "",
           !smaller.empty() && fitting.Total(count) <= budget
               ? fmt::format("Use{}, or raise", smaller)
               : "Raise"),

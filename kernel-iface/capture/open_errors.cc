@@ -16,16 +16,7 @@ std::string Lower(std::string_view what, int level, const Rights& rights) {
 
 std::string WhyForbidden(const EventConfig& event, std::int32_t tid, const Host& host) {
   const Rights& rights = host.rights;
-  if (!host.accepts(DummyAttr())) {
-    if (rights.paranoid >= 3 && !rights.sys_admin) {
-      return fmt::format(
-          "not permitted: kernel.perf_event_paranoid is {}, which allows perf events only with "
-          "CAP_SYS_ADMIN{}.\nRun as root, or: sudo sysctl kernel.perf_event_paranoid=2",
-          rights.paranoid, rights.perfmon ? "; CAP_PERFMON is not enough" : "");
-    }
-    return "not permitted: a seccomp filter or a security module bars perf_event_open.\n"
-           "In a container, add CAP_PERFMON; in a unit, SystemCallFilter=perf_event_open.";
-  }
+  if (!host.accepts(DummyAttr())) return WhyNoPerfEvents(rights);
   if (event.tracepoint && !rights.raw_tracepoints()) return Lower("tracepoints", -1, rights);
   if (tid < 0 && !rights.cpu_wide()) return Lower("whole CPUs and cgroups", 0, rights);
   if (!rights.kernel() && (!event.attr.exclude_kernel || event.attr.Has(PERF_SAMPLE_PHYS_ADDR))) {
@@ -116,10 +107,21 @@ std::string Why(int errnum, const EventConfig& event, std::int32_t tid, const Ho
 
 }  // namespace
 
+std::string WhyNoPerfEvents(const Rights& rights) {
+  if (rights.paranoid >= 3 && !rights.sys_admin) {
+    return fmt::format(
+        "not permitted: kernel.perf_event_paranoid is {}, which allows perf events only with "
+        "CAP_SYS_ADMIN{}.\nRun as root, or: sudo sysctl kernel.perf_event_paranoid=2",
+        rights.paranoid, rights.perfmon ? "; CAP_PERFMON is not enough" : "");
+  }
+  return "not permitted: a seccomp filter or a security module bars perf_event_open.\n"
+         "In a container, add CAP_PERFMON; in a unit, SystemCallFilter=perf_event_open.";
+}
+
 Failure ExplainOpenFailure(int errnum, const EventConfig& event, std::int32_t tid,
                            const Host& host) {
   return Failure(Error{
-      .message = fmt::format("cannot record {}: {}", event.sideband ? "task events" : event.name,
+      .message = fmt::format("cannot record {}: {}", event.sideband ? "the target" : event.name,
                              Why(errnum, event, tid, host)),
       .errnum = errnum});
 }

@@ -36,9 +36,8 @@ class ExistingState {
   // The kernel's text and its modules. Fails if their addresses are hidden from us.
   Result<> AddKernel();
 
-  void Add(const SidebandBody& body, std::int32_t pid, std::int32_t tid);
-
  private:
+  void Add(const SidebandBody& body, std::int32_t pid, std::int32_t tid);
   void AddMaps(std::int32_t pid, std::string_view maps);
   void AddKernelMap(std::uint64_t start, std::uint64_t size, std::uint64_t offset,
                     std::string_view name);

@@ -29,3 +29,6 @@ foreach(folder ${folders})
     --build ${PROJECT_BINARY_DIR} -- $<TARGET_FILE:${target}>)
   set_tests_properties(${target} PROPERTIES LABELS vm RUN_SERIAL ON TIMEOUT 2400)
 endforeach()
+
+# Debian lets only root open perf events, so on the host these may have been skipped.
+target_sources(vm_recording_test PRIVATE ../kernel-iface/capture/live_test.cc)

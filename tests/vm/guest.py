@@ -124,7 +124,7 @@ def boot(kernel: Path, initramfs: Path, job: Path, seconds: int) -> int:
         "-serial", f"file:{job}/console", "-serial", "stdio",
         "-kernel", f"{kernel}/vmlinuz", "-initrd", str(initramfs),
         "-append", "console=ttyS0 quiet panic=-1 oops=panic mitigations=off tsc=reliable "
-        "no_timer_check cryptomgr.notests",
+        "nowatchdog no_timer_check cryptomgr.notests",
         "-virtfs", f"{share},path=/,mount_tag=host,readonly=on",
         "-virtfs", f"{share},path={job},mount_tag=job",
     ]

@@ -11,9 +11,10 @@
 struct StandinFeed {
   __u64 data;
   __u32 size;
-  __u32 tsc_at;  // Where the PMU writes the TSC's low 7 bytes, in the caller's copy too; 0: nowhere.
-  __u64 ip;      // What address filters see.
-  __u32 cpu;     // Set by the PMU.
+  __u32
+      tsc_at;  // Where the PMU writes the TSC's low 7 bytes, in the caller's copy too; 0: nowhere.
+  __u64 ip;    // What address filters see.
+  __u32 cpu;   // Set by the PMU.
   __u32 unused;
 };
 

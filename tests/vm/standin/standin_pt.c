@@ -175,7 +175,8 @@ static long device_ioctl(struct file* file, unsigned int request, unsigned long 
 
   if (request != STANDIN_FEED) return -ENOTTY;
   if (copy_from_user(&feed, user_feed, sizeof(feed))) return -EFAULT;
-  if (feed.size > STANDIN_MAX_FEED || (feed.tsc_at && feed.tsc_at + 7ULL > feed.size)) return -EINVAL;
+  if (feed.size > STANDIN_MAX_FEED || (feed.tsc_at && feed.tsc_at + 7ULL > feed.size))
+    return -EINVAL;
   bytes = memdup_user(u64_to_user_ptr(feed.data), feed.size);
   if (IS_ERR(bytes)) return PTR_ERR(bytes);
 
