@@ -108,8 +108,10 @@ struct Received {
       ++samples;
       ++by_thread[sample.tid];
       kernel_addresses += IsKernelAddress(sample.ip);
-      for (const std::uint64_t ip : sample.callchain)
-        kernel_addresses += IsKernelAddress(ip) && ip < PERF_CONTEXT_MAX;
+      // A walk through code without frame pointers also brings up words that are no address.
+      for (const std::uint64_t ip : sample.callchain) {
+        kernel_addresses += ip >> 48 == 0xffff && ip < PERF_CONTEXT_MAX;
+      }
       return;
     }
     const SidebandBody body = ParseSideband(attr, record).value().body;
