@@ -49,7 +49,7 @@ std::vector<ListedEvent> ListEvents(const Host& host) {
     events.push_back({"mem:ADDRESS[/LENGTH][:rwx]", "breakpoint"});
   }
   if (const auto& tracefs = host.catalog.tracefs) {
-    for (const Tracepoint& tracepoint : tracefs->Match("*", "*")) {
+    for (const KernelTracepoint& tracepoint : tracefs->Match("*", "*")) {
       events.push_back({tracepoint.FullName(), "tracepoint"});
     }
   }
