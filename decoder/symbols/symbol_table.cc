@@ -40,9 +40,12 @@ void SymbolTable::Add(Entry entry, std::string_view name) {
 
 bool SymbolTable::IsBetterAlias(const Entry& a, const Entry& b) const {
   const auto rank = [&](const Entry& entry) {
+    using Rank = std::tuple<bool, Binding, std::size_t, std::size_t>;
+    // Of names without a size, such as the kernel's, each but the last ends where it starts.
+    if (entry.enclosing == kUnsized) return Rank(false, Binding::kWeak, 0, entry.name);
     const std::string_view name = NameOf(entry);
     const std::size_t underscores = std::min(name.find_first_not_of('_'), name.size());
-    return std::tuple(entry.enclosing != kUnsized, entry.binding, ~underscores, name.size());
+    return Rank(true, entry.binding, ~underscores, name.size());
   };
   return rank(a) > rank(b);
 }

@@ -44,6 +44,9 @@ int main(int argc, char** argv) {
   fclose(map);
   if (argc > 1 && !WriteJitDump(argv[1], (uintptr_t)page)) return 1;
 
-  Done(((int (*)(void))page)());
+  const int result = ((int (*)(void))page)();
+  // Enough trace for a PSB, where a decoder that has lost its way finds it again.
+  for (volatile int i = 0; i < 200000; ++i) continue;
+  Done(result);
   return 0;
 }

@@ -52,9 +52,10 @@ TEST_F(Code, ACaptureInAMountNamespaceDecodesTheSameOnceItsFilesAreGone) {
   Run("auxreel capture --emulate -- unshare -m sh -c 'mount --bind b a && exec a/app'");
 
   const std::string before = Run("auxreel decode perf.data").out;
-  EXPECT_THAT(before, AllOf(HasSubstr("function_of_b+0x0 (" + folder / "a/libapp.so"),
-                            HasSubstr("function_of_b@plt"), Not(HasSubstr("function_of_a")),
-                            Not(HasSubstr("gap:"))));
+  EXPECT_THAT(before,
+              AllOf(ContainsRegex("function_of_b\\+0x[0-9a-f]+ \\(" + folder / "a/libapp.so"),
+                    HasSubstr("function_of_b@plt"), Not(HasSubstr("function_of_a")),
+                    Not(HasSubstr("gap:"))));
   Run("rm -r a b; mkdir empty");
   EXPECT_TRUE(Run("auxreel decode perf.data").out == before);
   EXPECT_TRUE(Run("auxreel decode perf.data --symfs empty").out == before) << "without libc";
@@ -64,7 +65,7 @@ TEST_F(Code, ACaptureInAMountNamespaceDecodesTheSameOnceItsFilesAreGone) {
 TEST_F(Code, ACaptureToAPipeCarriesItsCodeAndPerfPassesOverIt) {
   BuildApp("a", "function_of_a");
   Run("auxreel capture --emulate -o - -- a/app >pipe.data; auxreel capture --emulate -- a/app");
-  EXPECT_THAT(Run("perf script --itrace=ce").out, HasSubstr("function_of_a"));
+  EXPECT_THAT(Run("perf script --itrace=cre").out, HasSubstr("function_of_a+"));
   EXPECT_THAT(Run("perf buildid-list").out,
               HasSubstr(Run("readelf -n a/app | awk '/Build ID/ { printf $3 }'").out + " " +
                         folder / "a/app"));
@@ -102,7 +103,7 @@ TEST_F(Code, JitCodeNeedsAJitDumpAndHasNamesWithAPerfMap) {
   const auto decode = [&](std::string_view arguments) {
     return Run(fmt::format(
                    "auxreel capture --emulate -- $P/jitter {} >out; read -r pid result <out; "
-                   "rm -f /tmp/perf-$pid.map jit-*; auxreel decode perf.data --itrace=be",
+                   "rm -f /tmp/perf-$pid.map jit-*; auxreel decode perf.data --itrace=cre",
                    arguments))
         .out;
   };
