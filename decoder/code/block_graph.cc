@@ -4,11 +4,9 @@ namespace auxreel {
 
 CodeSpace BlockGraph::SpaceOf(std::int32_t pid, const CodeVersion& version, ExecMode mode) {
   const auto next_id = static_cast<std::uint32_t>(spaces_.size() + 1);
-  // Code is read as of the version's last moment. Maps are only added until then, so the answer
-  // does not depend on which worker asks first, and a trace whose time lags still finds its code.
   return {.id = spaces_.try_emplace({version.id, mode}, next_id).first->second,
           .pid = pid,
-          .as_of = version.until == kEndOfTime ? kEndOfTime : PerfTime{version.until.ns - 1},
+          .as_of = LastMomentOf(version),
           .mode = mode};
 }
 

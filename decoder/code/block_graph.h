@@ -21,6 +21,12 @@ struct CodeSpace {
   ExecMode mode = ExecMode::k64;
 };
 
+// Code is read as of this time. Maps are only added until then, so the answer does not depend on
+// which worker asks first, and a trace whose time lags still finds its code.
+constexpr PerfTime LastMomentOf(const CodeVersion& version) {
+  return version.until == kEndOfTime ? kEndOfTime : PerfTime{version.until.ns - 1};
+}
+
 struct Block {
   std::uint64_t address = 0;
   std::uint32_t space = 0;

@@ -111,8 +111,7 @@ const CodeSpace& Reporter::SpaceAt(std::uint64_t address) {
 
 bool Reporter::IsFilteredOut(std::uint64_t address) const {
   if (config_.filters.empty()) return false;
-  const PerfTime time = config_.time ? ToPerfTime(state_.shown) : kEndOfTime;
-  const auto mapping = around_.tasks->MappingAt(state_.thread.pid, address, time);
+  const auto mapping = MappingAt(address);
   bool has_ranges = false;
   bool in_a_range = false;
   for (const AddressFilter& filter : config_.filters) {
@@ -125,6 +124,15 @@ bool Reporter::IsFilteredOut(std::uint64_t address) const {
     in_a_range |= inside;
   }
   return has_ranges && !in_a_range;
+}
+
+bool Reporter::IsUprobeSlot(std::uint64_t address) const {
+  const auto mapping = MappingAt(address);
+  return mapping && mapping->image->record().path == "[uprobes]";
+}
+
+std::optional<Mapping> Reporter::MappingAt(std::uint64_t address) const {
+  return around_.tasks->MappingAt(state_.thread.pid, address, LastMomentOf(user_version_));
 }
 
 // Two cycles an instruction, at the core's frequency.

@@ -50,8 +50,10 @@ class Reporter {
 
   const CodeSpace& SpaceAt(std::uint64_t address);
   [[nodiscard]] bool IsFilteredOut(std::uint64_t address) const;
+  [[nodiscard]] bool IsUprobeSlot(std::uint64_t address) const;
 
  private:
+  [[nodiscard]] std::optional<Mapping> MappingAt(std::uint64_t address) const;
   [[nodiscard]] Tsc Estimate(Tsc from, std::uint64_t retired_then) const;
   [[nodiscard]] Tsc ToTscBound(PerfTime time) const;
   void Show(Tsc time);

@@ -44,6 +44,13 @@ struct Position {
   std::uint32_t awaiting_fup = 0;  // Step kinds that happen where the next FUP says.
   bool fup_only_locates = false;   // No TIP will follow that FUP.
 
+  // A uprobe traps, and the kernel then runs a copy of the instruction in a slot of its own page.
+  // That page has no file, so the slot's addresses are read as those of the original.
+  std::uint64_t trapped_at = 0;
+  std::int32_t trapped_tid = 0;
+  std::uint64_t slot = 0;
+  std::uint64_t slot_origin = 0;
+
   bool operator==(const Position&) const = default;
 };
 

@@ -97,7 +97,7 @@ Walker::Progress Walker::TakePsb(const Input& input) {
   for (; IsStatus(packet.type); packet = ahead.Take()) {
     if (packet.type == kTsc) clock.OnTsc(packet.payload, false, around_.reference);
     if (packet.type == kFup && packet.detail != 0) {
-      address = ExpandIp(packet.detail, packet.payload, 0);
+      address = OutOfSlot(ExpandIp(packet.detail, packet.payload, 0));
     }
   }
   if (packet.type == kIncomplete && !ahead.complete()) return Progress::kNeedsBytes;

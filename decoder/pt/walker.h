@@ -70,6 +70,8 @@ class Walker {
   void SetTransaction(std::uint64_t payload);
   void SetTracing(bool on);
   std::optional<std::uint64_t> TakeIp(const Packet& packet);
+  void EnterUserSpace(std::uint64_t address);
+  [[nodiscard]] std::uint64_t OutOfSlot(std::uint64_t address) const;
   [[nodiscard]] Branch Here() const;
 
   const Config& config_;

@@ -160,6 +160,10 @@ void Walker::OnFup(const Packet& packet) {
   }
   if (interrupts) {
     at_.phase = Phase::kInterrupted;
+    if (!IsKernelAddress(at_.ip)) {
+      at_.trapped_at = at_.ip;
+      at_.trapped_tid = state_.thread.tid;
+    }
     return;
   }
   Branch here = Here();
@@ -316,7 +320,25 @@ void Walker::SetTracing(bool on) {
 
 std::optional<std::uint64_t> Walker::TakeIp(const Packet& packet) {
   if (packet.detail == 0 || (!at_.last_ip && !IsWholeIp(packet.detail))) return std::nullopt;
-  return at_.last_ip = ExpandIp(packet.detail, packet.payload, at_.last_ip.value_or(0));
+  at_.last_ip = ExpandIp(packet.detail, packet.payload, at_.last_ip.value_or(0));
+  const bool from_outside = packet.type == kTipEnable || IsKernelAddress(at_.ip);
+  if (from_outside && !IsKernelAddress(*at_.last_ip)) EnterUserSpace(*at_.last_ip);
+  return OutOfSlot(*at_.last_ip);
+}
+
+void Walker::EnterUserSpace(std::uint64_t address) {
+  const std::uint64_t trap = std::exchange(at_.trapped_at, 0);
+  const bool same_thread = std::exchange(at_.trapped_tid, 0) == state_.thread.tid;
+  if (OutOfSlot(address) != address) return;
+  const bool steps = trap != 0 && trap != address && same_thread && reporter_.IsUprobeSlot(address);
+  at_.slot = steps ? address : 0;
+  at_.slot_origin = steps ? trap : 0;
+}
+
+std::uint64_t Walker::OutOfSlot(std::uint64_t address) const {
+  constexpr std::uint64_t kLongestInstruction = 15;
+  const bool in_slot = at_.slot != 0 && address - at_.slot <= kLongestInstruction;
+  return in_slot ? at_.slot_origin + (address - at_.slot) : address;
 }
 
 Branch Walker::Here() const {
