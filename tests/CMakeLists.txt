@@ -50,4 +50,6 @@ foreach(folder ${e2e_folders})
   auxreel_test(${folder} e2e test_oracle)
 endforeach()
 
+target_link_libraries(e2e_decoder_test PRIVATE test_traces)
+
 add_subdirectory(vm)

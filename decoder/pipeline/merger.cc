@@ -93,11 +93,18 @@ std::optional<PerfTime> Merger::DeliverDecoded(Lane& lane, PerfTime limit) {
     if (time && !is_due(*time)) return time;
     lane.latest = time.value_or(lane.latest);
     if (const auto* thread = std::get_if<pt::Thread>(&note.what)) lane.thread = *thread;
-    if (const auto* step = std::get_if<pt::Step>(&note.what)) synthesizer_.OnStep(lane, *step);
+    if (const auto* step = std::get_if<pt::Step>(&note.what)) OnStep(lane, *step);
     if (const auto* fault = std::get_if<pt::Fault>(&note.what)) synthesizer_.OnFault(lane, *fault);
     if (const auto* line = std::get_if<pt::LogLine>(&note.what))
       synthesizer_.OnLog(lane, line->text);
   }
+}
+
+void Merger::OnStep(Lane& lane, const pt::Step& step) {
+  if ((step.kinds & pt::step_kind::kPsb) == 0) return synthesizer_.OnStep(lane, step);
+  pt::Step psb = step;
+  psb.payloads.psb_offset = lane.stream.buffer().WithPadding(step.payloads.psb_offset);
+  synthesizer_.OnStep(lane, psb);
 }
 
 void Merger::OnBreak(Lane& lane) {

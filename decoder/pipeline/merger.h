@@ -62,6 +62,7 @@ class Merger {
   // Delivers up to `limit`, then files the lane under the time of its next event.
   Result<> Run(Lane& lane, PerfTime limit);
   std::optional<PerfTime> DeliverDecoded(Lane& lane, PerfTime limit);
+  void OnStep(Lane& lane, const pt::Step& step);
   void OnBreak(Lane& lane);
 
   StreamCommons& commons_;

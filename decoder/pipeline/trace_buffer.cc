@@ -9,6 +9,7 @@ Result<> TraceBuffer::Add(const AuxChunk& chunk, pt::Thread owner, bool overlapp
   if (!overlapping) {
     if (chunk.after_loss) Cut();
     Append(chunk, chunk.bytes, owner);
+    padding_ += AlignUp(chunk.bytes.size(), 8) - chunk.bytes.size();
     return {};
   }
   AUXREEL_ASSIGN(const Bytes copy, chunk.bytes.ReadAll());
@@ -33,7 +34,7 @@ void TraceBuffer::Append(const AuxChunk& chunk, TraceBytes bytes, pt::Thread own
   ++version_;
   if (std::exchange(cut_, false)) breaks_.push_back({end_, chunk.reference, owner});
   const std::uint64_t offset = std::exchange(end_, end_ + bytes.size());
-  pieces_.push_back({offset, chunk.offset, chunk.reference, std::move(bytes)});
+  pieces_.push_back({offset, chunk.offset, padding_, chunk.reference, std::move(bytes)});
 }
 
 void TraceBuffer::ShowUpTo(std::uint64_t aux_offset) {
@@ -77,6 +78,11 @@ Result<TraceBuffer::Window> TraceBuffer::Read(std::uint64_t offset, std::size_t 
     if (piece == pieces_.end()) break;
   }
   return window;
+}
+
+std::uint64_t TraceBuffer::WithPadding(std::uint64_t offset) const {
+  const auto after = std::ranges::upper_bound(pieces_, offset, {}, &Piece::offset);
+  return offset + (after != pieces_.begin() ? after[-1].padding_before : padding_);
 }
 
 void TraceBuffer::DropBefore(std::uint64_t offset) {

@@ -47,6 +47,9 @@ class TraceBuffer {
   // Up to `size` bytes, and never past a break that has not been taken.
   [[nodiscard]] Result<Window> Read(std::uint64_t offset, std::size_t size) const;
 
+  // In a file, each chunk is padded to 8 bytes, and perf counts that in the offsets that it shows.
+  [[nodiscard]] std::uint64_t WithPadding(std::uint64_t offset) const;
+
   void DropBefore(std::uint64_t offset);
 
   // Changes whenever Read() may have more to tell.
@@ -56,6 +59,7 @@ class TraceBuffer {
   struct Piece {
     std::uint64_t offset = 0;
     std::uint64_t aux_offset = 0;
+    std::uint64_t padding_before = 0;
     Tsc reference;
     TraceBytes bytes;
   };
@@ -65,6 +69,7 @@ class TraceBuffer {
   std::deque<Piece> pieces_;
   std::deque<Break> breaks_;
   std::uint64_t end_ = 0;
+  std::uint64_t padding_ = 0;
   std::uint64_t shown_ = UINT64_MAX;
   std::uint64_t version_ = 0;
   bool cut_ = true;

@@ -33,6 +33,7 @@ void StreamCommons::Recycle(pt::Decoded buffer) {
 
 Result<TraceStream::Outcome> TraceStream::Next(pt::Decoded& out) {
   out.Clear();
+  buffer_.DropBefore(jobs_.empty() ? state_.offset : jobs_.front()->input_offset);
   if (blocked_at_ == commons_.known_until) return Outcome::kNeedsRecords;
   if (starved_at_ == buffer_.version()) return Outcome::kNeedsBytes;
   if (at_break_) {
@@ -51,13 +52,12 @@ Result<TraceStream::Outcome> TraceStream::Next(pt::Decoded& out) {
   if (blocked_at_) Prepare(job);
   blocked_at_.reset();
   commons_.workers.Finish(job);
-  if (job.join_offset && !Join(job)) {
+  if (std::exchange(job.join_offset, std::nullopt) && !Join(job)) {
     job.out.Clear();
     job.state = state_;
     Prepare(job);
     commons_.workers.Finish(job);
   }
-  job.join_offset.reset();
   state_ = job.state;
   std::swap(out, job.out);
 
@@ -71,7 +71,6 @@ Result<TraceStream::Outcome> TraceStream::Next(pt::Decoded& out) {
   } else if (job.stop == Stop::kNeedsBytes) {
     OnInputUsedUp(job);
   }
-  buffer_.DropBefore(jobs_.empty() ? state_.offset : jobs_.front()->input_offset);
   return Outcome::kDecoded;
 }
 

@@ -104,10 +104,9 @@ Walker::Progress Walker::TakePsb(const Input& input) {
   if (reporter_.MustWait(clock)) return Progress::kNeedsRecords;
 
   // The calls on the way still belong to the old return stack, and their time is the old one.
-  if (address && at_.phase == Phase::kFollowing && at_.tracing && config_.has_branches &&
-      config_.quick == 0) {
-    flow_.ToAddress(*address);
-  }
+  const bool walks = address && at_.phase == Phase::kFollowing && at_.tracing &&
+                     config_.has_branches && config_.quick == 0;
+  const bool lost_the_way = walks && !flow_.ToAddress(*address);
   Payloads payloads{.psb_offset = state_.offset};
   const std::uint64_t start = state_.offset;
   Pass({.type = kPsb, .size = kPsbSize});
@@ -129,13 +128,12 @@ Walker::Progress Walker::TakePsb(const Input& input) {
   }
   Pass(packet);
   if (!has_ip) SetTracing(false);
-  const bool resumes = has_ip && before != Phase::kSeekingPsb && before != Phase::kFollowing;
   std::uint32_t kinds = step_kind::kPsb;
   if (config_.quick != 0 && has_ip) kinds |= step_kind::kInstruction;
   Branch here = Here();
-  here.from = has_ip ? at_.ip : 0;
+  here.from = has_ip && before != Phase::kSeekingIp ? at_.ip : 0;
   reporter_.Report(When::kAtPacket, kinds, here, &payloads);
-  if (resumes && before == Phase::kOverflowed) ReportBegin();
+  if (has_ip && (lost_the_way || before == Phase::kOverflowed)) ReportBegin();
   if (!has_ip && before == Phase::kSeekingIp) at_.phase = before;
   if (config_.quick == 2) at_.phase = Phase::kSeekingPsb;
   return Progress::kPsb;

@@ -16,7 +16,14 @@ void Outlet::Adopt(const Session& recorded) {
       continue;
     }
     Attr& attr = event.attr;
-    if (recorded.pt && attr.type != recorded.pt->pmu_type) {
+    const bool carries_only_sideband =
+        recorded.pt && (attr.type == recorded.pt->pmu_type ||
+                        (attr.type == PERF_TYPE_SOFTWARE && attr.config == PERF_COUNT_SW_DUMMY));
+    if (carries_only_sideband) {
+      // `perf script -F` wants a field in every attr, also in those that never have a sample.
+      attr.sample_type |=
+          PERF_SAMPLE_ADDR | PERF_SAMPLE_PERIOD | PERF_SAMPLE_WEIGHT | PERF_SAMPLE_REGS_INTR;
+    } else if (recorded.pt) {
       if (itrace_.add_callchain) attr.sample_type |= PERF_SAMPLE_CALLCHAIN;
       if (itrace_.add_branch_stack && !attr.Has(PERF_SAMPLE_BRANCH_STACK)) {
         attr.sample_type |= PERF_SAMPLE_BRANCH_STACK;

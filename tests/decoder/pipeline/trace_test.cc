@@ -1,0 +1,244 @@
+#include <gmock/gmock.h>
+
+#include "tests/traces/decode.h"
+#include "tests/traces/random_run.h"
+
+namespace auxreel::test {
+namespace {
+
+using testing::ElementsAre;
+using testing::Field;
+
+constexpr std::uint64_t kStart = Recording::kStart;
+constexpr std::int32_t kPid = Recording::kPid;
+
+std::vector<std::uint64_t> TicksSinceStart(const std::vector<Event>& events) {
+  std::vector<std::uint64_t> ticks;
+  ticks.reserve(events.size());
+  for (const Event& event : events) ticks.push_back(event.at.time.ns * 2 - kStart);
+  return ticks;
+}
+
+Program Loop() {
+  Program code(0x1000);
+  code.Label("loop").JumpIf("loop").Label("end").Syscall();
+  return code;
+}
+
+TEST(Time, CyclesThatPassTheNextMtcDoNotTakeTimeBack) {
+  const auto next_mtc = static_cast<std::uint8_t>(kStart / Trace::kTicksPerMtc + 1);
+  Trace trace;
+  trace.Psb(0x1000, kStart).Cyc(1000).Tnt("T").Mtc(next_mtc).Tnt("T").Cyc(20).Tnt("T");
+
+  const auto events =
+      Decode(Recording({.terms = pt_config::kCyc}).Map(Loop()).AddTrace(trace), "b");
+  EXPECT_THAT(TicksSinceStart(events), ElementsAre(1000, 1000, 1020));
+}
+
+TEST(Time, TscTakesItsTopByteFromTheReference) {
+  constexpr std::uint64_t kWrap = std::uint64_t{1} << 56;
+  Recording recording;
+  recording.Map(Loop()).AddTrace(Trace().Psb(0x1000, kWrap - 100).Tnt("T").Tsc(100).Tnt("T"));
+  Batch batch = recording.ToBatch();
+  batch.trace[0].reference = {3 * kWrap + 5000};
+
+  const auto events = Decoding("b").Feed(batch).Finish();
+  ASSERT_EQ(events.size(), 2U);
+  EXPECT_EQ(events[0].at.time, Recording::TimeOf(3 * kWrap - 100));
+  EXPECT_EQ(events[1].at.time, Recording::TimeOf(3 * kWrap + 100));
+}
+
+TEST(Synthesis, CyclesHaveTheCyclesSinceTheLastAsTheirPeriod) {
+  const auto trace = Trace().Psb(0x1000, kStart).Cyc(30).Tnt("T").Tnt("T").Cyc(12).Tnt("T");
+
+  EXPECT_THAT(Decode(Recording({.terms = pt_config::kCyc}).Map(Loop()).AddTrace(trace), "y1i"),
+              ElementsAre(Field(&Event::period, 30), Field(&Event::period, 12)));
+}
+
+TEST(Synthesis, PebsRecordGoesToTheEventOfEachOfItsCounters) {
+  Recording recording;
+  Attr precise;
+  precise.aux_output = 1;
+  for (const std::uint64_t counter : {0U, 1U, 2U}) {
+    const std::size_t event = recording.AddEvent(precise, "counter" + std::to_string(counter));
+    recording.Add(AuxOutputHwIdRecord{counter}, 0, kPid, 0, event);
+  }
+  const auto trace =
+      Trace().Psb(0x1000, kStart).Block(4).Item(0, 0x1234).Item(1, 0b101).BlockEnd(false);
+
+  EXPECT_THAT(Brief(Decode(recording.Map(Loop()).AddTrace(trace), "o")),
+              ElementsAre(At("counter0", 0x1234), At("counter2", 0x1234)));
+}
+
+TEST(Synthesis, CallChainFollowsAThreadToAnotherCpu) {
+  Program code(0x1000);
+  code.Call("f").Label("after").Nop().Label("f").Syscall().Label("on").Syscall();
+  Recording recording({.switches = SwitchSource::kPerTask});
+  recording.Map(code)
+      .Add(SwitchRecord{}, kStart - 10, kPid, 0)
+      .Add(SwitchRecord{}, kStart + 500, kPid, 1);
+  recording.AddTrace(Trace().Psb(std::nullopt, kStart).Enable(0x1000).Disable(), 0);
+  recording.AddTrace(Trace().Psb(std::nullopt, kStart + 1000).Enable(code["on"]).Disable(), 1);
+
+  const Event last = Decode(recording, "i1ig").back();
+  EXPECT_EQ(last.cpu, 1);
+  EXPECT_THAT(last.callchain, ElementsAre(PERF_CONTEXT_USER, code["on"], code["after"]));
+}
+
+TEST(Letters, WhatIsNotSupportedIsRefusedByName) {
+  EXPECT_THAT(ParseItrace("bT").error().message, testing::HasSubstr("'T' is for tracers other"));
+  EXPECT_THAT(ParseItrace("bz").error().message, testing::HasSubstr("'z' is not a known letter"));
+  EXPECT_THAT(ParseItrace("i100b").error().message, testing::HasSubstr("100 has no unit"));
+  EXPECT_THAT(ParseItrace("g1025").error().message, testing::HasSubstr("from 1 to 1024"));
+  EXPECT_EQ(ParseItrace("i5us").value().period, 5000U);
+}
+
+TEST(Code, NewLibraryAtTheSameAddressHoldsFromItsTime) {
+  Program before(0x1000);
+  before.Nop().Syscall();
+  Program after(0x1000);
+  after.Nop(3).Syscall();
+  Trace trace;
+  trace.Psb(std::nullopt, kStart)
+      .Enable(0x1000)
+      .Disable()
+      .Tsc(kStart + 2000)
+      .Enable(0x1000)
+      .Disable();
+
+  EXPECT_THAT(
+      Brief(Decode(Recording().Map(before).Map(after, kPid, kStart + 1000).AddTrace(trace), "ce")),
+      ElementsAre(End(0x1001), End(0x1003)));
+}
+
+TEST(Code, ProbedInstructionIsFollowedThroughItsSlot) {
+  Program code(0x1000);
+  code.Call("f").Label("after").Syscall().Label("f").Raw({0x48, 0x01, 0xd8}).Label("ret").Ret();
+  constexpr std::uint64_t kSlot = 0x7fff'ffff'e080;
+  Recording recording;
+  recording.Map(code).Add(MmapRecord{.pid = kPid,
+                                     .tid = kPid,
+                                     .start = kSlot - 0x80,
+                                     .size = 4096,
+                                     .prot = 4,
+                                     .path = "[uprobes]"});
+  Trace trace;
+  trace.Psb(0x1000, kStart)
+      .Fup(code["f"])
+      .Disable()
+      .Enable(kSlot)
+      .Fup(kSlot + 3)
+      .Disable()
+      .Enable(code["ret"]);
+  trace.Fup(code["ret"]).Disable().Enable(kSlot + 128).Tnt("T").Fup(code["after"]).Disable();
+
+  EXPECT_THAT(
+      Brief(Decode(recording.AddTrace(trace), "be")),
+      ElementsAre(Call(0x1000, code["f"]), End(code["f"]), Begin(code["f"]), End(code["ret"]),
+                  Begin(code["ret"]), End(code["ret"]), Begin(code["ret"]),
+                  Return(code["ret"], code["after"]), End(code["after"])));
+}
+
+TEST(Snapshots, JoinAtAnyByteAndRepeatNothing) {
+  const RandomRun run = MakeRandomRun(5, 4000, {});
+  const ByteSpan all = run.trace.bytes();
+  Recording recording({.snapshot = true});
+  recording.Map(run.code);
+  for (std::size_t end = 701; end < all.size() + 701; end += 701) {
+    const std::size_t newest = std::min(end, all.size());
+    Bytes ring(
+        all.begin() + static_cast<std::ptrdiff_t>(newest - std::min<std::size_t>(newest, 1500)),
+        all.begin() + static_cast<std::ptrdiff_t>(newest));
+    ring.resize(AlignUp(ring.size(), 8));
+    recording.AddTrace(ring).AddTrace(ring);
+  }
+  EXPECT_EQ(Decode(recording, "be", {.gaps_between_snapshots = true}),
+            Decode(Recording().Map(run.code).AddTrace(run.trace), "be"));
+}
+
+TEST(Snapshots, HoleIsAGapForThoseWhoAsk) {
+  Recording recording({.snapshot = true});
+  recording.Map(Loop()).AddTrace(Trace().Psb(0x1000, kStart).Tnt("T"));
+  recording.AddTrace(Trace().Tnt("TT").Psb(0x1000, kStart + 9000).Tnt("T"));
+  const std::string jump = Jump(0x1000, 0x1000);
+
+  EXPECT_THAT(Brief(Decode(recording, "be")), ElementsAre(jump, jump));
+  EXPECT_THAT(Brief(Decode(recording, "be", {.gaps_between_snapshots = true})),
+              ElementsAre(jump, At("aux-full", 0), jump));
+}
+
+TEST(Live, TraceWaitsForTheRecordsOfItsTime) {
+  Recording early;
+  early.AddTrace(Trace().Psb(std::nullopt, kStart).Enable(0x1000).Tnt("N").Disable());
+  Batch first = early.ToBatch();
+  first.records_until = Recording::TimeOf(kStart - 5000);
+  Recording late;
+  Batch second = late.Map(Loop(), kPid, kStart - 100).ToBatch();
+  second.records_until = second.trace_until = Recording::TimeOf(kStart + 5000);
+
+  Decoding live("be");
+  EXPECT_THAT(live.Feed(first).events(), ElementsAre());
+  EXPECT_THAT(Brief(live.Feed(second).events()), ElementsAre(Begin(0x1000), End(Loop()["end"])));
+}
+
+TEST(Live, ShedTraceIsCountedAndDecodingResumesAtAPsb) {
+  Recording recording;
+  recording.Map(Loop())
+      .AddTrace(Trace().Psb(0x1000, kStart).Tnt("T"))
+      .AddTrace(Trace().Tnt("TTTTTTT"));
+  recording.AddTrace(Trace().Tnt("T").Psb(0x1000, kStart + 9000).Tnt("N").Disable());
+  Batch batch = recording.ToBatch();
+  const std::vector<AuxChunk> chunks = batch.trace;
+
+  Decoding live("be");
+  for (std::size_t i = 0; i < chunks.size(); ++i) {
+    batch.trace = {chunks[i]};
+    batch.records_until = batch.trace_until = Recording::TimeOf(kStart + 4000 * (i + 1));
+    live.Feed(std::exchange(batch, {}), i == 1 ? TracePolicy::kShed : TracePolicy::kDecode);
+  }
+  ASSERT_THAT(Brief(live.Finish()),
+              ElementsAre(Jump(0x1000, 0x1000), At("overload", 0), End(Loop()["end"])));
+  EXPECT_EQ(live.events()[1].period, 2U);
+  EXPECT_EQ(live.summary().dropped_trace_bytes, 2U);
+}
+
+TEST(Timeless, AuxRecordsSayWhichThreadWroteWhichBytes) {
+  Recording recording({.without_terms = pt_config::kTsc, .switches = SwitchSource::kPerTask});
+  Trace trace;
+  const std::size_t first = trace.Psb().Enable(0x1000).Tnt("N").Disable().bytes().size();
+  const std::size_t both = trace.Enable(0x1000).Tnt("N").Disable().bytes().size();
+  recording.Map(Loop()).Add(ForkRecord{{kPid + 1, kPid, kPid + 1, kPid}}, kStart).AddTrace(trace);
+  recording.Add(AuxRecord{0, first}, kStart + 10, kPid)
+      .Add(AuxRecord{first, both - first}, kStart + 20, kPid + 1);
+
+  EXPECT_THAT(Decode(recording, "ce"),
+              ElementsAre(Field(&Event::tid, kPid), Field(&Event::tid, kPid + 1)));
+}
+
+TEST(Records, AreSortedAcrossBatchesAndLossesBecomeGaps) {
+  Recording recording;
+  const std::size_t event = recording.AddEvent({}, "tick");
+  const auto tick = [&](Recording& into, std::uint64_t tsc) {
+    Sample sample;
+    sample.ip = tsc;
+    into.AddSample(event, sample, tsc);
+  };
+  tick(recording, 0x30);
+  tick(recording, 0x10);
+  Batch first = recording.Add(LostRecord{1, 7}, 0x40).ToBatch();
+  first.records_until = Recording::TimeOf(0x20);
+  Recording more;
+  more.AddEvent({}, "tick");
+  tick(more, 0x20);
+  more.Add(AuxRecord{0, 0, PERF_AUX_FLAG_TRUNCATED}, 0x50);
+
+  Decoding decoding("b");
+  EXPECT_THAT(Brief(decoding.Feed(first).events()), ElementsAre(At("tick", 0x10)));
+  EXPECT_THAT(Brief(decoding.Feed(more.ToBatch()).Finish()),
+              ElementsAre(At("tick", 0x10), At("tick", 0x20), At("tick", 0x30), At("ring-full", 0),
+                          At("aux-full", 0)));
+  EXPECT_EQ(decoding.summary().lost_records, 7U);
+}
+
+}  // namespace
+}  // namespace auxreel::test
