@@ -26,6 +26,8 @@ class ExportCommand final : public Command {
     arguments.Value("--min-duration", "TIME", min_duration_,
                     "perfetto: leave out calls and states that are shorter");
     arguments.Value("--title", "TEXT", title_, "flamegraph: its heading");
+    arguments.Value("--min-percent", "P", min_percent_,
+                    "flamegraph: leave out frames with less of the total (default: 0.01)");
     DeclareWeight(arguments, weight_);
     input_.DeclareStackOptions(arguments);
     input_.DeclareSelection(arguments);
@@ -87,7 +89,7 @@ class ExportCommand final : public Command {
     if (format_ == "pprof") return WritePprof(profile, coverage, weight_, sink);
     if (format_ == "flamegraph") {
       return WriteFlameGraph(profile, coverage, title_.empty() ? TableTitle(profile) : title_,
-                             sink);
+                             min_percent_, sink);
     }
     AUXREEL_TRY(WriteFolded(profile, sink));
     return sink.Finish();
@@ -96,6 +98,7 @@ class ExportCommand final : public Command {
   ViewArguments input_;
   std::string format_;
   std::string title_;
+  double min_percent_ = 0.01;
   std::optional<std::chrono::nanoseconds> min_duration_;
   Weight weight_ = Weight::kCpu;
 };

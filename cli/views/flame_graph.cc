@@ -17,7 +17,6 @@ constexpr int kWidth = 1200;
 constexpr int kMargin = 10;
 constexpr int kRow = 17;
 constexpr double kCharacter = 6.7;
-constexpr double kNarrowest = 0.1;
 
 constexpr std::string_view kStyle = R"(<style>
 text { font: 11px "DejaVu Sans Mono", Menlo, Consolas, monospace; fill: #1b1b1b; }
@@ -157,7 +156,7 @@ class FlameGraph {
 
 std::string Heading(std::string_view title, const std::vector<std::string>& notes, int height) {
   std::string text = fmt::format(
-      R"(<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {0} {1}">
+      R"(<svg xmlns="http://www.w3.org/2000/svg" width="{0}" height="{1}" viewBox="0 0 {0} {1}">
 {2}<rect width="{0}" height="{1}" fill="#fff"/>
 <text id="title" x="{3}" y="24">{4}</text>
 <text id="reset" x="740" y="23" style="display:none">[reset zoom]</text>
@@ -177,12 +176,12 @@ std::string Heading(std::string_view title, const std::vector<std::string>& note
 }  // namespace
 
 Result<> WriteFlameGraph(const Profile& profile, const Coverage& coverage, std::string_view title,
-                         ByteSink& sink) {
+                         double min_percent, ByteSink& sink) {
   const std::vector<std::string> notes = coverage.Sentences();
   const int top = 40 + static_cast<int>(notes.size()) * kRow;
   const FlameGraph graph(profile, top);
   const auto visible = [&](const Profile::Node& node) {
-    return graph.WidthOf(node.total) >= kNarrowest;
+    return node.total > 0 && Percent(node.total, profile.total) >= min_percent;
   };
   std::uint32_t rows = 1;
   for (const Profile::Node& node : profile.nodes) {

@@ -132,7 +132,15 @@ bool IsClock(const Attr& attr) {
 }
 
 bool IsNamed(const Routine& routine, std::string_view wanted) {
-  return routine.name == wanted || (routine.named() && IsNamed(*routine.function, wanted));
+  if (routine.name == wanted) return true;
+  if (!routine.named()) return false;
+  if (IsNamed(*routine.function, wanted)) return true;
+  // The C library's functions have aliases, and the one that is shown is often an inner one.
+  std::string_view name = routine.name;
+  for (const std::string_view prefix : {"__GI_", "__", "libc_"}) {
+    if (name.starts_with(prefix)) name.remove_prefix(prefix.size());
+  }
+  return routine.dso_name().starts_with("libc.so") && name.substr(0, name.find('@')) == wanted;
 }
 
 }  // namespace auxreel

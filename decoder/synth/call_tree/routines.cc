@@ -21,6 +21,7 @@ Routine::Role RoleOf(const Function& function) {
                               "__llvm_external_retpoline_"})) {
     return kStub;
   }
+  if (name == "_PROCEDURE_LINKAGE_TABLE_") return kStub;  // Some linkers name the table's head.
   if (name.ends_with("_return_thunk")) return kReturnThunk;
   if (name.ends_with(".cold") || has(".cold.")) return kCold;
   if (name.ends_with("setjmp")) return kSetjmp;

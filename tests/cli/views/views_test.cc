@@ -1,0 +1,208 @@
+#include <csignal>
+#include <random>
+
+#include <gmock/gmock.h>
+
+#include "cli/views/latency.h"
+#include "cli/views/profile_formats.h"
+#include "cli/views/slowest_call.h"
+#include "cli/views/trigger_window.h"
+#include "tests/support/stage.h"
+
+namespace auxreel::test {
+namespace {
+
+using namespace std::chrono_literals;
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+
+std::vector<std::string> Names(const std::vector<const Routine*>& routines) {
+  std::vector<std::string> names;
+  names.reserve(routines.size());
+  for (const Routine* routine : routines) names.push_back(routine->name);
+  return names;
+}
+
+class Views : public ::testing::Test {
+ protected:
+  template <typename V, typename... More>
+  V Make(More... more) {
+    return V(stage.tasks, stage.symbols, options, more...);
+  }
+
+  static std::string Folded(Profiler& profiler, Weight weight) {
+    EXPECT_TRUE(profiler.Finish({}));
+    StringSink sink;
+    EXPECT_TRUE(WriteFolded(profiler.Take(weight).at(0), sink));
+    return sink.text;
+  }
+
+  // request > parse > work, and request > lookup, in which `slow` happens.
+  static void Request(Walk& walk, const std::function<void()>& slow = [] {}) {
+    walk.Call("request").Call("parse").Call("work").Return().Return().Call("lookup");
+    slow();
+    walk.Return().Return();
+  }
+
+  // The first suspect of 20 requests, of which one is slow.
+  Suspect Blame(SlowestCall& view, const std::function<void(Walk&)>& slow) {
+    Walk walk(stage, view);
+    walk.Begin("main").Jump("main", 8);
+    for (int i = 0; i < 20; ++i) {
+      Request(walk, [&] {
+        walk.Call("work").Return();
+        if (i == 12) slow(walk);
+      });
+    }
+    EXPECT_TRUE(view.Finish({}));
+    return view.Explain().value().suspects.at(0);
+  }
+
+  Stage stage{{"main", "request", "parse", "lookup", "work", "reindex"}};
+  ViewOptions options;
+};
+
+TEST(Histogram, PercentilesAreWithinHalfAPercent) {
+  std::mt19937_64 random(1);
+  std::vector<std::uint64_t> values(10'000);
+  Histogram histogram;
+  for (std::uint64_t& value : values) histogram.Add(value = random() >> (20 + random() % 44));
+  std::ranges::sort(values);
+  for (const std::size_t percent : {1U, 50U, 90U, 99U}) {
+    const auto exact = static_cast<double>(values[100 * percent - 1]);
+    EXPECT_NEAR(static_cast<double>(histogram.Percentile(static_cast<double>(percent))), exact,
+                exact / 250);
+  }
+  EXPECT_EQ(histogram.min(), values.front());
+  EXPECT_EQ(histogram.max(), values.back());
+}
+
+TEST_F(Views, RecursionCountsOnceInATotal) {
+  auto profiler = Make<Profiler>();
+  Walk(stage, profiler).Begin("main").Jump("main", 8).Call("work").Call("work").Return().Return();
+  ASSERT_TRUE(profiler.Finish({}));
+  const RoutineCost work = CostsByRoutine(profiler.Take(Weight::kCpu).at(0)).at(1);
+  EXPECT_EQ(std::tuple(work.routine->name, work.count, work.self, work.total),
+            std::tuple("work", 2, 30, 30));
+}
+
+TEST_F(Views, WeightsAndSelections) {
+  const auto folded = [&](Weight weight) {
+    auto profiler = Make<Profiler>();
+    Walk walk(stage, profiler);
+    walk.Begin("work", 8).Jump("work", 16).ReturnTo("main", 8).Call("parse").Syscall().Wait(100);
+    walk.Continue().Return();
+    return Folded(profiler, weight);
+  };
+  EXPECT_EQ(folded(Weight::kCpu), "app;main 10\napp;main;parse 20\napp;main;work 20\n");
+  EXPECT_EQ(folded(Weight::kWall), "app;main 10\napp;main;parse 130\napp;main;work 20\n");
+  EXPECT_EQ(folded(Weight::kCount), "app;main;parse 1\n");
+  options = {.from = 15ns, .to = 25ns};
+  EXPECT_EQ(folded(Weight::kCpu), "app;main 5\napp;main;work 5\n");
+  options = {.code = {.symbols = {"pa*"}}};
+  EXPECT_EQ(folded(Weight::kCpu), "app;main;parse 20\n");
+}
+
+TEST_F(Views, ALiveProfileGoesOnFromTheOpenCalls) {
+  auto profiler = Make<Profiler>();
+  Walk walk(stage, profiler);
+  walk.Begin("main").Jump("main", 8).Call("work").Jump("work", 8);
+  EXPECT_EQ(profiler.Take(Weight::kCpu).at(0).total, 30);
+  walk.Jump("work", 16);
+  EXPECT_EQ(Folded(profiler, Weight::kCpu), "app;main;work 10\n");
+}
+
+TEST_F(Views, LatencyLeavesOutACallThatTouchesAGap) {
+  auto latency = Make<Latency>("request");
+  Walk walk(stage, latency);
+  walk.Begin("main").Jump("main", 8);
+  Request(walk);
+  walk.Call("request").Lose(GapCause::kOverflow).Wait(5000).Begin("main", 8);
+  ASSERT_TRUE(latency.Finish({}));
+  EXPECT_THAT(
+      latency.Json().value(),
+      AllOf(HasSubstr(R"("calls":1,"incomplete_calls":1,"min_ns":70,)"),
+            HasSubstr(R"("max_ns":70,)"),
+            HasSubstr(R"("self_ns":30,"callees":[{"name":"parse","calls":1,"total_ns":30},)")));
+}
+
+TEST_F(Views, ExplainNamesTheOutermostCalleeThatATypicalCallLacks) {
+  auto view = Make<SlowestCall>("request");
+  const Suspect suspect = Blame(
+      view, [](Walk& walk) { walk.Call("reindex").Call("work").Wait(9000).Return().Return(); });
+  EXPECT_THAT(Names(suspect.path), ElementsAre("lookup", "reindex"));
+  EXPECT_THAT(Names(suspect.mostly_in), ElementsAre("work"));
+  EXPECT_EQ(suspect.extra(), 9030);
+}
+
+TEST_F(Views, ExplainNamesACalleeThatIsCalledMoreOften) {
+  auto view = Make<SlowestCall>("request");
+  const Suspect suspect = Blame(view, [](Walk& walk) {
+    for (int i = 0; i < 99; ++i) walk.Call("work").Wait(20).Return();
+  });
+  EXPECT_THAT(Names(suspect.path), ElementsAre("lookup", "work"));
+  EXPECT_EQ(std::pair(suspect.slow_calls, suspect.typical_calls), std::pair(100UL, 1UL));
+}
+
+TEST_F(Views, ExplainTellsWaitingFromBlocked) {
+  auto view = Make<SlowestCall>("request");
+  const Suspect suspect = Blame(view, [&](Walk& walk) {
+    for (const bool preempted : {true, false}) {
+      walk.Syscall().Wait(7);
+      view.OnSideband(Stage::Switch(walk.time, {.out = true, .preempted = preempted}));
+      view.OnSideband(Stage::Switch(walk.Wait(preempted ? 1000 : 4000).time, {}));
+      walk.Continue();
+    }
+  });
+  EXPECT_THAT(Names(suspect.path), ElementsAre("lookup"));
+  EXPECT_EQ(suspect.slow[Activity::kWaiting], 1000);
+  EXPECT_EQ(suspect.slow[Activity::kBlocked], 4000);
+  EXPECT_EQ(suspect.slow[Activity::kUntraced], 34);
+}
+
+TEST_F(Views, ASnapshotWhoseTraceStartsInsideTheSlowCall) {
+  auto view =
+      Make<TriggerWindow>(Trigger{"request > 5us", "request", 7, 7, {400}, {7035}, 0, 0, 600});
+  Walk walk(stage, view);
+  walk.Begin("work", 8).Wait(6000).Jump("work", 16).ReturnTo("reindex", 8).ReturnTo("request", 8);
+  walk.ReturnTo("main", 8);
+  Request(walk);
+  ASSERT_TRUE(view.Finish({}));
+  const Explanation explanation = view.Explain();
+  EXPECT_THAT(Names(explanation.suspects.at(0).path), ElementsAre("reindex"));
+  EXPECT_EQ(explanation.slowest.Split()[Activity::kUntraced], 600);
+  EXPECT_THAT(explanation.Text("f"),
+              AllOf(HasSubstr("lacks the first 600 ns"), HasSubstr("a typical one took 70 ns")));
+}
+
+TEST_F(Views, ASnapshotOfSamples) {
+  auto view = Make<TriggerWindow>(Trigger{"request > 5us", "request", 7, 7, {2000}, {12'000}});
+  view.OnSession(stage.session);
+  view.OnSample(stage.SampleIn({"main", "request", "lookup", "work"}, 1000));
+  for (std::uint64_t i = 0; i < 3; ++i) {
+    view.OnSample(stage.SampleIn({"main", "request", "lookup", "reindex", "work"}, 3000 + i));
+  }
+  view.OnSample(stage.SampleIn({"main", "parse"}, 4000));  // After a tail call.
+  view.OnSideband(Stage::Switch(10'000, {.out = true}));
+  ASSERT_TRUE(view.Finish({}));
+  const Explanation explanation = view.Explain();
+  ASSERT_EQ(explanation.suspects.size(), 3);
+  EXPECT_THAT(Names(explanation.suspects[0].path), ElementsAre("lookup", "reindex"));
+  EXPECT_EQ(explanation.suspects[0].extra(), 6000);
+  EXPECT_THAT(Names(explanation.suspects[1].path), ElementsAre("parse"));
+  EXPECT_EQ(explanation.slowest.Split()[Activity::kBlocked], 2000);
+}
+
+TEST_F(Views, ASnapshotOfACrashShowsTheStackAndTheLastCalls) {
+  auto view = Make<TriggerWindow>(Trigger{"signal:SEGV", "", 7, 7, {}, {5000}, SIGSEGV});
+  Walk walk(stage, view);
+  walk.Begin("main").Jump("main", 8).Call("parse").Return().Call("lookup").Call("work").Interrupt();
+  ASSERT_TRUE(view.Finish({}));
+  const Explanation explanation = view.Explain();
+  EXPECT_THAT(Names(explanation.stack), ElementsAre("work", "lookup", "main"));
+  EXPECT_EQ(explanation.last_calls.at(2).routine->name, "parse");
+  EXPECT_THAT(explanation.Text("f"), HasSubstr("signal:SEGV (SIGSEGV)"));
+}
+
+}  // namespace
+}  // namespace auxreel::test

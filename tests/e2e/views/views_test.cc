@@ -1,0 +1,303 @@
+#include <algorithm>
+#include <map>
+
+#include <gmock/gmock.h>
+
+#include "base/result.h"
+#include "base/text.h"
+#include "tests/support/paths.h"
+#include "tests/support/process.h"
+
+namespace auxreel::test {
+namespace {
+
+using ::testing::AllOf;
+using ::testing::Contains;
+using ::testing::HasSubstr;
+using ::testing::Not;
+using ::testing::StartsWith;
+using ::testing::UnorderedElementsAreArray;
+
+class Views : public ::testing::Test {
+ protected:
+  // In the test's folder, with the test programs in $P.
+  Outcome Try(const std::string& command) {
+    return Shell(fmt::format("set -e; cd {0}; export HOME={0} P={1}; {2}", folder.path(),
+                             BuildPath("tests/programs"), command));
+  }
+
+  std::string Run(const std::string& command) {
+    const Outcome outcome = Try(command);
+    EXPECT_EQ(outcome.status, 0) << command << "\n" << outcome.err;
+    return outcome.out;
+  }
+
+  void Capture(const std::string& pattern) {
+    Run("auxreel capture --emulate --no-code -- $P/call_patterns " + pattern);
+  }
+
+  // "Outer;Inner 3" for the calls of the program's own functions, which have capitals. What the
+  // libraries do in between differs from one version to the next.
+  std::vector<std::string> CallCounts(const std::string& file = "perf.data") {
+    std::map<std::string, std::uint64_t> counts;
+    for (const std::string& line :
+         Lines(Run("auxreel export --format folded --weight count " + file))) {
+      std::string path;
+      bool own = false;
+      for (const auto frame : Split(std::string_view(line).substr(0, line.rfind(' ')), ';')) {
+        own = std::isupper(frame.front()) != 0;
+        if (own) path += (path.empty() ? "" : ";") + std::string(frame);
+      }
+      if (own) counts[path] += ParseUnsigned(line.substr(line.rfind(' ') + 1)).value();
+    }
+    std::vector<std::string> lines;
+    lines.reserve(counts.size());
+    for (const auto& [path, count] : counts) lines.push_back(fmt::format("{} {}", path, count));
+    return lines;
+  }
+
+  static std::string Decode(std::string_view message) {
+    return fmt::format(" | protoc --decode={} -I {} schemas.proto", message,
+                       SourcePath("tests/e2e/views"));
+  }
+
+  // The slices of a Perfetto trace as "outer;inner", nested as Perfetto does it: by time, and then
+  // in the order of writing.
+  std::vector<std::string> Slices(const std::string& arguments) {
+    struct Event {
+      std::uint64_t time = 0;
+      std::string type, name, track;
+    };
+    std::vector<Event> events;
+    std::map<std::string, std::string> names;
+    std::string id;
+    for (const std::string& line :
+         Lines(Run("auxreel export --format perfetto " + arguments + Decode("Trace")))) {
+      const std::string_view key = Trim(std::string_view(line).substr(0, line.find(':')));
+      const std::string value = line.substr(std::min(line.find(':'), line.size() - 2) + 2);
+      if (key == "timestamp") events.push_back({ParseUnsigned(value).value()});
+      if (key == "type") events.back().type = value;
+      if (key == "track_uuid") events.back().track = value;
+      if (key == "name_iid") events.back().name = value;
+      if (key == "iid") id = value;
+      if (key == "name") names.try_emplace(id, value.substr(1, value.size() - 2));
+    }
+    std::ranges::stable_sort(events, {}, &Event::time);
+    std::map<std::string, std::vector<std::string>> open;
+    std::vector<std::string> slices;
+    for (const Event& event : events) {
+      std::vector<std::string>& stack = open[event.track];
+      if (event.type == "END") {
+        EXPECT_FALSE(stack.empty());
+        if (!stack.empty()) stack.pop_back();
+      } else if (event.type != "COUNTER") {
+        slices.push_back((stack.empty() ? "" : stack.back() + ';') + names.at(event.name));
+        if (event.type == "BEGIN") stack.push_back(slices.back());
+      }
+    }
+    for (const auto& [track, stack] : open) EXPECT_THAT(stack, ::testing::IsEmpty());
+    return slices;
+  }
+
+  static auto CountEnding(const std::vector<std::string>& slices, std::string_view end) {
+    return std::ranges::count_if(slices, [&](const auto& slice) { return slice.ends_with(end); });
+  }
+
+  TempDir folder;
+};
+
+struct Pattern {
+  std::string name;
+  std::vector<std::string> calls;
+};
+void PrintTo(const Pattern& pattern, std::ostream* out) { *out << pattern.name; }
+
+class CallPattern : public Views, public ::testing::WithParamInterface<Pattern> {};
+
+TEST_P(CallPattern, GivesTheTrueTree) {
+  Capture(GetParam().name);
+  EXPECT_THAT(CallCounts(), UnorderedElementsAreArray(GetParam().calls));
+  EXPECT_EQ(Run("auxreel report perf.data --tree --format json | jq '[.events[0].tree[].depth] | "
+                "max < 25'"),
+            "true\n");
+}
+
+INSTANTIATE_TEST_SUITE_P(
+    Emulated, CallPattern,
+    ::testing::Values(
+        Pattern{"tail", {"Tail 1", "Tail;Even 510", "Tail;Even;Odd 500", "Tail;Even;Leaf 10"}},
+        Pattern{"retpoline",
+                {"Retpoline 1", "Retpoline;Hardened 100", "Retpoline;Hardened;Leaf 100"}},
+        Pattern{
+            "longjmp",
+            {"Longjmp 1", "Longjmp;Outer 1000", "Longjmp;Outer;Inner 1000", "Longjmp;Leaf 1000"}},
+        Pattern{"throw",
+                {"Throw 1", "Throw;Outer 1000", "Throw;Outer;Inner 1000", "Throw;Leaf 1000"}},
+        Pattern{"cleanup",
+                {"CleanUp 1", "CleanUp;Leaf 10", "CleanUp;Guarded 10", "CleanUp;Guarded;Leaf 10",
+                 "CleanUp;Guarded;Guarded 10", "CleanUp;Guarded;Guarded;Leaf 10",
+                 "CleanUp;Guarded;Guarded;Guarded 10", "CleanUp;Guarded;Guarded;Guarded;Leaf 10"}},
+        Pattern{"signal",
+                {"Signal 1", "Signal;Leaf 100", "Signal;Handler 100", "Signal;Handler;Leaf 100"}},
+        Pattern{"fibers",
+                {"Fibers 1", "Fibers;Leaf 1", "Ping 1", "Ping;Leaf 100", "Ping;Yield 100", "Pong 1",
+                 "Pong;Leaf 100", "Pong;Yield 100"}},
+        Pattern{"recursion",
+                {"Fibonacci 1", "Fibonacci;Fibonacci 2", "Fibonacci;Fibonacci;Fibonacci 4",
+                 "Fibonacci;Fibonacci;Fibonacci;Fibonacci 2"}}));
+
+TEST_F(Views, ACallThroughThePltIsACallOfItsTarget) {
+  Capture("plt");
+  EXPECT_THAT(Run("auxreel export perf.data --format folded --weight count"),
+              AllOf(::testing::ContainsRegex(";Plt;[_A-Z]*getppid 100\n"), Not(HasSubstr("@plt"))));
+  EXPECT_EQ(Run("auxreel latency perf.data --func getppid --format json | jq .calls"), "100\n");
+}
+
+TEST_F(Views, ADecodedStreamGivesTheSameTreeAsTheTrace) {
+  Capture("signal");
+  for (const std::string letters : {"be", "cre"}) {
+    Run("auxreel decode perf.data --format perf -o decoded.data --itrace=" + letters);
+    EXPECT_EQ(CallCounts("decoded.data"), CallCounts()) << letters;
+  }
+}
+
+TEST_F(Views, AStreamThatStartsDeepRevealsTheCallers) {
+  Capture("requests");
+  Run("auxreel decode perf.data --format perf -o late.data --itrace=bs300000");
+  EXPECT_THAT(CallCounts("late.data"), Contains("HandleRequest;Lookup;Reindex 1"));
+  EXPECT_EQ(CountEnding(Slices("late.data"), "main;HandleRequest;Lookup;Reindex"), 1);
+}
+
+TEST_F(Views, ExplainNamesTheSlowPathFirst) {
+  Capture("requests");
+  EXPECT_EQ(
+      Run("auxreel explain perf.data --func HandleRequest --format json | "
+          "jq -c '[.calls, .callees[0].name, .slowest.duration_ns > 100 * .typical.duration_ns]'"),
+      "[1000,\"Reindex\",true]\n");
+  EXPECT_THAT(Run("auxreel explain perf.data"),
+              AllOf(HasSubstr("Reindex, 1 call against 0"), HasSubstr("times are simulated")));
+  EXPECT_EQ(Run("auxreel latency - --func HandleRequest --format json <perf.data | "
+                "jq -c '[.calls, ([.histogram[].calls] | add), .max_ns > 100 * .p50_ns, "
+                "([.callees[].total_ns] | add) + .self_ns == .total_ns]'"),
+            "[1000,1000,true,true]\n");
+
+  const Outcome misspelt = Try("auxreel latency perf.data --func HandleReqest");
+  EXPECT_EQ(misspelt.status, 1);
+  EXPECT_THAT(misspelt.err, HasSubstr("Did you mean HandleRequest?"));
+}
+
+TEST_F(Views, TheTimelineNestsCallsAndCanBeKeptSmall) {
+  Capture("requests");
+  const auto all = Slices("perf.data");
+  EXPECT_EQ(CountEnding(all, "main;HandleRequest;Parse;Work"), 1000);
+
+  const auto slow = Slices("perf.data --min-duration 50us");
+  EXPECT_EQ(CountEnding(slow, "main;HandleRequest"), 1);
+  EXPECT_EQ(CountEnding(slow, "main;HandleRequest;Lookup;Reindex;Work"), 1);
+
+  const std::string window =
+      Run("auxreel explain perf.data --func HandleRequest | grep -o -- '--from .*us'");
+  const auto near = Slices("perf.data " + std::string(Trim(window)));
+  EXPECT_EQ(CountEnding(near, "main;HandleRequest;Lookup;Reindex"), 1);
+  EXPECT_LT(CountEnding(near, "HandleRequest"), 10);
+
+  Capture("fibers");
+  EXPECT_THAT(Slices("perf.data"), Not(Contains(AllOf(HasSubstr("Ping"), HasSubstr("Pong")))));
+}
+
+TEST_F(Views, TheTimelineHasStatesWakeUpsFrequencyAndPtwrites) {
+  const auto sched = CorpusPath("timechart/sched-a.data");
+  if (!sched) GTEST_SKIP() << "AUXREEL_CORPUS is not set";
+  EXPECT_THAT(Slices(*sched), ::testing::IsSupersetOf({"running", "waiting", "blocked", "wakeup"}));
+  const std::string pt = *CorpusPath("pt/ptwrite-aux-sample.data");
+  EXPECT_EQ(CountEnding(Slices(pt + " --itrace=w"), "ptwrite"), 85'859);
+  EXPECT_THAT(Run("auxreel export --format perfetto " + *CorpusPath("pt/skylake-kernel-tsx.data") +
+                  Decode("Trace")),
+              AllOf(HasSubstr("counter_value: 2900000"), HasSubstr("gap: no-code")));
+}
+
+TEST_F(Views, ProfilesOfSamplesAddUpToPerfsPeriods) {
+  const auto file = CorpusPath("public/quipper-callgraph-3.8.data");
+  if (!file) GTEST_SKIP() << "AUXREEL_CORPUS is not set";
+  const std::string sum = R"( | awk '{ sum += $NF } END { printf "%.0f\n", sum }')";
+  const std::string periods = Run("perf script -F period -i " + *file + sum);
+  EXPECT_EQ(Run("auxreel export --format folded " + *file + sum), periods);
+  EXPECT_EQ(
+      Run("auxreel report --format json " + *file + " | jq '.events[0].functions[].self'" + sum),
+      periods);
+  EXPECT_EQ(Run("auxreel export --format pprof " + *file + " | gunzip" + Decode("Profile") +
+                " | grep '^  value:' | sed -n '2~2p'" + sum),
+            periods);
+  EXPECT_THAT(Slices(*file), Contains(HasSubstr(";[kernel.kallsyms]")));
+  EXPECT_THAT(Try("auxreel latency --func f " + *file).err, HasSubstr("has no trace"));
+}
+
+TEST_F(Views, AFileThatIsCutShortStillGivesItsView) {
+  Capture("requests");
+  const Outcome cut = Try("head -c -2000 perf.data >cut.data; auxreel report cut.data");
+  EXPECT_EQ(cut.status, 3) << cut.err;
+  EXPECT_THAT(cut.out, HasSubstr("The trace covers"));
+}
+
+TEST_F(Views, HostileNamesStayTextInEveryView) {
+  const std::string name = R"(name=$'</text><script>"\';\e[2J]]>\xff'; )";
+  Run(name + R"(objcopy --redefine-sym "Hostile=$name" $P/call_patterns app
+         auxreel capture --emulate -- ./app hostile $'<b>;"\e[2J\n\xe6\x97')");
+  for (const std::string command :
+       {"decode --sideband --itrace=c", "decode --sideband --itrace=c --format jsonl",
+        "report --tree", "report --format json", "latency --func main",
+        "latency --func main --format json", "explain --func main",
+        "explain --func main --format json", "export --format folded",
+        "export --format flamegraph"}) {
+    const std::string out =
+        Run("auxreel " + command + " perf.data | iconv -f utf8 -t utf8 | tee out");
+    EXPECT_THAT(out, AllOf(HasSubstr("[2J]]"), Not(HasSubstr("\033")))) << command;
+    if (command.find("json") != std::string::npos) Run("jq . out >/dev/null");
+  }
+  EXPECT_EQ(Run(R"(python3 -c 'import xml.etree.ElementTree as E
+tags = [node.tag.split("}")[1] for node in E.parse("out").iter()]
+print(tags.count("script"), tags.count("b"))')"),
+            "1 0\n");
+  EXPECT_THAT(Lines(Run("auxreel export --format folded perf.data")),
+              Contains(AllOf(StartsWith(R"(<b>:"\x1b[2J\x0a\xe6\x97;)"),
+                             HasSubstr(R"(;main;</text><script>"':\x1b[2J]]>\xff;Work )"))));
+  const std::string spelled = R"(\\x1b[2J]]>\\xff")";
+  EXPECT_THAT(Run("auxreel export --format perfetto perf.data" + Decode("Trace")),
+              HasSubstr(spelled));
+  EXPECT_THAT(Run("auxreel export --format pprof perf.data | gunzip" + Decode("Profile")),
+              HasSubstr(spelled));
+}
+
+TEST_F(Views, TopInATerminal) {
+  const std::string tmux = "tmux -S " + folder / "tmux" + " -f /dev/null ";
+  const auto shows = [&](std::string_view text) {
+    return WaitUntil(
+        [&] { return Try(tmux + "capture-pane -p").out.find(text) != std::string::npos; });
+  };
+  const Process server("exec " + tmux + "-D");
+  ASSERT_TRUE(WaitUntil([&] { return std::filesystem::exists(folder / "tmux"); }));
+  Run(tmux +
+      "new-session -d -x 120 -y 30 \"auxreel top --interval 100ms --emulate -- "
+      "$P/call_patterns forever; echo status \\$?; exec cat\"");
+  ASSERT_TRUE(shows("Reindex"));
+  Run(tmux + "send-keys a");
+  EXPECT_TRUE(shows("Since the start"));
+  Run(tmux + "send-keys q");
+  ASSERT_TRUE(shows("status 0"));
+  EXPECT_THAT(Run(tmux + "capture-pane -p"), AllOf(HasSubstr("Work"), Not(HasSubstr("q quit"))));
+  Run(tmux + "kill-server");
+}
+
+TEST_F(Views, TopOfOneOfTheDaemonsRecordings) {
+  const std::string config = folder.Write(
+      "config.toml", fmt::format("[daemon]\nstate_dir = '{}'\n[recording.demo]\nitrace = 'cre'\n"
+                                 "emulate = ['{}', 'requests']\nstart = 'on-subscribe'\n",
+                                 folder / "state", BuildPath("tests/programs/call_patterns")));
+  const Process daemon("exec auxreeld --config " + config + " --socket " + folder / "socket");
+  ASSERT_TRUE(WaitUntil([&] { return Try("auxreel status --socket socket").status == 0; }));
+  const std::string out = Run("auxreel top demo --socket socket");
+  EXPECT_THAT(out.substr(out.rfind("Since the start")), HasSubstr(" 1,000  HandleRequest"));
+}
+
+}  // namespace
+}  // namespace auxreel::test
