@@ -11,12 +11,14 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 
 import harness
 from traces import JOBS, Trace, trace_of
 
 REPEATS = 3  # Of our runs and libipt's. perf's take minutes, and are made once.
+GROWN = ("cc1", "sqlite3")  # The most code and the densest trace are also traced ten times as long.
 SOCKET_BUFFER = 1 << 18
 
 # Sends argv[1] bytes to its standard output.
@@ -29,7 +31,7 @@ while left:
 
 
 def decode(path: Path, letters: str, form: str = "perf", jobs: int = 1) -> list[str | Path]:
-    return [harness.AUXREEL, "decode", path, f"--itrace={letters}", "--format", form, "-j", str(jobs)]
+    return [harness.AUXREEL, "decode", path, f"--itrace={letters}", "--format", form, f"-j{jobs}"]
 
 
 @functools.cache
@@ -92,7 +94,8 @@ def subscribe(trace: Trace) -> tuple[int, float]:
 
 def bare_copy(size: int) -> float:
     near, far = socket.socketpair()
-    with near, subprocess.Popen([sys.executable, "-c", BARE_SENDER, str(size)], stdout=far.fileno()):
+    sender = [sys.executable, "-c", BARE_SENDER, str(size)]
+    with near, subprocess.Popen(sender, stdout=far.fileno()):
         far.close()
         near.recv(1)  # The sender's start is no part of the copy.
         start = time.perf_counter()
@@ -105,13 +108,13 @@ def socket_seconds(trace: Trace) -> tuple[float, float]:
     return seconds, min(bare_copy(size) for _ in range(REPEATS))
 
 
+@dataclass(frozen=True)
 class Comparison:
-    """A row of the table. `seconds` gives our time and the other side's for a trace."""
-
-    def __init__(self, title: str, seconds: Callable[[Trace], tuple[float, float]], target: float,
-                 floor: float = 0, terms: str = "") -> None:
-        self.title, self.seconds = title, seconds
-        self.target, self.floor, self.terms = target, floor, terms
+    title: str
+    seconds: Callable[[Trace], tuple[float, float]]  # Ours and the other side's.
+    target: float  # For the geometric mean of their ratio.
+    floor: float = 0  # For each program's.
+    terms: str = ""
 
 
 COMPARISONS = {
@@ -164,7 +167,7 @@ def cores(programs: list[str], megabytes: float) -> int:
 
 def growth(programs: list[str], megabytes: float) -> int:
     table = harness.Table("Longer trace, cr", "Size", "Time", "Peak memory, MB", "Target", "")
-    for program in programs:
+    for program in (name for name in programs if name in GROWN):
         short, long = trace_of(program, megabytes), trace_of(program, megabytes * 10)
         before, after = ours(short.path, "cr"), ours(long.path, "cr")
         longer, slower = long.size / short.size, after.cpu / before.cpu
@@ -209,7 +212,7 @@ def main() -> int:
         traces = [trace_of(program, megabytes)]
         if "cyc" in options.rows:
             traces.append(trace_of(program, megabytes, "cyc"))
-        if "growth" in options.rows:
+        if "growth" in options.rows and program in GROWN:
             trace_of(program, megabytes * 10)
         for trace in [] if options.traces_only else traces:
             check(trace)
@@ -217,5 +220,5 @@ def main() -> int:
     if options.traces_only:
         return 0
     statuses = [compare(options.rows, programs, megabytes)]
-    statuses += [table(programs, megabytes) for name, table in TABLES.items() if name in options.rows]
+    statuses += [TABLES[name](programs, megabytes) for name in options.rows if name in TABLES]
     return max(statuses)

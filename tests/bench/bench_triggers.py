@@ -31,9 +31,11 @@ def program(*steps: str) -> Iterator[tuple[subprocess.Popen[bytes], Path]]:
 
 
 @contextlib.contextmanager
-def watching(pid: int, folder: Path, *options: str) -> Iterator[subprocess.Popen[bytes]]:
+def watching(pid: int, folder: Path, when: str,
+             *options: str) -> Iterator[subprocess.Popen[bytes]]:
     log = folder / "log"
-    command = [str(harness.AUXREEL), "watch", "-p", str(pid), "-o", f"{folder}/snapshots", *options]
+    command = [str(harness.AUXREEL), "watch", "-p", str(pid), "-o", f"{folder}/snapshots",
+               "--when", when, *options]
     with harness.background(command, log) as watch:
         harness.wait_until(lambda: "armed" in log.read_text(), "the probes")
         (folder / "go").touch()
@@ -41,15 +43,16 @@ def watching(pid: int, folder: Path, *options: str) -> Iterator[subprocess.Popen
 
 
 def nanoseconds_a_call(when: str) -> int:
-    with program(f"cost={CALLS}") as (process, folder), watching(process.pid, folder, "--when", when):
-        process.wait()
+    with program(f"cost={CALLS}") as (process, folder):
+        with watching(process.pid, folder, when):
+            process.wait()
         return int((folder / "out").read_text().split()[0])
 
 
 def freeze_times() -> list[float]:
     """In microseconds, for triggers that come while the recorder has nothing else to do."""
     with program(*["sleep=100", "pace=1"] * FREEZES) as (process, folder):
-        with watching(process.pid, folder, "--when", "call:handle_request", "--keep", "1000") as watch:
+        with watching(process.pid, folder, "call:handle_request", "--keep", "1000") as watch:
             watch.wait()
         times = []
         for path in (folder / "snapshots").iterdir():
@@ -64,7 +67,7 @@ def freeze_times() -> list[float]:
 def armed_cpu(steps: list[str]) -> float:
     """The daemon's share of a core, in percent, while no trigger fires."""
     with program(*steps) as (process, folder), harness.daemon(
-            f'[recording.r]\npid = {process.pid}\nwhen = ["slow_path > 5ms"]\n') as (daemon, socket):
+            f'[recording.r]\npid = {process.pid}\nwhen = "slow_path > 5ms"') as (daemon, socket):
         status = [str(harness.AUXREEL), "status", "--socket", str(socket)]
         harness.wait_until(lambda: b"armed" in subprocess.check_output(status), "the probes")
         (folder / "go").touch()
@@ -76,8 +79,8 @@ def armed_cpu(steps: list[str]) -> float:
 
 def storm() -> tuple[str, float]:
     with program("pace=50000") as (process, folder):
-        with watching(process.pid, folder, "--when", "call:handle_request", "--max-disk", "20M") as w:
-            peak = os.wait4(w.pid, 0)[2].ru_maxrss
+        with watching(process.pid, folder, "call:handle_request", "--max-disk", "20M") as watch:
+            peak = os.wait4(watch.pid, 0)[2].ru_maxrss
         disk = sum(path.stat().st_size for path in (folder / "snapshots").iterdir())
     return f"{peak / 1024:.0f} MiB of memory, {disk / 2**20:.1f} MiB of disk", disk / 2**20
 

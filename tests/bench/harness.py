@@ -95,7 +95,8 @@ def daemon(config: str) -> Iterator[tuple[subprocess.Popen[bytes], Path]]:
         folder = Path(name)
         socket, path = folder / "socket", folder / "auxreel.toml"
         path.write_text(f'[daemon]\nstate_dir = "{folder / "state"}"\n{config}')
-        with background([AUXREELD, "--config", path, "--socket", socket], folder / "log") as process:
+        command: Command = [AUXREELD, "--config", path, "--socket", socket]
+        with background(command, folder / "log") as process:
             wait_until(lambda: socket.exists() or process.poll() is not None, "the daemon")
             if process.poll() is not None:
                 raise RuntimeError((folder / "log").read_text())

@@ -1,4 +1,4 @@
-"""Traces of real programs for the benchmarks, made with the emulator and kept in the user's cache."""
+"""Traces of real programs, made with the emulator and kept in the user's cache."""
 
 import hashlib
 import json
@@ -13,6 +13,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import harness
+
+VERSION = 1  # Of the jobs and of the emulator's traces. A new one makes cached traces stale.
 
 PYTHON_JOB = """
 import json, re, sys
@@ -122,10 +124,10 @@ def capture(program: str, amount: int, terms: str, path: Path) -> Trace:
 
 def trace_of(program: str, megabytes: float, terms: str = "") -> Trace:
     """A trace of at least this size, with intel_pt's default terms and these."""
-    # A trace is of no use once this file, the program or its libraries have changed.
+    # A trace is of no use once the program or its libraries have changed.
     libraries = subprocess.check_output(["ldd", find(program)], text=True).split()
     files = [Path(find(program)), *(Path(word) for word in libraries if word.startswith("/"))]
-    identity = Path(__file__).read_text() + str([file.stat().st_mtime for file in files])
+    identity = str([VERSION, *(file.stat().st_mtime for file in files)])
     name = "-".join(filter(None, [program, f"{megabytes:g}MB", terms]))
     path, note = harness.CACHE / f"{name}.data", harness.CACHE / f"{name}.json"
     key = hashlib.sha256(identity.encode()).hexdigest()
