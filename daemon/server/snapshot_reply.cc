@@ -24,7 +24,7 @@ SnapshotTaker SnapshotReply(std::string recording, std::shared_ptr<Outbox> outbo
     for (std::uint64_t offset = 0; offset < size; offset += kPieceSize) {
       outbox->Send(budget.MakeParcel(ReadRange(file->get(), offset, kPieceSize)));
     }
-    outbox->SendMessage(FrameHeader::Kind::kEnd, "{}");
+    outbox->SendMessage(FrameHeader::Kind::kEnd, R"({"outcome":"done"})");
     outbox->Close();
   };
 }

@@ -21,6 +21,7 @@ class UnwindingSink final : public EventSink {
   void OnSideband(const SidebandEvent& event) override { next_.OnSideband(event); }
   void OnBranches(const BranchRun& run) override { next_.OnBranches(run); }
   void OnGap(const Gap& gap) override { next_.OnGap(gap); }
+  void OnTrigger(const Trigger& trigger) override { next_.OnTrigger(trigger); }
   Result<> Flush() override { return next_.Flush(); }
   Result<> Finish(const Summary& summary) override { return next_.Finish(summary); }
 

@@ -116,8 +116,9 @@ void SlotDrain::EndTraceInBlock(const Slot& slot, const Reader& reader, Swept& s
                                .offset = reader.rings.stream_offset(),
                                .reference = Tsc{last.tick},
                                .bytes = TraceBytes(std::move(ending))});
-  AppendValue(swept.true_path, TrueBranch{last.ip, 0, last.instructions, slot.tid,
-                                          branch_flag::kBranch | branch_flag::kTraceEnd});
+  AppendValue(swept.true_path,
+              TrueBranch{last.ip, 0, last.instructions, slot.tid,
+                         branch_flag::kBranch | branch_flag::kAsync | branch_flag::kTraceEnd});
 }
 
 void SlotDrain::ReportUntraced(Swept& swept) {

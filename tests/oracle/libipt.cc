@@ -107,7 +107,7 @@ class BranchFinder {
       Add(0, event.variant.enabled.ip, flag::kBranch | flag::kTraceBegin);
     } else if (event.type == ptev_async_disabled) {
       ArriveAt(event.variant.async_disabled.at);
-      Add(event.variant.async_disabled.at, 0, flag::kBranch | flag::kTraceEnd);
+      Add(event.variant.async_disabled.at, 0, flag::kBranch | flag::kAsync | flag::kTraceEnd);
     } else if (event.type == ptev_disabled && previous_) {
       Add(previous_->ip, 0, FlagsOf(*previous_) | flag::kTraceEnd);
     }

@@ -185,7 +185,7 @@ void ThreadTracer::Interrupt(std::uint64_t ip, bool fault) {
   }
   if (running_ != nullptr) {
     unit_.Interrupt(ip);
-    Took(ip, 0, flag::kBranch | flag::kTraceEnd);
+    Took(ip, 0, flag::kBranch | flag::kAsync | flag::kTraceEnd);
     running_ = nullptr;
   }
   now_ = shared_.AdvanceClock(now_ + kSyscallTicks);

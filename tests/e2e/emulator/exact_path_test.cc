@@ -53,7 +53,7 @@ std::uint32_t ParsePerfFlags(std::string_view text) {
                                     {"return", flag::kReturn},
                                     {"syscall", flag::kCall | flag::kSyscall},
                                     {"int", flag::kCall | flag::kInterrupt},
-                                    {"async", flag::kCall | flag::kAsync},
+                                    {"async", flag::kAsync},
                                     {"jmp", 0},
                                     {"tr", 0}};
   std::uint32_t flags = flag::kBranch;

@@ -45,9 +45,8 @@ class DaemonFlight : public FlightTest {
   Outcome Client(const std::string& words) { return Shell(Command(words)); }
 
   bool StatusSays(const std::string& text, const std::string& format = "table") {
-    return WaitUntil([&] {
-      return Client("status --format " + format).out.find(text) != std::string::npos;
-    });
+    return WaitUntil(
+        [&] { return Client("status --format " + format).out.find(text) != std::string::npos; });
   }
 
   std::optional<Process> daemon_;
@@ -87,8 +86,10 @@ TEST_F(DaemonFlight, SendsASnapshotOnRequest) {
 
   const std::string file = dir_ / "now.data";
   EXPECT_TRUE(WaitUntil([&] {
-    EXPECT_EQ(Client("snapshot by-hand -o " + file).status, 0);
-    return Shell(AsRoot("perf script -i " + file)).out.find("slow_path") != std::string::npos;
+    const Outcome taken = Client("snapshot by-hand -o " + file);
+    EXPECT_EQ(taken.status, 0) << taken.err;
+    return taken.status != 0 ||
+           Shell(AsRoot("perf script -i " + file)).out.find("slow_path") != std::string::npos;
   }));
   EXPECT_THAT(Shell(AsRoot("auxreel decode " + file)).out, HasSubstr("trigger: manual"));
   EXPECT_THAT(Client("snapshot plain -o " + file).err, HasSubstr("not a flight recorder"));
@@ -110,7 +111,8 @@ TEST_F(DaemonFlight, BeingKilledInAStormLeavesNoProbeAndNoHalfFile) {
   EXPECT_TRUE(WaitUntil([&] { return !IsProbed(program_->pid()); }));
   EXPECT_TRUE(program_->Running());
   EXPECT_THAT(Triggers(), Each(Field(&Trigger::function, "handle_request")));
-  for (const std::string& file : Files()) EXPECT_EQ(Shell("auxreel dump --stats " + file).status, 0);
+  for (const std::string& file : Files())
+    EXPECT_EQ(Shell("auxreel dump --stats " + file).status, 0);
 }
 
 TEST_F(DaemonFlight, AMemberProbesOnlyWhatIsTheirs) {
@@ -125,15 +127,17 @@ TEST_F(DaemonFlight, AMemberProbesOnlyWhatIsTheirs) {
                              binary_, dir_ / "go"));
   ASSERT_TRUE(WaitUntil([&] {
     return !theirs.out().empty() &&
-           Shell(fmt::format("grep -qx watched /proc/{}/comm", std::stoi(theirs.out()))).status == 0;
+           Shell(fmt::format("grep -qx watched /proc/{}/comm", std::stoi(theirs.out()))).status ==
+               0;
   }));
   const int their_pid = std::stoi(theirs.out());
   StartDaemon("");
   ASSERT_EQ(Shell(AsRoot("chmod 666 " + dir_ / "socket")).status, 0);
   const auto stream = [&](int pid) {
-    return fmt::format("{} {} stream --socket {} --format jsonl --sideband -p {} --when "
-                       "'handle_request > 5ms' --when exit",
-                       as_member, dir_ / "auxreel", dir_ / "socket", pid);
+    return fmt::format(
+        "{} {} stream --socket {} --format jsonl --sideband -p {} --when "
+        "'handle_request > 5ms' --when exit",
+        as_member, dir_ / "auxreel", dir_ / "socket", pid);
   };
 
   EXPECT_EQ(Shell(stream(program_->pid())).status, 1);

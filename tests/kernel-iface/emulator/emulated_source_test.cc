@@ -28,6 +28,9 @@ using testing::HasSubstr;
 using testing::IsEmpty;
 using testing::IsSupersetOf;
 
+constexpr std::uint32_t kInterrupted =
+    branch_flag::kBranch | branch_flag::kAsync | branch_flag::kTraceEnd;
+
 // Passes batches on, keeps their records, and holds each record to the earlier promises.
 class Witness final : public Source {
  public:
@@ -127,9 +130,7 @@ TEST_F(Emulator, TracesThreadsAndSignals) {
   EXPECT_EQ(source_->All<ForkRecord>().size(), 3);
   EXPECT_EQ(source_->All<ExitRecord>().size(), 4);
   EXPECT_THAT(Names(false), IsSupersetOf({"worker-0", "worker-1", "worker-2"}));
-  EXPECT_GE(
-      std::ranges::count(truth_, branch_flag::kBranch | branch_flag::kTraceEnd, &TrueBranch::flags),
-      2);
+  EXPECT_GE(std::ranges::count(truth_, kInterrupted, &TrueBranch::flags), 2);
 }
 
 TEST_F(Emulator, EveryTermGivesASoundTrace) {
@@ -165,7 +166,7 @@ TEST_F(Emulator, CrashKeepsItsLastBranch) {
   Record({.command = {"sh", "-c", "ulimit -c 0; exec " + BuildPath("tests/programs/crasher")}});
 
   EXPECT_EQ(ExitStatus(), 128 + SIGSEGV);
-  EXPECT_EQ(truth_.back().flags, branch_flag::kBranch | branch_flag::kTraceEnd);
+  EXPECT_EQ(truth_.back().flags, kInterrupted);
   EXPECT_EQ(source_->All<ExitRecord>().size(), 1);
 }
 
