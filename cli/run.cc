@@ -70,7 +70,7 @@ Result<> PlayToOutput(Playback& playback, const OutputOptions& output, const std
   Result<> played;
   if (output.format == OutputFormat::kPerf) {
     AUXREEL_ASSIGN(const auto writer, CreateWriter(path, compress, keep_old));
-    played = Play(playback, *MakePerfFileEncoder(*writer));
+    played = Play(playback, *MakePerfFileEncoder(*writer, playback.tasks()));
   } else {
     AUXREEL_ASSIGN(Output sink, Output::Open(path));
     played = Play(playback, *MakeEncoder(output, playback.tasks(), playback.symbols(), sink));

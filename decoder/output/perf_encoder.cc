@@ -6,6 +6,7 @@
 #include <variant>
 #include <vector>
 
+#include "decoder/code/image_store.h"
 #include "decoder/output/branch_stamp.h"
 #include "decoder/output/chunk_writer.h"
 #include "decoder/synth/sample_kind.h"
@@ -40,7 +41,7 @@ class RecordEncoder : public Base {
  public:
   explicit RecordEncoder(ByteSink& sink) : records_(sink) {}
 
-  void OnSideband(const SidebandEvent& event) final {
+  void OnSideband(const SidebandEvent& event) override {
     const SidebandBody& body = event.sideband.body;
     if (std::holds_alternative<AuxRecord>(body) ||
         std::holds_alternative<ItraceStartRecord>(body) ||
@@ -217,11 +218,28 @@ class WriterSink : public ByteSink {
   PerfDataWriter& writer_;
 };
 
+// A file that is only found on disk after the recording is no evidence of what ran.
+std::optional<FileBuildId> BuildIdToList(const TaskTable& tasks, const MmapRecord& record) {
+  const auto mapping = tasks.MappingAt(record.pid, record.start);
+  if (!mapping || !mapping->executable || !record.path.starts_with('/')) return std::nullopt;
+  ImageStore& images = tasks.images();
+  const BuildId id = images.opener().live() ? images.BuildIdOf(*mapping->image) : record.build_id;
+  if (id.size == 0 || record.pid == TaskTable::kKernel) return std::nullopt;
+  return FileBuildId{std::string(record.path), id};
+}
+
 // The writer keeps its first error and gives it again, so only Flush() and Finish() look.
 class FileEncoder final : private WriterSink, public RecordEncoder<EventSink> {
  public:
-  explicit FileEncoder(PerfDataWriter& writer)
-      : WriterSink(writer), RecordEncoder(static_cast<ByteSink&>(*this)) {}
+  FileEncoder(PerfDataWriter& writer, const TaskTable& tasks)
+      : WriterSink(writer), RecordEncoder(static_cast<ByteSink&>(*this)), tasks_(tasks) {}
+
+  void OnSideband(const SidebandEvent& event) override {
+    RecordEncoder::OnSideband(event);
+    const auto* record = std::get_if<MmapRecord>(&event.sideband.body);
+    if (record == nullptr) return;
+    if (const auto id = BuildIdToList(tasks_, *record)) writer().AddBuildId(*id);
+  }
 
   void OnSession(const Session& grown) override {
     SetSession(grown);
@@ -247,6 +265,9 @@ class FileEncoder final : private WriterSink, public RecordEncoder<EventSink> {
     AUXREEL_TRY(records().Flush());
     return writer().Finish(Totals(summary));
   }
+
+ private:
+  const TaskTable& tasks_;
 };
 
 }  // namespace
@@ -255,8 +276,8 @@ std::unique_ptr<Encoder> MakePerfEncoder(const TaskTable& tasks, ByteSink& sink)
   return std::make_unique<StreamEncoder>(tasks, sink);
 }
 
-std::unique_ptr<EventSink> MakePerfFileEncoder(PerfDataWriter& writer) {
-  return std::make_unique<FileEncoder>(writer);
+std::unique_ptr<EventSink> MakePerfFileEncoder(PerfDataWriter& writer, const TaskTable& tasks) {
+  return std::make_unique<FileEncoder>(writer, tasks);
 }
 
 }  // namespace auxreel

@@ -73,6 +73,41 @@ TEST_F(Code, ACaptureToAPipeCarriesItsCodeAndPerfPassesOverIt) {
               AllOf(HasSubstr("function_of_a"), Not(HasSubstr("gap:"))));
 }
 
+TEST_F(Code, ADecodedCaptureListsItsBuildIdsToo) {
+  BuildApp("a", "function_of_a");
+  Run("auxreel capture --emulate -o raw.data -- a/app; auxreel capture --emulate --itrace=c -- "
+      "a/app");
+  EXPECT_THAT(Run("perf buildid-list").out, HasSubstr("libapp.so"));
+  EXPECT_EQ(Run("perf buildid-list | sort").out, Run("perf buildid-list -i raw.data | sort").out);
+}
+
+TEST_F(Code, ALibraryAtTheAddressOfAClosedOneHasItsOwnCodeAndNames) {
+  folder.Write("one.c", "int One(void) { return 1; } int Enter(void) { return One(); }");
+  folder.Write("two.c",
+               "int Two(int n) { return n ? Two(n - 1) : 2; } int Enter(void) { return Two(3); }");
+  // It maps them itself, because dlopen() need not pick the same address again.
+  folder.Write("app.c", R"(
+      #include <fcntl.h>
+      #include <stdlib.h>
+      #include <sys/mman.h>
+      int main(int argc, char** argv) {
+        for (int i = 1; i < argc; i += 2) {
+          char* base = mmap((void*)0x10000000, 0x2000, PROT_READ | PROT_EXEC,
+                            MAP_PRIVATE | MAP_FIXED, open(argv[i], O_RDONLY), 0);
+          ((int (*)(void))(base + strtol(argv[i + 1], 0, 16)))();
+          munmap(base, 0x2000);
+        }
+      })");
+  const std::string out =
+      Run("gcc app.c -o app; for x in one two; do gcc -shared -fPIC -Wl,-Bsymbolic $x.c -o $x.so; "
+          "arguments+=($x.so $(nm $x.so | awk '/Enter/ { print $1 }')); done; "
+          "auxreel capture --emulate -- ./app ${arguments[@]} ${arguments[@]}; rm one.so two.so; "
+          "auxreel decode perf.data --itrace=ce --format jsonl | "
+          "jq -j '.cause // .addr_sym // empty | select(test(\"^(One|Two|no-code|bad-trace)$\"))'")
+          .out;
+  EXPECT_EQ(out, "OneTwoTwoTwoTwoOneTwoTwoTwoTwo");
+}
+
 TEST_F(Code, WithoutItsCodeACaptureRefusesARebuiltFile) {
   BuildApp("a", "function_of_a");
   Run("auxreel capture --emulate --no-code -- a/app");
