@@ -37,7 +37,8 @@ Result<> SaveAsPerfData(Stream& stream, const std::string& path, bool compress) 
   });
   const Result<> saved = [&]() -> Result<> {
     AUXREEL_ASSIGN(auto replay, ReplaySource::Open(UniqueFd(ends[0]), "the stream"));
-    Input input{.source = std::move(replay)};
+    Input input{.replay = replay.get()};
+    input.source = std::move(replay);
     Summary totals;
     return CopyRaw(input, *writer, /*with_code=*/false, Notice, totals);
   }();

@@ -1,5 +1,7 @@
 #include "daemon/recording/raw_copy.h"
 
+#include <algorithm>
+
 #include "decoder/code/code_embedder.h"
 #include "proto/perfdata/replay.h"
 
@@ -49,9 +51,9 @@ Result<> CopyRaw(Input& input, PerfDataWriter& writer, bool with_code, const Not
                  Summary& totals) {
   std::shared_ptr<const Session> session;
   // A replay has its code already, in attachments.
-  ImageStore images(*input.files);
+  std::optional<ImageStore> images;
   std::optional<CodeEmbedder> embedder;
-  if (input.replay == nullptr) embedder.emplace(images, writer, with_code);
+  if (input.replay == nullptr) embedder.emplace(images.emplace(*input.files), writer, with_code);
   Result<std::optional<Batch>> next;
   while (true) {
     for (const std::string& text : input.source->TakeNotices()) notice(text);
@@ -64,7 +66,7 @@ Result<> CopyRaw(Input& input, PerfDataWriter& writer, bool with_code, const Not
     if (embedder) AUXREEL_TRY(embedder->OnBatch(batch));
   }
   for (const std::string& text : input.source->TakeNotices()) notice(text);
-  for (const std::string& text : images.TakeNotices()) notice(text);
+  if (images) std::ranges::for_each(images->TakeNotices(), notice);
   if (session) {
     if (embedder) AUXREEL_TRY(embedder->Finish());
     if (input.replay != nullptr) {

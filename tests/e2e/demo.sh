@@ -52,8 +52,7 @@ auxreeld --config "$work/config.toml" 2>"$work/daemon.log" &
 started+=($!)
 await "the daemon" listening
 
-client=(auxreel stream "${recording[@]}" --dso sqlite3
-  --symbol 'sqlite3_prepare_v2,sqlite3_step,sqlite3_finalize')
+client=(auxreel stream "${recording[@]}" --symbol sqlite3_step)
 printf '\n$ %s\n' "${client[*]}"
 "${client[@]}" >"$work/events" 2>"$work/client.log" &
 client_pid=$!
@@ -61,14 +60,16 @@ started+=("$client_pid")
 await "the recording" running
 
 shown=0
-finalized() { tail -n +$((shown + 1)) "$work/events" | grep -q 'return.*sqlite3_finalize'; }
+returned() { tail -n +$((shown + 1)) "$work/events" | grep -q 'return.*=>.*/sqlite3)$'; }
+shorten() { sed -E 's/ +1 +branches: +/ /; s/ +[0-9a-f]{6,} /  /g; s/ \(\/[^)]*\)//g; s/^ +/  /; s/ call /&  /'; }
 exec 3<>"$work/statements"
-for statement in 'create table t(x);' 'insert into t values (1), (2);' 'select sum(x) from t;'; do
+for statement in 'create table t(x);' 'insert into t values (1), (2);' 'delete from t;'; do
   printf '\nsqlite> %s\n' "$statement"
   echo "$statement" >&3
-  await "the calls of that statement" finalized
+  await "the calls of that statement" returned
   count=$(wc -l <"$work/events")
-  sed -n "$((shown + 1)),${count}p" "$work/events"
+  sed -n "$((shown + 1)),+5p" "$work/events" | shorten
+  echo "  … and $((count - shown - 6)) more"
   shown=$count
 done
 

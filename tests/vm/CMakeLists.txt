@@ -32,3 +32,6 @@ endforeach()
 
 # Debian lets only root open perf events, so on the host these may have been skipped.
 target_sources(vm_recording_test PRIVATE ../kernel-iface/capture/live_test.cc)
+add_test(NAME package COMMAND ${PROJECT_SOURCE_DIR}/systemd/debian/package.sh ${PROJECT_BINARY_DIR})
+set_tests_properties(package PROPERTIES LABELS vm FIXTURES_SETUP package)
+set_tests_properties(vm_service_test PROPERTIES FIXTURES_REQUIRED package)

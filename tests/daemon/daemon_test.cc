@@ -1,0 +1,247 @@
+#include <linux/sched.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+
+#include <csignal>
+
+#include <gmock/gmock.h>
+
+#include "daemon/access/rules.h"
+#include "daemon/config/config.h"
+#include "daemon/recording/duty_cycle.h"
+#include "daemon/recording/feeder.h"
+#include "daemon/server/arbiter.h"
+#include "daemon/server/requests.h"
+#include "daemon/server/service.h"
+#include "tests/support/as_root.h"
+#include "tests/support/process.h"
+
+namespace auxreel {
+namespace {
+
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+using ::testing::IsEmpty;
+using ::testing::StartsWith;
+using namespace std::chrono_literals;  // NOLINT(google-build-using-namespace)
+
+std::string ErrorIn(std::string_view text) {
+  const auto config = ParseConfig(text, "c.toml");
+  return config ? "" : config.error().message;
+}
+
+TEST(Config, KeysAreTheLongFlags) {
+  const auto config = ParseConfig(
+      "\xef\xbb\xbf[daemon]\r\nmax_memory = '1 GiB'\r\nmax_decode_cpu = '50%'\r\n"
+      "[recording.z]\r\npid = [1, '2,3']\r\naux_size = '4m'\r\nmmap_pages = 16\r\nduty = "
+      "'10ms/1s'\r\n"
+      "events = [{event = 'sched:sched_switch', filter = 'prev_pid == 1'}, 'cycles']\r\n"
+      "[recording.a]\r\nreplay = 'old.data'\r\n",
+      "/etc/c.toml");
+  ASSERT_TRUE(config) << config.error().message;
+  EXPECT_EQ(config->limits.max_memory, 1 << 30);
+  EXPECT_EQ(config->limits.max_decode_cpu, 0.5);
+  const RecordingOptions& options = config->recordings[0].options;
+  EXPECT_THAT(options.capture.pids, ElementsAre(1, 2, 3));
+  EXPECT_EQ(options.capture.aux_size, 4 << 20);
+  EXPECT_EQ(options.capture.ring_size, 16 * 4096);
+  EXPECT_EQ(options.duty, (Duty{10ms, 1s}));
+  using Event = CaptureSpec::Event;
+  EXPECT_THAT(options.capture.events,
+              ElementsAre(Event{"sched:sched_switch", "prev_pid == 1"}, Event{"cycles", ""}));
+  EXPECT_EQ(config->recordings[1].replay, "/etc/old.data");
+}
+
+TEST(Config, AFaultIsNamedWithItsLineAndTheNearestSpelling) {
+  for (const auto& [text, message] : std::vector<std::pair<std::string, std::string>>{
+           {"[deamon]", "1: the table 'deamon' is not known. Did you mean 'daemon'?"},
+           {"[daemon]\n\nmax_memroy = 1",
+            "3: unknown key 'max_memroy'. Did you mean 'max_memory'?"},
+           {"[daemon]\nmax_memory = 512", "2: max_memory: 512 B is too small"},
+           {"[daemon]\nstate_dir = 5", "2: state_dir: a number is the wrong type"},
+           {"[daemon\n", "1: not valid TOML"},
+           {"[[recording]]\npid = 1", "1: 'recording' must be a table"},
+           {"[recording.a]\npid = 1\nsched = 'yes'", "3: sched: text is the wrong type"},
+           {"[recording.a]\npid = 1\nstart = 'on_subscribe'",
+            "3: start: 'on_subscribe' is not known. Did you mean 'on-subscribe'?"},
+           {"[recording.a]\npid = [1,\n-2]", "3: pid: '-2' is not a whole number"},
+           {"[recording.a]\npid = 1\nduty = '2s/1s'", "3: duty: '2s/1s' must be on"},
+           {"[recording.a]\nitrace = 'c'", "1: recording 'a' has nothing to record"},
+           {"[recording.a]\npid = 1\nreplay = 'x'", "1: recording 'a' has more than one"},
+           {"[recording.'../a']\npid = 1", "1: '../a' cannot name a recording"},
+       }) {
+    EXPECT_THAT(ErrorIn(text), StartsWith("c.toml:" + message));
+  }
+}
+
+TEST(Options, ARequestSaysWhatTheCommandLineSaid) {
+  RecordingOptions typed;
+  Arguments arguments("test", "");
+  DeclareOptions(arguments, typed, option_set::kWhat | option_set::kItrace | option_set::kFilter);
+  const std::vector<std::string> words{
+      "-e",          "a:b",    "--filter", "x == 1",       "-ecycles", "-gp",          "7,8",
+      "--user-regs", "-m,16M", "--itrace", "--aux-sample", "--symbol", "f(int, int),g"};
+  ASSERT_EQ(arguments.Parse(words).value_or(false), true);
+  EXPECT_EQ(typed.capture.user_regs, "all");
+  EXPECT_EQ(typed.capture.aux_size, 16 << 20);
+  EXPECT_EQ(typed.itrace, "");
+  EXPECT_THAT(typed.filter.symbols, ElementsAre("f(int, int)", "g"));
+
+  const auto sent = ReadParameters(ParseJson(ToJson(typed.given)).value(),
+                                   parameter_set::kWhat | parameter_set::kStream);
+  ASSERT_TRUE(sent) << sent.error().message;
+  EXPECT_EQ(sent->config.options.capture, typed.capture);
+  EXPECT_EQ(sent->config.options.itrace, typed.itrace);
+  EXPECT_EQ(sent->view.filter, typed.filter);
+}
+
+PtHolder Holder(std::string name, CaptureSpec spec, bool configured = false) {
+  return {{.spec = std::move(spec)}, std::move(name), configured};
+}
+
+TEST(Arbiter, SharesDisplacesWaitsOrNamesWhatIsInTheWay) {
+  std::vector<PtHolder> holders{Holder("one", {.pids = {1}}), Holder("two", {.pids = {2}})};
+  const PtClaim whole_host{.spec = {.all_cpus = true}};
+  EXPECT_EQ(Arbitrate({.spec = {.pids = {2}}}, false, holders)->share, 1);
+  EXPECT_THAT(Arbitrate({.spec = {.pids = {3}}}, false, holders)->await, IsEmpty());
+  EXPECT_THAT(Arbitrate({.spec = {.pids = {2}}, .member = 1000}, false, holders).error().message,
+              HasSubstr("'two'"));
+  EXPECT_THAT(Arbitrate(whole_host, false, holders).error().message, HasSubstr("'one'"));
+  EXPECT_THAT(Arbitrate(whole_host, true, holders)->displace, ElementsAre(0, 1));
+
+  holders[0].ending = true;
+  EXPECT_THAT(Arbitrate({.spec = {.pids = {1}}}, false, holders)->await, ElementsAre(0));
+  holders[1].configured = true;
+  EXPECT_THAT(Arbitrate(whole_host, true, holders).error().message, HasSubstr("'two'"));
+
+  holders = {Holder("low", {.cpus = "0-1"})};
+  EXPECT_TRUE(Arbitrate({.spec = {.cpus = "2-3"}}, false, holders));
+  EXPECT_FALSE(Arbitrate({.spec = {.cpus = "1-2"}}, false, holders));
+}
+
+TEST(Budget, DecodingRestsInProportionToItsShare) {
+  Budget budget({.max_decode_cpu = 0.25});
+  const auto now = Budget::Clock::now() + 1h;
+  budget.ChargeCpu(250ms, now);  // What was saved up.
+  EXPECT_EQ(budget.CpuDebt(now), 0s);
+  budget.ChargeCpu(100ms, now);
+  EXPECT_EQ(budget.CpuDebt(now + 100ms), 300ms);
+}
+
+TEST(Budget, QueuesShrinkWhileTogetherTheyHoldTooMuch) {
+  Budget budget({.max_memory = 4 << 20, .subscriber_buffer = 1 << 20});
+  Parcel parcel = budget.MakeParcel(Bytes(2 << 20));
+  EXPECT_LT(budget.SubscriberRoom(), 1 << 20);
+  parcel.reset();
+  EXPECT_EQ(budget.SubscriberRoom(), 1 << 20);
+}
+
+// Yields an empty batch every millisecond, unless it is told to hang.
+class StubSource final : public Source {
+ public:
+  Result<std::optional<Batch>> Next() override {
+    do {
+      std::this_thread::sleep_for(1ms);
+    } while (hang && !stopped);
+    if (stopped) return std::nullopt;
+    return Batch{.session = std::exchange(session_, nullptr)};
+  }
+  void Stop() override { stopped = true; }
+  void SetPaused(bool paused) override { ++(paused ? pauses : resumes); }
+  [[nodiscard]] SourceStatus Status() const override { return {}; }
+
+  std::atomic<bool> hang = false;
+  std::atomic<bool> stopped = false;
+  std::atomic<int> pauses = 0;
+  std::atomic<int> resumes = 0;
+
+ private:
+  std::shared_ptr<const Session> session_ = std::make_shared<Session>();
+};
+
+TEST(DutyCycle, PausesAndResumesInTurn) {
+  auto stub = std::make_unique<StubSource>();
+  const StubSource& seen = *stub;
+  const auto source = WithDutyCycle(std::move(stub), {1ms, 3ms});
+  EXPECT_TRUE(test::WaitUntil([&] { return seen.pauses > 3 && seen.resumes > 3; }));
+}
+
+TEST(Feeder, ThePulseThatFeedsTheWatchdogStopsWithTheSource) {
+  Budget budget;
+  auto stub = std::make_unique<StubSource>();
+  StubSource& source = *stub;
+  const auto recording = std::make_shared<Recording>(RecordingConfig{.name = "stub"}, budget);
+  const Feeder feeder(
+      {.open = [&] { return Input{std::move(stub), MakeLiveFiles()}; }, .changed = [] {}},
+      recording);
+  const auto age = [&] { return Recording::Clock::now() - recording->last_pulse(); };
+  source.hang = true;
+  EXPECT_TRUE(test::WaitUntil([&] { return age() > 200ms; }));
+  source.hang = false;
+  EXPECT_TRUE(test::WaitUntil([&] { return age() < 200ms; }));
+}
+
+TEST(Service, OverItsMemoryCapItRefusesWorkAndThenStopsARecording) {
+  const test::Process target("exec sleep 600");
+  Config config =
+      ParseConfig(fmt::format("[recording.a]\npid = {}\nevents = 'cpu-clock:u'", target.pid()), "c")
+          .value();
+  config.limits.max_memory = 64 << 10;
+  Budget budget;
+  Service service(budget, [] {});
+  service.Configure(config);
+  const auto ask = [&](const Request& request) {
+    service.Tick();
+    const auto outbox = std::make_shared<Outbox>([] {});
+    service.Handle(RequestLine(request), {.uid = geteuid()}, outbox);
+    return std::string(AsText(outbox->Peek().at(0)));
+  };
+  EXPECT_THAT(ask({"subscribe", Value::Object().Set("recording", Value::Text("a"))}),
+              HasSubstr("near its memory cap"));
+  EXPECT_TRUE(test::WaitUntil(
+      [&] { return ask({"status"}).find("went over its memory cap") != std::string::npos; }));
+}
+
+// A child of user `uid` that sleeps. With `pid`, under that number.
+pid_t SpawnAs(uid_t uid, pid_t pid = 0) {
+  clone_args arguments{.exit_signal = SIGCHLD,
+                       .set_tid = pid != 0 ? reinterpret_cast<std::uintptr_t>(&pid) : 0,
+                       .set_tid_size = pid != 0 ? 1U : 0U};
+  const auto child = static_cast<pid_t>(syscall(SYS_clone3, &arguments, sizeof arguments));
+  if (child != 0) return child;
+  syscall(SYS_setresgid, uid, uid, uid);
+  syscall(SYS_setresuid, uid, uid, uid);
+  prctl(PR_SET_DUMPABLE, 1);
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  pause();
+  _exit(0);
+}
+
+void Reap(pid_t pid) {
+  kill(pid, SIGKILL);
+  waitpid(pid, nullptr, 0);
+}
+
+TEST(Rules, APidThatIsReusedAfterTheCheckIsNeverTraced) {
+  if (test::RanAgainAsRoot()) return;
+  const Peer member{.uid = 60001, .gid = 60001, .groups = {60001}};
+  const pid_t pid = SpawnAs(member.uid);
+  ASSERT_GT(pid, 0);
+  RecordingConfig request;
+  request.options.capture = {.pids = {pid}, .events = {{"cpu-clock"}}};
+  Result<LiveSettings> settings;
+  ASSERT_TRUE(
+      test::WaitUntil([&] { return !!(settings = Rules(0, {}).MayRecord(member, request)); }));
+  EXPECT_TRUE(OpenLiveInput(request.options, *settings));
+
+  Reap(pid);
+  ASSERT_EQ(SpawnAs(60002, pid), pid);
+  const auto input = OpenLiveInput(request.options, *settings);
+  Reap(pid);
+  ASSERT_FALSE(input);
+  EXPECT_THAT(input.error().message, HasSubstr("It may have exited"));
+}
+
+}  // namespace
+}  // namespace auxreel

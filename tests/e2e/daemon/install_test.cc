@@ -1,0 +1,108 @@
+#include <fmt/core.h>
+#include <gmock/gmock.h>
+
+#include "base/file.h"
+#include "tests/e2e/daemon/clients.h"
+
+namespace auxreel::test {
+namespace {
+
+using ::testing::AllOf;
+using ::testing::HasSubstr;
+
+// The first block of this language on a page of the manual.
+std::string CodeBlock(const std::string& page, const std::string& language) {
+  const std::string text = ReadFile(SourcePath("docs/" + page)).value();
+  const std::size_t start = text.find("```" + language + "\n") + language.size() + 4;
+  return text.substr(start, text.find("```", start) - start);
+}
+
+class Installed : public ::testing::Test {
+ protected:
+  void SetUp() override {
+    ASSERT_EQ(
+        daemon_.Run(fmt::format("cmake --install {} --prefix $PWD/usr", BuildPath(""))).status, 0);
+  }
+
+  TempDir dir_;
+  Daemon daemon_{dir_, fmt::format("[recording.api]\nemulate = ['{}', '3']\nitrace = 'cre'\n"
+                                   "start = 'on-subscribe'",
+                                   Ticker())};
+};
+
+TEST_F(Installed, TheClientsOfTheManualWork) {
+  dir_.Write("client.py", CodeBlock("protocol.md", "python"));
+  dir_.Write("client.cc", CodeBlock("protocol.md", "cpp"));
+  dir_.Write("CMakeLists.txt", CodeBlock("protocol.md", "cmake"));
+  // The library of a build with sanitizers needs their runtime.
+  const Outcome built = daemon_.Run(
+      fmt::format("sanitize=$(sed -n 's/^AUXREEL_SANITIZE:STRING=\\(.\\)/-fsanitize=\\1/p' {}); "
+                  "cmake -G Ninja -B out -DCMAKE_PREFIX_PATH=$PWD/usr -DCMAKE_CXX_FLAGS=$sanitize "
+                  "&& ninja -C out",
+                  BuildPath("CMakeCache.txt")));
+  ASSERT_EQ(built.status, 0) << built.out << built.err;
+  for (const char* client : {"/usr/bin/python3 client.py", "out/client"}) {
+    const Outcome outcome = daemon_.Run(client);
+    EXPECT_EQ(outcome.status, 0) << outcome.err;
+    EXPECT_EQ(CountOf(outcome.out, "burst calls tick\n"), 3) << client;
+  }
+}
+
+TEST_F(Installed, TheProgramsFindTheirPluginAndHaveManPagesAndCompletion) {
+  EXPECT_EQ(daemon_.Run("usr/bin/auxreel capture --emulate -- true").status, 0);
+  EXPECT_THAT(daemon_.Run("cat usr/share/man/man1/auxreel-stream.1 usr/share/man/man8/*").out,
+              AllOf(HasSubstr("\\-\\-symbol NAME"), HasSubstr("\\-\\-check\\-config")));
+  const auto complete = [&](std::string_view words) {
+    return daemon_
+        .Run(
+            fmt::format(". usr/share/bash-completion/completions/auxreel; COMP_WORDS=({}); "
+                        "COMP_CWORD=$((${{#COMP_WORDS[@]}} - 1)); _auxreel; echo ${{COMPREPLY[*]}}",
+                        words))
+        .out;
+  };
+  EXPECT_EQ(complete("auxreel sta"), "start status\n");
+  EXPECT_EQ(complete("auxreel capture --emu"), "--emulate\n");
+  EXPECT_EQ(complete("auxreel status --format p"), "prometheus\n");
+  EXPECT_EQ(complete("auxreeld --ch"), "--check-config\n");
+}
+
+TEST(Commands, EachHasAnExampleAndAPlaceInTheManual) {
+  const std::string manual = ReadFile(SourcePath("docs/commands.md")).value();
+  const auto names = Lines(Shell("auxreel --help | awk '/^  [a-z]/ { print $1 }'").out);
+  ASSERT_GT(names.size(), 5);
+  for (const std::string& name : names) {
+    EXPECT_THAT(Shell("auxreel " + name + " --help").out, HasSubstr("Examples:\n  ")) << name;
+    EXPECT_TRUE(CountOf(manual, "`auxreel " + name) > 0) << name;
+  }
+}
+
+TEST(Commands, FailuresHaveTheirStatusAndOneClearMessage) {
+  const TempDir dir;
+  dir.Write("perf.data", "this is the previous recording, and long enough to be looked into");
+  const auto expect = [&](const std::string& arguments, int status, const std::string& message) {
+    const Outcome outcome = Shell(fmt::format("cd {}; auxreel {}", dir.path(), arguments));
+    EXPECT_EQ(outcome.status, status) << arguments;
+    EXPECT_THAT(outcome.err, HasSubstr(message)) << arguments;
+    EXPECT_EQ(CountOf(outcome.err, "auxreel: "), 1) << outcome.err;
+  };
+  expect("decod", 2, "Did you mean 'decode'?");
+  expect("decode", 2, "FILE is missing");
+  expect("decode x --fromat text", 2, "Did you mean '--format'?");
+  expect("decode x --format json", 2, "Did you mean 'jsonl'?");
+  expect("decode x -j", 2, "'-j' needs a value");
+  expect("decode perf.data", 1, "perf.data");
+  expect("decode perf.data -o perf.data", 2, "is being read");
+  expect("capture", 2, "nothing to record");
+  expect("capture --duration 5 -- true", 2, "with a unit");
+  expect("capture -e cpu-clok -- true", 2, "cpu-clock");
+  expect("capture -e cpu-clock:u -p 2147483647", 1, "2147483647");
+  expect("capture -o missing/x.data -- touch ran", 1, "cannot write missing/x.data");
+  expect("stream api --socket missing", 1, "The daemon is not running");
+  EXPECT_EQ(Shell("ls " + dir.path()).out, "perf.data\n");
+
+  expect("capture -e cpu-clock:u sh -c 'exit 7'", 7, "wrote perf.data");
+  EXPECT_THAT(ReadFile(dir / "perf.data.old").value(), HasSubstr("previous"));
+}
+
+}  // namespace
+}  // namespace auxreel::test

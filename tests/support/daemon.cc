@@ -1,0 +1,63 @@
+#include "tests/support/daemon.h"
+
+#include <csignal>
+
+#include "base/check.h"
+#include "proto/client/client.h"
+
+namespace auxreel::test {
+
+Daemon::Daemon(const TempDir& dir, std::string_view config, const std::string& prelude)
+    : dir_(dir) {
+  WriteConfig(config);
+  process_ = std::make_unique<Process>(Here(prelude + "\nexec auxreeld --config auxreel.toml"));
+  const auto listening = [&] { return CountOf(process_->err(), "listening on") > 0; };
+  if (!WaitUntil([&] { return listening() || !process_->Running(); }) || !listening()) {
+    CheckFailed(process_->err().c_str(), __FILE__, __LINE__);
+  }
+}
+
+void Daemon::WriteConfig(std::string_view config) const {
+  dir_.Write("auxreel.toml", fmt::format("[daemon]\nstate_dir = 'state'\n{}", config));
+}
+
+std::string Daemon::Here(const std::string& command) const {
+  return fmt::format("cd {}; export AUXREEL_SOCKET={}; {}", dir_.path(), socket(), command);
+}
+
+void Daemon::Reload(std::string_view config) const {
+  const auto answers = [&] {
+    const std::string log = process_->err();
+    return CountOf(log, "reloaded the config") + CountOf(log, "keeping the old config");
+  };
+  const std::size_t before = answers();
+  WriteConfig(config);
+  process_->Signal(SIGHUP);
+  AUXREEL_CHECK(WaitUntil([&] { return answers() > before; }));
+}
+
+Value Daemon::StatusOf(std::string_view recording) const {
+  const Value status = Client(socket()).Call({"status"}).value_or(Value{});
+  for (const Value& item : status["recordings"].items) {
+    if (item["name"].text == recording) return item;
+  }
+  return {};
+}
+
+bool Daemon::Reaches(std::string_view recording, std::string_view state) const {
+  return WaitUntil([&] { return StatusOf(recording)["state"].text == state; });
+}
+
+bool Daemon::HasSubscribers(std::string_view recording, std::size_t count) const {
+  return WaitUntil([&] { return StatusOf(recording)["subscribers"].items.size() == count; });
+}
+
+std::size_t CountOf(std::string_view text, std::string_view part) {
+  std::size_t count = 0;
+  for (std::size_t at = text.find(part); at != std::string_view::npos; ++count) {
+    at = text.find(part, at + part.size());
+  }
+  return count;
+}
+
+}  // namespace auxreel::test
