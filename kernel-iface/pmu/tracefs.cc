@@ -38,7 +38,8 @@ std::vector<KernelTracepoint> Tracefs::Match(const std::string& system,
     for (const std::string& event_name : ListFolder(folder_ + "/events/" + system_name)) {
       if (fnmatch(name.c_str(), event_name.c_str(), 0) != 0) continue;
       KernelTracepoint tracepoint{system_name, event_name};
-      if (access(PathOf(tracepoint, "id").c_str(), F_OK) == 0) {
+      // Plain access() would ask without the capabilities that let the service in.
+      if (faccessat(AT_FDCWD, PathOf(tracepoint, "id").c_str(), F_OK, AT_EACCESS) == 0) {
         found.push_back(std::move(tracepoint));
       }
     }

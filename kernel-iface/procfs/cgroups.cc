@@ -1,5 +1,6 @@
 #include "kernel-iface/procfs/cgroups.h"
 
+#include <fcntl.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -12,7 +13,7 @@ namespace auxreel {
 namespace {
 
 bool IsCgroup(const std::string& folder) {
-  return access((folder + "/cgroup.procs").c_str(), F_OK) == 0;
+  return faccessat(AT_FDCWD, (folder + "/cgroup.procs").c_str(), F_OK, AT_EACCESS) == 0;
 }
 
 // `top` and all the cgroups below it, the shallowest first.
