@@ -11,8 +11,8 @@ static atomic_int started;
 
 static void* Ask(void* result) {
   started = 1;
-  // Many instructions and few branches keep the trace of a long wait small.
-  while (answer == NULL) __asm__ volatile(".rept 400; nop; .endr");
+  // Instructions that are slow to emulate keep the trace of a long wait small.
+  while (answer == NULL) __asm__ volatile("fld1; .rept 100; fsin; .endr; fstp %st(0)");
   *(int*)result = answer();
   return NULL;
 }

@@ -36,6 +36,7 @@ constexpr auto kSlow = 20ms;
 constexpr unsigned kPause = 12'000;  // Microseconds. A stale start time would make it a slow call.
 
 volatile unsigned work;
+int* volatile nowhere;
 int slow_calls = 0;
 std::jmp_buf escape;
 
@@ -90,7 +91,7 @@ void forward(char how);
 asm(".pushsection .text; .globl forward; .type forward, @function\n"
     "forward: jmp may_leave; .size forward, . - forward; .popsection");
 
-void last_words() { *static_cast<volatile int*>(nullptr) = 1; }
+void last_words() { *nowhere = 1; }
 }
 // NOLINTEND(readability-identifier-naming)
 

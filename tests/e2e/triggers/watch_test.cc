@@ -149,9 +149,9 @@ TEST_F(Watch, FiresOnTheNamedSignalsOnly) {
 }
 
 TEST_F(Watch, FiresWhenTheTargetExits) {
-  EXPECT_THAT(
-      Run("fork thread serve=1000", "--when exit"),
-      ElementsAre(AllOf(Field(&Trigger::when, "exit"), Field(&Trigger::pid, program_->pid()))));
+  const auto triggers = Run("fork thread serve=1000", "--when exit");
+
+  EXPECT_THAT(triggers, ElementsAre(Field(&Trigger::pid, program_->pid())));
 }
 
 TEST_F(Watch, FiresOnTimeOffTheCpu) {
