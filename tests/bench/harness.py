@@ -97,7 +97,9 @@ def daemon(config: str) -> Iterator[tuple[subprocess.Popen[bytes], Path]]:
         path.write_text(f'[daemon]\nstate_dir = "{folder / "state"}"\n{config}')
         command: Command = [AUXREELD, "--config", path, "--socket", socket]
         with background(command, folder / "log") as process:
-            wait_until(lambda: socket.exists() or process.poll() is not None, "the daemon")
+            status: Command = [AUXREEL, "status", "--socket", socket]
+            wait_until(lambda: subprocess.run(status, capture_output=True).returncode == 0
+                       or process.poll() is not None, "the daemon")
             if process.poll() is not None:
                 raise RuntimeError((folder / "log").read_text())
             yield process, socket
