@@ -25,6 +25,7 @@ std::unique_ptr<Command> MakeDecodeCommand();
 std::unique_ptr<Command> MakeDumpCommand();
 
 // Views.
+std::unique_ptr<Command> MakeTimechartCommand();
 std::unique_ptr<Command> MakeReportCommand();
 std::unique_ptr<Command> MakeTopCommand();
 std::unique_ptr<Command> MakeExportCommand();
@@ -64,6 +65,7 @@ std::span<const CommandInfo> Commands() {
       {"export", "a Perfetto timeline, folded stacks, a flame graph or pprof", MakeExportCommand},
       {"latency", "how long the calls of a function took", MakeLatencyCommand},
       {"explain", "why the slowest call was slow, or what a snapshot caught", MakeExplainCommand},
+      {"timechart", "a chart of the scheduler, power and I/O", MakeTimechartCommand},
 
       // The program itself.
       {"manual", "", MakeManualCommand},

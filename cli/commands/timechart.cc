@@ -1,0 +1,133 @@
+#include <algorithm>
+
+#include "base/text.h"
+#include "base/units.h"
+#include "cli/command.h"
+#include "cli/output.h"
+#include "cli/run.h"
+#include "cli/views/timechart/builder.h"
+
+namespace auxreel {
+namespace {
+
+// As in perf, a number without a unit is in nanoseconds.
+Result<std::chrono::nanoseconds> ParseTime(std::string_view text) {
+  return ParseDuration(ParseUnsigned(text, 10) ? std::string(text) + "ns" : text);
+}
+
+class TimechartCommand final : public Command {
+ public:
+  void Declare(Arguments& arguments) override {
+    arguments.Describe(
+        "Draws what each CPU and each task did over time: running, waiting and blocked, wake-ups, "
+        "C-states, frequency and I/O. It reads recordings made with --sched, --power or --io, and "
+        "those of 'perf timechart record'.");
+    arguments.Positional("FILE", file_, "a perf.data of any kind, or '-' for standard input");
+    arguments.Value("-o,--output", "OUT", path_, "a file to write, instead of standard output");
+    arguments.Choice("--format", "svg|json", format_, "a picture, or the totals");
+    DeclareRows(arguments);
+    DeclareIo(arguments);
+    DeclareOptions(arguments, recording_, option_set::kSymfs);
+    arguments.Example("auxreel timechart perf.data -o chart.svg", "Draw a chart for a browser.");
+    arguments.Example("auxreel timechart perf.data -p api --from 1.2s --to 1.3s -o api.svg",
+                      "Look closely at one program.");
+  }
+
+  Result<int> Run() override {
+    if (options_.power_only && options_.tasks_only) {
+      return Fail(ErrorKind::kUsage, "-P and -T leave nothing to draw.\nGive one of them.");
+    }
+    if (options_.from && options_.to && *options_.to <= *options_.from) {
+      return Fail(ErrorKind::kUsage, "--to must be later than --from.");
+    }
+    if (format_ == "svg") AUXREEL_TRY(CheckNotTerminal(path_));
+    AUXREEL_TRY(CheckNotInput(path_, file_));
+    AUXREEL_TRY(CheckWritable(path_));
+    AUXREEL_ASSIGN(Playback playback, Playback::OfFile(file_, recording_));
+    playback.decode_options().itrace = {};  // Nothing is drawn from trace.
+    timechart::Builder builder(playback.tasks(), playback.symbols(), options_);
+    const Result<> played = Play(playback, builder);
+    if (!played && played.error().kind != ErrorKind::kDamaged) return Failure(played.error());
+
+    timechart::Chart& chart = builder.chart();
+    if (const Result<> checked = CheckContent(chart); !checked) {
+      return Failure(played ? checked.error() : played.error());
+    }
+    AUXREEL_ASSIGN(Output output, Output::Open(path_));
+    AUXREEL_TRY(output.Write(
+        AsBytes(format_ == "svg" ? DrawSvg(chart, options_) : WriteJson(chart, options_))));
+    AUXREEL_TRY(output.Finish());
+    for (const std::string& sentence : chart.coverage.Sentences()) Notice(sentence);
+    return played.map([] { return 0; });
+  }
+
+ private:
+  void DeclareRows(Arguments& arguments) {
+    arguments.Group("What to draw");
+    arguments.Flag("-P,--power-only", options_.power_only, "only the CPUs");
+    arguments.Flag("-T,--tasks-only", options_.tasks_only, "only the tasks");
+    arguments.Value("-p,--process", "NAME|PID", options_.processes,
+                    "only these tasks; may be repeated");
+    arguments.Value("-n,--proc-num", "N", options_.min_tasks, "at least this many tasks (15)");
+    arguments.Add(
+        {"-w,--width", "PIXELS", "the width of the picture (1000)", [this](std::string_view text) {
+           return ParseNumber(text, 400, 100'000).map([this](std::uint64_t width) {
+             options_.width = static_cast<unsigned>(width);
+           });
+         }});
+    arguments.Flag("-t,--topology", options_.topology, "order the CPUs by package and core");
+    arguments.Add({"--highlight", "TIME|NAME",
+                   "mark runs longer than TIME, or those of tasks with NAME in their name",
+                   [this](std::string_view text) {
+                     options_.highlight_name = text;
+                     if (const auto time = ParseTime(text)) options_.highlight_longer = *time;
+                     return Result<>();
+                   }});
+    arguments.Value("--from", "TIME", options_.from, "start this long after the first event");
+    arguments.Value("--to", "TIME", options_.to, "end this long after the first event");
+  }
+
+  void DeclareIo(Arguments& arguments) {
+    const auto time = [](std::chrono::nanoseconds& into) {
+      return [&into](std::string_view text) {
+        return ParseTime(text).map([&into](std::chrono::nanoseconds parsed) { into = parsed; });
+      };
+    };
+    arguments.Group("I/O");
+    arguments.Flag("--io-skip-eagain", options_.io_skip_eagain, "leave out calls that gave EAGAIN");
+    arguments.Add({"--io-min-time", "TIME", "draw calls at least this long (1ms)",
+                   time(options_.io_min_time)});
+    arguments.Add({"--io-merge-dist", "TIME", "join like calls that are this close (1us)",
+                   time(options_.io_merge_distance)});
+  }
+
+  [[nodiscard]] Result<> CheckContent(const timechart::Chart& chart) const {
+    if (chart.tasks.empty() && chart.cpus.empty()) {
+      return Fail(
+          "{} has no scheduler, power or I/O events.\n"
+          "Record them with 'auxreel capture -a --sched --power --io -- CMD'.",
+          file_ == "-" ? "standard input" : file_);
+    }
+    if (chart.from >= chart.coverage.last && options_.from) {
+      return Fail("--from is past the end of the recording, which lasts {}.",
+                  FormatCost(chart.coverage.Offset(chart.coverage.last), CostUnit::kNanoseconds));
+    }
+    const auto selected = [](const auto& task) { return task.second.selected; };
+    if (!options_.processes.empty() && std::ranges::none_of(chart.tasks, selected)) {
+      return Fail("no task has the name or number that -p gives.\nList them with --format json.");
+    }
+    return {};
+  }
+
+  timechart::Options options_;
+  RecordingOptions recording_;
+  std::string file_;
+  std::string path_;
+  std::string format_ = "svg";
+};
+
+}  // namespace
+
+std::unique_ptr<Command> MakeTimechartCommand() { return std::make_unique<TimechartCommand>(); }
+
+}  // namespace auxreel
