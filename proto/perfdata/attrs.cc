@@ -89,6 +89,12 @@ std::string DeriveEventName(const Attr& attr, const TracingData& tracepoints) {
     if (attr.exclude_hv == 0) modifiers += 'h';
   }
   modifiers.append(attr.precise_ip, 'p');
+  // perf leaves guests out of an event that has no modifiers, and names only what differs from
+  // that.
+  if (attr.exclude_host != 0 || (attr.exclude_guest != 0) != modifiers.empty()) {
+    if (attr.exclude_host == 0) modifiers += 'H';
+    if (attr.exclude_guest == 0) modifiers += 'G';
+  }
   return modifiers.empty() ? BaseName(attr) : BaseName(attr) + ":" + modifiers;
 }
 

@@ -66,8 +66,21 @@ void AppendEvents(const EventTable& known, const EventTable& events, Bytes& out)
   }
 }
 
+// perf tells the older forms of CPU_TOPOLOGY by their length, and would take padding for more.
+bool SurvivesPadding(ByteSpan topology, std::uint32_t cpus) {
+  ByteCursor in(topology);
+  for (int list = 0; list < 2; ++list) {
+    for (auto count = in.Read<std::uint32_t>(); count > 0 && in.ok(); --count) {
+      in.Skip(in.Read<std::uint32_t>());
+    }
+  }
+  in.Take(cpus, 8);
+  return topology.size() % 8 == 0 || !in.rest().empty();
+}
+
 // perf does not expect the others in a pipe, or gets them as records of another type.
-bool TravelsAsRecord(unsigned bit, ByteSpan section) {
+bool TravelsAsRecord(unsigned bit, ByteSpan section, std::uint32_t cpus) {
+  if (bit == feature::kCpuTopology && !SurvivesPadding(section, cpus)) return false;
   constexpr std::array kNever{feature::kTracingData, feature::kBuildId, feature::kBranchStack,
                               feature::kCache, feature::kHybridTopology};
   return std::ranges::count(kNever, bit) == 0 && section.size() <= kMaxRecordSize - 16;
@@ -121,7 +134,7 @@ void AppendDescription(const Session* known, const Session& session, Bytes& out)
   if (known != nullptr) sent = WriteFeatures(old);
   for (const auto& [bit, section] : WriteFeatures(session)) {
     if (known != nullptr && (bit == feature::kEventDesc || sent[bit] == section)) continue;
-    if (TravelsAsRecord(bit, section)) AppendFeature(bit, section, out);
+    if (TravelsAsRecord(bit, section, session.cpus_available)) AppendFeature(bit, section, out);
   }
   if (known == nullptr) AppendFeature(feature::kPortableEnd, {}, out);
 

@@ -238,23 +238,32 @@ class Drawing {
   }
 
   void DrawStrip(const Strip& strip) {
-    const std::vector<Segment>& segments = strip.lane->segments();
-    double largest = 0;
-    for (const Segment& segment : segments) largest = std::max(largest, segment.amount);
-    for (std::size_t i = 0; i < segments.size(); ++i) {
-      const Segment& segment = segments[i];
+    if (strip.kind == LaneKind::kIo) return DrawCalls(strip);
+    for (const Segment& segment : strip.lane->segments()) {
       if (strip.kind == LaneKind::kWakeups) {
         DrawWakeup(strip, segment);
       } else if (strip.kind == LaneKind::kGaps) {
         Css(Paint::kGap);
         Put(R"(<path d="M{:.2f} 0V{}" class="lost">{}</path>)", X(segment.to), bottom_,
             Title(strip.kind, segment));
-      } else if (strip.kind == LaneKind::kIo) {
-        DrawCall(strip, segment, i + 1 < segments.size() ? segments[i + 1].from : chart_.to,
-                 largest);
       } else {
         const double share = strip.kind == LaneKind::kFrequency ? Khz(segment) / top_khz_ : 1;
         DrawBar(strip, segment, X(segment.to), share);
+      }
+    }
+  }
+
+  // Polls lie behind the rest, or a server's would hide all its transfers.
+  void DrawCalls(const Strip& strip) {
+    std::array<std::vector<const Segment*>, 2> layers;
+    double largest = 0;
+    for (const Segment& call : strip.lane->segments()) {
+      layers[call.paint == Paint::kPoll && !call.mixed ? 0 : 1].push_back(&call);
+      largest = std::max(largest, call.amount);
+    }
+    for (const auto& calls : layers) {
+      for (std::size_t i = 0; i < calls.size(); ++i) {
+        DrawCall(strip, *calls[i], i + 1 < calls.size() ? calls[i + 1]->from : chart_.to, largest);
       }
     }
   }

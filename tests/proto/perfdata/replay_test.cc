@@ -60,7 +60,7 @@ TEST(Replay, WhatIsNotPerfDataIsRefusedByName) {
 }
 
 TEST(Replay, AnEventWithoutANameGetsOne) {
-  EXPECT_EQ(ReplayBytes(PerfsPipe({})).session->events[0].name, "cpu-clock");
+  EXPECT_EQ(ReplayBytes(PerfsPipe({})).session->events[0].name, "cpu-clock:HG");
 }
 
 TEST(Replay, UnknownRecordsAreSkippedAndCounted) {
