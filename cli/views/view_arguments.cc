@@ -83,7 +83,7 @@ Result<> PlayThen(Playback& playback, View& view, const std::function<Result<>()
 }
 
 void DeclareWeight(Arguments& arguments, Weight& weight) {
-  DeclareEnum(arguments, "--weight", "cpu|wall|count", weight,
+  DeclareEnum(arguments, "--cost", "cpu|wall|count", weight,
               "traced time or the periods of samples (default); with time off the CPU and in the "
               "kernel, for a trace; or calls or samples");
 }

@@ -171,10 +171,14 @@ void ThreadCalls::Resume(const CallStep& step) {
 }
 
 ThreadCalls::Site ThreadCalls::SiteAfter(const Branch& branch) {
-  constexpr Site kAnyCall{.first = 2, .count = 7};
-  if (branch.length != 0 || Has(branch, branch_flag::kAsync))
-    return {branch.from + branch.length, 1};
-  return {branch.from + kAnyCall.first, kAnyCall.count};
+  constexpr std::uint64_t kShortestCall = 2;
+  constexpr std::uint64_t kLongestCall = 8;
+  if (Has(branch, branch_flag::kAsync)) return {branch.from, 1};
+  // The instruction itself runs again after a restarted system call, and after a uprobe's trap.
+  if (IsFar(branch))
+    return {branch.from, std::max<std::uint64_t>(branch.length, kShortestCall) + 1};
+  if (branch.length != 0) return {branch.from + branch.length, 1};
+  return {branch.from + kShortestCall, kLongestCall - kShortestCall + 1};
 }
 
 bool ThreadCalls::IsInnerCall(const CallStep& step) const {
@@ -191,7 +195,7 @@ bool ThreadCalls::StaysInStub(const CallStep& step) const {
                                  step.code->dso_name().starts_with("ld-"));
 }
 
-// Not quite where it stopped: a system call is restarted, or a uprobe has done an instruction.
+// Not quite where it stopped: the kernel has done an instruction for it, as for a uprobe.
 bool ThreadCalls::ContinuesAfterPause(const CallStep& step) const {
   for (const Frame& frame : std::views::reverse(stack_.frames)) {
     if (!frame.paused()) return step.code->named() && !step.at_start && frame.IsIn(step.code);

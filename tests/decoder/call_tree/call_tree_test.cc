@@ -282,12 +282,15 @@ TEST_F(Calls, AUprobeLeavesNoMark) {
     trap();  // At its return instruction.
     walk.Begin(Stage::kProbePage + 0x80).Return().Interrupt().Continue();
   }
+  walk.Call("b");
+  trap();  // The decoder gives the slot's instruction the address of the original.
+  walk.Begin("b").Jump("b", 1).Interrupt().Continue().Return();
   walk.Call("a");
   trap();  // The kernel emulates a push, and then a tail call.
   walk.Begin("a", 1);
   trap();
   walk.Begin("c").Return();
-  EXPECT_EQ(Stacks(), "main(a(b())libx.so+0x0(b())a(c())!");
+  EXPECT_EQ(Stacks(), "main(a(b())libx.so+0x0(b())b()a(c())!");
 }
 
 TEST_F(Calls, AnAddressFilterShowsWholeCalls) {

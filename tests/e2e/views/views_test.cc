@@ -41,7 +41,7 @@ class Views : public ::testing::Test {
   std::vector<std::string> CallCounts(const std::string& file = "perf.data") {
     std::map<std::string, std::uint64_t> counts;
     for (const std::string& line :
-         Lines(Run("auxreel export --format folded --weight count " + file))) {
+         Lines(Run("auxreel export --format folded --cost count " + file))) {
       std::string path;
       bool own = false;
       for (const auto frame : Split(std::string_view(line).substr(0, line.rfind(' ')), ';')) {
@@ -148,7 +148,7 @@ INSTANTIATE_TEST_SUITE_P(
 
 TEST_F(Views, ACallThroughThePltIsACallOfItsTarget) {
   Capture("plt");
-  EXPECT_THAT(Run("auxreel export perf.data --format folded --weight count"),
+  EXPECT_THAT(Run("auxreel export perf.data --format folded --cost count"),
               AllOf(::testing::ContainsRegex(";Plt;[_A-Z]*getppid 100\n"), Not(HasSubstr("@plt"))));
   EXPECT_EQ(Run("auxreel latency perf.data --func getppid --format json | jq .calls"), "100\n");
 }
