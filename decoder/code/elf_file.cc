@@ -10,7 +10,10 @@
 namespace auxreel {
 namespace {
 
+using namespace std::string_view_literals;
+
 constexpr std::size_t kMaxNoteBytes = 64 << 10;
+constexpr std::string_view kGnuOwner = "GNU\0"sv;
 
 // libelf allocates for every section as it opens a file. A count of 0 with a table means that the
 // real one is elsewhere and may be billions, which no linked program needs.
@@ -123,7 +126,7 @@ BuildId FindBuildIdNote(ByteSpan notes, bool swapped) {
     const auto type = cursor.Read<std::uint32_t>();
     const std::string_view owner = AsText(cursor.Take(AlignUp(owner_size, 4)));
     const ByteSpan value = cursor.Take(AlignUp(size, 4));
-    if (cursor.ok() && type == NT_GNU_BUILD_ID && owner == std::string_view("GNU", 4) && size > 0) {
+    if (cursor.ok() && type == NT_GNU_BUILD_ID && owner == kGnuOwner && size > 0) {
       return MakeBuildId(value.first(size));
     }
   }

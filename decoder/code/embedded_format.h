@@ -19,7 +19,7 @@ enum class Role : std::uint32_t { kMapped = 1, kByPath = 2, kKernel = 3, kBpf = 
 
 // Introduces a file.
 struct EmbeddedHeader {
-  Role role{};
+  Role role = Role::kMapped;
   std::uint32_t device_major = 0;
   std::uint32_t device_minor = 0;
   std::uint64_t inode = 0;

@@ -138,6 +138,8 @@ class RangeHistory {
     changes_.erase(changes_.begin(), change);
   }
 
+  [[nodiscard]] std::size_t size() const { return pieces_.size(); }
+
   [[nodiscard]] std::size_t CountEntries() const {
     std::size_t count = changes_.size();
     for (const auto& [start, piece] : pieces_) count += piece.history.steps().size();

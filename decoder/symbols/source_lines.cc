@@ -168,11 +168,12 @@ class SourceLines::File {
     }
     Dwarf_Files* files = nullptr;
     dwarf_getsrcfiles(unit, &files, nullptr);
-    for (auto call = calls.rbegin(); call != calls.rend(); ++call) {
-      frames.back().inlined_function = NameOf(*call);
-      const char* file = dwarf_filesrc(files, NumberOf(*call, DW_AT_call_file), nullptr, nullptr);
+    std::ranges::reverse(calls);
+    for (Dwarf_Die& call : calls) {
+      frames.back().inlined_function = NameOf(call);
+      const char* file = dwarf_filesrc(files, NumberOf(call, DW_AT_call_file), nullptr, nullptr);
       frames.push_back(
-          {"", PathOf(*unit, file), static_cast<unsigned>(NumberOf(*call, DW_AT_call_line))});
+          {"", PathOf(*unit, file), static_cast<unsigned>(NumberOf(call, DW_AT_call_line))});
     }
     return frames;
   }

@@ -36,6 +36,7 @@ class MemoryMap {
   [[nodiscard]] std::vector<Mapping> Mappings(PerfTime time) const;
   [[nodiscard]] CodeVersion VersionAt(PerfTime time) const;
   [[nodiscard]] const JitDump* jit_dump() const { return jit_dump_.get(); }
+  [[nodiscard]] std::size_t size() const { return ranges_->size(); }
   [[nodiscard]] std::size_t CountEntries() const;
 
  private:

@@ -4,13 +4,13 @@
 
 #include <deque>
 #include <map>
-#include <mutex>
 #include <queue>
 #include <set>
 #include <string>
 #include <unordered_map>
 
 #include "decoder/code/kernel_files.h"
+#include "decoder/tasks/loans.h"
 #include "decoder/tasks/memory_map.h"
 #include "decoder/tasks/text_pokes.h"
 #include "proto/event/events.h"
@@ -24,6 +24,7 @@ constexpr std::size_t kPatchedSize = 256;  // Of a copy of code with pokes in it
 // A task's last samples follow its EXIT, by as long as it takes to free its memory.
 constexpr std::uint64_t kExitGraceNs = 5'000'000'000;
 constexpr std::size_t kMaxLingering = 4096;
+constexpr std::size_t kMaxLingeringRanges = 256 << 10;
 
 struct Identity {
   std::int32_t pid = -1;
@@ -45,6 +46,7 @@ struct Exit {
   PerfTime time;
   std::int32_t tid;
   std::uint64_t number;
+  std::size_t ranges = 0;  // That it keeps alive, if it is a process's first thread.
 };
 
 // An id whose thread or process has a past that can be forgotten once `time` has gone by.
@@ -52,38 +54,6 @@ struct Chore {
   PerfTime time;
   std::int32_t id;
   bool operator<(const Chore& other) const { return time > other.time; }
-};
-
-// What the spans that CodeAt() has handed out point into. Thread-safe.
-class Loans {
- public:
-  ByteSpan Read(ImageStore& images, const Image& image, std::uint64_t offset) {
-    const std::lock_guard lock(mutex_);
-    auto& page = pages_[{image.id(), offset / ImageStore::kPageAlignment}];
-    if (!page || page->From(offset).empty()) {
-      if (page && !page->bytes.empty()) replaced_.push_back(page);
-      page = images.ReadPage(image, offset);
-    }
-    return page->From(offset);
-  }
-
-  ByteSpan Keep(Bytes copy) {
-    const std::lock_guard lock(mutex_);
-    return *copies_.insert(std::move(copy)).first;
-  }
-
-  void End() {
-    pages_.clear();
-    replaced_.clear();
-    copies_.clear();
-  }
-
- private:
-  std::mutex mutex_;
-  std::map<std::pair<std::uint64_t, std::uint64_t>, std::shared_ptr<const ImageStore::Page>> pages_;
-  std::vector<std::shared_ptr<const ImageStore::Page>> replaced_;
-  std::set<Bytes, decltype([](const Bytes& a, const Bytes& b) { return AsText(a) < AsText(b); })>
-      copies_;
 };
 
 Sideband RecordOf(std::int32_t pid, const Mapping& mapping) {
@@ -190,12 +160,11 @@ class TaskTable::State {
     const std::size_t processes = processes_.size();
     for (; !exits_.empty() && exits_.front().time <= before; exits_.pop_front()) {
       lingering_.push_back(exits_.front());
+      lingering_ranges_ += exits_.front().ranges;
     }
-    while (!lingering_.empty() && (lingering_.size() > kMaxLingering ||
-                                   (lingering_.front().time.ns != 0 && before != kEndOfTime &&
-                                    lingering_.front().time.ns + kExitGraceNs < before.ns))) {
+    for (; !lingering_.empty() && OldestMustGo(before); lingering_.pop_front()) {
+      lingering_ranges_ -= lingering_.front().ranges;
       Bury(lingering_.front());
-      lingering_.pop_front();
     }
     return processes_.size() != processes;
   }
@@ -233,7 +202,7 @@ class TaskTable::State {
       if (next.empty()) break;
       Append(joined, next.first(std::min(next.size(), kLongestInstruction)));
     }
-    return joined.size() == code.bytes.size() ? code : CodeBytes{loans_.Keep(std::move(joined))};
+    return joined.size() == code.bytes.size() ? code : CodeBytes{loans_.Keep(joined)};
   }
 
   [[nodiscard]] CodeVersion VersionOf(std::int32_t pid, PerfTime time) const {
@@ -319,7 +288,8 @@ class TaskTable::State {
     if (thread == threads_.end() || thread->second.exit != 0) return;
     thread->second.exit = ++exit_count_;
     thread->second.exit_time = time;
-    exits_.push_back({time, tid, exit_count_});
+    const MemoryMap* space = FindSpace(tid, kEndOfTime);
+    exits_.push_back({time, tid, exit_count_, space != nullptr ? space->size() : 0});
   }
 
   // After an exec, or when a pid is used again, no other thread is left.
@@ -349,6 +319,13 @@ class TaskTable::State {
     if (process->second.tids.empty() && orphans_.insert(id).second) {
       lingering_.push_back({before, id, 0});
     }
+  }
+
+  [[nodiscard]] bool OldestMustGo(PerfTime now) const {
+    const Exit& oldest = lingering_.front();
+    return lingering_.size() > kMaxLingering ||
+           lingering_ranges_ - oldest.ranges > kMaxLingeringRanges ||
+           (oldest.time.ns != 0 && now != kEndOfTime && oldest.time.ns + kExitGraceNs < now.ns);
   }
 
   void Bury(const Exit& exit) {
@@ -421,7 +398,7 @@ class TaskTable::State {
       }
     }
     TextPokes::Patch(pokes, time, address, copy);
-    return loans_.Keep(std::move(copy));
+    return loans_.Keep(copy);
   }
 
   ImageStore& images_;
@@ -432,6 +409,7 @@ class TaskTable::State {
   std::priority_queue<Chore> chores_;
   std::deque<Exit> exits_;      // That questions may still be earlier than.
   std::deque<Exit> lingering_;  // The others. Number 0 is a process that has lost its threads' ids.
+  std::size_t lingering_ranges_ = 0;
   std::set<std::int32_t> orphans_;
   std::uint64_t exit_count_ = 0;
 

@@ -1,6 +1,7 @@
 #include "decoder/tasks/text_pokes.h"
 
 #include <algorithm>
+#include <ranges>
 
 namespace auxreel {
 namespace {
@@ -57,8 +58,8 @@ std::vector<const TextPokes::Poke*> TextPokes::Touching(std::uint64_t start, std
 
 void TextPokes::Patch(std::span<const Poke* const> pokes, PerfTime time, std::uint64_t address,
                       std::span<std::byte> code) {
-  for (auto poke = pokes.rbegin(); poke != pokes.rend(); ++poke) {
-    if ((*poke)->time > time) Overlay((*poke)->old_bytes, (*poke)->address, code, address);
+  for (const Poke* poke : std::views::reverse(pokes)) {
+    if (poke->time > time) Overlay(poke->old_bytes, poke->address, code, address);
   }
   for (const Poke* poke : pokes) {
     if (poke->time <= time) Overlay(poke->new_bytes, poke->address, code, address);

@@ -23,7 +23,8 @@ def carried_code(folder: Path) -> None:
         capture = measure([AUXREEL, "capture", "--emulate", *capture_options, "-o", path, "--",
                            *PYTHON, "pass"], repeats=3)
         decode = measure([AUXREEL, "decode", path, *decode_options, "--format", "perf"], repeats=3)
-        table.add(name, f"{capture.cpu:.2f}", f"{path.stat().st_size / 1e6:.1f}", f"{decode.cpu:.3f}")
+        megabytes = path.stat().st_size / 1e6
+        table.add(name, f"{capture.cpu:.2f}", f"{megabytes:.1f}", f"{decode.cpu:.3f}")
     table.show()
 
 

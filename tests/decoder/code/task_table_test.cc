@@ -162,6 +162,17 @@ TEST_F(Tasks, ShortLivedProcessesLeaveNothingBehind) {
   }
 }
 
+TEST_F(Tasks, TheDeadChildrenOfAProcessWithManyMapsAreNotAllKept) {
+  for (std::uint64_t i = 0; i < 10'000; ++i) At(1, Map(7, i * 0x2000, 0x1000, "/a"));
+  for (std::int32_t pid = 100; pid < 200; ++pid) {
+    At(2, Fork(7, pid));
+    At(2, Exit(pid, pid));
+    tasks.Forget({2});
+  }
+  EXPECT_EQ(Code(199, 0), "a");
+  EXPECT_LT(tasks.CountEntries(), 300'000);
+}
+
 TEST_F(Tasks, ReusedAndGrowingRangesStaySmall) {
   for (std::uint64_t i = 1; i <= 20'000; ++i) {
     At(i, Map(7, 0x1000 + i % 7 * 0x1000, 0x3000, i % 2 == 0 ? "/a" : "/b"));
