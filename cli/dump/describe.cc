@@ -236,6 +236,9 @@ void PutOwn(const OwnPiece& piece, Pairs& out) {
     case OwnKind::kEventIndex:
       out.Word("kind", "event-index");
       break;
+    case OwnKind::kIndex:
+      out.Word("kind", "index");
+      break;
     case OwnKind::kCode:
       out.Word("kind", "code");
       break;

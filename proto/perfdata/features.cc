@@ -105,7 +105,6 @@ std::string_view feature::NameOf(unsigned bit) {
       "MEM_TOPOLOGY", "CLOCKID", "DIR_FORMAT", "BPF_PROG_INFO", "BPF_BTF", "COMPRESSED",
       "CPU_PMU_CAPS", "CLOCK_DATA", "HYBRID_TOPOLOGY", "PMU_CAPS"});
   // clang-format on
-  if (bit == kAttachments) return "AUXREEL_ATTACHMENTS";
   return bit < kNames.size() ? kNames[bit] : "";
 }
 

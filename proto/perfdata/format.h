@@ -66,8 +66,7 @@ inline constexpr unsigned kCpuPmuCaps = 28;
 inline constexpr unsigned kClockData = 29;
 inline constexpr unsigned kHybridTopology = 30;
 inline constexpr unsigned kPmuCaps = 31;
-inline constexpr unsigned kPortableEnd = 32;   // One past the last that perf 6.1 knows.
-inline constexpr unsigned kAttachments = 240;  // Ours: where the file's attachments start.
+inline constexpr unsigned kPortableEnd = 32;  // One past the last that perf 6.1 knows.
 inline constexpr unsigned kEnd = 256;
 
 // Empty for a bit that we do not know.

@@ -327,20 +327,33 @@ Result<> PerfDataReader::ListTrace(std::uint64_t from) {
 
 Result<> PerfDataReader::ListAttachments() {
   if (!stream_.input().seekable() || std::exchange(attachments_listed_, true)) return {};
-  const auto index = layout_.features.find(feature::kAttachments);
-  if (index == layout_.features.end()) return Skim(stream_.input().offset(), false);
-
-  AUXREEL_ASSIGN(const Bytes offsets, ReadSection(stream_.input(), index->second, "an index"));
-  Bytes first(kMaxRecordSize);
-  for (ByteCursor in(offsets); in.rest().size() >= 8;) {
-    const std::uint64_t offset = std::min(in.Read<std::uint64_t>(), stream_.end());
-    AUXREEL_ASSIGN(const std::size_t size, ReadAt(stream_.input().file()->get(), offset, first));
-    if (auto record = FrontRecord(ByteSpan(first).first(size), false)) {
-      record->offset = offset;
-      AddAttachment(*record);
-    }
+  const std::optional<Bytes> index = ReadAttachmentIndex();
+  if (!index) return Skim(stream_.input().offset(), false);
+  for (ByteCursor in(*index); in.rest().size() >= 8;) {
+    AddAttachment(PayloadAt(in.Read<std::uint64_t>()));
   }
   return {};
+}
+
+std::optional<Bytes> PerfDataReader::ReadAttachmentIndex() const {
+  if (!has_closing_sections_) return std::nullopt;
+  const auto last_word = ReadSection(stream_.input(), {stream_.end() - 8, 8}, "the data");
+  const auto index = last_word ? PayloadAt(Load<std::uint64_t>(last_word->data())) : std::nullopt;
+  if (!index || index->kind() != OwnKind::kIndex || index->size() > kMaxPayload)
+    return std::nullopt;
+  Result<Bytes> offsets = index->ReadAll();
+  return offsets ? std::optional(*std::move(offsets)) : std::nullopt;
+}
+
+std::optional<Attachment> PerfDataReader::PayloadAt(std::uint64_t offset) const {
+  const ByteInput& input = stream_.input();
+  if (offset >= input.size()) return std::nullopt;
+  const auto bytes =
+      ReadSection(input, {offset, std::min(kMaxRecordSize, input.size() - offset)}, "");
+  auto record = bytes ? FrontRecord(*bytes, layout_.swapped) : std::nullopt;
+  if (!record) return std::nullopt;
+  record->offset = offset;
+  return PayloadOf(*record);
 }
 
 Result<> PerfDataReader::Skim(std::uint64_t from, bool for_trace) {
@@ -353,7 +366,7 @@ Result<> PerfDataReader::Skim(std::uint64_t from, bool for_trace) {
     if (!found && found.error().kind != ErrorKind::kDamaged) return Failure(found.error());
     if (!found || !*found) return {};
     if (!for_trace) {
-      AddAttachment(record);
+      AddAttachment(PayloadOf(record));
     } else if (record.header.type == record_type::kAuxtrace) {
       AddChunk(record, ours);
     } else if (record.header.type == record_type::kAuxtraceInfo) {
@@ -374,13 +387,17 @@ void PerfDataReader::AddChunk(const StoredRecord& record, bool ours) {
   if (size > 0) trace_.push_back(std::move(header->chunk));
 }
 
-void PerfDataReader::AddAttachment(const StoredRecord& record) {
-  const auto piece = OwnPieceOf(record, layout_.swapped);
-  if (!piece || piece->kind < OwnKind::kFirstAttachment || piece->offset != 0) return;
-  const FileSection place{record.offset, OwnRecordsSize(piece->total_size)};
-  if (!place.EndsWithin(stream_.input().size())) return;
-  attachments_.emplace_back(piece->kind, piece->total_size,
-                            TraceBytes(stream_.input().file(), place.offset, place.size));
+std::optional<Attachment> PerfDataReader::PayloadOf(const StoredRecord& first) const {
+  const auto piece = OwnPieceOf(first, layout_.swapped);
+  if (!piece || piece->offset != 0) return std::nullopt;
+  const FileSection place{first.offset, OwnRecordsSize(piece->total_size)};
+  if (!place.EndsWithin(stream_.input().size())) return std::nullopt;
+  return Attachment(piece->kind, piece->total_size,
+                    TraceBytes(stream_.input().file(), place.offset, place.size));
+}
+
+void PerfDataReader::AddAttachment(const std::optional<Attachment>& payload) {
+  if (payload && payload->kind() >= OwnKind::kFirstAttachment) attachments_.push_back(*payload);
 }
 
 Result<> PerfDataReader::Tolerate(const Result<>& result) {

@@ -93,7 +93,12 @@ class PerfDataReader {
   Result<> ListAttachments();
   Result<> Skim(std::uint64_t from, bool for_trace);
   void AddChunk(const StoredRecord& record, bool ours);
-  void AddAttachment(const StoredRecord& record);
+  void AddAttachment(const std::optional<Attachment>& payload);
+  [[nodiscard]] std::optional<Bytes> ReadAttachmentIndex() const;
+
+  // That of our own records in a file, if they start here and are all there.
+  [[nodiscard]] std::optional<Attachment> PayloadAt(std::uint64_t offset) const;
+  [[nodiscard]] std::optional<Attachment> PayloadOf(const StoredRecord& first) const;
 
   // Keeps an error of kind kDamaged for the verdict, and passes any other on.
   Result<> Tolerate(const Result<>& result);

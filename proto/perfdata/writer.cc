@@ -279,11 +279,15 @@ class Writer final : public PerfDataWriter {
     if (const auto compression = out_.DescribeCompression()) {
       sections[feature::kCompressed] = *compression;
     }
-    sections[feature::kAttachments] = attachment_index_;
     return sections;
   }
 
   void WriteClosingSections() {
+    // A record rather than a feature, because `perf inject` crashes on a feature that it lacks.
+    AppendValue(attachment_index_, out_.NextOffset());
+    Bytes index;
+    AppendOwnRecords(OwnKind::kIndex, attachment_index_, index);
+    out_.Write(index);
     header_.data.size = out_.NextOffset() - header_.data.offset;
     out_.Write(LayOutFeatures(GatherFeatures(), out_.NextOffset(), header_));
     FileHeader unchanged;

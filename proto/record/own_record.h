@@ -17,6 +17,7 @@ enum class OwnKind : std::uint16_t {
   kGap = 3,         // A Gap. The next record says the same in perf's terms.
   kSession = 4,     // In a file: attrs, tracing data and features, which perf keeps at the end.
   kEventIndex = 5,  // Which event the next ATTR record is, or gives more ids for.
+  kIndex = 6,       // Ends a file's data: the offsets of its attachments, and then its own.
 
   // From here on, attachments: the reader hands them out unread (proto/perfdata/attachment.h).
   kFirstAttachment = 16,

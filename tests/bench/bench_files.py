@@ -36,17 +36,23 @@ def write(path: Path, size: int, rounds: bool) -> None:
                 output.write(struct.pack("<IHH", FINISHED_ROUND, 0, 8))
 
 
+def measure(script: str, path: Path) -> tuple[float, int]:
+    """CPU seconds and peak bytes. A child of ours would inherit our peak, which is the larger."""
+    report = path.with_suffix(".peak")
+    cost = harness.measure(
+        ["/usr/bin/time", "-f", "%M", "-o", report, "sh", "-c", script, harness.AUXREEL, path])
+    return cost.cpu, int(report.read_text()) * 1024
+
+
 def main() -> int:
     table = harness.Table("What", "MB a second", "Peak on 500 MB", "on 50 MB", "within 20%")
     with tempfile.TemporaryDirectory(dir="/var/tmp") as name:
         small, large = Path(name) / "small", Path(name) / "large"
 
         def add(what: str, script: str) -> None:
-            little, much = (harness.measure(["sh", "-c", script, harness.AUXREEL, path])
-                            for path in (small, large))
-            table.add(what, f"{500 / much.cpu:.0f}", f"{much.peak_bytes / 1e6:.1f} MB",
-                      f"{little.peak_bytes / 1e6:.1f} MB",
-                      table.verdict(much.peak_bytes <= 1.2 * little.peak_bytes))
+            (_, little), (cpu, much) = measure(script, small), measure(script, large)
+            table.add(what, f"{500 / cpu:.0f}", f"{much / 1e6:.1f} MB", f"{little / 1e6:.1f} MB",
+                      table.verdict(much <= 1.2 * little))
 
         write(small, 50_000_000, rounds=True)
         write(large, 500_000_000, rounds=True)

@@ -290,6 +290,20 @@ TEST(PerfDataWriter, BuildIdsOfMapsAreListedForPerf) {
               testing::ContainsRegex("00112233445566778899aabbccddeeff +/opt/app"));
 }
 
+TEST(PerfDataWriter, PerfInjectRewritesOurFile) {
+  const TempDir folder;
+  Bytes records;
+  AddSample(1, records);
+  const auto writer = PerfDataWriter::Create(folder / "ours").value();
+  ASSERT_TRUE(writer->SetSession(SamplingSession()) && writer->WriteRecords(records) &&
+              writer->WriteAttachment(OwnKind::kCode, Counting(100)) && writer->Finish());
+  const Outcome perf = Shell("cd " + folder.path() + " && perf inject -i ours -o perfs");
+  ASSERT_EQ(perf.status, 0) << perf.err;
+  const Replayed replayed = ReplayFile(folder / "perfs");
+  EXPECT_EQ(replayed.message(), "");
+  EXPECT_EQ(replayed.records, records);
+}
+
 TEST(PerfDataWriter, AnAttrFromANewKernelIsWrittenAsOneThatPerfAccepts) {
   Attr attr = SamplingSession().events[0].attr;
   attr.size = 144;
