@@ -4,6 +4,7 @@
 #include <fmt/core.h>
 #include <gmock/gmock.h>
 
+#include "proto/client/client.h"
 #include "tests/support/daemon.h"
 
 namespace auxreel::test {
@@ -20,12 +21,27 @@ std::string Must(const std::string& command) {
   return outcome.out;
 }
 
-bool Eventually(const std::string& command) {
-  return WaitUntil([&] { return Shell(command).status == 0; });
+// Polls slowly: under emulation, it takes the time of what it waits for.
+bool Eventually(const std::function<bool()>& condition) {
+  return WaitUntil([&] { return condition() || sleep(1) != 0; }, std::chrono::minutes(5));
 }
 
-bool StatusHas(std::string_view condition) {
-  return Eventually(fmt::format("/usr/bin/auxreel status --format json | jq -e '{}'", condition));
+bool Eventually(const std::string& command) {
+  return Eventually([&] { return Shell(command).status == 0; });
+}
+
+std::vector<Value> Recordings() {
+  return Client().Call({"status"}).value_or(Value{})["recordings"].items;
+}
+
+bool Subscribed(std::size_t count) {
+  return Eventually([&] {
+    std::size_t found = 0;
+    for (const Value& item : Recordings()) {
+      if (item["state"].text == "running") found += item["subscribers"].items.size();
+    }
+    return found == count;
+  });
 }
 
 // A member's process that leaves trace once Go() is called.
@@ -61,7 +77,7 @@ class Service : public ::testing::Test {
   }
 
   void TearDown() override {
-    if (HasFailure()) std::puts(Shell("journalctl -u auxreel -n 30 --no-pager").out.c_str());
+    if (HasFailure()) std::puts(Shell("journalctl -u auxreel -n 12 --no-pager").out.c_str());
   }
 
   static void Configure(const std::string& text) {
@@ -76,13 +92,6 @@ class Service : public ::testing::Test {
     return fmt::format("exec {}/usr/bin/auxreel stream -p {} {}", kMember, workload.pid(), more);
   }
 };
-
-bool Subscribed(int count) {
-  return StatusHas(
-      fmt::format("[.recordings[] | select(.state == \"running\").subscribers[]] | "
-                  "length == {}",
-                  count));
-}
 
 // Rounds of 1, 2 and 3 loops, with a call and a return in each loop.
 constexpr std::size_t kSamples = 12;
@@ -180,7 +189,7 @@ TEST_F(Service, AUnitIsTracedAndAProgramEmulatedFromInsideTheSandbox) {
       "[recording.demo]\nemulate = ['/bin/grep', '-q', '^CapEff:.0*$', '/proc/self/status']\n"
       "start = 'on-subscribe'");
   Must("/usr/bin/auxreel stream demo --symbol exit | grep exit");
-  EXPECT_TRUE(StatusHas(".recordings[0].stages.files.out > 0"));
+  EXPECT_TRUE(Eventually([] { return Recordings().at(0)["stages"]["files"]["out"].number() > 0; }));
   Must("systemctl stop api; /usr/bin/auxreel stop api");
   Must("/usr/bin/auxreel decode /var/lib/auxreel/api/00000001-* | grep round_leaf");
   Configure("");
@@ -202,13 +211,13 @@ TEST_F(Service, TheTighterDropInWorksAtParanoidLevelTwo) {
 TEST_F(Service, AKillAndAHangAreEachFollowedByARestart) {
   Must(
       "mkdir -p /run/systemd/system/auxreel.service.d && "
-      "printf '[Service]\\nWatchdogSec=3\\nTimeoutAbortSec=1\\n' "
+      "printf '[Service]\\nWatchdogSec=10\\nTimeoutAbortSec=1\\n' "
       ">/run/systemd/system/auxreel.service.d/quick.conf && systemctl daemon-reload");
   for (const int signal : {SIGKILL, SIGSTOP}) {
     const std::string before = MainPid();
     ASSERT_GT(std::stoi(before), 1);
     kill(std::stoi(before), signal);
-    EXPECT_TRUE(WaitUntil([&] { return MainPid() != before; }));
+    EXPECT_TRUE(Eventually([&] { return MainPid() != before; }));
     EXPECT_TRUE(Eventually("systemctl is-active auxreel && /usr/bin/auxreel status"));
   }
   Must("journalctl -u auxreel | grep -i 'watchdog timeout'");
