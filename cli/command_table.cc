@@ -44,7 +44,8 @@ std::span<const CommandInfo> Commands() {
       {"self-test-routine", "", MakeRoutineCommand},
 
       // Recording.
-      {"capture", "record a command, a process or CPUs to a file, without the daemon", MakeCaptureCommand},
+      {"capture", "record a command, a process or CPUs to a file, without the daemon",
+       MakeCaptureCommand},
       {"watch", "a flight recorder: keep the moments before a trigger", MakeWatchCommand},
 
       // The service.
@@ -56,7 +57,8 @@ std::span<const CommandInfo> Commands() {
        MakeSnapshotCommand},
 
       // Files.
-      {"decode", "print or convert the events of a file, with its trace decoded", MakeDecodeCommand},
+      {"decode", "print or convert the events of a file, with its trace decoded",
+       MakeDecodeCommand},
       {"dump", "the header, records and PT packets of a file, with offsets", MakeDumpCommand},
 
       // Views.

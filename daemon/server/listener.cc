@@ -1,7 +1,6 @@
 #include "daemon/server/listener.h"
 
 #include <fcntl.h>
-#include <sys/file.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 
@@ -9,7 +8,6 @@
 
 #include <systemd/sd-daemon.h>
 
-#include "base/file.h"
 #include "daemon/access/peer.h"
 #include "proto/wire/unix_socket.h"
 
@@ -32,15 +30,13 @@ Result<> RemoveIfStale(const std::string& path) {
   return {};
 }
 
+// The socket is made under another name, so that whoever sees it at `path` can connect.
 Result<UniqueFd> Listen(const std::string& path) {
-  AUXREEL_ASSIGN(const sockaddr_un address, SocketAddress(path));
-  const std::string folder = std::filesystem::absolute(path).parent_path();
-  mkdir(folder.c_str(), 0755);
-
-  // Two daemons that start together must not take each other's socket for a stale one.
-  const UniqueFd lock(open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-  if (lock && flock(lock.get(), LOCK_EX | LOCK_NB) != 0) sleep(1);
+  const std::string draft = path + "~";
+  AUXREEL_ASSIGN(const sockaddr_un address, SocketAddress(draft));
+  mkdir(std::filesystem::path(path).parent_path().c_str(), 0755);
   AUXREEL_TRY(RemoveIfStale(path));
+  AUXREEL_TRY(RemoveIfStale(draft));
 
   UniqueFd fd(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
   if (!fd || bind(fd.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0) {
@@ -48,11 +44,13 @@ Result<UniqueFd> Listen(const std::string& path) {
     failure.value().message += ".\nName a path that you can write with --socket.";
     return failure;
   }
-  // Nobody can connect before listen(). Only root, or a member, can give it to the group.
-  if (const auto group = FindGroup("auxreel")) std::ignore = chown(path.c_str(), -1, *group);
-  if (chmod(path.c_str(), 0660) != 0 || listen(fd.get(), SOMAXCONN) != 0) {
-    return FailErrno("cannot listen on {}", path);
-  }
+  // Only root, or a member, can give it to the group.
+  if (const auto group = FindGroup("auxreel")) std::ignore = chown(draft.c_str(), -1, *group);
+  const bool ready = chmod(draft.c_str(), 0660) == 0 && listen(fd.get(), SOMAXCONN) == 0 &&
+                     link(draft.c_str(), path.c_str()) == 0;
+  const int errnum = errno;
+  unlink(draft.c_str());
+  if (!ready) return SystemFailure(errnum, "cannot listen on " + path);
   return fd;
 }
 

@@ -52,6 +52,11 @@ def busy_program() -> Iterator[int]:
         yield process.pid
 
 
+def counting(limit: int) -> list[str]:
+    return ["sqlite3", ":memory:", "with recursive n(i) as (select 1 union all select i + 1 from n "
+            f"where i < {limit}) select sum(i) from n"]
+
+
 def idle(table: Table) -> None:
     seconds = 5
     with harness.daemon("") as (daemon, _):
@@ -66,20 +71,21 @@ def idle(table: Table) -> None:
 
 def trace_for(seconds: float, settings: str) -> tuple[Any, int, int]:
     """Streams an emulated program. Gives the status, the peak memory and the bytes in gaps."""
-    config = f'{settings}\n[recording.busy]\nemulate = ["{TICKER}", "0"]\nitrace = "cre"\n' \
-             f'start = "on-subscribe"\nduration = "{seconds}s"\n'
+    config = f'{settings}\n[recording.busy]\nemulate = {json.dumps(counting(10**12))}\n' \
+             f'itrace = "cre"\nstart = "on-subscribe"\nduration = "{seconds}s"\n'
     with harness.daemon(config) as (daemon, path):
         # The filter passes no branch, so that the decoder and not this reader sets the pace.
         with request(path, "subscribe", recording="busy", symbol="main") as (_, stream):
             reported = sum(event.get("bytes", 0) for event in map(json.loads, stream)
                            if event.get("cause") == "overload")
-        harness.wait_until(lambda: status(path)["recordings"][0]["state"] == "waiting", "the end")
+        harness.wait_until(lambda: str(status(path)["recordings"][0]["state"]) == "waiting",
+                           "the end")
         return status(path), memory(daemon.pid, "VmHWM"), reported
 
 
 def overload(table: Table, seconds: float) -> None:
     uncapped, _, _ = trace_for(3, "")
-    cores, cap = uncapped["decode_cpu_seconds"] / 3 / 10, 128 * MIB
+    cores, cap = uncapped["decode_cpu_seconds"] / 3 / 10, 64 * MIB
     capped, peak, reported = trace_for(seconds, f"max_memory = {cap}\nmax_decode_cpu = {cores:.6f}")
     stages = capped["recordings"][0]["stages"]
     drain, decode = stages["drain"], stages["decode"]
@@ -108,8 +114,8 @@ def beside_perf(table: Table) -> None:
             harness.measure([AUXREEL, "stream", "--socket", path, *timed, "--format", "perf"])
             served = total_cpu(daemon.pid) - before
     for name, cpu in ("capture", capture), ("the daemon, to a subscriber", served):
-        table.add(f"20,000 call chains a second for {seconds} s: {name}", f"{cpu * 1e3:.0f} ms of CPU",
-                  f"perf record's {perf * 1e3:.0f}", table.verdict(cpu <= perf))
+        table.add(f"20,000 call chains a second for {seconds} s: {name}",
+                  f"{cpu * 1e3:.0f} ms of CPU", f"perf record's {perf * 1e3:.0f}", table.verdict(cpu <= perf))
 
 
 def total_cpu(pid: int) -> float:
@@ -139,12 +145,11 @@ def drain(connection: socket.socket) -> tuple[int, float]:
 
 
 def replay_rate(table: Table) -> None:
-    query = "with recursive n(i) as (select 1 union all select i + 1 from n where i < 150000) " \
-            "select sum(i) from n"
     with tempfile.TemporaryDirectory() as folder:
         harness.measure([AUXREEL, "capture", "--emulate", "-o", f"{folder}/trace.data", "--",
-                         "sqlite3", ":memory:", query])
-        with harness.daemon(f'[recording.r]\nreplay = "{folder}/trace.data"\nitrace = "b"\n') as (_, path):
+                         *counting(40000)])
+        config = f'[recording.r]\nreplay = "{folder}/trace.data"\nitrace = "b"\n'
+        with harness.daemon(config) as (_, path):
             runs = []
             for _ in range(3):
                 with socket.socket(socket.AF_UNIX) as connection:
@@ -162,8 +167,8 @@ def replay_rate(table: Table) -> None:
             theirs.close()
             bare.append(drain(ours)[1])
     table.add(f"a replay of {size / MB:.0f} MB to one subscriber",
-              f"{size / seconds / MB:.0f} MB/s, {min(bare) / seconds:.2f} of a bare copy", "0.5 or more",
-              table.verdict(min(bare) / seconds >= 0.5))
+              f"{size / seconds / MB:.0f} MB/s, {min(bare) / seconds:.2f} of a bare copy",
+              "0.5 or more", table.verdict(min(bare) / seconds >= 0.5))
 
 
 def main() -> int:
