@@ -115,7 +115,8 @@ def beside_perf(table: Table) -> None:
             served = total_cpu(daemon.pid) - before
     for name, cpu in ("capture", capture), ("the daemon, to a subscriber", served):
         table.add(f"20,000 call chains a second for {seconds} s: {name}",
-                  f"{cpu * 1e3:.0f} ms of CPU", f"perf record's {perf * 1e3:.0f}", table.verdict(cpu <= perf))
+                  f"{cpu * 1e3:.0f} ms of CPU", f"perf record's {perf * 1e3:.0f}",
+                  table.verdict(cpu <= perf))
 
 
 def total_cpu(pid: int) -> float:

@@ -124,6 +124,42 @@ TEST_F(Service, AMemberStreamsTheirOwnTraceAndStoppingDeliversTheTail) {
   Must("/usr/bin/auxreel status");  // The socket starts it again.
 }
 
+TEST_F(Service, AMembersRecordingGivesWayToAConfiguredOneAndIsToldWhy) {
+  const Workload workload;
+  Process member(MemberStream(workload));
+  ASSERT_TRUE(Subscribed(1)) << member.err();
+  Configure("[recording.host]\nall_cpus = true\nevents = ['intel_pt//u']\nitrace = 'be'");
+  const Outcome outcome = member.Wait();
+  EXPECT_EQ(outcome.status, 1);
+  EXPECT_THAT(outcome.err, HasSubstr("the configured recording 'host' needs Intel PT"));
+  EXPECT_THAT(outcome.out, HasSubstr(R"("reason":"displaced)"));
+
+  const Process admin("/usr/bin/auxreel stream host --format jsonl --symbol round_leaf");
+  ASSERT_TRUE(Subscribed(1)) << admin.err();
+  workload.Go();
+  EXPECT_TRUE(WaitUntil([&] { return SamplesOf(admin) == kSamples; })) << admin.out();
+  EXPECT_THAT(Shell(MemberStream(workload)).err, HasSubstr("in use by the recording 'host'"));
+  Configure("");
+}
+
+TEST_F(Service, AKillAndAHangAreEachFollowedByARestart) {
+  Must(
+      "mkdir -p /run/systemd/system/auxreel.service.d && "
+      "printf '[Service]\\nWatchdogSec=15\\nTimeoutAbortSec=1\\n' "
+      ">/run/systemd/system/auxreel.service.d/quick.conf && systemctl daemon-reload");
+  for (const int signal : {SIGKILL, SIGSTOP}) {
+    const std::string before = MainPid();
+    ASSERT_GT(std::stoi(before), 1);
+    kill(std::stoi(before), signal);
+    EXPECT_TRUE(Eventually([&] { return MainPid() != before; }));
+    EXPECT_TRUE(Eventually("systemctl is-active auxreel && /usr/bin/auxreel status"));
+  }
+  Must("journalctl -u auxreel | grep -i 'watchdog timeout'");
+  Must(
+      "rm /run/systemd/system/auxreel.service.d/quick.conf && systemctl daemon-reload && "
+      "systemctl restart auxreel");
+}
+
 TEST_F(Service, AMemberIsRefusedKernelTraceTracepointsAndASetuidProgram) {
   const Workload workload;
   for (const char* event :
@@ -143,43 +179,6 @@ TEST_F(Service, AMemberIsRefusedKernelTraceTracepointsAndASetuidProgram) {
 TEST_F(Service, AnAdminRecordsTracepointsAndTheKernelByName) {
   EXPECT_THAT(Must("/usr/bin/auxreel stream -a -e sched:sched_switch -g --duration 300ms"),
               testing::AllOf(HasSubstr("next_comm="), HasSubstr("__schedule")));
-}
-
-TEST_F(Service, TwoRecordingsOfOneTargetSharePt) {
-  const Workload workload;
-  Must(fmt::format("/usr/bin/auxreel start first -p {} --itrace=c", workload.pid()));
-  Process first("/usr/bin/auxreel stream first --format jsonl --symbol round_leaf");
-  Process second(fmt::format("/usr/bin/auxreel stream -e intel_pt//u -p {} {}", workload.pid(),
-                             kTicksOfARound));
-  ASSERT_TRUE(Subscribed(2)) << second.err();
-  EXPECT_THAT(Must("/usr/bin/auxreel status"), HasSubstr("shares PT with first"));
-  EXPECT_THAT(Shell("/usr/bin/auxreel stream -a -e intel_pt//u --duration 1ms").err,
-              HasSubstr("in use by the recording"));
-
-  workload.Go();
-  EXPECT_TRUE(WaitUntil([&] { return SamplesOf(second) == kSamples; })) << second.out();
-  Must("/usr/bin/auxreel stop first");
-  first.Wait();
-  EXPECT_EQ(SamplesOf(first), kSamples / 2);
-  EXPECT_TRUE(second.Running());
-}
-
-TEST_F(Service, AMembersRecordingGivesWayToAConfiguredOneAndIsToldWhy) {
-  const Workload workload;
-  Process member(MemberStream(workload));
-  ASSERT_TRUE(Subscribed(1)) << member.err();
-  Configure("[recording.host]\nall_cpus = true\nevents = ['intel_pt//u']\nitrace = 'be'");
-  const Outcome outcome = member.Wait();
-  EXPECT_EQ(outcome.status, 1);
-  EXPECT_THAT(outcome.err, HasSubstr("the configured recording 'host' needs Intel PT"));
-  EXPECT_THAT(outcome.out, HasSubstr(R"("reason":"displaced)"));
-
-  const Process admin("/usr/bin/auxreel stream host --format jsonl --symbol round_leaf");
-  ASSERT_TRUE(Subscribed(1)) << admin.err();
-  workload.Go();
-  EXPECT_TRUE(WaitUntil([&] { return SamplesOf(admin) == kSamples; })) << admin.out();
-  EXPECT_THAT(Shell(MemberStream(workload)).err, HasSubstr("in use by the recording 'host'"));
-  Configure("");
 }
 
 TEST_F(Service, AUnitIsTracedAndAProgramEmulatedFromInsideTheSandbox) {
@@ -206,21 +205,29 @@ TEST_F(Service, TheTighterDropInWorksAtParanoidLevelTwo) {
   ASSERT_TRUE(Subscribed(1)) << client.err();
   workload.Go();
   EXPECT_TRUE(WaitUntil([&] { return SamplesOf(client) == kSamples; })) << client.out();
+  Must(
+      "sysctl -q kernel.perf_event_paranoid=3 && "
+      "rm /run/systemd/system/auxreel.service.d/perfmon.conf && systemctl daemon-reload && "
+      "systemctl restart auxreel");
 }
 
-TEST_F(Service, AKillAndAHangAreEachFollowedByARestart) {
-  Must(
-      "mkdir -p /run/systemd/system/auxreel.service.d && "
-      "printf '[Service]\\nWatchdogSec=10\\nTimeoutAbortSec=1\\n' "
-      ">/run/systemd/system/auxreel.service.d/quick.conf && systemctl daemon-reload");
-  for (const int signal : {SIGKILL, SIGSTOP}) {
-    const std::string before = MainPid();
-    ASSERT_GT(std::stoi(before), 1);
-    kill(std::stoi(before), signal);
-    EXPECT_TRUE(Eventually([&] { return MainPid() != before; }));
-    EXPECT_TRUE(Eventually("systemctl is-active auxreel && /usr/bin/auxreel status"));
-  }
-  Must("journalctl -u auxreel | grep -i 'watchdog timeout'");
+TEST_F(Service, TwoRecordingsOfOneTargetSharePt) {
+  const Workload workload;
+  Must(fmt::format("/usr/bin/auxreel start first -p {} --itrace=c", workload.pid()));
+  Process first("/usr/bin/auxreel stream first --format jsonl --symbol round_leaf");
+  Process second(fmt::format("/usr/bin/auxreel stream -e intel_pt//u -p {} {}", workload.pid(),
+                             kTicksOfARound));
+  ASSERT_TRUE(Subscribed(2)) << second.err();
+  EXPECT_THAT(Must("/usr/bin/auxreel status"), HasSubstr("shares PT with first"));
+  EXPECT_THAT(Shell("/usr/bin/auxreel stream -a -e intel_pt//u --duration 1ms").err,
+              HasSubstr("in use by the recording"));
+
+  workload.Go();
+  EXPECT_TRUE(WaitUntil([&] { return SamplesOf(second) == kSamples; })) << second.out();
+  Must("/usr/bin/auxreel stop first");
+  first.Wait();
+  EXPECT_EQ(SamplesOf(first), kSamples / 2);
+  EXPECT_TRUE(second.Running());
 }
 
 }  // namespace
