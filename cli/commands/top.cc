@@ -46,6 +46,7 @@ class TopCommand final : public Command {
     DeclareOptions(
         arguments, input_.recording,
         option_set::kWhat | option_set::kEmulate | option_set::kDecode | option_set::kFilter);
+    arguments.TrailingCommand(input_.recording.capture.command);
     arguments.Example("auxreel top -p 1234", "Watch a process.");
     arguments.Example("auxreel top api", "Watch the daemon's recording 'api'.");
   }

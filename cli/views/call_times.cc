@@ -133,9 +133,8 @@ Result<> CallTimes::CheckAny(const View& view) const {
         "touched a gap.\n'auxreel report' shows their time.",
         name, incomplete_);
   }
-  std::vector<std::string_view> names;
-  for (std::size_t id = 0; id < view.routines().size(); ++id)
-    names.emplace_back(view.routines()[id].name);
+  std::vector<std::string_view> names(view.routines().size());
+  for (std::size_t id = 0; id < names.size(); ++id) names[id] = view.routines()[id].name;
   const auto nearest = NearestSpelling(function_, names);
   return Fail("the trace has no call of {}.\n{}", name,
               nearest && *nearest != function_

@@ -114,8 +114,11 @@ class TextWriter {
 
   [[nodiscard]] std::string Ending() const {
     std::string text;
-    if (!of_.stack.empty())
-      text += "\nThe thread's stack when it was last seen, innermost first:\n";
+    if (!of_.stack.empty()) {
+      text +=
+          fmt::format("\nThe thread's stack when it was last seen, {} before, innermost first:\n",
+                      Cost(of_.trigger->time.ns - of_.last_seen.ns));
+    }
     for (const Routine* routine : of_.stack) text += "  " + TerminalText(routine->name) + '\n';
     if (!of_.last_calls.empty()) text += "\nIts last calls, and how long before the trigger:\n";
     for (const auto& [routine, time] : of_.last_calls) {
@@ -231,6 +234,7 @@ std::string Explanation::Json() const {
   }
   json.Close();
   if (!stack.empty()) WriteNames(json, "stack", stack);
+  json.Time("stack_time", last_seen);
   if (!last_calls.empty()) {
     json.OpenList("last_calls");
     for (const auto& [routine, time] : last_calls) {

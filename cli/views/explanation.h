@@ -30,6 +30,7 @@ struct Explanation {
   // Of the thread that fired, as last seen. Both have the latest first.
   std::vector<const Routine*> stack;
   std::vector<LastCall> last_calls;
+  PerfTime last_seen;
 
   Coverage coverage;
 

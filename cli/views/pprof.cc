@@ -1,6 +1,7 @@
 #define ZLIB_CONST
 #include <zlib.h>
 
+#include <algorithm>
 #include <array>
 #include <map>
 #include <string>
@@ -176,6 +177,13 @@ Result<> WritePprof(const Profile& profile, const Coverage& coverage, Weight wei
   GzipSink gzip(sink);
   PprofWriter out(gzip);
   WriteHeader(profile, coverage, weight, out);
+
+  // The first mapping stands for the program.
+  const auto program = std::ranges::find_if(profile.nodes, [](const Profile::Node& node) {
+    return node.routine->dso().starts_with('/') &&
+           node.routine->dso_name().find(".so") == std::string_view::npos;
+  });
+  if (program != profile.nodes.end()) out.Mapping(program->routine->dso());
 
   std::int64_t thread = 0;
   std::vector<std::uint64_t> path;

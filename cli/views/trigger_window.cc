@@ -207,6 +207,7 @@ Explanation TriggerWindow::Explain() {
   // After a slow call they would only show it returning.
   if (explanation.function.empty()) {
     explanation.stack.assign(last_stack_.rbegin(), last_stack_.rend());
+    explanation.last_seen = last_seen_;
     explanation.last_calls.assign(last_calls_.begin(), last_calls_.end());
   }
   return explanation;

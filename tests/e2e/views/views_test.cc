@@ -295,8 +295,8 @@ TEST_F(Views, TopOfOneOfTheDaemonsRecordings) {
                                  folder / "state", BuildPath("tests/programs/call_patterns")));
   const Process daemon("exec auxreeld --config " + config + " --socket " + folder / "socket");
   ASSERT_TRUE(WaitUntil([&] { return Try("auxreel status --socket socket").status == 0; }));
-  const std::string out = Run("auxreel top demo --socket socket");
-  EXPECT_THAT(out.substr(out.rfind("Since the start")), HasSubstr(" 1,000  HandleRequest"));
+  EXPECT_THAT(Run("auxreel top demo --socket socket | sed -n '/Since the start/,$p'"),
+              HasSubstr(" 1,000  HandleRequest"));
 }
 
 }  // namespace
