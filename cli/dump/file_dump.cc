@@ -196,7 +196,7 @@ Result<> DumpPerfData(const std::string& path, bool counts_only, ByteSink& sink)
 }
 
 Result<> DumpBareTrace(const std::string& path, bool counts_only, ByteSink& sink) {
-  AUXREEL_ASSIGN(const auto source, OpenBareSource(path, std::nullopt));
+  AUXREEL_ASSIGN(const auto source, OpenBareSource(path, std::nullopt, ""));
   AUXREEL_ASSIGN(const auto batch, source->Next());
   DumpText text(sink);
   PacketCounts counts;

@@ -65,6 +65,7 @@ Result<Playback> ViewArguments::Open(std::string_view letters) {
   itrace.errors = true;
   itrace.hide_overflow = itrace.hide_lost = false;
   playback.decode_options().gaps_between_snapshots = true;
+  playback.decode_options().resume_early = true;
   return playback;
 }
 

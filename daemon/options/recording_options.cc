@@ -282,6 +282,9 @@ void DeclareDecode(Table& table, RecordingOptions& options, unsigned sets) {
         Table::kRepeats);
     table.Row("--cpu-model", "F/M/S", "the family, model and stepping that wrote a bare buffer",
               [&options](std::string_view text) { return SetCpuModel(text, options.cpu_model); });
+    table.Row("--address-filter", "FILTER",
+              "the filters that it was written under: 'filter START/SIZE'",
+              Into(options.address_filter));
   }
 }
 
@@ -348,6 +351,7 @@ Result<DecodeOptions> RecordingOptions::ToDecodeOptions(std::string_view default
   AUXREEL_ASSIGN(decode.itrace, ParseItrace(itrace ? *itrace : default_letters));
   decode.jobs = jobs.value_or(std::min(AvailableCores(), kDefaultMaxJobs));
   decode.ipc = output.ipc;
+  decode.bare = decode.resume_early = raw;
   return decode;
 }
 

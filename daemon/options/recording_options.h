@@ -48,6 +48,7 @@ struct RecordingOptions {
   bool raw = false;
   std::vector<BareFile> images;
   std::optional<CpuModel> cpu_model;
+  std::string address_filter;
 
   EventFilter filter;
 

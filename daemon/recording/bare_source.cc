@@ -36,7 +36,8 @@ Result<TraceBytes> OpenTrace(const std::string& path) {
   return TraceBytes(Bytes(AsBytes(*text).begin(), AsBytes(*text).end()));
 }
 
-std::shared_ptr<const Session> BareSession(std::optional<CpuModel> cpu) {
+std::shared_ptr<const Session> BareSession(std::optional<CpuModel> cpu,
+                                           const std::string& address_filter) {
   EventInfo event{.name = "intel_pt//", .instances = {{.id = 1, .buffer = 0, .tid = 0}}};
   event.attr.type = kPmuType;
   event.attr.config = pt_config::kPassThrough | pt_config::kBranch | pt_config::kPtwrite |
@@ -47,7 +48,7 @@ std::shared_ptr<const Session> BareSession(std::optional<CpuModel> cpu) {
 
   auto session = std::make_shared<Session>();
   session->events.Add(std::move(event));
-  session->pt = PtInfo{.pmu_type = kPmuType, .has_event_trace = true};
+  session->pt = PtInfo{.pmu_type = kPmuType, .filter = address_filter, .has_event_trace = true};
   session->pmu_names[kPmuType] = "intel_pt";
   session->arch = "x86_64";
   if (cpu) {
@@ -58,10 +59,10 @@ std::shared_ptr<const Session> BareSession(std::optional<CpuModel> cpu) {
 
 }  // namespace
 
-Result<std::unique_ptr<Source>> OpenBareSource(const std::string& path,
-                                               std::optional<CpuModel> cpu) {
+Result<std::unique_ptr<Source>> OpenBareSource(const std::string& path, std::optional<CpuModel> cpu,
+                                               const std::string& address_filter) {
   AUXREEL_ASSIGN(TraceBytes trace, OpenTrace(path));
-  return std::make_unique<BareSource>(Batch{.session = BareSession(cpu),
+  return std::make_unique<BareSource>(Batch{.session = BareSession(cpu, address_filter),
                                             .trace = {{.tid = 0, .bytes = std::move(trace)}},
                                             .records_until = kEndOfTime,
                                             .trace_until = kEndOfTime});

@@ -10,7 +10,7 @@
 namespace auxreel {
 
 // A file of PT packets and nothing else, as a recording of one thread, 0, without times.
-Result<std::unique_ptr<Source>> OpenBareSource(const std::string& path,
-                                               std::optional<CpuModel> cpu);
+Result<std::unique_ptr<Source>> OpenBareSource(const std::string& path, std::optional<CpuModel> cpu,
+                                               const std::string& address_filter);
 
 }  // namespace auxreel

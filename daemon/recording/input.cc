@@ -42,10 +42,10 @@ Result<Input> OpenFileInput(const std::string& path, const RecordingOptions& opt
   Input input;
   StoredFilesOptions stored{.symfs = options.symfs};
   if (options.raw) {
-    AUXREEL_ASSIGN(input.source, OpenBareSource(path, options.cpu_model));
-  } else if (!options.images.empty() || options.cpu_model) {
+    AUXREEL_ASSIGN(input.source, OpenBareSource(path, options.cpu_model, options.address_filter));
+  } else if (!options.images.empty() || options.cpu_model || !options.address_filter.empty()) {
     return Fail(ErrorKind::kUsage,
-                "--image and --cpu-model describe a bare PT buffer.\n"
+                "--image, --cpu-model and --address-filter describe a bare PT buffer.\n"
                 "Add --raw; or, for a perf.data, name its programs' folder with --symfs.");
   } else {
     AUXREEL_ASSIGN(auto replay, ReplaySource::Open(path));

@@ -96,6 +96,10 @@ Instruction Classify(const ZydisDecodedInstruction& decoded) {
     case ZYDIS_MNEMONIC_VMRESUME:
       return far(kCallFlags | branch_flag::kVmEntry);
     default:
+      if (decoded.mnemonic == ZYDIS_MNEMONIC_MOV && decoded.opcode_map == ZYDIS_OPCODE_MAP_0F &&
+          decoded.opcode == 0x22 && decoded.raw.modrm.reg == 3) {
+        return {decoded.length, BlockEnd::kPageSwitch};
+      }
       if (!IsConditionalBranch(decoded)) return {decoded.length};
       return direct(BlockEnd::kConditional, kJumpFlags | branch_flag::kConditional);
   }

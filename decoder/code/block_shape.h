@@ -14,8 +14,9 @@ enum class ExecMode : std::uint8_t { k16, k64, k32 };
 
 // What the last instruction of a block is.
 enum class BlockEnd : std::uint8_t {
-  kUnknown,  // The block has not been disassembled, or has no code.
-  kPlain,    // No branch: the block was cut at a limit, or where the code ends.
+  kUnknown,     // The block has not been disassembled, or has no code.
+  kPlain,       // No branch: the block was cut at a limit, or where the code ends.
+  kPageSwitch,  // A move to CR3. It is no branch either, but a CR3 filter ends the trace there.
   kJump,
   kPtwriteJump,  // A jump over the marker that announces an emulated PTWRITE.
   kCall,

@@ -168,7 +168,7 @@ class Pipeline::Stages {
   bool DeliverSideband(const Attr& attr, Record record) {
     const auto sideband = ParseSideband(attr, record);
     if (!sideband) return false;
-    if (trace_ && noticed_) noticed_ = trace_->Notice(*sideband);
+    if (trace_ && noticed_) noticed_ = trace_->Notice(*sideband, record);
     if (const auto gap = LossIn(*sideband)) {
       outlet_.OnGap(*gap);
       return true;

@@ -23,6 +23,12 @@ struct DecodeOptions {
   // before. perf says nothing there, but whoever builds call trees must know.
   bool gaps_between_snapshots = false;
 
+  // After missing code, perf waits for a whole address. This also takes a compressed one that leads
+  // to code, which may come a PSB period sooner.
+  bool resume_early = false;
+
+  bool bare = false;  // The Session only guesses how the trace was recorded.
+
   pt::Engine engine = pt::Engine::kFastest;
 };
 

@@ -10,6 +10,8 @@ constexpr std::uint64_t kLookBackNs = 10'000'000'000;
 
 pt::Config MakeConfig(const TraceRecording& recording, const DecodeOptions& options) {
   pt::Config config = MakeDecoderConfig(recording, options.itrace, options.ipc);
+  config.resume_early = options.resume_early;
+  config.bare = options.bare;
   config.engine = options.engine;
   return config;
 }
@@ -134,7 +136,8 @@ void TraceDecoding::FollowSchedSwitch(const EventInfo& event, const Sample& samp
   }
 }
 
-Result<> TraceDecoding::Notice(const Sideband& sideband) {
+Result<> TraceDecoding::Notice(const Sideband& sideband, Record record) {
+  synthesizer_.OnRecord(record, sideband.id);
   if (const auto* counter = std::get_if<AuxOutputHwIdRecord>(&sideband.body)) {
     if (Lane* lane = LaneOfEvent(sideband.id.id)) lane->pebs_ids[counter->hw_id] = sideband.id.id;
   }
@@ -156,6 +159,7 @@ Result<> TraceDecoding::Notice(const Sideband& sideband) {
 }
 
 Result<> TraceDecoding::Notice(const Attr& recorded, SampleEvent& event) {
+  if (event.record) synthesizer_.OnRecord(event.record, event.sample);
   if (!config_.time && !event.shares_record) AUXREEL_TRY(AddSampledTrace(event.sample));
   if (recorded.type != info_.pmu_type) synthesizer_.AddHistory(recorded, event);
   return {};

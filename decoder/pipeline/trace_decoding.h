@@ -33,7 +33,7 @@ class TraceDecoding {
 
   // Each record twice, in time order: ahead of the trace, and when it is delivered.
   Result<> Foresee(const EventInfo& event, Record record);
-  Result<> Notice(const Sideband& sideband);
+  Result<> Notice(const Sideband& sideband, Record record);
   Result<> Notice(const Attr& recorded, SampleEvent& event);
 
   // All records before `time` have been foreseen. `more_trace` may still come.

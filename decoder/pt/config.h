@@ -47,6 +47,7 @@ struct Config {
   std::uint32_t tsc_ctc_numerator = 0;
   std::uint32_t tsc_ctc_denominator = 0;
   std::uint32_t max_non_turbo_ratio = 0;
+  bool bare = false;  // Event Trace and a CR3 filter may or may not have been on.
   Errata errata;
   std::vector<AddressFilter> filters;
 
@@ -58,6 +59,7 @@ struct Config {
   std::uint64_t instruction_period = 0;
   std::uint64_t tick_period = 0;  // A power of two. At most one of the periods is set.
   unsigned quick = 0;             // 1: no code is walked. 2: only PSB+ is read.
+  bool resume_early = false;
   bool count_cycles = false;
   bool approximate_ipc = false;
   bool log = false;

@@ -11,8 +11,12 @@ bool IsDirect(BlockEnd ending) {
   return ending == BlockEnd::kJump || ending == BlockEnd::kPtwriteJump || ending == BlockEnd::kCall;
 }
 
+bool IsNoBranch(BlockEnd ending) {
+  return ending == BlockEnd::kPlain || ending == BlockEnd::kPageSwitch;
+}
+
 bool NeedsPacket(const Block& block) {
-  return block.shape.ending != BlockEnd::kPlain && !IsDirect(block.shape.ending);
+  return !IsNoBranch(block.shape.ending) && !IsDirect(block.shape.ending);
 }
 
 }  // namespace
@@ -113,6 +117,7 @@ std::optional<Flow::Departure> Flow::ToLastBranch(std::optional<std::uint64_t> t
     return address == target || reporter_.IsFilteredOut(address);
   };
   const auto stop = [&](const Block& block) {
+    if (block.shape.ending == BlockEnd::kPageSwitch) return config_.bare && !target;
     return NeedsPacket(block) ||
            (IsDirect(block.shape.ending) && leaves_to(block.target_address()));
   };
@@ -160,6 +165,10 @@ bool Flow::CanReach(std::uint64_t address) {
   return false;
 }
 
+bool Flow::HasCodeAt(std::uint64_t address) {
+  return BlockAt(address).block.shape.ending != BlockEnd::kUnknown;
+}
+
 bool Flow::AtVmEntry() {
   const BlockShape shape = BlockAt(state_.position.ip).block.shape;
   return shape.instructions == 1 && (shape.flags & branch_flag::kVmEntry) != 0;
@@ -175,9 +184,8 @@ void Flow::Fail(TraceError error) {
   at.next_transaction.reset();
   state_.held = {};
   if (error == TraceError::kNoCode) {
-    // Like perf, which then waits for a whole address.
     at.ip = 0;
-    at.last_ip.reset();
+    at.wants_whole_ip = true;
   }
 }
 
@@ -218,7 +226,7 @@ Flow::Outcome Flow::RunToExit(Exit& exit, When when, std::optional<std::uint64_t
 
 bool Flow::TakeDirect(const Exit& exit, When when, LoopWatch& watch) {
   auto [kinds, branch] = Retire(exit);
-  if (exit.block.shape.ending == BlockEnd::kPlain) {
+  if (IsNoBranch(exit.block.shape.ending)) {
     state_.position.ip = exit.block.next_address();
     if (exit.sampled) reporter_.Report(when, step_kind::kInstruction, branch);
     return true;

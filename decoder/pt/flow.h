@@ -49,6 +49,8 @@ class Flow {
   // Whether ToAddress() would work. Changes nothing.
   bool CanReach(std::uint64_t address);
 
+  bool HasCodeAt(std::uint64_t address);
+
   // Whether the next instruction is a VMLAUNCH or a VMRESUME.
   bool AtVmEntry();
 

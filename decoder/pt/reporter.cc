@@ -43,7 +43,7 @@ void Reporter::Report(When when, std::uint32_t kinds, Branch at, Payloads* paylo
                            : std::max(state_.shown, state_.settled));
   at.time = ToPerfTime(state_.shown);
 
-  if (config_.has_event_trace && (kinds & step_kind::kIflag) == 0 &&
+  if (state_.position.tells_interrupts && (kinds & step_kind::kIflag) == 0 &&
       !state_.position.interrupts_enabled) {
     at.flags |= branch_flag::kInterruptsDisabled;
   }

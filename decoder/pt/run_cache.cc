@@ -53,6 +53,7 @@ class RunBuilder {
     }
     switch (block.shape.ending) {
       case BlockEnd::kPlain:
+      case BlockEnd::kPageSwitch:
         return FallThrough(block);
       case BlockEnd::kJump:
       case BlockEnd::kCall:

@@ -5,6 +5,7 @@ namespace auxreel::pt {
 void State::Restart(const Config& config, Tsc reference) {
   position = {
       .parser = {.cyc_may_be_cut = config.errata.skd007, .tma_may_be_junk = config.errata.skz84}};
+  position.tells_interrupts = config.has_event_trace && !config.bare;
   returns.clear();
   held = {};
   clock.Restart(reference);

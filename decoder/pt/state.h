@@ -26,7 +26,9 @@ struct Position {
   Phase phase = Phase::kSeekingPsb;
   PacketParser parser;
   bool after_cyc = false;
-  std::optional<std::uint64_t> last_ip;  // That compressed addresses build on.
+  std::uint64_t last_ip = 0;  // That compressed addresses build on.
+
+  bool wants_whole_ip = false;  // To resume at, after missing code.
 
   bool tracing = false;
   std::uint64_t ip = 0;  // Of the next instruction to run.
@@ -37,6 +39,7 @@ struct Position {
 
   ExecMode mode = ExecMode::k64;
   bool interrupts_enabled = false;
+  bool tells_interrupts = false;          // Without Event Trace, the flag always reads as disabled.
   std::optional<std::uint8_t> next_mode;  // A MODE.Exec payload, for the next address.
   bool in_transaction = false;
   std::optional<std::uint8_t> next_transaction;  // A MODE.TSX payload, for the next FUP.

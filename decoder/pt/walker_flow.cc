@@ -301,7 +301,8 @@ std::uint32_t Walker::SwitchMode(Branch& branch, bool even_unchanged) {
   at_.mode = static_cast<ExecMode>(*payload & 3);
   const bool was_enabled = std::exchange(at_.interrupts_enabled, (*payload & 4) != 0);
   const bool toggles = was_enabled != at_.interrupts_enabled;
-  if (!config_.has_event_trace || !(toggles || even_unchanged)) return 0;
+  at_.tells_interrupts |= config_.has_event_trace && at_.interrupts_enabled;
+  if (!at_.tells_interrupts || !(toggles || even_unchanged)) return 0;
   if (!was_enabled) branch.flags |= branch_flag::kInterruptsDisabled;
   if (toggles) branch.flags |= branch_flag::kInterruptToggle;
   return step_kind::kIflag;
@@ -319,11 +320,16 @@ void Walker::SetTracing(bool on) {
 }
 
 std::optional<std::uint64_t> Walker::TakeIp(const Packet& packet) {
-  if (packet.detail == 0 || (!at_.last_ip && !IsWholeIp(packet.detail))) return std::nullopt;
-  at_.last_ip = ExpandIp(packet.detail, packet.payload, at_.last_ip.value_or(0));
+  if (packet.detail == 0) return std::nullopt;
+  at_.last_ip = ExpandIp(packet.detail, packet.payload, at_.last_ip);
+  if (at_.wants_whole_ip && !IsWholeIp(packet.detail) &&
+      !(config_.resume_early && flow_.HasCodeAt(at_.last_ip))) {
+    return std::nullopt;
+  }
+  at_.wants_whole_ip = false;
   const bool from_outside = packet.type == kTipEnable || IsKernelAddress(at_.ip);
-  if (from_outside && !IsKernelAddress(*at_.last_ip)) EnterUserSpace(*at_.last_ip);
-  return OutOfSlot(*at_.last_ip);
+  if (from_outside && !IsKernelAddress(at_.last_ip)) EnterUserSpace(at_.last_ip);
+  return OutOfSlot(at_.last_ip);
 }
 
 void Walker::EnterUserSpace(std::uint64_t address) {

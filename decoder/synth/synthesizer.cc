@@ -5,6 +5,7 @@
 
 #include "decoder/synth/pebs.h"
 #include "decoder/synth/sample_kind.h"
+#include "proto/record/record_type.h"
 
 namespace auxreel {
 namespace {
@@ -219,6 +220,11 @@ void Synthesizer::OnLog(Lane& lane, const std::string& text) const {
   if (!itrace_.log_errors_only) return PrintLog(itrace_, line);
   lane.recent_log.push_back(std::move(line));
   if (lane.recent_log.size() > kLinesBeforeAFault) lane.recent_log.pop_front();
+}
+
+void Synthesizer::OnRecord(Record record, const SampleId& id) const {
+  if (!itrace_.log_records) return;
+  PrintLog(itrace_, fmt::format("cpu {} tid {} record {} at {}", id.cpu, id.tid, record_type::NameOf(record.type()), id.time.ns));
 }
 
 bool Synthesizer::Skips() {

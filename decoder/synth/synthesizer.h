@@ -44,6 +44,7 @@ class Synthesizer {
   void OnStep(Lane& lane, const pt::Step& step);
   void OnFault(Lane& lane, const pt::Fault& fault);
   void OnLog(Lane& lane, const std::string& text) const;
+  void OnRecord(Record record, const SampleId& id) const;
 
   // The lane's trace does not follow on, so what is known of its thread is stale.
   void OnBreak(const Lane& lane) { histories_.erase(KeyOf(lane.thread.tid, lane.cpu)); }

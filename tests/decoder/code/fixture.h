@@ -11,6 +11,7 @@
 #include "decoder/code/image_store.h"
 #include "decoder/symbols/symbolizer.h"
 #include "decoder/tasks/task_table.h"
+#include "tests/support/kcore.h"
 #include "tests/support/paths.h"
 
 namespace auxreel::test {
@@ -93,9 +94,6 @@ std::string BuildLibrary(const TempDir& folder, const std::string& name, std::st
 // As binutils sees them.
 std::uint64_t AddressByNm(const std::string& path, std::string_view linkage_name);
 BuildId BuildIdByReadelf(const std::string& path);
-
-// An ELF core file with one segment.
-std::string MakeKcore(std::uint64_t address, std::string_view content);
 
 std::string JitHeader(std::uint64_t time, bool tsc);
 std::string JitLoad(std::uint64_t time, std::uint64_t address, std::string_view name,

@@ -104,6 +104,30 @@ TEST(Flow, MissingCodeResumesAtTheNextWholeAddress) {
                                                      Begin(code["after"]), End(code["after"])));
 }
 
+TEST(Flow, ResumingEarlyTakesACompressedAddressThatHasCode) {
+  Program code(0x1000);
+  code.CallIndirect().Label("after").Syscall();
+  Recording recording;
+  recording.Map(code).AddTrace(
+      Trace().Psb(0x1000).Tip(0x9000).Tnt("T").Tip(0x9010).Tip(code["after"]).Disable());
+
+  EXPECT_THAT(Brief(Decode(recording, "be")),
+              ElementsAre(Call(0x1000, 0x9000), At("no-code", 0x9000)));
+  EXPECT_THAT(Brief(Decode(recording, "be", {.resume_early = true})),
+              ElementsAre(Call(0x1000, 0x9000), At("no-code", 0x9000), Begin(code["after"]),
+                          End(code["after"])));
+}
+
+TEST(Flow, MoveToCr3EndsABareTraceAndNoOther) {
+  Program code(0x1000);
+  code.Raw({0x0f, 0x22, 0xd8}).Label("sysret").Sysret();
+  Recording recording;
+  recording.Map(code).AddTrace(Trace().Psb(0x1000).Disable());
+
+  EXPECT_THAT(Brief(Decode(recording, "be")), ElementsAre(End(code["sysret"])));
+  EXPECT_THAT(Brief(Decode(recording, "be", {.bare = true})), ElementsAre(End(0x1000)));
+}
+
 TEST(Flow, EndlessDirectLoopEndsAsAGap) {
   Program code(0x1000);
   code.Label("a").Jump("b").Label("b").Jump("a").Label("end").Syscall();

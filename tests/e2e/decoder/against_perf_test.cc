@@ -1,10 +1,10 @@
-// Holds what we synthesize equal to what stock perf does from the same file.
-#include <algorithm>
+#include <filesystem>
 
 #include <gmock/gmock.h>
 
 #include "decoder/pt/packet.h"
-#include "tests/support/process.h"
+#include "tests/e2e/decoder/compare.h"
+#include "tests/support/kcore.h"
 #include "tests/traces/random_run.h"
 #include "tests/traces/recording.h"
 
@@ -13,60 +13,6 @@ namespace {
 
 constexpr std::uint64_t kStart = Recording::kStart;
 constexpr std::int32_t kPid = Recording::kPid;
-
-std::vector<std::string> Output(const std::string& command) {
-  const Outcome outcome = Shell(command);
-  EXPECT_EQ(outcome.status, 0) << command << "\n" << outcome.err;
-  return Lines(outcome.out);
-}
-
-void ExpectSameLines(const std::vector<std::string>& ours, const std::vector<std::string>& perfs,
-                     std::size_t at_least) {
-  EXPECT_GE(perfs.size(), at_least);
-  const auto [our, perf] = std::ranges::mismatch(ours, perfs);
-  if (our == ours.end() && perf == perfs.end()) return;
-  ADD_FAILURE() << "line " << our - ours.begin() << " of " << ours.size() << " and " << perfs.size()
-                << "\n  after " << (our != ours.begin() ? our[-1] : "") << "\n  ours  "
-                << (our != ours.end() ? *our : "") << "\n  perf  "
-                << (perf != perfs.end() ? *perf : "");
-}
-
-struct Comparison {
-  std::string letters;
-  std::string fields = "tid,time,event,ip,addr";
-  std::size_t at_least = 1;
-  std::string then = "cat";  // A filter for both outputs.
-};
-
-// perf prints both its own events and ours, so every field is compared as perf reads it. It names
-// synthesized events with their modifiers, and we do not.
-void ExpectSameSamples(const std::string& file, const Comparison& how) {
-  SCOPED_TRACE(how.letters);
-  const TempDir dir;
-  const std::string print = fmt::format("perf script --ns -F {}", how.fields);
-  const std::string tidy =
-      "sed -E 's/(branches|instructions):[ukhHG]+:/\\1:/; s/ +/ /g' | " + how.then;
-  ExpectSameLines(
-      Output(fmt::format("auxreel decode {0} --itrace={1} --format perf -o {2} && {3} -i {2} | {4}",
-                         file, how.letters, dir / "out", print, tidy)),
-      Output(fmt::format("{} -i {} --itrace={} | {}", print, file, how.letters, tidy)),
-      how.at_least);
-}
-
-// A sample record holds neither flags nor IPC, so these are compared in the two programs' text.
-void ExpectSameFlags(const std::string& file, const std::string& letters, bool ipc = false) {
-  SCOPED_TRACE(letters);
-  const std::string tidy =
-      R"(sed -E 's/ +/ /g; s/ [^ ]+ \([[/][^)]*\)//g; s/^(.* )?(branches|instructions|transactions)(:[ukhHG]+)?://; s/\s+$//')";
-  ExpectSameLines(
-      Output(fmt::format(
-          "auxreel decode {} --itrace={} {} | grep -v ' gap: ' | grep -v ' cycles: ' | {}", file,
-          letters, ipc ? "--ipc" : "", tidy)),
-      Output(fmt::format(
-          "perf script -i {} --itrace={} -F event,flags,ip,addr{} | grep -v 'cycles: ' | {}", file,
-          letters, ipc ? ",ipc" : "", tidy)),
-      1);
-}
 
 class RandomTraceAndPerf : public testing::TestWithParam<unsigned> {};
 
@@ -207,6 +153,85 @@ TEST(AgainstPerf, ThreadsTakeTurnsOnTwoCpus) {
   }
   recording.AddTrace(traces[0], 0).AddTrace(traces[1], 1);
   ExpectSameSamples(recording.WriteFile(), {"be", "pid,tid,cpu,time,ip,addr", 40});
+}
+
+// A recording of the kernel too, in a directory with a copy of its code, as `--kcore` makes.
+class KernelAndPerf : public testing::Test {
+ protected:
+  static constexpr std::uint64_t kText = 0xffff'ffff'8100'0000;
+
+  KernelAndPerf() {
+    kernel_.Nop(16)
+        .Label("entry")
+        .JumpIf("schedule")
+        .Label("poked")
+        .Raw({0x66, 0x90})
+        .Label("exit")
+        .Sysret();
+    kernel_.Label("patched").Jump("exit").Label("schedule").Call("switch").Jump("exit");
+    kernel_.Label("switch").JumpIf("switch").Ret().Nop(4096);
+    user_.Label("loop").Syscall().Label("back").Jump("loop");
+    recording_.Add(MmapRecord{.start = kText,
+                              .size = 0x1000,
+                              .file_offset = kText,
+                              .prot = 5,
+                              .path = "[kernel.kallsyms]_text"});
+    recording_.Map(user_).Add(CommRecord{kPid, kPid + 1, "second"});
+    recording_.Add(ItraceStartRecord{kPid, kPid}, kStart - 100);
+    trace_.Psb(std::nullopt, kStart).Enable(user_["loop"]);
+  }
+
+  std::string Write() {
+    const TempDir& dir = recording_.AddTrace(trace_).folder();
+    dir.Write("k/kcore_dir/kcore", MakeKcore(kText, AsText(kernel_.Assemble())));
+    dir.Write("k/kcore_dir/modules", "");
+    dir.Write(
+        "k/kcore_dir/kallsyms",
+        fmt::format(
+            "{0:x} T _text\n{0:x} T _stext\n{1:x} T entry\n{2:x} T __switch_to\n{3:x} T _etext\n",
+            kText, kernel_["entry"], kernel_["switch"], kText + 0x1000));
+    std::filesystem::rename(recording_.WriteFile(), dir / "k/data");
+    return dir / "k";
+  }
+
+  Program kernel_{kText};
+  Program user_{0x1000};
+  Recording recording_{{.switches = SwitchSource::kCpuWide, .kernel = true}};
+  Trace trace_;
+};
+
+TEST_F(KernelAndPerf, ThreadChangesAtSwitchToWhicheverSeemsToComeFirst) {
+  for (std::int32_t turn = 0; turn < 6; ++turn) {
+    const std::uint64_t tsc = kStart + 10'000 * static_cast<std::uint64_t>(turn + 1);
+    const std::int32_t from = kPid + turn % 2;
+    const std::int32_t to = kPid + 1 - turn % 2;
+    const std::uint64_t recorded = turn % 3 == 2 ? tsc + 300 : tsc - 300;
+    recording_.Add(SwitchRecord{true, false, true, kPid, to}, recorded, from);
+    recording_.Add(SwitchRecord{false, false, true, kPid, from}, tsc + 2000, to);
+    trace_.Tsc(tsc).Tip(kernel_["entry"]).Tnt("TTTN").Tsc(tsc + 4000).Tnt("T").Tip(user_["back"]);
+  }
+  const std::string file = Write();
+  ExpectSameSamples(file, {"be", "tid,cpu,time,ip,addr", 50});
+  ExpectSameSamples(file, {"i1ig", "tid,time,ip,sym", 50});
+  ExpectSameFlags(file, "b");
+}
+
+TEST_F(KernelAndPerf, PokeTurnsANopIntoAJumpAtItsTime) {
+  recording_.Add(TextPokeRecord{kernel_["poked"], AsBytes("\x66\x90"), AsBytes("\xeb\x03")},
+                 kStart + 5'000'500);
+  // Long enough to be cut into jobs, which meet the two versions in any order.
+  for (std::uint64_t call = 1; call < 8000; ++call) {
+    if (call % 100 == 0) trace_.Psb(user_["back"], kStart + 1000 * call);
+    trace_.Tsc(kStart + 1000 * call).Tip(kernel_["entry"]).Tnt("N").Tip(user_["back"]);
+  }
+  recording_.session().pt->switches = SwitchSource::kPerTask;
+  const std::string file = Write();
+  ExpectSameSamples(file, {"be", "tid,time,ip,addr", 8000});
+  const std::string count = fmt::format(" | grep -c 'jmp  *{:x}'", kernel_["poked"]);
+  for (const char* jobs : {"1", "4"}) {
+    EXPECT_THAT(Output("auxreel decode --itrace=b " + file + " -j" + jobs + count),
+                testing::ElementsAre("2999"));
+  }
 }
 
 TEST(AgainstPerf, OverlappingSnapshots) {
