@@ -16,42 +16,31 @@ class FlatTable {
  public:
   using Key = decltype(Entry::key);
 
-  // Enough to look up with, and small enough to live in registers. Valid until the next Add().
-  struct View {
-    Entry* entries;
-    unsigned shift;
-
-    // The entry of `key`, or the empty one where it would go.
-    [[nodiscard]] Entry& Find(const Key& key) const {
-      std::size_t index = (key.Hash() * kGoldenRatio) >> shift;
-      while (!(entries[index].key == key) && !entries[index].empty()) [[unlikely]] {
-        index = (index + 1) & (SIZE_MAX >> shift);
-      }
-      return entries[index];
+  // The entry of `key`, or the empty one where it would go. Valid until the next Add().
+  [[nodiscard]] Entry& Find(const Key& key) const {
+    std::size_t index = (key.Hash() * kGoldenRatio) >> (std::countl_zero(entries_.size()) + 1);
+    while (!(entries_[index].key == key) && !entries_[index].empty()) {
+      index = (index + 1) & (entries_.size() - 1);
     }
-  };
-
-  [[nodiscard]] View view() const {
-    return {entries_.begin(), static_cast<unsigned>(std::countl_zero(entries_.size()) + 1)};
+    return entries_[index];
   }
 
   // The key must be new.
   Entry& Add(const Entry& entry) {
     if (++count_ * kSparseness > entries_.size()) Grow();
-    return view().Find(entry.key) = entry;
+    return Find(entry.key) = entry;
   }
 
   [[nodiscard]] std::size_t bytes() const { return entries_.bytes(); }
 
  private:
   static constexpr std::uint64_t kGoldenRatio = 0x9e37'79b9'7f4a'7c15;
-  static constexpr std::size_t kSparseness = 3;  // A second probe is a mispredicted branch.
+  static constexpr std::size_t kSparseness = 2;
 
   void Grow() {
     const LargeArray<Entry> old = std::exchange(entries_, LargeArray<Entry>(entries_.size() * 2));
-    const View table = view();
     for (const Entry& entry : old) {
-      if (!entry.empty()) table.Find(entry.key) = entry;
+      if (!entry.empty()) Find(entry.key) = entry;
     }
   }
 

@@ -12,27 +12,16 @@ CodeSpace BlockGraph::SpaceOf(std::int32_t pid, const CodeVersion& version, Exec
 
 BlockId BlockGraph::At(std::uint32_t space, std::uint64_t address) {
   const Location location{address, space};
-  if (const IndexEntry& entry = index_.view().Find(location); !entry.empty()) return entry.id;
+  if (const IndexEntry& entry = index_.Find(location); !entry.empty()) return entry.id;
   if (count_ == blocks_.size()) blocks_.Resize(blocks_.size() * 2);
   blocks_[count_] = {.address = address, .space = space};
   index_.Add({location, count_});
   return count_++;
 }
 
-BlockId BlockGraph::TargetOf(BlockId id) {
-  if (blocks_[id].target == 0) {
-    const BlockId target = At(blocks_[id].space, blocks_[id].target_address());
-    blocks_[id].target = target;
-  }
-  return blocks_[id].target;
-}
-
-BlockId BlockGraph::NextOf(BlockId id) {
-  if (blocks_[id].next == 0) {
-    const BlockId next = At(blocks_[id].space, blocks_[id].next_address());
-    blocks_[id].next = next;
-  }
-  return blocks_[id].next;
+BlockId BlockGraph::Link(BlockId id, std::uint64_t address, bool falls_through) {
+  const BlockId successor = At(blocks_[id].space, address);
+  return blocks_[id].successors[falls_through ? 1 : 0] = successor;
 }
 
 unsigned BlockGraph::LengthAt(const CodeSpace& space, std::uint64_t address) const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <map>
 #include <utility>
@@ -30,8 +31,7 @@ constexpr PerfTime LastMomentOf(const CodeVersion& version) {
 struct Block {
   std::uint64_t address = 0;
   std::uint32_t space = 0;
-  BlockId target = 0;  // Both successors are filled in on first use.
-  BlockId next = 0;
+  std::array<BlockId, 2> successors{};  // The target and the next block, filled in on first use.
   BlockShape shape;
 
   [[nodiscard]] std::uint64_t last_address() const { return address + shape.last_offset; }
@@ -52,10 +52,41 @@ struct Block {
 // the old blocks are never found again. Owned by one thread.
 class BlockGraph {
  public:
+  // `shared` pays only when the same code is met by several workers or in several processes.
+  BlockGraph(const TaskTable& tasks, ShapeCache& shared, bool several_workers)
+      : tasks_(tasks), shared_(shared), several_workers_(several_workers) {}
+
+  CodeSpace SpaceOf(std::int32_t pid, const CodeVersion& version, ExecMode mode);
+
+  BlockId At(std::uint32_t space, std::uint64_t address);
+
+  // The same for an address that a block leads to, which takes no look-up after the first time.
+  BlockId Successor(BlockId id, std::uint64_t address) {
+    const Block& block = blocks_[id];
+    const bool falls_through = address == block.next_address();
+    if (!falls_through && block.shape.ending == BlockEnd::kReturn) return At(block.space, address);
+    const BlockId linked = block.successors[falls_through];
+    return linked != 0 ? linked : Link(id, address, falls_through);
+  }
+
+  // The block with its shape, whose ending stays kUnknown for as long as there is no code. Valid
+  // until a block is added.
+  const Block& Disassembled(const CodeSpace& space, BlockId id) {
+    if (blocks_[id].shape.ending == BlockEnd::kUnknown) Disassemble(space, blocks_[id]);
+    return blocks_[id];
+  }
+
+  // Of the instruction at `address`, or zero.
+  [[nodiscard]] unsigned LengthAt(const CodeSpace& space, std::uint64_t address) const;
+
+  [[nodiscard]] std::size_t bytes() const;
+  void Clear();
+
+ private:
   struct Location {
     std::uint64_t address;
     std::uint32_t space;
-    [[nodiscard]] std::uint64_t Hash() const { return address + (std::uint64_t{space} << 40); }
+    [[nodiscard]] std::uint64_t Hash() const { return address + (std::uint64_t{space} << 47); }
     bool operator==(const Location&) const = default;
   } __attribute__((packed, aligned(4)));
 
@@ -65,33 +96,7 @@ class BlockGraph {
     [[nodiscard]] bool empty() const { return id == 0; }
   };
 
-  // `shared` pays only when the same code is met by several workers or in several processes.
-  BlockGraph(const TaskTable& tasks, ShapeCache& shared, bool several_workers)
-      : tasks_(tasks), shared_(shared), several_workers_(several_workers) {}
-
-  CodeSpace SpaceOf(std::int32_t pid, const CodeVersion& version, ExecMode mode);
-
-  BlockId At(std::uint32_t space, std::uint64_t address);
-  BlockId TargetOf(BlockId id);
-  BlockId NextOf(BlockId id);
-
-  // The block with its shape, whose ending stays kUnknown for as long as there is no code.
-  Block Disassembled(const CodeSpace& space, BlockId id) {
-    if (blocks_[id].shape.ending == BlockEnd::kUnknown) Disassemble(space, blocks_[id]);
-    return blocks_[id];
-  }
-
-  // Of the instruction at `address`, or zero.
-  [[nodiscard]] unsigned LengthAt(const CodeSpace& space, std::uint64_t address) const;
-
-  // Both are valid until a block is added.
-  [[nodiscard]] const Block* blocks() const { return blocks_.begin(); }
-  [[nodiscard]] FlatTable<IndexEntry>::View index() const { return index_.view(); }
-
-  [[nodiscard]] std::size_t bytes() const;
-  void Clear();
-
- private:
+  BlockId Link(BlockId id, std::uint64_t address, bool falls_through);
   void Disassemble(const CodeSpace& space, Block& block);
 
   const TaskTable& tasks_;

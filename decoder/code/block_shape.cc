@@ -146,7 +146,7 @@ BlockShape ShapeCache::Get(const CodeBytes& code, ExecMode mode) {
   const Place place{code.image << 2 | static_cast<unsigned>(mode), code.offset};
   {
     const std::lock_guard lock(mutex_);
-    const Entry& entry = shapes_.view().Find(place);
+    const Entry& entry = shapes_.Find(place);
     const std::size_t size = entry.shape.last_offset + entry.shape.last_length;
     if (!entry.empty() && size <= code.bytes.size()) return entry.shape;
   }
@@ -155,7 +155,7 @@ BlockShape ShapeCache::Get(const CodeBytes& code, ExecMode mode) {
   if (shape.ending == BlockEnd::kUnknown || shape.ending == BlockEnd::kPlain) return shape;
   const std::lock_guard lock(mutex_);
   if (shapes_.bytes() > max_bytes_) shapes_ = {};
-  if (shapes_.view().Find(place).empty()) shapes_.Add({place, shape});
+  if (shapes_.Find(place).empty()) shapes_.Add({place, shape});
   return shape;
 }
 

@@ -19,25 +19,21 @@ bool FastPathServes(const Config& config) {
 Decoder::Decoder(const Config& config, const TaskTable& tasks, ShapeCache& shapes,
                  bool one_of_several, std::size_t cache_bytes)
     : config_(config),
-      cache_bytes_(cache_bytes),
+      graph_bytes_(cache_bytes / 2),
       graph_(tasks, shapes, one_of_several),
-      runs_(config, graph_) {}
+      runs_(config, graph_, cache_bytes / 2) {}
 
 Decoder::Stop Decoder::Decode(const Surroundings& around, Input input, const Limits& limits,
                               State& state, Decoded& out) {
   constexpr std::size_t kMostAtOnce = 4096;
-  if (graph_.bytes() + runs_.bytes() > cache_bytes_) {
+  if (graph_.bytes() > graph_bytes_) {
     runs_.Clear();
-    if (graph_.bytes() > cache_bytes_ / 2) graph_.Clear();
+    graph_.Clear();
   }
   Reporter reporter(config_, around, graph_, state, out);
-  ReturnStack returns;
-  for (const std::uint64_t address : state.returns) {
-    returns.Push(graph_.At(reporter.SpaceAt(address).id, address));
-  }
-  Flow flow(config_, graph_, returns, state, reporter);
-  Walker walker(config_, around, state, returns, flow, reporter);
-  const FastPath fast_path{config_, graph_, runs_, returns, state, reporter, out};
+  Flow flow(config_, graph_, state, reporter);
+  Walker walker(config_, around, state, flow, reporter);
+  const FastPath fast_path{config_, runs_, state, reporter, out};
 
   const std::uint64_t start = state.offset;
   const auto rest = [&] {
@@ -63,11 +59,6 @@ Decoder::Stop Decoder::Decode(const Surroundings& around, Input input, const Lim
         break;
     }
     if (!stop && out.weight() >= limits.weight) stop = Stop::kFull;
-  }
-
-  state.returns.resize(returns.depth);
-  for (std::size_t i = 0; i < returns.depth; ++i) {
-    state.returns[i] = graph_.blocks()[returns.blocks[i]].address;
   }
   return *stop;
 }

@@ -33,7 +33,7 @@ class Decoder {
 
  private:
   const Config& config_;
-  const std::size_t cache_bytes_;
+  const std::size_t graph_bytes_;
   BlockGraph graph_;
   RunCache runs_;
 };

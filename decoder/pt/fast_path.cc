@@ -1,5 +1,7 @@
 #include "decoder/pt/fast_path.h"
 
+#include <immintrin.h>
+
 #include <algorithm>
 #include <bit>
 #include <cstring>
@@ -10,16 +12,12 @@ namespace {
 // Four TNTs and the longest TIP, or a CYC, can be read without a check.
 constexpr std::size_t kReach = 16;
 
-// So many branches are copied whether or not the run has them, which spares a mispredicted loop.
-constexpr std::size_t kCopyWidth = 4;
-static_assert(kCopyWidth * sizeof(Branch) <= RunCache::kSlack);
-
-// How many of the four bytes, from the lowest, are short TNT packets.
-unsigned CountShortTnts(std::uint32_t bytes) {
+// A mask of the bytes, from the lowest, that are short TNT packets.
+std::uint32_t MaskOfShortTnts(std::uint32_t bytes) {
   const std::uint32_t above_three = ((bytes & 0x7c7c'7c7c) + 0x7f7f'7f7f) | bytes;
   const std::uint32_t odd = bytes << 7;
-  const std::uint64_t others = (~above_three | odd) & 0x8080'8080;
-  return static_cast<unsigned>(std::countr_zero(others | std::uint64_t{1} << 39)) / 8;
+  const std::uint64_t others = ((~above_three | odd) & 0x8080'8080) | std::uint64_t{0x80} << 32;
+  return static_cast<std::uint32_t>((others ^ (others - 1)) >> 8);
 }
 
 // The size of a TIP with an address, by its first byte. Zero for all other packets.
@@ -32,20 +30,37 @@ constexpr auto kTipSize = [] {
   return sizes;
 }();
 
+// Turns offsets from a run's address into addresses.
 struct PortableCopy {
-  static void Stamp(Branch* to, const RunBranch* from, PerfTime time) {
-    std::memcpy(static_cast<void*>(to), from, sizeof *from);
-    to->time = time;
+  static void Stamp(Branch* to, const RunBranch* from, std::uint64_t base, PerfTime time) {
+    *to = {base + static_cast<std::uint64_t>(from->from),
+           base + static_cast<std::uint64_t>(from->to),
+           from->flags,
+           from->length,
+           from->instructions,
+           time};
+  }
+  static void Push(std::uint64_t* top, const Run& run) {
+    for (std::size_t i = 0; i < Run::kMaxPushes; ++i)
+      top[i] = run.key.address + static_cast<std::uint64_t>(run.pushes[i]);
   }
 };
 
 struct Avx2Copy {
-  static void Stamp(Branch* to, const RunBranch* from, PerfTime time) {
-    using Words = std::uint64_t __attribute__((vector_size(32)));
-    Words words;
-    std::memcpy(&words, from, sizeof words);
-    words = __builtin_shufflevector(words, Words{time.ns, time.ns, time.ns, time.ns}, 0, 1, 2, 7);
-    std::memcpy(static_cast<void*>(to), &words, sizeof words);
+  [[gnu::target("avx2")]] static void Stamp(Branch* to, const RunBranch* from, std::uint64_t base,
+                                            PerfTime time) {
+    const __m128i packed = _mm_loadu_si128(reinterpret_cast<const __m128i*>(from));
+    auto* halves = reinterpret_cast<__m128i*>(to);
+    _mm_storeu_si128(halves, _mm_add_epi64(_mm_cvtepi32_epi64(packed),
+                                           _mm_set1_epi64x(static_cast<std::int64_t>(base))));
+    _mm_storeu_si128(halves + 1, _mm_unpackhi_epi64(
+                                     packed, _mm_set1_epi64x(static_cast<std::int64_t>(time.ns))));
+  }
+  [[gnu::target("avx2")]] static void Push(std::uint64_t* top, const Run& run) {
+    const __m128i offsets = _mm_loadu_si128(reinterpret_cast<const __m128i*>(run.pushes.data()));
+    const __m256i base = _mm256_set1_epi64x(static_cast<std::int64_t>(run.key.address));
+    _mm256_storeu_si256(reinterpret_cast<__m256i*>(top),
+                        _mm256_add_epi64(_mm256_cvtepi32_epi64(offsets), base));
   }
 };
 
@@ -62,17 +77,15 @@ class Loop {
         at_(Start()),
         end_(at_ + input.bytes.size() - kReach),
         after_cyc_(state_.position.after_cyc ? at_ : nullptr),
-        out_(path.out.Reserve(room + Run::kMaxBranches + kCopyWidth)),
+        out_(path.out.Reserve(room + Run::kMaxBranches + Run::kGroup)),
         out_end_(out_ + room),
-        top_(path.returns.blocks.data() + path.returns.depth),
-        block_(path.graph.At(space_.id, state_.position.ip)),
-        kernel_bit_(state_.position.ip >> 63),
-        last_ip_(*state_.position.last_ip),
+        top_(state_.returns.addresses.data() + state_.returns.depth),
+        ip_(state_.position.ip),
+        last_ip_(state_.position.last_ip),
         retired_(state_.retired),
         retired_at_branch_(state_.retired_at_branch),
         retired_settled_(state_.retired),
         shown_(path.reporter.ToPerfTime(state_.shown)) {
-    Refresh();
     OnTime();
   }
 
@@ -80,21 +93,22 @@ class Loop {
     while (at_ < end_ && out_ < out_end_) {
       std::uint32_t bytes = Load<std::uint32_t>(at_);
       bytes = rest_ != 0 ? (bytes & ~0xffU) | rest_ : bytes;
-      const unsigned tnts = CountShortTnts(bytes);
-      const unsigned tip_size = kTipSize[at_[tnts]];
-      if (tnts + tip_size == 0) {
+      const std::uint32_t mask = MaskOfShortTnts(bytes);
+      bytes &= mask;
+      const std::size_t slot = runs_.SlotOf(space_id_, ip_, bytes);
+      const Run& run = runs_.slots[slot];
+      const std::uint8_t* tip = at_ + std::countr_one(mask) / 8;
+      const unsigned tip_size = kTipSize[*tip];
+      if ((mask | tip_size) == 0) {
         if (!TakeTime()) break;
         continue;
       }
-      bytes &= static_cast<std::uint32_t>((std::uint64_t{1} << (8 * tnts)) - 1);
-      const RunKey key = RunKey::Of(block_, bytes, tip_size != 0);
-      const Run& run = runs_.Find(key);
-      if (run.empty()) [[unlikely]] {
+      const RunKey key = RunKey::Of(space_id_, ip_, bytes, tip_size != 0);
+      if (run.key != key) [[unlikely]]
         path_.runs.Add(space_, key);
-        Refresh();
-      } else if (!Take(run, at_ + tnts, tip_size)) [[unlikely]] {
+      Forecast(slot);
+      if (!Take(run, tip, tip_size)) [[unlikely]]
         break;
-      }
     }
     Leave();
   }
@@ -104,78 +118,79 @@ class Loop {
     return reinterpret_cast<const std::uint8_t*>(input_.bytes.data());
   }
 
-  void Refresh() {
-    runs_ = path_.runs.table();
-    effects_ = path_.runs.effects();
-    blocks_ = path_.graph.blocks();
-    index_ = path_.graph.index();
+  // Large programs have more runs than the CPU's caches hold, and each key depends on the run
+  // before it. But paths repeat, so what came a few runs later last time is worth fetching now.
+  void Forecast(std::size_t slot) {
+    __builtin_prefetch(&runs_.slots[runs_.slots[slot].forecast]);
+    runs_.slots[recent_[0]].forecast = static_cast<std::uint32_t>(slot);
+#pragma GCC unroll 4
+    for (std::size_t i = 1; i < recent_.size(); ++i) recent_[i - 1] = recent_[i];
+    recent_.back() = slot;
   }
 
   // All or nothing.
   bool Take(const Run& run, const std::uint8_t* tip, unsigned tip_size) {
-    const BlockId* bottom = path_.returns.blocks.data();
+    const std::uint64_t* bottom = state_.returns.addresses.data();
     if (retired_ + run.instructions > quiet_until_ ||
         top_ > bottom + ReturnStack::kCapacity - Run::kMaxDepth) [[unlikely]] {
       return false;
     }
-    std::uint64_t target = 0;
     if (run.end == Run::End::kAtTip) {
-      target = ExpandIp(*tip >> 5, Load<std::uint64_t>(tip + 1), last_ip_);
-      // The walker adds a target that is new, and deals with those that are special.
-      const BlockId block = index_.Find({target, space_.id}).id;
-      if (block == 0 || target == path_.config.switch_address) [[unlikely]] {
-        if (target >> 63 != kernel_bit_ || target == path_.config.switch_address) return false;
-        path_.graph.At(space_.id, target);
-        Refresh();
-        return true;
-      }
-      block_ = block;
-      last_ip_ = target;
-      at_ += tip_size;
-      top_ -= run.pops && top_ != bottom ? 1 : 0;
-    } else if (run.end == Run::End::kAtBlock) {
-      block_ = run.next;
-    } else {
-      if (run.end == Run::End::kRefused || top_ == bottom || blocks_[top_[-1]].space != space_.id)
-          [[unlikely]] {
+      const std::uint64_t target = ExpandIp(*tip >> 5, Load<std::uint64_t>(tip + 1), last_ip_);
+      if (!IsOrdinary(target)) [[unlikely]]
         return false;
-      }
-      block_ = *--top_;
-      target = blocks_[block_].address;
+      ip_ = last_ip_ = target;
+      at_ += tip_size;
+      top_ -= run.pops & (top_ != bottom);
+    } else {
+      const bool returns = run.end == Run::End::kAtReturn;
+      if (run.end == Run::End::kRefused || top_ - returns < bottom) [[unlikely]]
+        return false;
+      const std::uint64_t target = *(returns ? top_ - 1 : &run.next);
+      if (!IsOrdinary(target)) [[unlikely]]
+        return false;
+      ip_ = target;
+      top_ -= returns;
     }
     at_ += run.bytes_used;
     rest_ = run.rest;
-
-    const std::uint64_t* effects = effects_ + run.effects;
-    std::memcpy(top_, effects, sizeof(RunCache::Pushes));
-    top_ += run.pushes;
-    Emit(run, reinterpret_cast<const RunBranch*>(effects + sizeof(RunCache::Pushes) / 8), target);
+    Copy::Push(top_, run);
+    top_ += run.push_count;
+    Emit(run);
     return true;
   }
 
-  void Emit(const Run& run, const RunBranch* branches, std::uint64_t last_target) {
-    const std::size_t count = run.branches;
+  // Whether a branch there changes neither the code space nor the thread.
+  [[nodiscard]] bool IsOrdinary(std::uint64_t target) const {
+    return !IsKernelAddress(target ^ ip_) && target != switch_address_;
+  }
+
+  void Emit(const Run& run) {
+    // Whole groups are copied, wanted or not, which spares most mispredicted loops.
+    const std::size_t count = run.branch_count;
+    const std::uint64_t base = run.key.address;
+    const RunBranch* const branches = run.branches;
     std::size_t copied = 0;
     do {
 #pragma GCC unroll 4
-      for (std::size_t i = 0; i < kCopyWidth; ++i) {
-        Copy::Stamp(out_ + copied + i, branches + copied + i, next_shown_);
+      for (std::size_t i = 0; i < Run::kGroup; ++i) {
+        Copy::Stamp(out_ + copied + i, branches + copied + i, base, next_shown_);
       }
-      copied += kCopyWidth;
+      copied += Run::kGroup;
     } while (copied < count);
 
     // Where a patch does not apply, it lands on the unused branch after the last.
-    out_[count - (run.last_is_open ? 1 : 0)].to = last_target;
+    out_[run.open_branch].to = ip_;
     out_[0].instructions =
-        run.first_instructions + static_cast<std::uint32_t>(retired_ - retired_at_branch_);
-    out_[0].time = run.early_branches > 0 ? shown_ : next_shown_;
-    if (run.early_branches > 1 && shown_ != next_shown_) [[unlikely]] {
-      for (std::size_t i = 1; i < run.early_branches; ++i) out_[i].time = shown_;
+        branches[0].instructions + static_cast<std::uint32_t>(retired_ - retired_at_branch_);
+    if ((run.early_branches != 0) & (shown_ != next_shown_)) [[unlikely]] {
+      for (std::size_t i = 0; i < run.early_branches; ++i) out_[i].time = shown_;
     }
     shown_ = next_shown_;
     out_ += count;
     retired_ += run.instructions;
-    retired_at_branch_ = count > 0 ? retired_ - run.instructions_after : retired_at_branch_;
+    const std::uint64_t if_any = -static_cast<std::uint64_t>(count > 0);
+    retired_at_branch_ += (retired_ - run.instructions_after - retired_at_branch_) & if_any;
   }
 
   // Takes a PAD, a CYC or an MTC. False at any other packet, or at a time that needs the walker.
@@ -245,12 +260,12 @@ class Loop {
       position.outcomes_begun = true;
       ++at_;
     }
-    position.ip = blocks_[block_].address;
+    position.ip = ip_;
     position.last_ip = last_ip_;
     state_.offset += static_cast<std::uint64_t>(at_ - Start());
     state_.retired = retired_;
     state_.retired_at_branch = retired_at_branch_;
-    path_.returns.depth = static_cast<std::size_t>(top_ - path_.returns.blocks.data());
+    state_.returns.depth = static_cast<std::size_t>(top_ - state_.returns.addresses.data());
     path_.out.Commit(out_);
   }
 
@@ -266,10 +281,9 @@ class Loop {
   std::uint32_t rest_ = 0;  // Stands in for the byte at `at_`, a TNT that is partly used.
   Branch* out_;
   Branch* const out_end_;
-  BlockId* top_;
+  std::uint64_t* top_;
 
-  BlockId block_;
-  const std::uint64_t kernel_bit_;
+  std::uint64_t ip_;
   std::uint64_t last_ip_;
   std::uint64_t retired_;
   std::uint64_t retired_at_branch_;
@@ -278,10 +292,10 @@ class Loop {
   PerfTime shown_;
   PerfTime next_shown_;
 
-  FlatTable<Run>::View runs_{};
-  const std::uint64_t* effects_ = nullptr;
-  const Block* blocks_ = nullptr;
-  FlatTable<BlockGraph::IndexEntry>::View index_{};
+  std::array<std::size_t, 3> recent_{};  // Slots, oldest first.
+  const RunCache::Table runs_ = path_.runs.table();
+  const std::uint32_t space_id_ = space_.id;
+  const std::uint64_t switch_address_ = path_.config.switch_address;
 };
 
 [[gnu::flatten]] void GoPortable(const FastPath& path, const Input& input, std::size_t room) {
@@ -295,10 +309,10 @@ class Loop {
 
 bool IsOrdinary(const Config& config, const State& state) {
   const Position& at = state.position;
-  return at.phase == Position::Phase::kFollowing && at.tracing && at.last_ip &&
-         at.outcomes.count == 0 && at.parser.item_size == 0 && at.awaiting_fup == 0 &&
-         !at.next_mode && !at.next_transaction && !at.in_transaction &&
-         (at.interrupts_enabled || !config.has_event_trace) &&
+  return at.phase == Position::Phase::kFollowing && at.tracing && at.outcomes.count == 0 &&
+         at.parser.item_size == 0 && at.awaiting_fup == 0 && !at.next_mode &&
+         !at.next_transaction && !at.in_transaction &&
+         (at.interrupts_enabled || !at.tells_interrupts) &&
          state.shown_ratio == state.clock.ratio() &&
          (config.switch_address == 0 || state.switches.phase != SwitchTracking::Phase::kNotTracing);
 }

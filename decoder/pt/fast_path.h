@@ -1,9 +1,7 @@
 #pragma once
 
-#include "decoder/code/block_graph.h"
 #include "decoder/pt/config.h"
 #include "decoder/pt/decoded.h"
-#include "decoder/pt/flow.h"
 #include "decoder/pt/reporter.h"
 #include "decoder/pt/run_cache.h"
 #include "decoder/pt/state.h"
@@ -15,9 +13,7 @@ namespace auxreel::pt {
 // at a time. It stops before anything else, and leaves the State as the Walker would have.
 struct FastPath {
   const Config& config;
-  BlockGraph& graph;
   RunCache& runs;
-  ReturnStack& returns;
   State& state;
   Reporter& reporter;
   Decoded& out;

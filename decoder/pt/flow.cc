@@ -21,14 +21,6 @@ bool NeedsPacket(const Block& block) {
 
 }  // namespace
 
-void ReturnStack::Push(BlockId block) {
-  if (depth == kCapacity) {
-    depth /= 2;
-    std::copy_n(blocks.begin() + depth, depth, blocks.begin());
-  }
-  blocks[depth++] = block;
-}
-
 // Remembers a target for ever longer intervals, so a loop of any length meets it again.
 bool Flow::LoopWatch::Repeats(std::uint64_t target) {
   const std::uint64_t index = jumps++;
@@ -79,14 +71,14 @@ bool Flow::TakeOutcome(const Exit& exit) {
   Position& at = state_.position;
   const bool taken = at.outcomes.Take();
   at.outcomes_begun = true;
-  BlockId return_to = 0;
+  std::optional<std::uint64_t> return_to;
   auto [kinds, branch] = Retire(exit, &return_to);
   if (exit.block.shape.ending == BlockEnd::kReturn) {
-    if (!taken || return_to == 0 || !config_.return_compression) {
+    if (!taken || !return_to || !config_.return_compression) {
       Fail(TraceError::kMismatch);
       return false;
     }
-    at.ip = branch.to = graph_.blocks()[return_to].address;
+    at.ip = branch.to = *return_to;
   } else if (taken) {
     at.ip = branch.to = exit.block.target_address();
   } else {
@@ -240,13 +232,13 @@ bool Flow::TakeDirect(const Exit& exit, When when, LoopWatch& watch) {
   return true;
 }
 
-Flow::Departure Flow::Retire(const Exit& exit, BlockId* return_to) {
+Flow::Departure Flow::Retire(const Exit& exit, std::optional<std::uint64_t>* return_to) {
   const Block& block = exit.block;
   ++state_.retired;
   if (exit.sampled) Sample();
-  if (block.pushes_return()) returns_.Push(graph_.NextOf(exit.id));
+  if (block.pushes_return()) state_.returns.Push(block.next_address());
   if (block.shape.ending == BlockEnd::kReturn) {
-    const BlockId caller = returns_.Pop();
+    const auto caller = state_.returns.Pop();
     if (return_to != nullptr) *return_to = caller;
   }
   return {.kinds = step_kind::kBranch | (exit.sampled ? step_kind::kInstruction : 0),
@@ -267,8 +259,7 @@ std::uint16_t Flow::ContextFlags() const {
 
 Flow::Exit Flow::BlockAt(std::uint64_t address) {
   const CodeSpace& space = reporter_.SpaceAt(address);
-  const BlockId id = graph_.At(space.id, address);
-  return {.id = id, .block = graph_.Disassembled(space, id)};
+  return {.block = graph_.Disassembled(space, graph_.At(space.id, address))};
 }
 
 }  // namespace auxreel::pt

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <cstdint>
 #include <optional>
 
@@ -11,24 +10,13 @@
 
 namespace auxreel::pt {
 
-// Where compressed returns go. The CPU keeps 64; when ours is full, it drops its older half.
-struct ReturnStack {
-  static constexpr std::size_t kCapacity = 512;
-  std::array<BlockId, kCapacity> blocks;
-  std::size_t depth = 0;
-
-  void Push(BlockId block);
-  BlockId Pop() { return depth == 0 ? 0 : blocks[--depth]; }
-};
-
 // Follows the code from the stream's address to where a packet takes effect, one block at a time,
 // and reports the branches and the sampled instructions on the way. Each method that returns a bool
 // returns false after a fault, which it has reported.
 class Flow {
  public:
-  Flow(const Config& config, BlockGraph& graph, ReturnStack& returns, State& state,
-       Reporter& reporter)
-      : config_(config), graph_(graph), returns_(returns), state_(state), reporter_(reporter) {}
+  Flow(const Config& config, BlockGraph& graph, State& state, Reporter& reporter)
+      : config_(config), graph_(graph), state_(state), reporter_(reporter) {}
 
   // Uses the pending outcomes, up to a deferred TIP or an emulated PTWRITE.
   void FollowOutcomes();
@@ -60,7 +48,6 @@ class Flow {
  private:
   // The last instruction of a block, about to run.
   struct Exit {
-    BlockId id = 0;
     Block block;
     bool sampled = false;
   };
@@ -83,7 +70,7 @@ class Flow {
   bool TakeOutcome(const Exit& exit);
 
   // Runs the exit's instruction. Sets `return_to` if that is a return.
-  Departure Retire(const Exit& exit, BlockId* return_to = nullptr);
+  Departure Retire(const Exit& exit, std::optional<std::uint64_t>* return_to = nullptr);
   void Sample();
   [[nodiscard]] std::uint64_t Ticks() const;
   [[nodiscard]] std::uint16_t ContextFlags() const;
@@ -91,7 +78,6 @@ class Flow {
 
   const Config& config_;
   BlockGraph& graph_;
-  ReturnStack& returns_;
   State& state_;
   Reporter& reporter_;
 };

@@ -1,6 +1,7 @@
 #include "decoder/pt/run_cache.h"
 
-#include <cstring>
+#include <algorithm>
+#include <bit>
 
 #include "decoder/pt/packet.h"
 #include "proto/event/events.h"
@@ -8,7 +9,10 @@
 namespace auxreel::pt {
 namespace {
 
-static_assert(sizeof(Run) == 32, "two runs fill a cache line");
+constexpr std::size_t kFewestSlots = 1 << 10;
+constexpr std::size_t kMostSlots = 1 << 18;
+constexpr std::size_t kBranchesPerSlot = 4;
+constexpr std::size_t kBytesPerSlot = sizeof(Run) + kBranchesPerSlot * sizeof(RunBranch);
 
 // Follows the graph through a key's packets, and writes the branches that are wanted.
 class RunBuilder {
@@ -18,49 +22,57 @@ class RunBuilder {
       : config_(config),
         graph_(graph),
         space_(space),
+        start_(key.address),
         branches_(branches),
-        block_(key.block()),
-        packets_(key.tnt_bytes()),
-        tip_follows_(key.tip_follows()) {}
+        packets_(key.tnts()),
+        tip_follows_(key.tip_follows()),
+        address_(key.address) {}
 
   // False if it meets something that is the walker's business, or outgrows a Run.
-  bool Build() {
+  bool Build(Run& run) {
     constexpr unsigned kMaxBlocks = 128;
-    for (unsigned blocks = 0; run_.empty(); ++blocks) {
-      if (!HasOutcomes() && !tip_follows_) {
-        run_.end = Run::End::kAtBlock;
-        run_.next = block_;
-      } else if (blocks == kMaxBlocks || !Follow(graph_.Disassembled(space_, block_))) {
-        return false;
-      }
+    BlockId id = graph_.At(space_.id, address_);
+    for (unsigned blocks = 0;; ++blocks) {
+      const Block& block = graph_.Disassembled(space_, id);
+      if (blocks == kMaxBlocks || !Follow(block)) return false;
+      if (end_ != Run::End::kAtBlock || (!HasOutcomes() && !tip_follows_)) break;
+      id = graph_.Successor(id, address_);
     }
-    run_.pushes = static_cast<std::uint8_t>(depth_);
-    run_.rest = outcomes_.ToShortTnt();
-    run_.first_instructions = run_.branches > 0 ? branches_[0].instructions : 0;
-    return depth_ <= Run::kMaxPushes;
+    if (depth_ > Run::kMaxPushes) return false;
+    run.next = address_;
+    std::copy_n(calls_.begin(), Run::kMaxPushes, run.pushes.begin());
+    run.instructions = static_cast<std::uint16_t>(instructions_);
+    run.instructions_after = static_cast<std::uint16_t>(instructions_ - counted_);
+    run.end = end_;
+    run.branch_count = static_cast<std::uint8_t>(count_);
+    run.early_branches = static_cast<std::uint8_t>(early_);
+    run.open_branch = static_cast<std::uint8_t>(count_ - (last_is_open_ ? 1 : 0));
+    run.push_count = static_cast<std::uint8_t>(depth_);
+    run.pops = pops_;
+    run.bytes_used = static_cast<std::uint8_t>(bytes_begun_ - (outcomes_.count > 0 ? 1 : 0));
+    run.rest = outcomes_.ToShortTnt();
+    return true;
   }
-
-  [[nodiscard]] const Run& run() const { return run_; }
-  [[nodiscard]] const BlockId* pushes() const { return calls_.data(); }
 
  private:
   bool Follow(const Block& block) {
-    run_.instructions += block.shape.instructions;
-    run_.instructions_after += block.shape.instructions;
+    instructions_ += block.shape.instructions;
+    if (block.shape.ending == BlockEnd::kConditional) [[likely]] {
+      if (!HasOutcomes()) return false;
+      const bool taken = TakeOutcome();
+      return GoTo(block, taken ? block.target_address() : block.next_address(), taken);
+    }
     if (block.pushes_return()) {
       if (depth_ == calls_.size()) return false;
-      calls_[depth_++] = graph_.NextOf(block_);
+      calls_[depth_++] = Offset(block.next_address());
     }
     switch (block.shape.ending) {
       case BlockEnd::kPlain:
       case BlockEnd::kPageSwitch:
-        return FallThrough(block);
+        return GoTo(block, block.next_address(), false);
       case BlockEnd::kJump:
       case BlockEnd::kCall:
-        return Take(block, graph_.TargetOf(block_));
-      case BlockEnd::kConditional:
-        if (!HasOutcomes()) return false;
-        return TakeOutcome() ? Take(block, graph_.TargetOf(block_)) : FallThrough(block);
+        return GoTo(block, block.target_address(), true);
       case BlockEnd::kReturn:
         return Return(block);
       case BlockEnd::kIndirectJump:
@@ -73,113 +85,118 @@ class RunBuilder {
 
   bool Return(const Block& block) {
     if (!HasOutcomes()) {
-      run_.pops = depth_ == 0;
+      pops_ = depth_ == 0;
       if (depth_ > 0) --depth_;
       return EndOpen(block, Run::End::kAtTip);
     }
     if (!TakeOutcome() || !config_.return_compression) return false;
-    return depth_ > 0 ? Take(block, calls_[--depth_]) : EndOpen(block, Run::End::kAtReturn);
+    if (depth_ == 0) return EndOpen(block, Run::End::kAtReturn);
+    return GoTo(block, start_ + static_cast<std::uint64_t>(calls_[--depth_]), true);
   }
 
-  bool FallThrough(const Block& block) {
-    block_ = graph_.NextOf(block_);
-    return IsKernelAddress(block.address) == IsKernelAddress(block.next_address());
-  }
-
-  bool Take(const Block& block, BlockId target) {
-    const std::uint64_t to = graph_.blocks()[target].address;
-    block_ = target;
-    const bool ordinary =
-        IsKernelAddress(block.address) == IsKernelAddress(to) && to != config_.switch_address;
-    return ordinary && Emit(block, to);
+  bool GoTo(const Block& block, std::uint64_t address, bool is_branch) {
+    constexpr std::uint64_t kFarthest = 1 << 30;
+    address_ = address;
+    Emit(block, is_branch && IsWanted(block));
+    return address - start_ + kFarthest < 2 * kFarthest &&
+           IsKernelAddress(address) == IsKernelAddress(start_) &&
+           address != config_.switch_address && count_ < Run::kMaxBranches;
   }
 
   bool EndOpen(const Block& block, Run::End end) {
-    run_.end = end;
-    run_.last_is_open = IsWanted(block);
-    begun_ = true;
-    return Emit(block, 0);
+    end_ = end;
+    last_is_open_ = IsWanted(block);
+    Emit(block, last_is_open_);
+    return true;
   }
 
-  bool Emit(const Block& block, std::uint64_t to) {
-    if (!IsWanted(block)) return true;
-    if (run_.branches == Run::kMaxBranches) return false;
-    branches_[run_.branches++] = {block.last_address(), to, block.shape.flags,
-                                  block.shape.last_length, run_.instructions_after};
-    run_.instructions_after = 0;
-    if (!begun_) run_.early_branches = run_.branches;
-    return true;
+  // Writes it either way, since whether it is wanted cannot be predicted.
+  void Emit(const Block& block, bool wanted) {
+    branches_[count_] = {Offset(block.last_address()), Offset(address_), block.shape.flags,
+                         block.shape.last_length, instructions_ - counted_};
+    count_ += wanted ? 1 : 0;
+    counted_ = wanted ? instructions_ : counted_;
+    early_ = bytes_begun_ == 0 && end_ == Run::End::kAtBlock ? count_ : early_;
+  }
+
+  [[nodiscard]] std::int32_t Offset(std::uint64_t address) const {
+    return static_cast<std::int32_t>(address - start_);
   }
 
   [[nodiscard]] bool IsWanted(const Block& block) const {
     return (block.shape.flags & config_.wanted_branches) != 0;
   }
 
-  [[nodiscard]] bool HasOutcomes() const { return outcomes_.count > 0 || packets_ != 0; }
+  [[nodiscard]] bool HasOutcomes() const { return (outcomes_.count | packets_) != 0; }
 
   bool TakeOutcome() {
     if (outcomes_.count == 0) {
       outcomes_ = Outcomes::FromShortTnt(static_cast<std::uint8_t>(packets_));
       packets_ >>= 8;
+      ++bytes_begun_;
     }
-    begun_ = true;
-    const bool taken = outcomes_.Take();
-    if (outcomes_.count == 0) ++run_.bytes_used;
-    return taken;
+    return outcomes_.Take();
   }
 
   const Config& config_;
   BlockGraph& graph_;
   const CodeSpace& space_;
-  RunBranch* branches_;
+  const std::uint64_t start_;
+  RunBranch* const branches_;
 
-  BlockId block_;
   std::uint32_t packets_;
-  bool tip_follows_;
+  const bool tip_follows_;
   Outcomes outcomes_;
-  bool begun_ = false;
-  std::array<BlockId, Run::kMaxDepth> calls_{};
+  unsigned bytes_begun_ = 0;
+
+  std::uint64_t address_;
+  Run::End end_ = Run::End::kAtBlock;
+  std::array<std::int32_t, Run::kMaxDepth> calls_{};
   std::size_t depth_ = 0;
-  Run run_{};
+  bool pops_ = false;
+  std::uint32_t instructions_ = 0;
+  std::uint32_t counted_ = 0;  // By the branches so far.
+  std::size_t count_ = 0;
+  std::size_t early_ = 0;
+  bool last_is_open_ = false;
 };
 
 // The same key without its last packet. False if that leaves none.
-bool Shorten(RunKey& key) {
-  std::uint32_t bytes = key.tnt_bytes();
-  if (!key.tip_follows()) bytes &= (1U << ((std::bit_width(bytes) - 1) / 8 * 8)) - 1;
-  key = RunKey::Of(key.block(), bytes, false);
-  return bytes != 0;
+bool Shorten(std::uint32_t space, RunKey& key) {
+  std::uint32_t tnts = key.tnts();
+  if (!key.tip_follows()) tnts &= (1U << ((std::bit_width(tnts) - 1) / 8 * 8)) - 1;
+  key = RunKey::Of(space, key.address, tnts, false);
+  return tnts != 0;
 }
 
 }  // namespace
 
-void RunCache::Add(const CodeSpace& space, RunKey key) {
-  constexpr std::size_t kWord = sizeof(std::uint64_t);
-  constexpr std::size_t kMost = sizeof(Pushes) + Run::kMaxBranches * sizeof(RunBranch) + kSlack;
-  if (used_ + kMost / kWord > effects_.size()) effects_.Resize(effects_.size() * 2);
-  std::uint64_t* effects = &effects_[used_];
-  auto* branches = reinterpret_cast<RunBranch*>(effects + sizeof(Pushes) / kWord);
+RunCache::RunCache(const Config& config, BlockGraph& graph, std::size_t max_bytes)
+    : config_(config),
+      graph_(graph),
+      runs_(std::clamp(std::bit_floor(max_bytes / kBytesPerSlot), kFewestSlots, kMostSlots)),
+      branches_(runs_.size() * kBranchesPerSlot) {}
 
-  Run run{.end = Run::End::kRefused};
-  RunKey part = key;
-  do {
-    RunBuilder builder(config_, graph_, space, part, branches);
-    if (!builder.Build()) continue;
-    run = builder.run();
-    std::memcpy(effects, builder.pushes(), sizeof(Pushes));
-    break;
-  } while (Shorten(part));
+RunCache::Table RunCache::table() const {
+  return {runs_.begin(), static_cast<unsigned>(std::countl_zero(runs_.size()) + 1)};
+}
 
+[[gnu::flatten]] void RunCache::Add(const CodeSpace& space, RunKey key) {
+  if (used_ + Run::kMaxBranches + Run::kGroup > branches_.size()) Clear();
+  RunBranch* const branches = &branches_[used_];
+  Run& run = runs_[table().SlotOf(space.id, key.address, key.tnts())];
   run.key = key;
-  if (run.pushes > 0 || run.branches > 0) {
-    run.effects = static_cast<std::uint32_t>(used_);
-    used_ += (sizeof(Pushes) + run.branches * sizeof(RunBranch)) / kWord;
+  while (!RunBuilder(config_, graph_, space, key, branches).Build(run)) {
+    if (Shorten(space.id, key)) continue;
+    run.end = Run::End::kRefused;
+    return;
   }
-  runs_.Add(run);
+  run.branches = run.branch_count > 0 ? branches : branches_.begin();
+  used_ += run.branch_count;
 }
 
 void RunCache::Clear() {
-  runs_ = {};
+  for (Run& run : runs_) run.key = {};
   used_ = 0;
 }
 

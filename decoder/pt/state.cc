@@ -1,12 +1,31 @@
 #include "decoder/pt/state.h"
 
+#include <algorithm>
+
 namespace auxreel::pt {
+
+void ReturnStack::Push(std::uint64_t address) {
+  if (depth == kCapacity) {
+    depth /= 2;
+    std::copy_n(addresses.begin() + depth, depth, addresses.begin());
+  }
+  addresses[depth++] = address;
+}
+
+std::optional<std::uint64_t> ReturnStack::Pop() {
+  return depth == 0 ? std::nullopt : std::optional(addresses[--depth]);
+}
+
+bool ReturnStack::operator==(const ReturnStack& other) const {
+  return depth == other.depth &&
+         std::equal(addresses.begin(), addresses.begin() + depth, other.addresses.begin());
+}
 
 void State::Restart(const Config& config, Tsc reference) {
   position = {
       .parser = {.cyc_may_be_cut = config.errata.skd007, .tma_may_be_junk = config.errata.skz84}};
   position.tells_interrupts = config.has_event_trace && !config.bare;
-  returns.clear();
+  returns.depth = 0;
   held = {};
   clock.Restart(reference);
   period.OnTracingOff();

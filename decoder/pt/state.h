@@ -1,8 +1,8 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
-#include <vector>
 
 #include "decoder/code/block_shape.h"
 #include "decoder/pt/clock.h"
@@ -57,6 +57,17 @@ struct Position {
   bool operator==(const Position&) const = default;
 };
 
+// Where compressed returns go. The CPU keeps 64; when ours is full, it drops its older half.
+struct ReturnStack {
+  static constexpr std::size_t kCapacity = 256;
+  std::array<std::uint64_t, kCapacity> addresses{};
+  std::size_t depth = 0;
+
+  void Push(std::uint64_t address);
+  std::optional<std::uint64_t> Pop();
+  bool operator==(const ReturnStack& other) const;
+};
+
 // Which thread a CPU's trace belongs to, beyond what the time says.
 struct SwitchTracking {
   enum class Phase : std::uint8_t { kNotTracing, kJustBegun, kTracing };
@@ -66,13 +77,13 @@ struct SwitchTracking {
   bool lost = false;      // The kernel could not be decoded, so only the time tells.
 };
 
-// All that is carried from one packet of a stream to the next. It is plain data with no block ids
-// in it, so any worker can take a stream on.
+// All that is carried from one packet of a stream to the next. It is plain data, so any worker can
+// take a stream on.
 struct State {
   std::uint64_t offset = 0;  // In the stream, of the next packet.
   Position position;
-  std::vector<std::uint64_t> returns;  // For return compression, oldest first.
-  Payloads held;                       // Of the steps that await a FUP, or the end of a block.
+  ReturnStack returns;
+  Payloads held;  // Of the steps that await a FUP, or the end of a block.
   std::uint8_t block_type = 0;
 
   // Instructions are known only by what follows them, so a timing packet holds from the next branch

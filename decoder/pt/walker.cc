@@ -112,7 +112,7 @@ Walker::Progress Walker::TakePsb(const Input& input) {
   Pass({.type = kPsb, .size = kPsbSize});
   at_.last_ip = 0;
   at_.wants_whole_ip = false;
-  returns_.depth = 0;
+  state_.returns.depth = 0;
   bool has_ip = false;
   for (;;) {
     const Input rest{input.bytes.subspan(state_.offset - start), input.ends_here};
@@ -259,7 +259,7 @@ void Walker::OnBadPacket() {
 void Walker::OnOverflow() {
   state_.retired_at_clock = state_.retired;
   flow_.Fail(TraceError::kOverflow);
-  returns_.depth = 0;
+  state_.returns.depth = 0;
   at_.phase = Phase::kOverflowed;
   at_.ip = 0;
   at_.tracing = at_.in_transaction = false;

@@ -24,13 +24,12 @@ class Walker {
  public:
   enum class Progress { kPacket, kPsb, kNeedsBytes, kNeedsRecords };
 
-  Walker(const Config& config, const Surroundings& around, State& state, ReturnStack& returns,
-         Flow& flow, Reporter& reporter)
+  Walker(const Config& config, const Surroundings& around, State& state, Flow& flow,
+         Reporter& reporter)
       : config_(config),
         around_(around),
         state_(state),
         at_(state.position),
-        returns_(returns),
         flow_(flow),
         reporter_(reporter) {}
 
@@ -78,7 +77,6 @@ class Walker {
   const Surroundings& around_;
   State& state_;
   Position& at_;
-  ReturnStack& returns_;
   Flow& flow_;
   Reporter& reporter_;
 };
