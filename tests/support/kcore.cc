@@ -16,6 +16,7 @@ std::string MakeKcore(std::uint64_t address, std::string_view content) {
                           .e_phentsize = sizeof(Elf64_Phdr),
                           .e_phnum = 1};
   const Elf64_Phdr load{.p_type = PT_LOAD,
+                        .p_flags = PF_R | PF_X,
                         .p_offset = sizeof header + sizeof(Elf64_Phdr),
                         .p_vaddr = address,
                         .p_filesz = content.size(),

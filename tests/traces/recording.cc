@@ -60,10 +60,12 @@ Recording& Recording::Add(const SidebandBody& body, std::uint64_t tsc, std::int3
   const bool kernel = map != nullptr ? map->pid == -1
                                      : std::holds_alternative<TextPokeRecord>(body) ||
                                            std::holds_alternative<KsymbolRecord>(body);
+  // A switch is between threads of the first process.
+  const std::int32_t pid = std::holds_alternative<SwitchRecord>(body) ? kPid : tid;
   AppendSideband(
       session_.events[event].attr,
       {body,
-       {tid, tid, TimeOf(tsc), id, id, cpu},
+       {pid, tid, TimeOf(tsc), id, id, cpu},
        static_cast<std::uint16_t>(kernel ? PERF_RECORD_MISC_KERNEL : PERF_RECORD_MISC_USER)},
       records_);
   return *this;
