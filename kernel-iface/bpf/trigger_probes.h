@@ -9,7 +9,7 @@
 
 struct bpf_link;
 struct ring_buffer;
-struct triggers_bpf;
+struct triggers_bpf;  // NOLINT(readability-identifier-naming): bpftool's.
 
 namespace auxreel {
 

@@ -4,10 +4,13 @@
 #include <linux/perf_event.h>
 #include <pthread.h>
 #include <semaphore.h>
+#include <unistd.h>
 
 #include <array>
 #include <atomic>
+#include <cerrno>
 #include <chrono>
+#include <csignal>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -77,6 +80,7 @@ struct SharedMemory {
 
   sem_t doorbell;              // Asks for a sweep.
   std::atomic<bool> detached;  // The recording has ended; whatever still runs is left in peace.
+  std::atomic<std::uint64_t> sweeps;
   std::atomic<std::uint32_t> untraced_threads;
 
   // The latest tick that any thread has told of.
@@ -106,6 +110,18 @@ struct SharedMemory {
     while (now < tick && !clock.compare_exchange_weak(now, tick)) {
     }
     return now < tick ? tick : now;
+  }
+
+  // Asks for sweeps until `done` holds. False once there is nobody to sweep.
+  template <typename Condition>
+  bool WaitForRecorder(Condition done) {
+    for (useconds_t pause = 200; !detached; pause = 2000) {
+      if (done()) return true;
+      if (kill(recorder_pid, 0) != 0 && errno == ESRCH) detached = true;
+      sem_post(&doorbell);
+      usleep(pause);
+    }
+    return false;
   }
 
   void NoteIfIdle() {

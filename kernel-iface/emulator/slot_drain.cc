@@ -41,6 +41,7 @@ SlotDrain::Swept SlotDrain::Sweep() {
       Drain(reader, swept);
     }
   }
+  ++shared_.sweeps;
   ReportUntraced(swept);
   promised_ = std::max(promised_, promise);
   swept.batch.records_until = swept.batch.trace_until = TimeOf(promised_);

@@ -14,7 +14,7 @@ Bytes EncodeTrigger(const Trigger& trigger) {
     AppendValue(out, field);
   }
   for (const std::string& text : {trigger.when, trigger.function}) {
-    Append(out, AsBytes(text.c_str()));
+    Append(out, AsBytes(std::string_view(text).substr(0, text.find('\0'))));
     AppendValue(out, '\0');
   }
   return out;

@@ -1,12 +1,9 @@
 #pragma once
 
 #include <linux/types.h>
-#include <signal.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <atomic>
-#include <cerrno>
 #include <cstdint>
 #include <span>
 
@@ -41,16 +38,11 @@ class RingWriter {
   [[nodiscard]] std::uint64_t written() const { return written_; }
 
  private:
-  // False once there is nobody to make room.
   bool WaitForRoom(std::size_t size) {
-    for (bool asked = false; !shared_.detached; asked = true) {
+    return shared_.WaitForRecorder([&] {
       limit_ = tail_.load(std::memory_order_acquire) + area_.size();
-      if (written_ + size <= limit_) return true;
-      if (!asked) sem_post(&shared_.doorbell);
-      if (kill(shared_.recorder_pid, 0) != 0 && errno == ESRCH) shared_.detached = true;
-      usleep(asked ? 2000 : 200);
-    }
-    return false;
+      return written_ + size <= limit_;
+    });
   }
 
   SharedMemory& shared_;

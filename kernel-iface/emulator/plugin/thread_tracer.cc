@@ -94,6 +94,11 @@ void HoldUntilDeath(pthread_mutex_t& mutex) {
 std::unique_ptr<ThreadTracer> ThreadTracer::Start(SharedMemory& shared) {
   if (shared.detached) return nullptr;
   Slot* slot = ClaimSlot(shared);
+  // A whole sweep frees the slots of the threads that have ended.
+  const std::uint64_t swept = shared.sweeps + 2;
+  if (slot == nullptr && shared.WaitForRecorder([&] { return shared.sweeps >= swept; })) {
+    slot = ClaimSlot(shared);
+  }
   if (slot != nullptr) return std::make_unique<ThreadTracer>(shared, *slot);
   ++shared.untraced_threads;
   return nullptr;

@@ -111,7 +111,9 @@ class WindowTest : public testing::Test {
     Put(ExitRecord{{pid, 1, pid, 1, {time + 3}}}, pid, time + 3, batch.records);
     AppendSample(attr_, {{pid, pid, {time + 2}, 1}}, batch.records);
     Put(CommRecord{pid, pid, "short-lived", true}, pid, time, batch.records);
-    Put(MmapRecord{.pid = pid, .tid = pid, .start = 4096, .size = 4096, .prot = 5, .path = "//anon"},
+    Put(
+        MmapRecord{
+            .pid = pid, .tid = pid, .start = 4096, .size = 4096, .prot = 5, .path = "//anon"},
         pid, time + 1, batch.records);
     window_.Add(std::move(batch), passed_on_);
   }

@@ -193,6 +193,18 @@ TEST_F(EmulatedCapture, ScriptWithAPipelineAndAnExec) {
   ExpectAllDecodersAgree();
 }
 
+TEST_F(EmulatedCapture, DecodingWhileItRunsGivesTheTruePathInTimeOrder) {
+  const std::string command =
+      fmt::format("sh -c '{0} | cat; sleep 0.1; {0} & {0}; wait'", Program("threads_and_signals"));
+  ASSERT_EQ(Capture(command, "--itrace=be").status, 0);
+
+  const TimedPath ours = ReadSamples(capture_);
+  EXPECT_EQ(FirstDifference(AddressesAndFlags(ours),
+                            AddressesAndFlags(ReadTruePath(dir_ / "truth").value())),
+            "");
+  EXPECT_TRUE(std::ranges::is_sorted(ours, {}, &TrueBranch::instructions));
+}
+
 TEST_F(EmulatedCapture, ChildOutlivesTheRecording) {
   const std::string go = dir_ / "go";
   const std::string done = dir_ / "done";

@@ -197,6 +197,22 @@ TEST_F(Emulator, SaysWhenAProgramGoesOnUntraced) {
   EXPECT_THAT(source_->TakeNotices(), ElementsAre(HasSubstr("goes on untraced")));
 }
 
+TEST_F(Emulator, ThreadsThatComeAndGoWaitForASlot) {
+  Start({.command = {BuildPath("tests/programs/many_threads"), "1100", "1"}});
+  ASSERT_TRUE(test::WaitUntil([&] { return test::Lines(Output()).size() >= 1023; }));
+
+  EXPECT_EQ(test::ReadThreadTraces(*source_)->threads.size(), 1101);
+  EXPECT_THAT(source_->TakeNotices(), IsEmpty());
+}
+
+TEST_F(Emulator, SaysWhenThereAreTooManyThreadsAtOnce) {
+  Start({.command = {BuildPath("tests/programs/many_threads"), "1", "1030"}});
+
+  EXPECT_EQ(test::ReadThreadTraces(*source_)->threads.size(), 1024);
+  EXPECT_THAT(source_->TakeNotices(), ElementsAre(HasSubstr("at most 1024 threads")));
+  EXPECT_EQ(ExitStatus(), 0);
+}
+
 TEST_F(Emulator, SleepTakesItsRealTime) {
   Record({.command = {"sleep", "0.2"}});
 

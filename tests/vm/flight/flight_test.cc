@@ -40,14 +40,16 @@ when = ["handle_request > 2s"]
 window = "1min"
 aux_size = "16K"
 itrace = "ce"
-)", dir.path(), server.pid()));
+)",
+                                                                   dir.path(), server.pid()));
   const std::string socket = " --socket " + dir / "socket";
   ASSERT_EQ(Shell("systemd-run --unit flight --service-type notify /vm/bin/auxreeld --config " +
                   config + socket)
                 .status,
             0);
-  ASSERT_TRUE(WaitUntil([&] { return Shell("auxreel status" + socket + " | grep armed").status == 0; }))
-      << Shell("journalctl -u flight").out;
+  ASSERT_TRUE(WaitUntil([&] {
+    return Shell("auxreel status" + socket + " | grep armed").status == 0;
+  })) << Shell("journalctl -u flight").out;
   Process subscriber("exec auxreel stream slow" + socket);
   ASSERT_TRUE(WaitUntil([&] {
     return Shell("auxreel status --format json" + socket + " | grep format").status == 0;
@@ -74,6 +76,26 @@ itrace = "ce"
   std::filesystem::remove(binary);
   EXPECT_EQ(LeafCallsSince(trigger.start, "auxreel decode --itrace=ce " + snapshot), 7);
   EXPECT_THAT(Shell("auxreel explain " + snapshot).out, HasSubstr("handle_request"));
+}
+
+TEST(FlightRecorder, FollowsAUnitAcrossARestart) {
+  const TempDir dir;
+  const std::string serve = "systemd-run --unit served --service-type exec /vm/bin/slow_server /no";
+  ASSERT_EQ(Shell(serve).status, 0);
+  Process watch("exec auxreel watch --unit served --when call:handle_request --cooldown 5s -o " +
+                dir / "out");
+  const auto fires_in_main_process = [&] {
+    const std::string thread =
+        fmt::format("thread {};", Lines(Shell("systemctl show -P MainPID served").out).at(0));
+    return WaitUntil(
+               [&] { return watch.err().find(thread) != std::string::npos || !watch.Running(); }) &&
+           watch.Running();
+  };
+
+  ASSERT_TRUE(fires_in_main_process()) << watch.err();
+  ASSERT_EQ(Shell("systemctl restart served").status, 0);
+  ASSERT_TRUE(fires_in_main_process()) << watch.err();
+  Shell("systemctl stop served");
 }
 
 }  // namespace
