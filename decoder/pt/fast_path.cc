@@ -239,7 +239,8 @@ class Loop {
     const Tsc now = state_.clock.now();
     next_shown_ = path_.reporter.ToPerfTime(std::max(now, state_.shown));
     const std::uint64_t ticks = now.ticks + (retired_ - state_.retired_at_clock);
-    quiet_until_ = retired_ + state_.period.Quiet(path_.config, retired_, ticks);
+    quiet_until_ = std::min(retired_ + state_.period.Quiet(path_.config, retired_, ticks),
+                            path_.reporter.RetiredBeforeWaiting());
   }
 
   // Any run has made the clock's time hold. Writing that down can wait until the clock moves.
@@ -322,7 +323,8 @@ bool IsOrdinary(const Config& config, const State& state) {
 void FastPath::Advance(const Input& input, std::size_t room) const {
   static const bool has_avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi2");
   if (input.bytes.size() <= kReach || !IsOrdinary(config, state) ||
-      std::max(state.clock.now(), state.shown) >= reporter.undisturbed_until()) {
+      std::max(state.clock.now(), state.shown) >= reporter.undisturbed_until() ||
+      state.retired > reporter.RetiredBeforeWaiting()) {
     return;
   }
   if (has_avx2 && config.engine == Engine::kFastest) {

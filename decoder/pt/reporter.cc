@@ -24,6 +24,9 @@ Reporter::Reporter(const Config& config, const Surroundings& around, BlockGraph&
     known.ns -= std::min(known.ns, kSwitchWindowNs);
   }
   wait_from_ = ToTscBound(known);
+  // Covers the instructions that a packet itself may add to an estimate.
+  constexpr std::uint64_t kMargin = 1024;
+  if (wait_from_.ticks != UINT64_MAX) wait_from_.ticks -= std::min(wait_from_.ticks, kMargin);
   out_.AddNote(state_.thread);
   LookAround();
 }
@@ -31,8 +34,7 @@ Reporter::Reporter(const Config& config, const Surroundings& around, BlockGraph&
 void Reporter::Report(When when, std::uint32_t kinds, Branch at, Payloads* payloads) {
   bool cycles_are_sound = !state_.cycles.has_cyc();
   if (when == When::kAtPacket) {
-    state_.settled = state_.clock.now();
-    state_.retired_at_settled = state_.retired_at_clock;
+    TakeClock();
     cycles_are_sound |= state_.cycles.Settle();
   }
   if ((kinds & step_kind::kPsb) != 0 && state_.clock.last_tsc().ticks != 0) {
@@ -51,12 +53,13 @@ void Reporter::Report(When when, std::uint32_t kinds, Branch at, Payloads* paylo
     kinds |= step_kind::kCbr;
   }
   if ((kinds & config_.wanted_steps) != 0) {
-    Step step{.kinds = kinds,
-              .at = at,
-              .retired = state_.retired,
-              .cycles = config_.approximate_ipc ? state_.cycles.total() : state_.cycles.settled(),
-              .cycles_are_sound = cycles_are_sound || config_.approximate_ipc,
-              .payloads = payloads != nullptr ? std::move(*payloads) : Payloads{}};
+    Step step{
+        .kinds = kinds,
+        .at = at,
+        .retired = state_.retired,
+        .cycles = config_.approximate_ipc ? state_.cycles_at_settled : state_.cycles.settled(),
+        .cycles_are_sound = cycles_are_sound || config_.approximate_ipc,
+        .payloads = payloads != nullptr ? std::move(*payloads) : Payloads{}};
     step.payloads.cbr = state_.clock.cbr_payload();
     step.payloads.interrupts_enabled = state_.position.interrupts_enabled;
     out_.AddNote(std::move(step));
@@ -71,8 +74,7 @@ void Reporter::Report(When when, std::uint32_t kinds, Branch at, Payloads* paylo
 }
 
 void Reporter::ReportFault(TraceError error, std::uint64_t ip) {
-  state_.settled = state_.clock.now();
-  state_.retired_at_settled = state_.retired_at_clock;
+  TakeClock();
   const Tsc time = Estimate(state_.settled, state_.retired_at_settled);
   out_.AddNote(Fault{error, ip, ToPerfTime(time)});
   Show(time);
@@ -83,18 +85,21 @@ void Reporter::ReportFault(TraceError error, std::uint64_t ip) {
 }
 
 void Reporter::Settle() {
-  state_.settled = state_.clock.now();
-  state_.retired_at_settled = state_.retired_at_clock;
+  TakeClock();
   Show(std::max(state_.shown, state_.settled));
 }
 
+void Reporter::TakeClock() {
+  state_.settled = state_.clock.now();
+  state_.retired_at_settled = state_.retired_at_clock;
+  state_.cycles_at_settled = state_.cycles.total();
+}
+
 bool Reporter::MustWait(const Clock& clock) {
-  // Covers the instructions that the packet itself may add to an estimate.
-  constexpr std::uint64_t kMargin = 1024;
   if (wait_from_.ticks == UINT64_MAX) return false;
   const Tsc latest = std::max(state_.shown, Estimate(clock.now(), state_.retired_at_clock));
   state_.awaited = clock.now();
-  return latest.ticks + kMargin >= wait_from_.ticks;
+  return latest >= wait_from_;
 }
 
 Tsc Reporter::undisturbed_until() const { return std::min(wait_from_, next_change_tsc_); }
@@ -218,6 +223,7 @@ void Reporter::FollowSwitches(const Branch& branch) {
   } else if (switches.phase == kTracing && turns.next != nullptr && turns.next->announced &&
              turns.next->from.ns - time.ns < kSwitchWindowNs) {
     switches.taken = turns.next->from;
+    state_.shown = std::max(state_.shown, ToTscBound(switches.taken));
   }
   switches.phase = kTracing;
   LookAround();

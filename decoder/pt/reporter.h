@@ -41,6 +41,18 @@ class Reporter {
   // Whether an event at this clock could need side-band records that have not come.
   bool MustWait(const Clock& clock);
 
+  // A count of instructions up to which, at the present clock, MustWait() stays false.
+  [[nodiscard]] std::uint64_t RetiredBeforeWaiting() const {
+    const std::uint64_t now = state_.clock.now().ticks;
+    if (now >= wait_from_.ticks) return 0;
+    // No ratio makes an estimate grow faster than this.
+    constexpr unsigned kSlowestShift = 9;
+    const unsigned ratio = state_.clock.ratio();
+    const unsigned shift =
+        ratio == 0 || 2 * ratio >= config_.max_non_turbo_ratio ? 2 : kSlowestShift;
+    return state_.retired_at_clock + ((wait_from_.ticks - now - 1) >> shift);
+  }
+
   // Events may be stamped without this class for as long as the clock is before this.
   [[nodiscard]] Tsc undisturbed_until() const;
 
@@ -56,6 +68,7 @@ class Reporter {
   [[nodiscard]] std::optional<Mapping> MappingAt(std::uint64_t address) const;
   [[nodiscard]] Tsc Estimate(Tsc from, std::uint64_t retired_then) const;
   [[nodiscard]] Tsc ToTscBound(PerfTime time) const;
+  void TakeClock();
   void Show(Tsc time);
   void LookAround();
   Thread FindThread(PerfTime time);

@@ -102,6 +102,7 @@ struct State {
 
   SamplePeriod period;
   CycleCounter cycles;
+  std::uint64_t cycles_at_settled = 0;
   Thread thread;
   PerfTime looked_at;  // The time that the thread and its code were last looked up for.
   SwitchTracking switches;

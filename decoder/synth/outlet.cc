@@ -1,5 +1,6 @@
 #include "decoder/synth/outlet.h"
 
+#include <algorithm>
 #include <utility>
 
 namespace auxreel {
@@ -33,6 +34,15 @@ void Outlet::Adopt(const Session& recorded) {
     indexes_.push_back(events.Add(std::move(event)));
   }
   session_.events = std::move(events);
+}
+
+void Outlet::OnBranches(BranchRun run) {
+  for (auto rest = run.branches; !rest.empty(); rest = rest.subspan(run.branches.size())) {
+    run.branches =
+        rest.first(std::min(rest.size(), flushed_at_ + kSamplesPerFlush - summary_.samples));
+    sink_.OnBranches(run);
+    Count(run.branches.size());
+  }
 }
 
 void Outlet::OnGap(const Gap& gap) {

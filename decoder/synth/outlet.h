@@ -29,10 +29,7 @@ class Outlet {
     sink_.OnSample(event);
     Count(1);
   }
-  void OnBranches(const BranchRun& run) {
-    sink_.OnBranches(run);
-    Count(run.branches.size());
-  }
+  void OnBranches(BranchRun run);
   void OnGap(const Gap& gap);
 
   // The sink's first error, which also ends all further work.
@@ -43,11 +40,12 @@ class Outlet {
   [[nodiscard]] Summary& summary() { return summary_; }
 
  private:
-  // A long stretch is flushed now and then, so that a closed pipe is noticed.
+  // A long stretch is flushed now and then, so that a closed pipe is noticed. A flush shows in the
+  // output, so it comes after an exact count, however the events were cut into runs.
+  static constexpr std::uint64_t kSamplesPerFlush = 1 << 20;
   void Count(std::size_t samples) {
-    constexpr std::uint64_t kSamplesPerFlush = 1 << 20;
     summary_.samples += samples;
-    if (summary_.samples - flushed_at_ >= kSamplesPerFlush) static_cast<void>(Flush());
+    if (summary_.samples - flushed_at_ == kSamplesPerFlush) static_cast<void>(Flush());
   }
 
   const Itrace& itrace_;

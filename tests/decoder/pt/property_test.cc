@@ -104,6 +104,21 @@ TEST_P(RandomTrace, AnyNumberOfWorkersGivesTheSame) {
   EXPECT_TRUE(Same(Decode(recording, "crep", {.jobs = 3}), Decode(recording, "crep")));
 }
 
+// Flushes show in the output, so what each batch lets out must not depend on the workers either.
+TEST_P(RandomTrace, StopsForRecordsAtTheSameEventWithAnyEngine) {
+  const RandomRun run = MakeRandomRun(GetParam(), 8000, quirks_);
+  Recording recording(OptionsOf(quirks_));
+  Batch batch = recording.Map(run.code).AddTrace(run.trace).ToBatch();
+  Decoding plain("b", {.engine = pt::Engine::kWalker});
+  Decoding fast("b", {.jobs = 2});
+  for (std::uint64_t tsc = Recording::kStart; tsc < Recording::kStart + 60'000; tsc += 1777) {
+    batch.records_until = Recording::TimeOf(tsc);
+    ASSERT_EQ(fast.Feed(batch).events().size(), plain.Feed(batch).events().size());
+    batch = {};
+  }
+  EXPECT_GT(fast.events().size(), 200U);
+}
+
 INSTANTIATE_TEST_SUITE_P(Seeds, RandomTrace, testing::Range(0U, 16U));
 
 }  // namespace

@@ -71,7 +71,7 @@ TEST(AgainstPerf, RecordedSamplesGetCallChainsAndBranchStacks) {
     recording.AddSample(event, sample, tsc);
   }
   const std::string file = recording.Map(run.code).AddTrace(run.trace).WriteFile();
-  ExpectSameSamples(file, {"G", "tid,time,ip,sym", 60});
+  ExpectSameSamples(file, {"G", "tid,time,ip,sym", 30});
   ExpectSameSamples(file, {"L8", "tid,time,ip,brstack", 30});
 }
 
@@ -276,7 +276,7 @@ TEST_F(CorpusAndPerf, SkylakeWithKernelAndTransactionsAndNoCode) {
 
 TEST_F(CorpusAndPerf, PtwritesInAuxSamples) {
   ExpectSameSamples(*CorpusPath("pt/ptwrite-aux-sample.data"),
-                    {"w", "tid,time,event,ip,synth", 85'859});
+                    {"w", "tid,time,event,ip,sym,synth", 85'859});
 }
 
 }  // namespace

@@ -31,7 +31,11 @@ void ExpectSameSamples(const std::string& file, const Comparison& how) {
   SCOPED_TRACE(how.letters);
   const TempDir dir;
   const std::string print = fmt::format("perf script --ns -F {}", how.fields);
-  const std::string tidy = "sed -E 's/(branches|instructions):[ukhHG]+:/\\1:/; s/ +/ /g'";
+  // One line an event, without the names of frames. perf sorts our samples by time and not its own,
+  // so the order is left to ExpectSameFlags().
+  const std::string tidy =
+      R"(awk '/^\t/ { printf " %s", $1; next } NF { printf "\n%s", $0 } END { print "" }' | )"
+      R"(sed -E 's/(branches|instructions):[ukhHG]+:/\1:/; s/ +/ /g' | LC_ALL=C sort)";
   ExpectSameLines(
       Output(fmt::format("auxreel decode {0} --itrace={1} --format perf -o {2} && {3} -i {2} | {4}",
                          file, how.letters, dir / "out", print, tidy)),
