@@ -50,7 +50,7 @@ class Pipeline::Stages {
     if (batch.session) Adopt(std::move(batch.session));
     if (!recorded_) return {};
     if (batch.trigger) outlet_.OnTrigger(*batch.trigger);
-    for (const AuxChunk& chunk : batch.trace) AUXREEL_TRY(TakeChunk(chunk, policy, batch.gaps));
+    for (const AuxChunk& chunk : batch.trace) AUXREEL_TRY(TakeChunk(chunk, policy, batch));
     outlet_.summary().unreadable_records +=
         queue_.Add(recorded_->events, std::move(batch.records), std::move(batch.gaps));
     records_until_ = std::max(records_until_, batch.records_until);
@@ -85,19 +85,20 @@ class Pipeline::Stages {
     outlet_.Announce();
   }
 
-  Result<> TakeChunk(const AuxChunk& chunk, TracePolicy policy, std::vector<Gap>& gaps) {
+  Result<> TakeChunk(const AuxChunk& chunk, TracePolicy policy, Batch& batch) {
     outlet_.summary().trace_bytes += chunk.bytes.size();
     if (!trace_) return {};
-    if (policy == TracePolicy::kDecode) return trace_->AddChunk(chunk);
+    if (policy == TracePolicy::kDecode)
+      return trace_->AddChunk(chunk, /*stored=*/batch.trace_until == kEndOfTime);
     trace_->DropChunk(chunk);
     outlet_.summary().dropped_trace_bytes += chunk.bytes.size();
     if (policy == TracePolicy::kShed) {
-      gaps.push_back({.cause = GapCause::kOverload,
-                      .error = TraceError::kLost,
-                      .time = std::min(trace_until_, records_until_),
-                      .cpu = chunk.cpu,
-                      .tid = chunk.cpu == -1 ? chunk.tid : -1,
-                      .bytes = chunk.bytes.size()});
+      batch.gaps.push_back({.cause = GapCause::kOverload,
+                            .error = TraceError::kLost,
+                            .time = std::min(trace_until_, records_until_),
+                            .cpu = chunk.cpu,
+                            .tid = chunk.cpu == -1 ? chunk.tid : -1,
+                            .bytes = chunk.bytes.size()});
     }
     return {};
   }

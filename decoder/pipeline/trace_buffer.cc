@@ -5,11 +5,11 @@
 
 namespace auxreel {
 
-Result<> TraceBuffer::Add(const AuxChunk& chunk, pt::Thread owner, bool overlapping) {
-  if (!overlapping) {
+Result<> TraceBuffer::Add(const AuxChunk& chunk, pt::Thread owner, Kind kind) {
+  if (kind != Kind::kOverlapping) {
     if (chunk.after_loss) Cut();
     Append(chunk, chunk.bytes, owner);
-    padding_ += AlignUp(chunk.bytes.size(), 8) - chunk.bytes.size();
+    if (kind == Kind::kStored) padding_ += AlignUp(chunk.bytes.size(), 8) - chunk.bytes.size();
     return {};
   }
   AUXREEL_ASSIGN(const Bytes copy, chunk.bytes.ReadAll());

@@ -31,8 +31,12 @@ class TraceBuffer {
     std::uint64_t version = 0;
   };
 
-  // With `overlapping`, the chunk is a copy of a ring that may repeat part of the one before.
-  Result<> Add(const AuxChunk& chunk, pt::Thread owner, bool overlapping);
+  enum class Kind {
+    kLive,
+    kStored,       // From a file, where it is padded.
+    kOverlapping,  // A copy of a ring, which may repeat part of the one before.
+  };
+  Result<> Add(const AuxChunk& chunk, pt::Thread owner, Kind kind);
 
   // What comes next does not follow on.
   void Cut();

@@ -32,10 +32,12 @@ TraceDecoding::TraceDecoding(const TraceRecording& recording, const DecodeOption
       synthesizer_(recording, options.itrace, config_, outlet),
       merger_(commons_, synthesizer_, outlet, options.gaps_between_snapshots) {}
 
-Result<> TraceDecoding::AddChunk(const AuxChunk& chunk) {
+Result<> TraceDecoding::AddChunk(const AuxChunk& chunk, bool stored) {
+  using enum TraceBuffer::Kind;
+  const TraceBuffer::Kind whole = stored ? kStored : kLive;
   return Add(chunk,
              {.tid = chunk.cpu == -1 || info_.switches == SwitchSource::kNone ? chunk.tid : -1},
-             info_.snapshot);
+             info_.snapshot ? kOverlapping : whole);
 }
 
 void TraceDecoding::DropChunk(const AuxChunk& chunk) {
@@ -44,12 +46,12 @@ void TraceDecoding::DropChunk(const AuxChunk& chunk) {
   if (config_.time) merger_.Activate(lane);
 }
 
-Result<> TraceDecoding::Add(const AuxChunk& chunk, pt::Thread owner, bool overlapping) {
+Result<> TraceDecoding::Add(const AuxChunk& chunk, pt::Thread owner, TraceBuffer::Kind kind) {
   const bool is_new = !lanes_.contains(chunk.stream);
   Lane& lane = LaneOf(chunk.stream, chunk.cpu);
   if (is_new && chunk.cpu == -1) lanes_by_tid_.emplace(chunk.tid, chunk.stream);
   if (config_.time) merger_.Activate(lane);
-  return lane.stream.buffer().Add(chunk, owner, overlapping);
+  return lane.stream.buffer().Add(chunk, owner, kind);
 }
 
 TraceDecoding::Lane& TraceDecoding::LaneOf(std::uint32_t number, std::int32_t cpu) {
@@ -104,7 +106,7 @@ Result<> TraceDecoding::AddSampledTrace(const Sample& sample) {
                        .tid = sample.tid,
                        .reference = info_.time ? info_.time->ToTsc(sample.time) : Tsc{},
                        .bytes = TraceBytes(Bytes(sample.aux.begin(), sample.aux.end()))};
-  AUXREEL_TRY(Add(chunk, {sample.pid, sample.tid}, /*overlapping=*/true));
+  AUXREEL_TRY(Add(chunk, {sample.pid, sample.tid}, TraceBuffer::Kind::kOverlapping));
   if (config_.time) return {};
   Lane& sampled = LaneOf(chunk.stream, chunk.cpu);
   sampled.stream.set_owner({sample.pid, sample.tid});

@@ -28,7 +28,7 @@ class TraceDecoding {
   TraceDecoding(const TraceRecording& recording, const DecodeOptions& options, ImageStore& images,
                 const TaskTable& present, Outlet& outlet);
 
-  Result<> AddChunk(const AuxChunk& chunk);
+  Result<> AddChunk(const AuxChunk& chunk, bool stored);
   void DropChunk(const AuxChunk& chunk);
 
   // Each record twice, in time order: ahead of the trace, and when it is delivered.
@@ -53,7 +53,7 @@ class TraceDecoding {
 
   Lane& LaneOf(std::uint32_t number, std::int32_t cpu);
   Lane* LaneOfEvent(std::uint64_t id);
-  Result<> Add(const AuxChunk& chunk, pt::Thread owner, bool overlapping);
+  Result<> Add(const AuxChunk& chunk, pt::Thread owner, TraceBuffer::Kind kind);
   Result<> AddSampledTrace(const Sample& sample);
   void FollowSwitches(const Sideband& sideband);
   void FollowSchedSwitch(const EventInfo& event, const Sample& sample);

@@ -28,7 +28,7 @@ enum class OwnKind : std::uint16_t {
 // One record's share of a payload. A long payload takes several records, back to back, of which all
 // but the last are of kMaxRecordSize.
 struct OwnPiece {
-  OwnKind kind{};
+  OwnKind kind = OwnKind::kStart;
   std::uint64_t total_size = 0;
   std::uint64_t offset = 0;  // Of `bytes` in the payload.
   ByteSpan bytes;

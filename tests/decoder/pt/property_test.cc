@@ -83,7 +83,7 @@ TEST_P(RandomTrace, CuttingAtAnyBytesChangesNothing) {
       offset += size;
       // The records' promise moves at its own pace, so that either may be what is waited for.
       batch.records_until = Recording::TimeOf(Recording::kStart + offset * offset / 40);
-      batch.trace_until = kEndOfTime;
+      batch.trace_until = Recording::TimeOf(2 * Recording::kStart);
       live.Feed(std::exchange(batch, {}));
     }
     EXPECT_GT(live.events().size(), expected.size() / 4) << "nothing comes until the end";
