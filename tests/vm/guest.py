@@ -123,8 +123,9 @@ def boot(kernel: Path, initramfs: Path, job: Path, seconds: int) -> int:
         "-nodefaults", "-nic", "none", "-display", "none", "-no-reboot",
         "-serial", f"file:{job}/console", "-serial", "stdio",
         "-kernel", f"{kernel}/vmlinuz", "-initrd", str(initramfs),
+        # With fixed addresses, QEMU need not translate a program again each time that it starts.
         "-append", "console=ttyS0 quiet panic=-1 oops=panic mitigations=off tsc=reliable "
-        "nowatchdog no_timer_check cryptomgr.notests",
+        "nowatchdog no_timer_check cryptomgr.notests norandmaps",
         "-virtfs", f"{share},path=/,mount_tag=host,readonly=on",
         "-virtfs", f"{share},path={job},mount_tag=job",
     ]

@@ -200,8 +200,10 @@ TEST_F(RingFullTest, ReceivedPlusLostIsProduced) {
 }
 
 TEST_F(RingFullTest, MapsAreReadAgainSoThatLaterNamesAreRight) {
-  Run("cp /vm/bin/workload successor");
+  // At random addresses, the old maps would not do for the new program.
+  Run("cp /vm/bin/workload successor; echo 2 >/proc/sys/kernel/randomize_va_space");
   const std::string events = Record("exec=./successor");
+  Run("echo 0 >/proc/sys/kernel/randomize_va_space");
   const auto later = LinesWith(events.substr(events.find("ring-full")), "\"sample\"");
   EXPECT_THAT(later, SizeIs(10));
   EXPECT_THAT(later,
@@ -247,7 +249,7 @@ TEST_F(RefusalTest, DefaultsFitALowLockLimitAndLargerBuffersAreExplained) {
       fmt::format("ulimit -l 64; exec {} /vm/bin/auxreel capture", kAsNobody);
   const Outcome refused = Shell(capture + " --aux-size 32M -- true");
   EXPECT_THAT(refused.err,
-              AllOf(HasSubstr("need 64 MiB of locked memory"), HasSubstr("1.1 MiB is allowed"),
+              AllOf(HasSubstr("need 64 MiB of locked memory"), HasSubstr("1.07 MiB is allowed"),
                     HasSubstr("--aux-size 512K"), HasSubstr("ulimit -l")));
   EXPECT_THAT(Shell(capture + " -a -- true").err, HasSubstr("paranoid=0"));
   EXPECT_THAT(Shell(capture + " -p 1").err, HasSubstr("another user's"));

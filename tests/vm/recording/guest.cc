@@ -112,7 +112,7 @@ Paths GuestTest::PathsOf(const std::vector<LoggedRound>& rounds) {
 Paths GuestTest::PathsByPerf(const std::string& file) {
   Paths paths;
   for (const std::string& line :
-       Lines(Run("perf script --itrace=be -F tid,event,ip,addr,sym,symoff -i " + file))) {
+       Lines(Run("perf script --itrace=be -F hw:tid,event,ip,addr,sym,symoff -i " + file))) {
     // TID branches:u: ADDRESS SYMBOL => ADDRESS SYMBOL
     const auto words = Split(line, ' ');
     if (words.size() == 7 && words[1].starts_with("branches")) {
