@@ -1,5 +1,7 @@
 #include "kernel-iface/bpf/program_code.h"
 
+#include <endian.h>
+
 #include <vector>
 
 #include <bpf/bpf.h>
@@ -10,6 +12,7 @@ namespace auxreel {
 namespace {
 
 struct JitImage {
+  std::string name;
   std::vector<std::uint64_t> addresses;
   std::vector<std::uint32_t> sizes;
   Bytes code;  // The functions, back to back.
@@ -23,7 +26,9 @@ Result<JitImage> ReadImage(std::uint32_t id, bool with_code) {
     return FailErrno("cannot examine BPF program {}", id);
   }
 
-  JitImage image;
+  JitImage image{.name =
+                     fmt::format("bpf_prog_{:016x}{}{}", be64toh(Load<std::uint64_t>(counts.tag)),
+                                 counts.name[0] == 0 ? "" : "_", +counts.name)};
   image.addresses.resize(counts.nr_jited_ksyms);
   image.sizes.resize(counts.nr_jited_ksyms);
   image.code.resize(with_code ? counts.jited_prog_len : 0);
@@ -40,6 +45,18 @@ Result<JitImage> ReadImage(std::uint32_t id, bool with_code) {
 }
 
 }  // namespace
+
+std::vector<BpfFunction> LoadedBpfFunctions() {
+  std::vector<BpfFunction> functions;
+  for (std::uint32_t id = 0; bpf_prog_get_next_id(id, &id) == 0;) {
+    const auto image = ReadImage(id, false);
+    for (std::size_t i = 0; image && i < image->addresses.size(); ++i) {
+      if (image->addresses[i] != 0)
+        functions.push_back({image->addresses[i], image->sizes[i], image->name});
+    }
+  }
+  return functions;
+}
 
 Result<Bytes> BpfProgramCode::Read(std::uint64_t address) {
   for (std::uint32_t id = 0; bpf_prog_get_next_id(last_id_, &id) == 0; last_id_ = id) {

@@ -2,11 +2,22 @@
 
 #include <cstdint>
 #include <map>
+#include <string>
+#include <vector>
 
 #include "base/bytes.h"
 #include "base/result.h"
 
 namespace auxreel {
+
+struct BpfFunction {
+  std::uint64_t address = 0;
+  std::uint32_t size = 0;
+  std::string name;  // Its program's, as the kernel spells it.
+};
+
+// Those of the programs that are loaded now. None without CAP_SYS_ADMIN.
+std::vector<BpfFunction> LoadedBpfFunctions();
 
 // Reads the machine code of loaded BPF programs. Needs CAP_SYS_ADMIN. Not thread-safe.
 class BpfProgramCode {

@@ -52,7 +52,7 @@ Result<> EventBuffer::Attach(const Subject& subject) {
     UniqueFd fd = Open(config, subject, leader);
     if (!fd) {
       const int errnum = errno;
-      if (errnum == ESRCH || (errnum == ENODEV && config.sideband)) break;
+      if (errnum == ESRCH) break;
       if (errnum == EBUSY && subject.late) continue;  // It has inherited ours.
       return ExplainOpenFailure(errnum, config, config.cpu_wide ? -1 : subject.tid, context_.host);
     }

@@ -47,8 +47,8 @@ class EventBuffer {
   EventBuffer& operator=(const EventBuffer&) = delete;
   ~EventBuffer();
 
-  // Opens, disabled, the events that apply to `subject` here. A thread that has exited, or a CPU
-  // that has gone offline, is passed over.
+  // Opens, disabled, the events that apply to `subject` here. A thread that has exited is passed
+  // over.
   Result<> Attach(const Subject& subject);
 
   // Enables the events, except those that wait for an exec.

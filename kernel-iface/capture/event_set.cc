@@ -5,7 +5,6 @@
 #include <sys/stat.h>
 
 #include <algorithm>
-#include <ctime>
 #include <set>
 #include <utility>
 
@@ -80,17 +79,21 @@ Result<> EventSet::AttachAll() {
   }
   if (scope != Scope::kCpus) AUXREEL_TRY(AttachThreads());
   if (watches_cpus_) {
-    for (Slot& slot : slots_) AUXREEL_TRY(AttachCpu(slot));
-  }
-  for (std::size_t index = 0; index < context_.instances.size(); ++index) {
-    if (!context_.instances[index].instances.empty()) continue;
-    if (context_.plan.events[index].cpus.empty()) {
-      return Failure(Error{.message = "the target exited as it was being attached.\nTo record a "
-                                      "short program, give it after '--'.",
-                           .errnum = ESRCH});
+    for (Slot& slot : slots_) {
+      if (std::ranges::binary_search(context_.host.online_cpus, slot.cpu)) {
+        AUXREEL_TRY(AttachCpu(slot));
+      }
     }
   }
-  return {};
+  for (std::size_t index = 0; index < context_.instances.size(); ++index) {
+    const bool opened = !context_.instances[index].instances.empty();
+    if (opened && !context_.plan.events[index].everywhere) return {};
+  }
+  if (!context_.plan.cpus.empty()) {
+    return Fail("none of the events can run on CPUs {}.\n'auxreel doctor' shows each PMU's CPUs.",
+                FormatCpuList(context_.plan.cpus));
+  }
+  return Fail("the target exited as it was being attached.\nGive a short program after '--'.");
 }
 
 Result<> EventSet::AttachThreads() {
@@ -114,11 +117,7 @@ Result<> EventSet::AttachThreads() {
 
 Result<> EventSet::AttachCpu(Slot& slot) {
   slot.cpu_life = LifeOfCpu(slot.cpu);
-  if (slot.cpu_life == 0) return {};
-  Result<> attached = slot.buffer->Attach({.cgroup_fd = cgroup_.get()});
-  // If it came or went meanwhile, FollowChanges() will see that.
-  if (!attached && attached.error().errnum == ENODEV) slot.cpu_life = 0;
-  return slot.cpu_life == 0 && LifeOfCpu(slot.cpu) == 0 ? Result<>() : attached;
+  return slot.buffer->Attach({.cgroup_fd = cgroup_.get()});
 }
 
 EventSet::Slot& EventSet::AddSlot(std::int32_t cpu, std::int32_t tid) {
@@ -212,11 +211,15 @@ bool EventSet::FollowChanges(Batch& batch, std::vector<std::string>& notices) {
   for (Slot& slot : slots_) {
     const ino_t life = LifeOfCpu(slot.cpu);
     if (life == 0 || (life == slot.cpu_life && !new_cgroup)) continue;
-    if (!new_cgroup) {
-      notices.push_back(fmt::format("CPU {} came online; recording it from here on", slot.cpu));
+    const Result<> done = Reopen(slot, batch);
+    if (!done && done.error().errnum == ENODEV) {
+      slot.cpu_life = 0;  // It is still on its way up, or down.
+      continue;
     }
-    if (const Result<> done = Reopen(slot, batch); !done) {
+    if (!done) {
       notices.push_back(fmt::format("CPU {} is not recorded: {}", slot.cpu, done.error().message));
+    } else if (!new_cgroup) {
+      notices.push_back(fmt::format("CPU {} came online; recording it from here on", slot.cpu));
     }
     reopened = true;
   }

@@ -142,6 +142,7 @@ class KernelSource final : public Source {
     const bool at_start = time == PerfTime();
     if (at_start && plan_.sees_kernel()) {
       if (const Result<> added = state.AddKernel(); !added) Notice(added.error().message);
+      state.AddBpfPrograms();
     }
     bool complained = !at_start;
     for (const std::int32_t pid : pids) {

@@ -9,6 +9,7 @@
 
 #include "base/file.h"
 #include "base/text.h"
+#include "kernel-iface/bpf/program_code.h"
 
 namespace auxreel {
 namespace {
@@ -24,7 +25,8 @@ std::string_view TakeField(std::string_view& rest, char separator) {
 // /proc spells a newline in a path as \012.
 std::string Unescaped(std::string_view path) {
   std::string text(path);
-  for (std::size_t at = 0; (at = text.find("\\012", at)) != text.npos;) text.replace(at, 4, 1, '\n');
+  for (std::size_t at = 0; (at = text.find("\\012", at)) != text.npos;)
+    text.replace(at, 4, 1, '\n');
   return text;
 }
 
@@ -132,6 +134,16 @@ Result<> ExistingState::AddKernel() {
     }
   }
   return {};
+}
+
+void ExistingState::AddBpfPrograms() {
+  for (const BpfFunction& function : LoadedBpfFunctions()) {
+    Add(KsymbolRecord{.address = function.address,
+                      .size = function.size,
+                      .kind = PERF_RECORD_KSYMBOL_TYPE_BPF,
+                      .name = function.name},
+        -1, 0);
+  }
 }
 
 void ExistingState::AddKernelMap(std::uint64_t start, std::uint64_t size, std::uint64_t offset,

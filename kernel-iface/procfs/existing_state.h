@@ -36,6 +36,9 @@ class ExistingState {
   // The kernel's text and its modules. Fails if their addresses are hidden from us.
   Result<> AddKernel();
 
+  // The BPF programs that are loaded.
+  void AddBpfPrograms();
+
  private:
   void Add(const SidebandBody& body, std::int32_t pid, std::int32_t tid);
   void AddMaps(std::int32_t pid, std::string_view maps);

@@ -4,6 +4,7 @@
 
 #include <csignal>
 
+#include "base/text.h"
 #include "kernel-iface/procfs/processes.h"
 #include "proto/perfdata/replay.h"
 #include "tests/vm/recording/guest.h"
@@ -224,6 +225,17 @@ TEST_F(EventTest, ThePresetsFeedPerfTimechartAndLeaveTheRecorderOut) {
   const std::string io = Run("perf script -F comm,event");
   EXPECT_THAT(LinesWith(io, " cat "), testing::Contains(HasSubstr("sys_exit_read")));
   EXPECT_THAT(LinesWith(io, "auxreel-drain"), IsEmpty());
+}
+
+TEST_F(EventTest, BpfProgramsThatAreLoadedAlreadyAreAnnounced) {
+  Run("systemd-run -q --unit fenced -p IPAddressDeny=any sleep 1000");
+  Run("auxreel capture --no-code -e cpu-clock -- true");
+  const std::string symbols = Run("grep -F '[bpf]' /proc/kallsyms | grep -m1 bpf_prog_ || true");
+  const auto fields = Split(symbols, ' ');
+  ASSERT_THAT(fields, SizeIs(3));
+  EXPECT_THAT(LinesWith(Run("perf script --show-bpf-events"), fields[0]),
+              testing::Contains(HasSubstr(std::string(fields[2].substr(0, 25)))));
+  Run("systemctl stop fenced");
 }
 
 TEST_F(EventTest, KernelSamplesHaveNames) {
