@@ -15,6 +15,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+import tarfile
 import tempfile
 from pathlib import Path
 
@@ -22,6 +23,7 @@ HERE = Path(__file__).resolve().parent
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "auxreel" / "vm"
 META_PACKAGES = {"6.1": "linux-image-amd64", "6.12": "linux-image-6.12-amd64"}
 MODULES = ["virtio_pci", "9pnet_virtio", "9p", "overlay"]
+BUSY_PROGRAMS = ["bash", "sh", "env", "perf", "cat", "sleep", "taskset", "true"]
 
 
 def run(*command: str | Path, cwd: Path | None = None) -> str:
@@ -100,11 +102,28 @@ def make_initramfs(kernel: Path) -> Path:
     return archive
 
 
+def pack_busy_files(programs: list[Path], archive: Path) -> None:
+    """The programs that tests run most, with their libraries, for the guest to keep in memory.
+
+    Each open of a host's file is a round trip through QEMU, which takes long on a busy machine.
+    """
+    needed = subprocess.run(["ldd", *programs], text=True, capture_output=True).stdout
+    paths = {*programs, Path("/etc/ld.so.cache"), *map(Path, re.findall(r"(/\S+) \(0x", needed))}
+    files = {path.resolve() for path in paths}
+    files |= {path.parent.resolve() / path.name for path in paths}
+    with tarfile.open(archive, "w") as tar:
+        for path in sorted(files):
+            tar.add(path)
+
+
 def write_job(job: Path, build: Path, command: list[str], systemd: bool) -> None:
     (job / "bin").mkdir()
     for program in [*build.glob("bin/*"), *build.glob("tests/vm/*")]:
         if program.is_file() and os.access(program, os.X_OK):
             shutil.copy(program, job / "bin")
+    found = [shutil.which(name, path="/usr/bin") for name in [command[0], *BUSY_PROGRAMS]]
+    pack_busy_files([Path(path).absolute() for path in found if path] +
+                    list(build.absolute().glob("bin/*")), job / "busy.tar")
     environment = {"PATH": "/vm/bin:/usr/sbin:/usr/bin", "HOME": "/vm/tmp", "TMPDIR": "/vm/tmp"}
     environment |= {k: v for k, v in os.environ.items() if k.startswith(("AUXREEL_", "GTEST_"))}
     settings = [f"{name}={value}" for name, value in environment.items()]

@@ -139,8 +139,8 @@ TEST_P(AuxFullTest, ThereIsOneGapAndThenRecordingGoesOn) {
   const auto [cpu, cpu_wide] = GetParam();
   Process recorder(
       fmt::format("exec auxreel capture --aux-size 8K {} -- workload log=log cpu={} rounds=1 "
-                  "wait=stalled loops=300 fill "
-                  "touch=full wait=going loops=1 rounds=3",
+                  "wait=stalled fill "
+                  "touch=full wait=going rounds=3",
                   cpu_wide ? "-a" : "", cpu));
   AwaitRounds(1);
   Stall(recorder);
