@@ -43,10 +43,12 @@ def measure(command: Command, repeats: int = 1) -> Cost:
     """Runs a command with its output to /dev/null, and keeps the best of each figure."""
     costs = []
     for _ in range(repeats):
-        with tempfile.TemporaryFile() as errors:
+        with tempfile.TemporaryFile() as errors, tempfile.NamedTemporaryFile() as peak:
+            # A child of ours would start with our own peak memory as its.
+            timed: Command = ["/usr/bin/time", "-f", "%M", "-o", peak.name, *command]
             start = time.perf_counter()
             process = subprocess.Popen(
-                command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, stderr=errors)
+                timed, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, stderr=errors)
             _, status, usage = os.wait4(process.pid, 0)
             wall = time.perf_counter() - start
             process.returncode = os.waitstatus_to_exitcode(status)
@@ -54,7 +56,7 @@ def measure(command: Command, repeats: int = 1) -> Cost:
                 errors.seek(0)
                 raise RuntimeError(f"{' '.join(map(str, command))}: status {process.returncode}\n"
                                    + errors.read().decode(errors="replace"))
-        costs.append(Cost(cpu_of(usage), wall, usage.ru_maxrss * 1024))
+            costs.append(Cost(cpu_of(usage), wall, int(peak.read()) * 1024))
     return Cost(min(cost.cpu for cost in costs), min(cost.wall for cost in costs),
                 min(cost.peak_bytes for cost in costs))
 

@@ -198,6 +198,7 @@ TEST_F(Emulator, SaysWhenAProgramGoesOnUntraced) {
 }
 
 TEST_F(Emulator, ThreadsThatComeAndGoWaitForASlot) {
+  unsetenv(kTruePathVariable);  // Its ring would fill before the slots do.
   Start({.command = {BuildPath("tests/programs/many_threads"), "1100", "1"}});
   ASSERT_TRUE(test::WaitUntil([&] { return test::Lines(Output()).size() >= 1023; }));
 
