@@ -49,8 +49,8 @@ LiveProfile::Picture LiveProfile::TakePicture() {
 }
 
 std::vector<std::string> DrawTop(const LiveProfile::Picture& picture, const TopLayout& layout) {
-  std::vector<std::string> lines;
-  for (const std::string& sentence : picture.coverage) lines.push_back("# " + sentence);
+  std::vector<std::string> lines = picture.coverage;
+  for (std::string& sentence : lines) sentence = fmt::format("# {}", sentence);
   const LiveProfile::Table& table = layout.whole ? picture.whole : picture.recent;
   const char* span = layout.whole ? "Since the start" : "In the last interval";
   if (table.costs.empty()) {

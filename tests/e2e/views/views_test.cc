@@ -232,6 +232,24 @@ TEST_F(Views, ProfilesOfSamplesAddUpToPerfsPeriods) {
   EXPECT_THAT(Try("auxreel latency --func f " + *file).err, HasSubstr("has no trace"));
 }
 
+TEST_F(Views, TracepointsReadAsInPerfScript) {
+  const auto file = CorpusPath("timechart/sched-a.data");
+  if (!file) GTEST_SKIP() << "AUXREEL_CORPUS is not set";
+  const std::string ours = Run("auxreel decode " + *file + " | tr -s ' '");
+  EXPECT_THAT(ours, HasSubstr("prev_state=R+ ==> next_comm="));
+  EXPECT_TRUE(ours == Run("perf script --ns -i " + *file + " | tr -s ' ' | sed 's/ $//'"));
+}
+
+TEST_F(Views, SampledStacksCanShowInlinedFunctionsAndLines) {
+  folder.Write("app.c",
+               "volatile int n;\n"
+               "static inline void Inlined() { while (n < 100000) ++n; }\n"
+               "int main() { Inlined(); }\n");
+  Run("gcc -O2 -g app.c -o app; auxreel capture --emulate -- ./app");
+  EXPECT_THAT(Run("auxreel export perf.data --itrace=i1000ig --format folded --inline --srcline"),
+              ::testing::ContainsRegex(";main;Inlined;[^;]*app.c:2 "));
+}
+
 TEST_F(Views, AFileThatIsCutShortStillGivesItsView) {
   Capture("requests");
   const Outcome cut = Try("head -c -2000 perf.data >cut.data; auxreel report cut.data");
