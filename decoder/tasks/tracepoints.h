@@ -11,8 +11,8 @@
 #include "base/bytes.h"
 #include "proto/record/attr.h"
 
-struct tep_event;
-struct tep_handle;
+struct tep_event;   // NOLINT(readability-identifier-naming): libtraceevent names these.
+struct tep_handle;  // NOLINT(readability-identifier-naming)
 
 namespace auxreel {
 

@@ -20,7 +20,7 @@ double MeasureRate(OutputFormat format) {
   test::Stage stage(names);
 
   // A run as the decoder hands them over: a time lasts for many branches.
-  std::mt19937 random(1);
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): it must repeat.
   const auto place = [&] { return stage.At(names[random() % names.size()], random() % 8); };
   std::vector<Branch> branches(512);
   for (std::size_t i = 0; i < branches.size(); ++i) {

@@ -26,8 +26,8 @@ std::vector<std::string> Names(const std::vector<const Routine*>& routines) {
 class Views : public ::testing::Test {
  protected:
   template <typename V, typename... More>
-  V Make(More... more) {
-    return V(stage.tasks, stage.symbols, options, more...);
+  V Make(More&&... more) {
+    return V(stage.tasks, stage.symbols, options, std::forward<More>(more)...);
   }
 
   static std::string Folded(Profiler& profiler, Weight weight) {
@@ -63,7 +63,7 @@ class Views : public ::testing::Test {
 };
 
 TEST(Histogram, PercentilesAreWithinHalfAPercent) {
-  std::mt19937_64 random(1);
+  std::mt19937_64 random(1);  // NOLINT(bugprone-random-generator-seed): it must repeat.
   std::vector<std::uint64_t> values(10'000);
   Histogram histogram;
   for (std::uint64_t& value : values) histogram.Add(value = random() >> (20 + random() % 44));

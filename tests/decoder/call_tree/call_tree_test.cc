@@ -382,7 +382,7 @@ TEST_F(Calls, ARecursionPastTheLimitKeepsItsCount) {
 
 // The recorder checks that time never goes back and that calls are balanced.
 TEST_F(Calls, AnyBranchesAtAnyTimesGiveBalancedCallsInOrder) {
-  std::mt19937 random(1);
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): it must repeat.
   constexpr auto kFlags = std::to_array<unsigned>(
       {0, 0, flag::kCall, flag::kCall, flag::kReturn, flag::kReturn, flag::kTraceBegin,
        flag::kTraceEnd, flag::kCall | flag::kTraceEnd, flag::kReturn | flag::kTraceEnd,

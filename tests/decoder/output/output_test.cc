@@ -68,7 +68,7 @@ class Output : public ::testing::Test {
   Stage stage{{"main", "f", "sys_read", "</text>\"\033\xff"}};
   Branch call{stage.At("main", 0x13), stage.At("f"), kCall, 5, 1, {12'000'000'345}};
   BranchRun run{Stage::kBranches, 1, Stage::kPid, Stage::kPid, {&call, 1}};
-  std::mt19937_64 random{1};
+  std::mt19937_64 random{1};  // NOLINT(bugprone-random-generator-seed): it must repeat.
 };
 
 TEST_F(Output, ABranch) {
