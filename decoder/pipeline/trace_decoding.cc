@@ -40,18 +40,18 @@ Result<> TraceDecoding::AddChunk(const AuxChunk& chunk, bool stored) {
              info_.snapshot ? kOverlapping : whole);
 }
 
-void TraceDecoding::DropChunk(const AuxChunk& chunk) {
-  Lane& lane = LaneOf(chunk.stream, chunk.cpu);
-  lane.stream.buffer().Cut();
-  if (config_.time) merger_.Activate(lane);
-}
+void TraceDecoding::DropChunk(const AuxChunk& chunk) { Wake(chunk).Cut(); }
 
 Result<> TraceDecoding::Add(const AuxChunk& chunk, pt::Thread owner, TraceBuffer::Kind kind) {
-  const bool is_new = !lanes_.contains(chunk.stream);
+  return Wake(chunk).Add(chunk, owner, kind);
+}
+
+// The buffer of the chunk's stream, which is about to change.
+TraceBuffer& TraceDecoding::Wake(const AuxChunk& chunk) {
   Lane& lane = LaneOf(chunk.stream, chunk.cpu);
-  if (is_new && chunk.cpu == -1) lanes_by_tid_.emplace(chunk.tid, chunk.stream);
+  if (chunk.cpu == -1) lanes_by_tid_.emplace(chunk.tid, chunk.stream);
   if (config_.time) merger_.Activate(lane);
-  return lane.stream.buffer().Add(chunk, owner, kind);
+  return lane.stream.buffer();
 }
 
 TraceDecoding::Lane& TraceDecoding::LaneOf(std::uint32_t number, std::int32_t cpu) {
@@ -144,9 +144,8 @@ Result<> TraceDecoding::Notice(const Sideband& sideband, Record record) {
     if (Lane* lane = LaneOfEvent(sideband.id.id)) lane->pebs_ids[counter->hw_id] = sideband.id.id;
   }
   if (const auto* exit = std::get_if<ExitRecord>(&sideband.body)) {
-    const auto [first, last] = lanes_by_tid_.equal_range(exit->tid);
-    for (auto own = first; own != last && !config_.time; ++own) {
-      AUXREEL_TRY(DrainAll(lanes_.at(own->second)));
+    for (const std::uint32_t number : LanesOf(exit->tid)) {
+      if (!config_.time) AUXREEL_TRY(DrainAll(lanes_.at(number)));
     }
     exits_.emplace_back(sideband.id.time, exit->tid);
   }
@@ -186,13 +185,20 @@ void TraceDecoding::Pause(PerfTime delivered) {
   for (; !exits_.empty() && exits_.front().first <= delivered; exits_.pop_front()) {
     const std::int32_t tid = exits_.front().second;
     synthesizer_.OnExit(tid);
-    for (auto own = lanes_by_tid_.find(tid); own != lanes_by_tid_.end() && own->first == tid;) {
-      const auto lane = lanes_.find(own->second);
-      if (lane->second.active) break;
-      lanes_.erase(lane);
-      own = lanes_by_tid_.erase(own);
+    for (const std::uint32_t number : LanesOf(tid)) {
+      if (!lanes_.at(number).active) lanes_.erase(number);
+      lanes_by_tid_.erase({tid, number});
     }
   }
+}
+
+std::vector<std::uint32_t> TraceDecoding::LanesOf(std::int32_t tid) const {
+  std::vector<std::uint32_t> numbers;
+  for (auto own = lanes_by_tid_.lower_bound({tid, 0});
+       own != lanes_by_tid_.end() && own->first == tid; ++own) {
+    if (lanes_.contains(own->second)) numbers.push_back(own->second);
+  }
+  return numbers;
 }
 
 void TraceDecoding::Close() {

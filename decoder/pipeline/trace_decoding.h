@@ -4,6 +4,8 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
+#include <vector>
 
 #include "base/result.h"
 #include "decoder/pipeline/merger.h"
@@ -52,6 +54,8 @@ class TraceDecoding {
   using Lane = Merger::Lane;
 
   Lane& LaneOf(std::uint32_t number, std::int32_t cpu);
+  TraceBuffer& Wake(const AuxChunk& chunk);
+  [[nodiscard]] std::vector<std::uint32_t> LanesOf(std::int32_t tid) const;
   Lane* LaneOfEvent(std::uint64_t id);
   Result<> Add(const AuxChunk& chunk, pt::Thread owner, TraceBuffer::Kind kind);
   Result<> AddSampledTrace(const Sample& sample);
@@ -75,7 +79,7 @@ class TraceDecoding {
   Synthesizer synthesizer_;
   Merger merger_;
   std::map<std::uint32_t, Lane> lanes_;
-  std::multimap<std::int32_t, std::uint32_t> lanes_by_tid_;
+  std::set<std::pair<std::int32_t, std::uint32_t>> lanes_by_tid_;
   std::deque<std::pair<PerfTime, std::int32_t>> exits_;
 };
 

@@ -88,7 +88,7 @@ void Workers::Serve(pt::Decoder& decoder) {
   }
 }
 
-void Workers::Run(std::deque<Job*>::iterator queued, pt::Decoder& decoder,
+void Workers::Run(const std::deque<Job*>::iterator& queued, pt::Decoder& decoder,
                   std::unique_lock<std::mutex>& lock) {
   Job& job = **queued;
   queue_.erase(queued);

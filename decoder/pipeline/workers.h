@@ -61,7 +61,7 @@ class Workers {
 
  private:
   void Serve(pt::Decoder& decoder);
-  void Run(std::deque<Job*>::iterator queued, pt::Decoder& decoder,
+  void Run(const std::deque<Job*>::iterator& queued, pt::Decoder& decoder,
            std::unique_lock<std::mutex>& lock);
 
   ShapeCache shapes_;

@@ -91,7 +91,7 @@ class Decoded {
 
   // For budgets, in units of a Branch's size.
   [[nodiscard]] std::size_t weight() const {
-    return count_ + notes_.size() * (sizeof(Note) / sizeof(Branch));
+    return count_ + notes_.size() * sizeof(Note) / sizeof(Branch);
   }
 
   void AddBranch(const Branch& branch) {

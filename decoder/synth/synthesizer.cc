@@ -224,7 +224,8 @@ void Synthesizer::OnLog(Lane& lane, const std::string& text) const {
 
 void Synthesizer::OnRecord(Record record, const SampleId& id) const {
   if (!itrace_.log_records) return;
-  PrintLog(itrace_, fmt::format("cpu {} tid {} record {} at {}", id.cpu, id.tid, record_type::NameOf(record.type()), id.time.ns));
+  PrintLog(itrace_, fmt::format("cpu {} tid {} record {} at {}", id.cpu, id.tid,
+                                record_type::NameOf(record.type()), id.time.ns));
 }
 
 bool Synthesizer::Skips() {

@@ -45,6 +45,7 @@ TEST_P(RandomTrace, GivesThePathThatRan) {
       Decode(Recording(OptionsOf(quirks)).Map(run.code).AddTrace(run.trace), "be");
   for (Event& event : actual) event = {event.name, {event.at.from, event.at.to, event.at.flags}};
   std::vector<Event> expected;
+  expected.reserve(run.path.size());
   for (const Branch& branch : run.path) expected.push_back({"branches", branch});
   EXPECT_TRUE(Same(actual, expected));
 }

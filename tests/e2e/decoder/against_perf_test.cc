@@ -229,7 +229,7 @@ TEST_F(KernelAndPerf, PokeTurnsANopIntoAJumpAtItsTime) {
   ExpectSameSamples(file, {"be", "tid,time,ip,addr", 8000});
   const std::string count = fmt::format(" | grep -c 'jmp  *{:x}'", kernel_["poked"]);
   for (const char* jobs : {"1", "4"}) {
-    EXPECT_THAT(Output("auxreel decode --itrace=b " + file + " -j" + jobs + count),
+    EXPECT_THAT(Output(fmt::format("auxreel decode --itrace=b {} -j{}{}", file, jobs, count)),
                 testing::ElementsAre("2999"));
   }
 }
