@@ -101,7 +101,7 @@ Result<> PerfDataReader::ReadSections() {
   const ByteInput& input = stream_.input();
   // If the data is cut, so is all behind it, and the offset of the cut is the one to tell.
   const bool data_is_whole = header.data.size != 0 && header.data.EndsWithin(input.size());
-  const Result<> attrs = ReadAttrTable(input, layout_, session_);
+  Result<> attrs = ReadAttrTable(input, layout_, session_);
   if (!attrs && header.attrs.offset < header.data.offset) return attrs;
   if (!data_is_whole) return {};
 

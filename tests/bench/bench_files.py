@@ -30,7 +30,7 @@ def write(path: Path, size: int, rounds: bool) -> None:
         for start in range(1, per_ring, per_round):
             for ring in range(RINGS):
                 output.writelines(
-                    head.pack(SAMPLE, 2, SAMPLE_SIZE, 0x400000, 1, 1 + ring, 1000 * i + ring, FRAMES)
+                    head.pack(SAMPLE, 2, SAMPLE_SIZE, 0x400000, 1, 1 + ring, 999 * i + ring, FRAMES)
                     + chains[i % 500] for i in range(start, start + per_round))
             if rounds:
                 output.write(struct.pack("<IHH", FINISHED_ROUND, 0, 8))

@@ -25,7 +25,7 @@ constexpr double kThinnest = 0.4;
 
 // What keeps the file small, however long the recording.
 constexpr std::size_t kMaxDrawn = 6000;
-constexpr double kCoarsestPixels = 8;
+constexpr int kCoarsestPixels = 8;
 constexpr std::size_t kMaxStackBytes = 500 << 10;
 
 // Told apart also by those who confuse red and green.
@@ -184,9 +184,9 @@ class Drawing {
       for (const Strip& strip : strips_) count += strip.lane->size();
       return count;
     };
-    for (double pixels = 0.25; pixels <= kCoarsestPixels && drawn() > kMaxDrawn; pixels *= 2) {
+    for (int quarters = 1; quarters <= 4 * kCoarsestPixels && drawn() > kMaxDrawn; quarters *= 2) {
       for (const Strip& strip : strips_) {
-        strip.lane->Coarsen(static_cast<std::uint64_t>(pixels * ns_per_pixel_));
+        strip.lane->Coarsen(static_cast<std::uint64_t>(quarters * ns_per_pixel_ / 4));
       }
     }
   }
