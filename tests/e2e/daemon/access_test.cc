@@ -135,7 +135,7 @@ TEST(Access, AMemberSeesAndStopsOnlyWhatIsTheirs) {
   host.ExpectRefusal("stream theirs", "may not subscribe");
   for (const std::string name : {"open", "closed", "theirs"}) {
     host.ExpectRefusal("stop " + name, "not yours");
-    host.ExpectRefusal("start " + name + own, "not yours");
+    host.ExpectRefusal(fmt::format("start {}{}", name, own), "not yours");
   }
   host.ExpectRefusal("start second" + own, "max_recordings_per_user");
   const std::string names = "status --format json | jq -j '.recordings[].name + \" \"'";
