@@ -141,7 +141,7 @@ TEST_P(AuxFullTest, ThereIsOneGapAndThenRecordingGoesOn) {
       fmt::format("exec auxreel capture --aux-size 8K {} -- workload log=log cpu={} rounds=1 "
                   "wait=stalled fill "
                   "touch=full wait=going rounds=3",
-                  cpu_wide ? "-a" : "", cpu));
+                  cpu_wide ? "-a --no-code" : "", cpu));
   AwaitRounds(1);
   Stall(recorder);
   Touch("stalled");

@@ -48,13 +48,13 @@ INSTANTIATE_TEST_SUITE_P(
     testing::Values(
         Mode{"Default", "", "-e intel_pt//u"},
         Mode{"PerThread", "--per-thread", "--per-thread -e intel_pt//u"},
-        Mode{"AllCpus", "-a", "-a -e intel_pt//u"},
-        Mode{"OneCpu", "-C 1", "-C 1 -e intel_pt//u", "cpu=0 try=3 cpu=1 rounds=3"},
+        Mode{"AllCpus", "-a --no-code", "-a -e intel_pt//u"},
+        Mode{"OneCpu", "-C 1 --no-code", "-C 1 -e intel_pt//u", "cpu=0 try=3 cpu=1 rounds=3"},
         Mode{"Snapshot", "--snapshot", "-Se -e intel_pt//u"},
         Mode{"Filter",
              "-e intel_pt//u --filter 'filter round_start / round_leaf @ /vm/bin/workload'",
              "-e intel_pt//u --filter 'filter round_start / round_leaf @ /vm/bin/workload'"},
-        Mode{"WithTheKernel", "-e intel_pt//", "-e intel_pt//"}),
+        Mode{"WithTheKernel", "-e intel_pt// --no-code", "-e intel_pt//"}),
     testing::PrintToStringParamName());
 
 using TargetTest = GuestTest;
@@ -103,7 +103,8 @@ TEST_F(TargetTest, AUnitIsFollowedAcrossARestart) {
 
 TEST_F(TargetTest, ACpuThatComesBackIsReopened) {
   Process recorder(
-      "exec auxreel capture -a -- workload log=log cpu=1 rounds=2 cpu=0 touch=before wait=go cpu=1 "
+      "exec auxreel capture -a --no-code -- workload log=log cpu=1 rounds=2 cpu=0 touch=before "
+      "wait=go cpu=1 "
       "rounds=2");
   Await("before");
   Run("cd /sys/devices/system/cpu/cpu1 && echo 0 >online && echo 1 >online");
@@ -214,14 +215,14 @@ TEST_F(EventTest, TracepointsTakeWildcardsAndFilters) {
 }
 
 TEST_F(EventTest, ThePresetsFeedPerfTimechartAndLeaveTheRecorderOut) {
-  Run("auxreel capture -a --sched --power -- sleep 0.2");
+  Run("auxreel capture -a --no-code --sched --power -- sleep 0.2");
   const std::string script = Run("perf script");
   for (const char* event : {"sched:sched_switch", "sched:sched_wakeup", "power:cpu_idle"}) {
     EXPECT_THAT(script, HasSubstr(event));
   }
   EXPECT_THAT(Run("perf timechart >/dev/null && cat output.svg"), HasSubstr("sleep"));
 
-  Run("auxreel capture -a --io -- sh -c 'sleep 0.1; exec cat /etc/passwd'");
+  Run("auxreel capture -a --no-code --io -- sh -c 'sleep 0.1; exec cat /etc/passwd'");
   const std::string io = Run("perf script -F comm,event");
   EXPECT_THAT(LinesWith(io, " cat "), testing::Contains(HasSubstr("sys_exit_read")));
   EXPECT_THAT(LinesWith(io, "auxreel-drain"), IsEmpty());
@@ -239,7 +240,7 @@ TEST_F(EventTest, BpfProgramsThatAreLoadedAlreadyAreAnnounced) {
 }
 
 TEST_F(EventTest, KernelSamplesHaveNames) {
-  Run("auxreel capture -a -e sched:sched_switch -g -- sleep 0.01");
+  Run("auxreel capture -a --no-code -e sched:sched_switch -g -- sleep 0.01");
   EXPECT_THAT(Run("perf script"), HasSubstr("do_nanosleep"));
   EXPECT_THAT(Run("auxreel decode perf.data"), HasSubstr("do_nanosleep"));
 }
