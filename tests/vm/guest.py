@@ -117,10 +117,10 @@ def pack_busy_files(programs: list[Path], archive: Path) -> None:
 
 
 def write_job(job: Path, build: Path, command: list[str], systemd: bool) -> None:
-    (job / "bin").mkdir()
+    (job / "programs").mkdir()
     for program in [*build.glob("bin/*"), *build.glob("tests/vm/*")]:
         if program.is_file() and os.access(program, os.X_OK):
-            shutil.copy(program, job / "bin")
+            shutil.copy(program, job / "programs")
     found = [shutil.which(name, path="/usr/bin") for name in [command[0], *BUSY_PROGRAMS]]
     pack_busy_files([Path(path).absolute() for path in found if path] +
                     list(build.absolute().glob("bin/*")), job / "busy.tar")
@@ -134,6 +134,9 @@ def write_job(job: Path, build: Path, command: list[str], systemd: bool) -> None
 
 
 def boot(kernel: Path, initramfs: Path, job: Path, seconds: int) -> int:
+    # The kernel unpacks archives that follow one another, and far faster than 9p would bring them.
+    shutil.copy(initramfs, job / "initramfs")
+    run("sh", "-c", "find programs busy.tar | cpio --quiet -o -H newc -R 0:0 >>initramfs", cwd=job)
     share = "local,security_model=none,multidevs=remap"
     qemu = [
         "qemu-system-x86_64", "-accel", "tcg,thread=multi", "-smp", "2", "-m", "1536",
@@ -141,7 +144,7 @@ def boot(kernel: Path, initramfs: Path, job: Path, seconds: int) -> int:
         "-cpu", "max,vendor=GenuineIntel,family=6,model=85,la57=off",
         "-nodefaults", "-nic", "none", "-display", "none", "-no-reboot",
         "-serial", f"file:{job}/console", "-serial", "stdio",
-        "-kernel", f"{kernel}/vmlinuz", "-initrd", str(initramfs),
+        "-kernel", f"{kernel}/vmlinuz", "-initrd", f"{job}/initramfs",
         # With fixed addresses, QEMU need not translate a program again each time that it starts.
         "-append", "console=ttyS0 quiet panic=-1 oops=panic mitigations=off tsc=reliable "
         "nowatchdog no_timer_check cryptomgr.notests norandmaps",

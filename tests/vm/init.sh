@@ -3,7 +3,7 @@
 # The guest's first process. Its root becomes the host's, read-only, under a layer in memory.
 set -eu
 /bin/busybox --install -s /bin
-mkdir -p /proc /host /job /layer /new
+mkdir -p /proc /host /layer /new
 mount -t proc proc /proc
 for module in /modules/*.ko; do insmod "$module"; done
 
@@ -11,8 +11,7 @@ share=trans=virtio,version=9p2000.L,msize=512000
 mount -t 9p -o "$share,ro,cache=loose" host /host
 mount -t tmpfs -o mode=755 layer /layer
 mkdir /layer/upper /layer/work
-mount -t 9p -o "$share" job /job
-dd if=/job/busy.tar bs=1M 2>/dev/null | tar -xo -C /layer/upper
+tar -xo -f /busy.tar -C /layer/upper
 [ ! -d /layer/upper/tmp ] || chmod 1777 /layer/upper/tmp
 mount -t overlay -o lowerdir=/host,upperdir=/layer/upper,workdir=/layer/work root /new
 cd /new
@@ -21,8 +20,8 @@ cd /new
 mkdir -p vm
 mount -t tmpfs -o mode=755 vm vm
 mkdir -m 1777 vm/tmp vm/job
-mount --move /job vm/job
-cp -R vm/job/bin vm/bin
+mount -t 9p -o "$share" job vm/job
+cp -R /programs vm/bin
 chmod -R a+rX vm/bin
 
 # What belongs to the host's own boot, or is closed to the user who runs the guest.
