@@ -82,7 +82,16 @@ void Builder::OnSideband(const SidebandEvent& event) {
   }
   const auto* change = std::get_if<SwitchRecord>(&event.sideband.body);
   if (change == nullptr || id.time.ns == 0 || id.tid < 0) return;
-  only_some_tasks_ = !change->cpu_wide;
+  if (!change->cpu_wide && !std::exchange(only_some_tasks_, true)) {
+    // Strangers that events have named so far would seem to run, or to wait, for ever.
+    for (auto& [tid, task] : task_states_) {
+      const auto known = chart_.tasks.find(tid);
+      if (known == chart_.tasks.end() || known->second.pid >= 0) continue;
+      task.state.reset();
+      known->second = {.comm = known->second.comm, .selected = known->second.selected};
+    }
+    for (auto& [number, cpu] : cpu_states_) cpu.task.reset();
+  }
   Meet(id.tid).pid = id.pid;
   if (!change->out) {
     SwitchIn(id.tid, id.cpu, id.time);

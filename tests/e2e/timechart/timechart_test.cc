@@ -243,6 +243,14 @@ TEST_F(Constructed, SwitchRecordsAddToTracepointsAndAreNotCountedTwice) {
   EXPECT_THAT(Totals(Save(), "[.tasks[].tid]"), ElementsAre("[7]"));
 }
 
+TEST_F(Constructed, AStrangerNamedBeforeTheFirstSwitchRecordIsNotDrawn) {
+  tid = 7;
+  Hit("sched_switch", 0, {"api", 7, 1, "stranger", 9});
+  Add(SwitchRecord{.out = true}, 1);
+  Add(SwitchRecord{}, 1000);
+  EXPECT_THAT(WordsOf("task", Save()), ElementsAre("api 7"));
+}
+
 TEST_F(Constructed, AnIntervalAcrossLostRecordsIsNotCounted) {
   Switch(0, 0, 7);
   Add(LostRecord{0, 12}, 500);
