@@ -56,6 +56,8 @@ constexpr std::array<std::array<const char*, 2>, 3> kCacheOperations{{
 
 std::vector<GenericEvent> MakeGenericEvents() {
   std::vector<GenericEvent> events;
+  events.reserve(kHardware.size() + kSoftware.size() +
+                 kCaches.size() * kCacheOperations.size() * 2);
   for (std::uint64_t config = 0; const Spelling& spelling : kHardware) {
     events.push_back({spelling.name, spelling.alias, PERF_TYPE_HARDWARE, config++});
   }

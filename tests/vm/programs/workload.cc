@@ -75,7 +75,8 @@ class Workload {
     } else if (name == "try") {
       while (number-- > 0) TryRound();
     } else if (name == "fill") {
-      while (TracedRound().complete) continue;
+      // A round that fills the area exactly is complete, and the next is not traced at all.
+      for (Round round = TracedRound(); round.complete;) round = TryRound();
     } else if (name == "getppid" || name == "getpgrp") {
       while (number-- > 0) name == "getppid" ? getppid() : getpgrp();
     } else if (name == "wait" || name == "spin") {
