@@ -94,8 +94,10 @@ TABLE(off_cpu_since, __u64);  // By thread.
 
 static int OurNumberOf(struct task_struct* task) {
   struct pid* pid = BPF_CORE_READ(task, thread_pid);
-  const unsigned depth = BPF_CORE_READ(pid, level);
-  for (unsigned level = 0; level < kMaxPidLevels && level <= depth; ++level) {
+  // Volatile, or the compiler joins the two bounds into one that Linux 6.1 cannot verify.
+  const volatile unsigned depth = BPF_CORE_READ(pid, level);
+  for (__u64 level = 0; level < kMaxPidLevels; ++level) {
+    if (level > depth) break;
     struct upid* number = (void*)pid->numbers + level * bpf_core_type_size(struct upid);
     if (BPF_CORE_READ(number, ns, ns.inum) == settings.pid_namespace) {
       return BPF_CORE_READ(number, nr);
