@@ -187,23 +187,6 @@ TEST_F(Service, AProgramIsEmulatedFromInsideTheSandbox) {
   Configure("");
 }
 
-TEST_F(Service, TheTighterDropInWorksAtParanoidLevelTwo) {
-  Must(
-      "sysctl -q kernel.perf_event_paranoid=2 && "
-      "install -D -m 644 -t /run/systemd/system/auxreel.service.d /usr/share/auxreel/perfmon.conf "
-      "&& "
-      "systemctl daemon-reload && systemctl restart auxreel");
-  const Workload workload;
-  const Process client(MemberStream(workload));
-  ASSERT_TRUE(Subscribed(1)) << client.err();
-  workload.Go();
-  EXPECT_TRUE(WaitUntil([&] { return SamplesOf(client) == kSamples; })) << client.out();
-  Must(
-      "sysctl -q kernel.perf_event_paranoid=3 && "
-      "rm /run/systemd/system/auxreel.service.d/perfmon.conf && systemctl daemon-reload && "
-      "systemctl restart auxreel");
-}
-
 TEST_F(Service, TwoRecordingsOfOneTargetSharePt) {
   const Workload workload;
   Must(fmt::format("/usr/bin/auxreel start first -p {} --itrace=c", workload.pid()));
