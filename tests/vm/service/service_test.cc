@@ -181,10 +181,34 @@ TEST_F(Service, AnAdminRecordsTracepointsAndTheKernelByName) {
               testing::AllOf(HasSubstr("next_comm="), HasSubstr("__schedule")));
 }
 
-TEST_F(Service, AProgramIsEmulatedFromInsideTheSandbox) {
-  Configure("[recording.demo]\nemulate = ['/bin/true']\nstart = 'on-subscribe'");
+TEST_F(Service, AUnitIsTracedAndAProgramEmulatedFromInsideTheSandbox) {
+  Must("systemd-run --unit api /vm/bin/workload nap=100 rounds=100000");
+  Configure(
+      "[recording.api]\nunit = 'api.service'\nitrace = 'c'\nduty = '300ms/400ms'\nmax_disk = '1M'\n"
+      "[recording.demo]\nemulate = ['/bin/true']\n"
+      "start = 'on-subscribe'");
   Must("/usr/bin/auxreel stream demo --symbol exit | grep exit");
+  EXPECT_TRUE(Eventually([] { return Recordings().at(0)["stages"]["files"]["out"].number() > 0; }));
+  Must("systemctl stop api; /usr/bin/auxreel stop api");
+  Must("/usr/bin/auxreel decode /var/lib/auxreel/api/00000001-* | grep round_leaf");
   Configure("");
+}
+
+TEST_F(Service, TheTighterDropInWorksAtParanoidLevelTwo) {
+  Must(
+      "sysctl -q kernel.perf_event_paranoid=2 && "
+      "install -D -m 644 -t /run/systemd/system/auxreel.service.d /usr/share/auxreel/perfmon.conf "
+      "&& "
+      "systemctl daemon-reload && systemctl restart auxreel");
+  const Workload workload;
+  const Process client(MemberStream(workload));
+  ASSERT_TRUE(Subscribed(1)) << client.err();
+  workload.Go();
+  EXPECT_TRUE(WaitUntil([&] { return SamplesOf(client) == kSamples; })) << client.out();
+  Must(
+      "sysctl -q kernel.perf_event_paranoid=3 && "
+      "rm /run/systemd/system/auxreel.service.d/perfmon.conf && systemctl daemon-reload && "
+      "systemctl restart auxreel");
 }
 
 TEST_F(Service, TwoRecordingsOfOneTargetSharePt) {

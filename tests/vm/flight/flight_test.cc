@@ -1,0 +1,102 @@
+// The flight recorder through the PT path, in a daemon that systemd runs.
+
+#include <filesystem>
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include "proto/perfdata/stored_trigger.h"
+#include "tests/support/paths.h"
+#include "tests/support/process.h"
+
+namespace auxreel::test {
+namespace {
+
+using testing::HasSubstr;
+
+// The calls in the trace that are newer than `start`, as perf or we print them: a time and a name.
+std::size_t LeafCallsSince(PerfTime start, const std::string& command) {
+  const Outcome outcome = Shell(fmt::format(
+      "{} | grep 'round_start.*round_leaf' | grep -oE '[0-9]+\\.[0-9]{{9}}:' | tr -d .:", command));
+  EXPECT_EQ(outcome.status, 0) << outcome.err;
+  std::size_t count = 0;
+  for (const std::string& time : Lines(outcome.out)) count += std::stoull(time) > start.ns ? 1 : 0;
+  return count;
+}
+
+TEST(FlightRecorder, KeepsTheTraceUpToASlowRequestWhileTheRingWraps) {
+  const TempDir dir;
+  const std::string binary = dir / "slow_server";
+  ASSERT_EQ(Shell("cp /vm/bin/slow_server " + binary).status, 0);
+  Process server(fmt::format("exec {} {}", binary, dir / "go"));
+  ASSERT_TRUE(WaitUntil([&] {
+    return Shell(fmt::format("grep -q standin <(ls -l /proc/{}/fd)", server.pid())).status == 0;
+  }));
+  const std::string config = dir.Write("auxreel.toml", fmt::format(R"([daemon]
+state_dir = "{}"
+[recording.slow]
+pid = {}
+when = ["handle_request > 2s"]
+window = "1min"
+aux_size = "16K"
+itrace = "ce"
+)",
+                                                                   dir.path(), server.pid()));
+  const std::string socket = " --socket " + dir / "socket";
+  ASSERT_EQ(Shell("systemd-run --unit flight --service-type notify /vm/bin/auxreeld --config " +
+                  config + socket)
+                .status,
+            0);
+  ASSERT_TRUE(WaitUntil([&] {
+    return Shell("auxreel status" + socket + " | grep armed").status == 0;
+  })) << Shell("journalctl -u flight").out;
+  Process subscriber("exec auxreel stream slow" + socket);
+  ASSERT_TRUE(WaitUntil([&] {
+    return Shell("auxreel status --format json" + socket + " | grep format").status == 0;
+  }));
+  dir.Write("go", "");
+
+  const std::string snapshot = dir / "slow/snapshot-000001.data";
+  ASSERT_TRUE(WaitUntil([&] { return std::filesystem::exists(snapshot); }));
+  EXPECT_EQ(Shell("systemctl stop flight").status, 0);
+  const Trigger trigger = TriggerOf(*ReplaySource::Open(snapshot).value()).value();
+  EXPECT_EQ(trigger.tid, server.pid());
+  EXPECT_EQ(trigger.missing_ns, 0);
+  EXPECT_FALSE(std::filesystem::exists(dir / "slow/snapshot-000002.data"));
+
+  // 200 requests wrote 1 KB each. The rings hold the last few, and then the slow one's 7 loops.
+  const std::string perf = "perf script --itrace=ce --ns -F time,ip,sym,addr -i " + snapshot;
+  EXPECT_EQ(LeafCallsSince(trigger.start, perf), 7);
+  EXPECT_THAT(LeafCallsSince({}, perf), testing::AllOf(testing::Gt(3000), testing::Lt(40 * 3000)));
+
+  const std::string streamed = subscriber.Wait().out;
+  EXPECT_THAT(streamed.substr(0, streamed.find('\n')), HasSubstr("trigger: handle_request > 2s"));
+  EXPECT_EQ(LeafCallsSince(trigger.start, "cat " + dir.Write("streamed", streamed)), 7);
+
+  std::filesystem::remove(binary);
+  EXPECT_EQ(LeafCallsSince(trigger.start, "auxreel decode --itrace=ce " + snapshot), 7);
+  EXPECT_THAT(Shell("auxreel explain " + snapshot).out, HasSubstr("handle_request"));
+}
+
+TEST(FlightRecorder, FollowsAUnitAcrossARestart) {
+  const TempDir dir;
+  const std::string serve = "systemd-run --unit served --service-type exec /vm/bin/slow_server /no";
+  ASSERT_EQ(Shell(serve).status, 0);
+  Process watch("exec auxreel watch --unit served --when call:handle_request --cooldown 5s -o " +
+                dir / "out");
+  const auto fires_in_main_process = [&] {
+    const std::string thread =
+        fmt::format("thread {};", Lines(Shell("systemctl show -P MainPID served").out).at(0));
+    return WaitUntil(
+               [&] { return watch.err().find(thread) != std::string::npos || !watch.Running(); }) &&
+           watch.Running();
+  };
+
+  ASSERT_TRUE(fires_in_main_process()) << watch.err();
+  ASSERT_EQ(Shell("systemctl restart served").status, 0);
+  ASSERT_TRUE(fires_in_main_process()) << watch.err();
+  Shell("systemctl stop served");
+}
+
+}  // namespace
+}  // namespace auxreel::test
