@@ -17,7 +17,9 @@ using testing::HasSubstr;
 // The calls in the trace that are newer than `start`, as perf or we print them: a time and a name.
 std::size_t LeafCallsSince(PerfTime start, const std::string& command) {
   const Outcome outcome = Shell(fmt::format(
-      "{} | grep 'round_start.*round_leaf' | grep -oE '[0-9]+\\.[0-9]{{9}}:' | tr -d .:", command));
+      "{} | LC_ALL=C grep 'round_start.*round_leaf' | LC_ALL=C grep -oE '[0-9]+\\.[0-9]{{9}}:' | "
+      "tr -d .:",
+      command));
   EXPECT_EQ(outcome.status, 0) << outcome.err;
   std::size_t count = 0;
   for (const std::string& time : Lines(outcome.out)) count += std::stoull(time) > start.ns ? 1 : 0;
@@ -34,11 +36,12 @@ TEST(FlightRecorder, KeepsTheTraceUpToASlowRequestWhileTheRingWraps) {
   }));
   const std::string config = dir.Write("auxreel.toml", fmt::format(R"([daemon]
 state_dir = "{}"
+subscriber_buffer = "64M"
 [recording.slow]
 pid = {}
 when = ["handle_request > 2s"]
 window = "1min"
-aux_size = "16K"
+aux_size = "8K"
 itrace = "ce"
 )",
                                                                    dir.path(), server.pid()));
@@ -71,6 +74,7 @@ itrace = "ce"
 
   const std::string streamed = subscriber.Wait().out;
   EXPECT_THAT(streamed.substr(0, streamed.find('\n')), HasSubstr("trigger: handle_request > 2s"));
+  EXPECT_EQ(streamed.find("slow-client"), std::string::npos);
   EXPECT_EQ(LeafCallsSince(trigger.start, "cat " + dir.Write("streamed", streamed)), 7);
 
   std::filesystem::remove(binary);
