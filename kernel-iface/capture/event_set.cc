@@ -13,9 +13,10 @@
 namespace auxreel {
 namespace {
 
-// A thread that starts in one pass is attached in the next. What it starts after that inherits, so
-// further passes find only threads that need nothing, and a busy process always has some.
-constexpr int kMaxAttachPasses = 8;
+// A thread that starts in one pass is attached in the next, and what it starts after that inherits.
+// A busy process always has new threads, so the passes must end; but it takes many to catch up with
+// a chain of threads that each start the next at once.
+constexpr int kMaxAttachPasses = 64;
 
 // Zero if there is no such file. sysfs and cgroupfs do not use a number twice.
 ino_t InodeOf(const std::string& path) {
@@ -101,7 +102,10 @@ Result<> EventSet::AttachThreads() {
   std::set<std::int32_t> attached;
   for (int pass = 0; pass < kMaxAttachPasses; ++pass) {
     const std::size_t before = attached.size();
-    for (Subject thread : target_.Threads()) {
+    auto threads = target_.Threads();
+    // The newest is the likeliest to start another.
+    if (pass > 0) std::ranges::sort(threads, std::greater(), &Subject::tid);
+    for (Subject thread : threads) {
       if (!attached.insert(thread.tid).second) continue;
       thread.late = pass > 0 && !per_thread;
       has_late_threads_ |= thread.late;

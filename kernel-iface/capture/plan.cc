@@ -136,6 +136,8 @@ class Planner {
     } else {
       AUXREEL_TRY(ApplySampleOptions(spec_, host_, event));
     }
+    // Newer kernels want the right to see kernel frames even of an event that can have none.
+    if (attr.exclude_kernel && attr.Has(PERF_SAMPLE_CALLCHAIN)) attr.exclude_callchain_kernel = 1;
     if (attr.freq && attr.sample_freq > host_.max_sample_rate) {
       attr.sample_freq = host_.max_sample_rate;
       Notice(fmt::format("sampling at {} Hz, which is kernel.perf_event_max_sample_rate",
