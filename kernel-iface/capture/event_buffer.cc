@@ -53,7 +53,8 @@ Result<> EventBuffer::Attach(const Subject& subject) {
     if (!fd) {
       const int errnum = errno;
       if (errnum == ESRCH) break;
-      if (errnum == EBUSY && subject.late) continue;  // It has inherited ours.
+      // It has inherited ours, which holds the PMU or the last breakpoint register.
+      if ((errnum == EBUSY || errnum == ENOSPC) && subject.late) continue;
       return ExplainOpenFailure(errnum, config, config.cpu_wide ? -1 : subject.tid, context_.host);
     }
     if (!config.member) leader = fd.get();
