@@ -5,7 +5,9 @@
 #include <sys/stat.h>
 
 #include <algorithm>
+#include <chrono>
 #include <set>
+#include <thread>
 #include <utility>
 
 #include "base/file.h"
@@ -17,6 +19,8 @@ namespace {
 // A busy process always has new threads, so the passes must end; but it takes many to catch up with
 // a chain of threads that each start the next at once.
 constexpr int kMaxAttachPasses = 64;
+constexpr int kQuietPasses = 10;
+constexpr std::chrono::milliseconds kQuietInterval{10};
 
 // Zero if there is no such file. sysfs and cgroupfs do not use a number twice.
 ino_t InodeOf(const std::string& path) {
@@ -100,7 +104,7 @@ Result<> EventSet::AttachAll() {
 Result<> EventSet::AttachThreads() {
   const bool per_thread = context_.plan.scope == Scope::kThreads;
   std::set<std::int32_t> attached;
-  for (int pass = 0; pass < kMaxAttachPasses; ++pass) {
+  for (int pass = 0, quiet = 0; pass < kMaxAttachPasses; ++pass) {
     const std::size_t before = attached.size();
     auto threads = target_.Threads();
     // The newest is the likeliest to start another.
@@ -114,7 +118,12 @@ Result<> EventSet::AttachThreads() {
         AUXREEL_TRY(slot.buffer->Attach(thread));
       }
     }
-    if (attached.size() == before) break;
+    quiet = attached.size() == before ? quiet + 1 : 0;
+    if (quiet == 0) continue;
+    // A thread that was being made as its parent was attached has inherited nothing, and is not yet
+    // in /proc. Where threads are seen to start, give it time to appear.
+    if (attached.size() == 1 || quiet > (has_late_threads_ ? kQuietPasses : 1)) break;
+    std::this_thread::sleep_for(kQuietInterval);
   }
   return {};
 }
