@@ -7,7 +7,7 @@ add_subdirectory(emulator/plugin)
 add_dependencies(auxreel_kernel auxreel_qemu_plugin)
 
 # The BPF programs are embedded, as a skeleton header.
-find_program(BPF_CLANG clang-22 REQUIRED)
+find_program(BPF_CLANG clang-19 REQUIRED)
 find_program(BPFTOOL bpftool PATHS /usr/sbin REQUIRED)
 add_custom_command(OUTPUT triggers.skel.h BYPRODUCTS triggers.bpf.o
   COMMAND ${BPF_CLANG} --target=bpf -mcpu=v3 -O2 -g -Wall -Werror -I${PROJECT_SOURCE_DIR}
