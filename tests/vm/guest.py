@@ -139,7 +139,10 @@ def boot(kernel: Path, initramfs: Path, job: Path, seconds: int) -> int:
     run("sh", "-c", "find programs busy.tar | cpio --quiet -o -H newc -R 0:0 >>initramfs", cwd=job)
     share = "local,security_model=none,multidevs=remap"
     qemu = [
-        "qemu-system-x86_64", "-accel", "tcg,thread=multi", "-smp", "2", "-m", "1536",
+        "qemu-system-x86_64", "-smp", "2", "-m", "1536",
+        # With a thread for each CPU, QEMU 7.2 can keep a stale translation of code that the other
+        # CPU patches. The kernel does that for each tracepoint, and then traps there for ever.
+        "-accel", "tcg,thread=single",
         # perf records no trace unless the vendor is Intel.
         "-cpu", "max,vendor=GenuineIntel,family=6,model=85,la57=off",
         "-nodefaults", "-nic", "none", "-display", "none", "-no-reboot",
@@ -167,7 +170,7 @@ def main() -> int:
                         default=os.environ.get("AUXREEL_VM_KERNEL", "6.1"))
     parser.add_argument("--systemd", action="store_true", help="with systemd as PID 1")
     parser.add_argument("--build", type=Path, default=HERE.parents[1] / "build")
-    parser.add_argument("--timeout", type=int, default=1700, metavar="SECONDS")
+    parser.add_argument("--timeout", type=int, default=900, metavar="SECONDS")
     parser.add_argument("command", nargs="+")
     arguments = parser.parse_args()
 
