@@ -65,7 +65,8 @@ std::string Format(double value, std::span<const Unit> units) {
     if (std::abs(value) >= unit.scale) best = &unit;
   }
   const double scaled = value / best->scale;
-  return fmt::format("{:.{}g} {}", scaled, std::abs(scaled) < 999 ? 3 : 7, best->printed);
+  if (std::abs(scaled) >= 999) return fmt::format("{:.0f} {}", scaled, best->printed);
+  return fmt::format("{:.3g} {}", scaled, best->printed);
 }
 
 }  // namespace

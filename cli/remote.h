@@ -1,9 +1,11 @@
 #pragma once
 
+#include <functional>
 #include <string>
 
 #include "base/file.h"
 #include "daemon/options/arguments.h"
+#include "daemon/recording/input.h"
 #include "proto/client/client.h"
 
 // What the commands that talk to the daemon have in common.
@@ -16,5 +18,8 @@ void ShowNotices(Stream& stream);
 
 // Writes the stream's bytes to `sink` until its end.
 Result<> CopyStream(Stream& stream, ByteSink& sink);
+
+// Reads a stream in perf's pipe format back as it comes, for `use`. Ends it if `use` returns first.
+Result<> ReplayStream(Stream& stream, const std::function<Result<>(Input)>& use);
 
 }  // namespace auxreel

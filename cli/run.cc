@@ -7,6 +7,7 @@
 #include "base/units.h"
 #include "cli/command.h"
 #include "cli/output.h"
+#include "cli/summary.h"
 #include "daemon/recording/raw_copy.h"
 #include "decoder/output/perf_encoder.h"
 #include "proto/perfdata/replay.h"
@@ -17,11 +18,32 @@ namespace {
 
 constexpr int kZstdLevel = 1;
 
-std::string Counted(std::uint64_t count, std::string_view noun) {
-  std::string digits = std::to_string(count);
-  for (std::size_t end = digits.size(); end > 3; end -= 3) digits.insert(end - 3, ",");
-  return fmt::format("{} {}{}", digits, noun, count == 1 ? "" : "s");
-}
+// Counts the samples that a filter has let through.
+class SampleCounter final : public EventSink {
+ public:
+  explicit SampleCounter(EventSink& next) : next_(next) {}
+
+  void OnSample(const SampleEvent& event) override {
+    ++count_;
+    next_.OnSample(event);
+  }
+  void OnBranches(const BranchRun& run) override {
+    count_ += run.branches.size();
+    next_.OnBranches(run);
+  }
+  void OnSession(const Session& session) override { next_.OnSession(session); }
+  void OnSideband(const SidebandEvent& event) override { next_.OnSideband(event); }
+  void OnGap(const Gap& gap) override { next_.OnGap(gap); }
+  void OnTrigger(const Trigger& trigger) override { next_.OnTrigger(trigger); }
+  Result<> Flush() override { return next_.Flush(); }
+  Result<> Finish(const Summary& summary) override { return next_.Finish(summary); }
+
+  [[nodiscard]] std::uint64_t count() const { return count_; }
+
+ private:
+  EventSink& next_;
+  std::uint64_t count_ = 0;
+};
 
 SignalWatcher::Actions ActionsFor(Input& input, bool& progress_shown) {
   if (input.files->live()) {
@@ -45,9 +67,9 @@ Result<std::unique_ptr<PerfDataWriter>> CreateWriter(const std::string& path, bo
                                 {.zstd_level = compress ? kZstdLevel : 0, .keep_old = keep_old});
 }
 
-Result<> Conclude(Result<> result, const Summary& summary, const std::string& path) {
+Result<> Conclude(Result<> result, const std::string& summary, const std::string& path) {
   if (result || result.error().kind == ErrorKind::kDamaged) {
-    Notice((IsStandardOutput(path) ? "" : "wrote " + path + ": ") + DescribeSummary(summary));
+    Notice((IsStandardOutput(path) ? "" : "wrote " + path + ": ") + summary);
   }
   return result;
 }
@@ -65,18 +87,36 @@ Result<> Play(Playback& playback, EventSink& sink) {
   return playback.Into(sink, Notice);
 }
 
-Result<> PlayToOutput(Playback& playback, const OutputOptions& output, const std::string& path,
-                      bool compress, bool keep_old) {
-  Result<> played;
+Result<> CheckOutput(const OutputOptions& output, const std::string& path, bool compress) {
   if (output.format == OutputFormat::kPerf) {
+    AUXREEL_TRY(CheckNotTerminal(path));
+  } else if (compress) {
+    return Fail(ErrorKind::kUsage,
+                "-z is for --format perf.\nEnd the file's name in .zst instead.");
+  }
+  return CheckWritable(path);
+}
+
+Result<> PlayToOutput(Playback& playback, const RecordingOptions& options, const std::string& path,
+                      bool compress, bool keep_old) {
+  std::optional<std::uint64_t> selected;
+  const auto play = [&](EventSink& encoder) {
+    if (options.filter.empty()) return Play(playback, encoder);
+    SampleCounter counter(encoder);
+    Result<> played = Play(playback, counter);
+    selected = counter.count();
+    return played;
+  };
+  Result<> played;
+  if (options.output.format == OutputFormat::kPerf) {
     AUXREEL_ASSIGN(const auto writer, CreateWriter(path, compress, keep_old));
-    played = Play(playback, *MakePerfFileEncoder(*writer, playback.tasks()));
+    played = play(*MakePerfFileEncoder(*writer, playback.tasks()));
   } else {
     AUXREEL_ASSIGN(Output sink, Output::Open(path));
-    played = Play(playback, *MakeEncoder(output, playback.tasks(), playback.symbols(), sink));
+    played = play(*MakeEncoder(options.output, playback.tasks(), playback.symbols(), sink));
     if (played) played = sink.Finish();
   }
-  return Conclude(played, playback.summary(), path);
+  return Conclude(played, DescribeSummary(playback.summary(), selected), path);
 }
 
 Result<> CopyToOutput(Input& input, const std::string& path, bool compress, bool keep_old,
@@ -92,28 +132,7 @@ Result<> CopyToOutput(Input& input, const std::string& path, bool compress, bool
         "-z leaves raw trace uncompressed, as perf needs it. A name that ends in .zst "
         "compresses the whole file.");
   }
-  return Conclude(copied, totals, path);
-}
-
-std::string DescribeSummary(const Summary& summary) {
-  std::string text;
-  if (summary.samples > 0 || summary.trace_bytes == 0) text = Counted(summary.samples, "sample");
-  if (summary.trace_bytes > 0) {
-    text += (text.empty() ? "" : ", ") + FormatSize(summary.trace_bytes) + " of trace";
-  }
-  std::string losses;
-  const auto add = [&](std::uint64_t amount, const std::string& part) {
-    if (amount > 0) losses += (losses.empty() ? "" : ", ") + part;
-  };
-  for (std::size_t cause = 0; cause < summary.gaps.size(); ++cause) {
-    const std::uint64_t count = summary.gaps[cause];
-    add(count, Counted(count, fmt::format("{} gap", kGapCauseNames[cause])));
-  }
-  add(summary.lost_records, Counted(summary.lost_records, "record") + " lost");
-  add(summary.dropped_trace_bytes, FormatSize(summary.dropped_trace_bytes) + " of trace dropped");
-  add(summary.unreadable_records, Counted(summary.unreadable_records, "unreadable record"));
-  add(summary.throttles, "throttled " + Counted(summary.throttles, "time"));
-  return text + "; " + (losses.empty() ? "nothing lost" : losses);
+  return Conclude(copied, DescribeSummary(totals), path);
 }
 
 }  // namespace auxreel

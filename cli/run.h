@@ -29,15 +29,15 @@ class Supervisor {
 // Playback::Into(), under a Supervisor and with notices on standard error.
 Result<> Play(Playback& playback, EventSink& sink);
 
-// Plays in the format that `output` names, to the place that -o names, and prints the summary.
-Result<> PlayToOutput(Playback& playback, const OutputOptions& output, const std::string& path,
+// Refuses a format, a -o and a -z that do not go together, before anything is recorded or read.
+Result<> CheckOutput(const OutputOptions& output, const std::string& path, bool compress);
+
+// Plays in the format that `options` name, to the place that -o names, and prints the summary.
+Result<> PlayToOutput(Playback& playback, const RecordingOptions& options, const std::string& path,
                       bool compress = false, bool keep_old = false);
 
 // Writes `input` as a perf.data with its trace undecoded, and prints the summary.
 Result<> CopyToOutput(Input& input, const std::string& path, bool compress, bool keep_old,
                       bool with_code);
-
-// "1,200 samples, 4 MiB of trace; nothing lost".
-std::string DescribeSummary(const Summary& summary);
 
 }  // namespace auxreel

@@ -1,5 +1,4 @@
 #include "cli/command.h"
-#include "cli/output.h"
 #include "cli/run.h"
 
 namespace auxreel {
@@ -33,12 +32,7 @@ class CaptureCommand final : public Command {
   Result<int> Run() override {
     const bool perf = options_.output.format == OutputFormat::kPerf;
     if (perf && path_.empty()) path_ = "perf.data";
-    if (perf) AUXREEL_TRY(CheckNotTerminal(path_));
-    if (compress_ && !perf) {
-      return Fail(ErrorKind::kUsage,
-                  "-z is for --format perf.\nEnd the file's name in .zst instead.");
-    }
-    AUXREEL_TRY(CheckWritable(path_));
+    AUXREEL_TRY(CheckOutput(options_.output, path_, compress_));
 
     LiveSettings settings;
     if (perf && !options_.itrace && options_.filter.empty()) {
@@ -49,7 +43,7 @@ class CaptureCommand final : public Command {
       return input.source->Status().exit_status.value_or(0);
     }
     AUXREEL_ASSIGN(Playback playback, Playback::Live(options_));
-    AUXREEL_TRY(PlayToOutput(playback, options_.output, path_, compress_, /*keep_old=*/true));
+    AUXREEL_TRY(PlayToOutput(playback, options_, path_, compress_, /*keep_old=*/true));
     return playback.input().source->Status().exit_status.value_or(0);
   }
 

@@ -35,11 +35,7 @@ class DecodeCommand final : public Command {
 
   Result<int> Run() override {
     const bool perf = options_.output.format == OutputFormat::kPerf;
-    if (perf) AUXREEL_TRY(CheckNotTerminal(path_));
-    if (compress_ && !perf) {
-      return Fail(ErrorKind::kUsage,
-                  "-z is for --format perf.\nEnd the file's name in .zst instead.");
-    }
+    AUXREEL_TRY(CheckOutput(options_.output, path_, compress_));
     AUXREEL_TRY(CheckNotInput(path_, file_));
     AUXREEL_ASSIGN(Input input, OpenFileInput(file_, options_));
     if (perf && options_.filter.empty() && input.replay != nullptr &&
@@ -49,7 +45,7 @@ class DecodeCommand final : public Command {
       return 0;
     }
     AUXREEL_ASSIGN(Playback playback, Playback::Of(std::move(input), options_));
-    AUXREEL_TRY(PlayToOutput(playback, options_.output, path_, compress_));
+    AUXREEL_TRY(PlayToOutput(playback, options_, path_, compress_));
     return 0;
   }
 

@@ -1,3 +1,6 @@
+#include <chrono>
+#include <filesystem>
+
 #include "base/escape.h"
 #include "cli/command.h"
 #include "cli/views/profile_formats.h"
@@ -12,6 +15,13 @@ constexpr std::string_view kTimelineItrace = "bewp";
 
 void NoticeCoverage(const View& view) {
   for (const std::string& sentence : view.coverage().Sentences()) Notice(sentence);
+}
+
+// A recording's clock counts from boot, so its date is taken from its file. A pipe's is now.
+std::chrono::system_clock::time_point EndOf(const std::string& file) {
+  std::error_code error;
+  const auto written = std::filesystem::last_write_time(file, error);
+  return error ? std::chrono::system_clock::now() : std::chrono::file_clock::to_sys(written);
 }
 
 class ExportCommand final : public Command {
@@ -86,7 +96,7 @@ class ExportCommand final : public Command {
                          TerminalText(profile.event)));
     }
     AUXREEL_ASSIGN(Output sink, Output::Open(input_.output));
-    if (format_ == "pprof") return WritePprof(profile, coverage, weight_, sink);
+    if (format_ == "pprof") return WritePprof(profile, coverage, weight_, EndOf(input_.file), sink);
     if (format_ == "flamegraph") {
       return WriteFlameGraph(profile, coverage, title_.empty() ? TableTitle(profile) : title_,
                              min_percent_, sink);

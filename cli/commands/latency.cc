@@ -12,33 +12,27 @@ class LatencyCommand final : public Command {
     arguments.Describe(
         "Times every call of a function in a trace: percentiles, a histogram, and the time by "
         "callee. Calls that touch a gap are counted apart.");
-    input_.DeclareFiles(arguments);
-    arguments.Value("--func", "SYMBOL", function_, "the function, with or without its arguments");
-    arguments.Choice("--format", "text|json", format_, "how to print it (default: text)");
-    input_.DeclareSelection(arguments);
+    input_.Declare(arguments);
     arguments.Example("auxreel latency perf.data --func handle_request",
                       "How long requests took, and in what.");
   }
 
   Result<int> Run() override {
-    if (function_.empty()) {
+    if (input_.function.empty()) {
       return Fail(ErrorKind::kUsage,
                   "latency needs a function.\nName one with --func; 'auxreel report' lists them.");
     }
-    AUXREEL_TRY(input_.RefuseCodeFilter());
-    AUXREEL_ASSIGN(Playback playback, input_.Open());
-    Latency latency(playback.tasks(), playback.symbols(), input_.view, function_);
+    AUXREEL_ASSIGN(Playback playback, input_.OpenWithCallees());
+    Latency latency(playback.tasks(), playback.symbols(), input_.view, input_.function);
     AUXREEL_TRY(PlayThen(playback, latency, [&] {
-      return (format_ == "json" ? latency.Json() : latency.Text())
+      return (input_.format == "json" ? latency.Json() : latency.Text())
           .and_then([&](const std::string& text) { return input_.Print(text); });
     }));
     return 0;
   }
 
  private:
-  ViewArguments input_;
-  std::string function_;
-  std::string format_ = "text";
+  FunctionArguments input_;
 };
 
 }  // namespace

@@ -8,6 +8,7 @@
 #include "base/units.h"
 #include "cli/command.h"
 #include "cli/remote.h"
+#include "cli/summary.h"
 
 namespace auxreel {
 namespace {
@@ -58,10 +59,11 @@ std::string AsTable(const Value& status) {
     for (const std::string_view line : Split(item["reason"].text, '\n')) remark(line);
     for (const Value& other : item["shares_with"].items) remark("shares PT with " + other.text);
     if (const Value& triggers = item["triggers"]; !triggers.null()) {
-      remark(fmt::format("{}{} triggers: {} snapshots, {} suppressed, {} lost",
-                         item["armed"].text == "true" ? "armed; " : "", triggers["fired"].text,
-                         triggers["snapshots"].text, triggers["suppressed"].text,
-                         triggers["failed"].text));
+      remark((item["armed"].flag() ? "armed; " : "") +
+             DescribeTriggers({.fired = triggers["fired"].number(),
+                               .snapshots = triggers["snapshots"].number(),
+                               .suppressed = triggers["suppressed"].number(),
+                               .failed = triggers["failed"].number()}));
     }
     if (const Value& wait = item["retry_in_seconds"]; !wait.null()) {
       remark(fmt::format("next try in {} s", wait.text));
@@ -141,7 +143,7 @@ std::string AsPrometheus(const Value& status) {
     }
     if (const Value& triggers = item["triggers"]; !triggers.null()) {
       metrics.Add("armed", "Whether every probe of a flight recorder is live.", {recording},
-                  item["armed"].text == "true" ? "1" : "0");
+                  item["armed"].flag() ? "1" : "0");
       for (const char* outcome : {"snapshots", "suppressed", "failed"}) {
         metrics.Add("triggers_total", "Triggers that fired.", {recording, {"outcome", outcome}},
                     triggers[outcome].text);

@@ -1,14 +1,10 @@
-#include <fcntl.h>
-
-#include <array>
-#include <future>
-
 #include "cli/command.h"
 #include "cli/output.h"
 #include "cli/remote.h"
-#include "cli/run.h"
+#include "cli/signals.h"
+#include "cli/summary.h"
 #include "daemon/recording/raw_copy.h"
-#include "proto/perfdata/replay.h"
+#include "proto/perfdata/writer.h"
 
 namespace auxreel {
 namespace {
@@ -28,23 +24,10 @@ std::string DescribeTotals(const Value& end) {
 // The daemon speaks pipe format, so a seekable file is made by reading that back as it comes.
 Result<> SaveAsPerfData(Stream& stream, const std::string& path, bool compress) {
   AUXREEL_ASSIGN(const auto writer, PerfDataWriter::Create(path, {.zstd_level = compress ? 1 : 0}));
-  std::array<int, 2> ends{};
-  if (pipe2(ends.data(), O_CLOEXEC) != 0) return FailErrno("cannot make a pipe");
-  auto received = std::async(std::launch::async, [&stream, fd = ends[1]] {
-    const UniqueFd write_end(fd);
-    FdSink sink(fd);
-    return CopyStream(stream, sink);
-  });
-  const Result<> saved = [&]() -> Result<> {
-    AUXREEL_ASSIGN(auto replay, ReplaySource::Open(UniqueFd(ends[0]), "the stream"));
-    Input input{.replay = replay.get()};
-    input.source = std::move(replay);
+  return ReplayStream(stream, [&](Input input) {
     Summary totals;
     return CopyRaw(input, *writer, /*with_code=*/false, Notice, totals);
-  }();
-  stream.AskToEnd();
-  const Result<> outcome = received.get();
-  return outcome || outcome.error().kind == ErrorKind::kClosedPipe ? saved : outcome;
+  });
 }
 
 class StreamCommand final : public Command {
@@ -82,7 +65,7 @@ class StreamCommand final : public Command {
       copied = SaveAsPerfData(stream, path_, compress_);
     } else {
       AUXREEL_ASSIGN(Output output, Output::Open(path_));
-      copied = CopyStream(stream, output);
+      copied = CopyStream(stream, output).and_then([&] { return output.Finish(); });
     }
     const Value& end = stream.end();
     if (copied && !end["reason"].text.empty()) Notice("the recording ended: " + end["reason"].text);

@@ -110,7 +110,7 @@ class TimechartCommand final : public Command {
     }
     if (chart.from >= chart.coverage.last && options_.from) {
       return Fail("--from is past the end of the recording, which lasts {}.",
-                  FormatCost(chart.coverage.Offset(chart.coverage.last), CostUnit::kNanoseconds));
+                  FormatNanoseconds(chart.coverage.Offset(chart.coverage.last)));
     }
     const auto selected = [](const auto& task) { return task.second.selected; };
     if (!options_.processes.empty() && std::ranges::none_of(chart.tasks, selected)) {

@@ -1,6 +1,5 @@
 #include "cli/views/top.h"
 
-#include <fcntl.h>
 #include <poll.h>
 #include <unistd.h>
 
@@ -9,12 +8,12 @@
 #include <mutex>
 
 #include "cli/command.h"
+#include "cli/pipe.h"
 #include "cli/remote.h"
 #include "cli/signals.h"
 #include "cli/views/screen.h"
 #include "cli/views/view_arguments.h"
 #include "decoder/code/stored_files.h"
-#include "proto/perfdata/replay.h"
 
 namespace auxreel {
 namespace {
@@ -23,12 +22,6 @@ using Clock = std::chrono::steady_clock;
 
 constexpr std::string_view kKeys =
     " q quit   sort by: s self  t total  c count   a last interval or all ";
-
-Result<std::array<UniqueFd, 2>> MakePipe() {
-  std::array<int, 2> ends{};
-  if (pipe2(ends.data(), O_CLOEXEC) != 0) return FailErrno("cannot make a pipe");
-  return std::array{UniqueFd(ends[0]), UniqueFd(ends[1])};
-}
 
 class TopCommand final : public Command {
  public:
@@ -72,7 +65,6 @@ class TopCommand final : public Command {
     return Show(playback, [&] { playback.input().source->Stop(); });
   }
 
-  // The stream is in perf's pipe format, which the reader of files takes from a descriptor.
   Result<> WatchRecording() {
     RecordingOptions& options = input_.recording;
     const auto duration = std::exchange(options.capture.duration, {});
@@ -86,37 +78,28 @@ class TopCommand final : public Command {
     Value parameters = Value::Object();
     parameters.Set("format", Value::Text("perf"));
     AUXREEL_ASSIGN(Stream stream, Client(socket_).Subscribe(name_, std::move(parameters)));
-    AUXREEL_ASSIGN(auto pipe, MakePipe());
-    auto received = std::async(std::launch::async, [&stream, fd = pipe[1].release()] {
-      const UniqueFd write_end(fd);
-      FdSink sink(fd);
-      return CopyStream(stream, sink);
-    });
-    const Result<> shown = [&]() -> Result<> {
-      AUXREEL_ASSIGN(auto replay, ReplaySource::Open(std::move(pipe[0]), "the stream"));
-      Input input{std::move(replay), MakeStoredFiles({.symfs = options.symfs})};
+    return ReplayStream(stream, [&](Input input) -> Result<> {
+      input.files = MakeStoredFiles({.symfs = options.symfs});
       AUXREEL_ASSIGN(Playback playback, Playback::Of(std::move(input), options));
       if (duration) deadline_ = Clock::now() + *duration;
       return Show(playback, [&] { stream.AskToEnd(); });
-    }();
-    stream.AskToEnd();
-    const Result<> outcome = received.get();
-    return outcome || outcome.error().kind == ErrorKind::kClosedPipe ? shown : outcome;
+    });
   }
 
   // Events are taken in on a second thread, so that keys are answered whether or not any come.
   Result<> Show(Playback& playback, const std::function<void()>& stop) {
+    DecodeForCallStacks(playback);
     LiveProfile profile(playback.tasks(), playback.symbols(), input_.view, weight_);
-    AUXREEL_ASSIGN(auto ended, MakePipe());
+    AUXREEL_ASSIGN(Pipe ended, Pipe::Open());
     const SignalWatcher watcher({.stop = stop});
-    auto played = std::async(std::launch::async, [&, fd = ended[1].release()] {
+    auto played = std::async(std::launch::async, [&, fd = ended.write_end.release()] {
       const UniqueFd closed_at_the_end(fd);
       return playback.Into(profile, [&](std::string_view text) {
         const std::lock_guard lock(notices_mutex_);
         notices_.emplace_back(text);
       });
     });
-    const Result<> drawn = Redraw(profile, ended[0].get());
+    const Result<> drawn = Redraw(profile, ended.read_end.get());
     stop();
     Result<> result = played.get();
     PrintNotices();

@@ -1,5 +1,6 @@
 #include "cli/command.h"
 #include "cli/run.h"
+#include "cli/summary.h"
 
 namespace auxreel {
 namespace {
@@ -46,8 +47,7 @@ class WatchCommand final : public Command {
     }
     const SourceStatus status = input.source->Status();
     const TriggerStatus& counts = *status.triggers;
-    Notice(fmt::format("{} triggers: {} snapshots, {} suppressed, {} lost", counts.fired,
-                       counts.snapshots, counts.suppressed, counts.failed));
+    Notice(DescribeTriggers(counts));
     return counts.failed != 0 ? 1 : status.exit_status.value_or(0);
   }
 

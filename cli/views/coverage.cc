@@ -5,12 +5,9 @@
 #include <fmt/core.h>
 
 #include "base/units.h"
-#include "cli/run.h"
 
 namespace auxreel {
 namespace {
-
-std::string Duration(std::uint64_t ns) { return FormatCost(ns, CostUnit::kNanoseconds); }
 
 std::string DescribeTrace(const TraceCoverage& trace) {
   const std::uint64_t traced = trace.spent[Activity::kRunning];
@@ -19,8 +16,9 @@ std::string DescribeTrace(const TraceCoverage& trace) {
                        FormatCount(traced));
   }
   const std::uint64_t whole = trace.spent.sum() + trace.lost;
-  std::string text = fmt::format("The trace covers {} ({:.1f}%) of its threads' {}",
-                                 Duration(traced), Percent(traced, whole), Duration(whole));
+  std::string text =
+      fmt::format("The trace covers {} ({:.1f}%) of its threads' {}", FormatNanoseconds(traced),
+                  Percent(traced, whole), FormatNanoseconds(whole));
   const char* separator = "; ";
   const auto add = [&](std::uint64_t part, std::string_view name) {
     if (part == 0) return;
@@ -36,15 +34,12 @@ std::string DescribeTrace(const TraceCoverage& trace) {
 
 }  // namespace
 
-std::string FormatCount(std::uint64_t count) {
-  std::string digits = std::to_string(count);
-  for (std::size_t end = digits.size(); end > 3; end -= 3) digits.insert(end - 3, 1, ',');
-  return digits;
+std::string FormatNanoseconds(std::uint64_t ns) {
+  return FormatDuration(std::chrono::nanoseconds(ns));
 }
 
 std::string FormatCost(std::uint64_t cost, CostUnit unit) {
-  if (unit != CostUnit::kNanoseconds) return FormatCount(cost);
-  return FormatDuration(std::chrono::nanoseconds(cost));
+  return unit == CostUnit::kNanoseconds ? FormatNanoseconds(cost) : FormatCount(cost);
 }
 
 double Percent(std::uint64_t part, std::uint64_t whole) {
@@ -57,15 +52,16 @@ std::vector<std::string> Coverage::Sentences() const {
   if (snapshot && !trace.timeless) {
     for (const auto& [cpu, part] : trace.cpus) {
       sentences.push_back(fmt::format("CPU {} has trace from {} to {}.", cpu,
-                                      Duration(Offset(part.first)), Duration(Offset(part.last))));
+                                      FormatNanoseconds(Offset(part.first)),
+                                      FormatNanoseconds(Offset(part.last))));
     }
   }
   Summary shown = summary;
   shown.samples = samples;
   const std::string branches =
       trace.branches > 0 ? FormatCount(trace.branches) + " branches, " : std::string();
-  sentences.push_back(
-      fmt::format("{} recorded: {}{}.", Duration(Offset(last)), branches, DescribeSummary(shown)));
+  sentences.push_back(fmt::format("{} recorded: {}{}.", FormatNanoseconds(Offset(last)), branches,
+                                  DescribeSummary(shown)));
   if (emulated) sentences.emplace_back("Emulated: the calls are exact, the times are simulated.");
   return sentences;
 }

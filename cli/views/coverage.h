@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "cli/summary.h"
 #include "decoder/output/json_writer.h"
 #include "decoder/synth/call_tree/call_tracker.h"
 #include "proto/event/events.h"
@@ -13,7 +14,7 @@ namespace auxreel {
 // What a cost counts.
 enum class CostUnit { kNanoseconds, kInstructions, kEvents };
 
-std::string FormatCount(std::uint64_t count);  // "1,200"
+std::string FormatNanoseconds(std::uint64_t ns);
 std::string FormatCost(std::uint64_t cost, CostUnit unit);
 double Percent(std::uint64_t part, std::uint64_t whole);
 

@@ -36,8 +36,6 @@ std::string Chain(Path path) {
   return path.size() > kShownInChain ? text + " > ..." : text;
 }
 
-std::string Nanoseconds(std::uint64_t ns) { return FormatCost(ns, CostUnit::kNanoseconds); }
-
 std::string DescribeTrigger(const Trigger& trigger) {
   std::string text = "Triggered by " + TerminalText(trigger.when);
   if (const char* name = sigabbrev_np(trigger.signal); trigger.signal != 0 && name != nullptr) {
@@ -45,11 +43,11 @@ std::string DescribeTrigger(const Trigger& trigger) {
   }
   text += ".\n";
   if (trigger.suppressed > 0) {
-    text += fmt::format("{} earlier triggers got no snapshot.\n", FormatCount(trigger.suppressed));
+    text += Counted(trigger.suppressed, "earlier trigger") + " got no snapshot.\n";
   }
   if (trigger.missing_ns > 0) {
     text += fmt::format("The snapshot does not reach back to the start: it lacks the first {}.\n",
-                        Nanoseconds(trigger.missing_ns));
+                        FormatNanoseconds(trigger.missing_ns));
   }
   return text;
 }
@@ -143,8 +141,7 @@ class TextWriter {
   [[nodiscard]] std::string Remarks(const Suspect& suspect) const {
     std::string text = suspect.own_code ? ", in its own code" : "";
     if (!suspect.own_code && !of_.sampled && suspect.slow_calls > 0) {
-      text += fmt::format(", {} call{}", FormatCount(suspect.slow_calls),
-                          suspect.slow_calls == 1 ? "" : "s");
+      text += ", " + Counted(suspect.slow_calls, "call");
       if (of_.typical != nullptr)
         text += fmt::format(" against {}", FormatCount(suspect.typical_calls));
     }

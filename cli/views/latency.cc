@@ -56,8 +56,7 @@ std::string DrawHistogram(const Histogram& durations, CostUnit unit) {
   return text;
 }
 
-}  // namespace
-
+// "running 1.2 ms, waiting 0 ns, ..."
 std::string DescribeSpent(const Spent& spent, CostUnit unit) {
   std::string text;
   for (const Activity activity : kActivities) {
@@ -67,14 +66,16 @@ std::string DescribeSpent(const Spent& spent, CostUnit unit) {
   return text;
 }
 
+}  // namespace
+
 Result<std::string> Latency::Text() const {
   AUXREEL_TRY(times_.CheckAny(*this));
   const Coverage covered = coverage();
   const Histogram& durations = times_.durations();
   const auto cost = [&](std::uint64_t value) { return FormatCost(value, covered.unit()); };
 
-  std::string text = fmt::format("{}: {} call{}", TerminalText(times_.function()),
-                                 FormatCount(durations.count()), durations.count() == 1 ? "" : "s");
+  std::string text =
+      fmt::format("{}: {}", TerminalText(times_.function()), Counted(durations.count(), "call"));
   if (times_.incomplete() > 0) {
     text += fmt::format(", and {} left out as incomplete", FormatCount(times_.incomplete()));
   }

@@ -26,7 +26,4 @@ class Latency final : public View {
   CallTimes times_;
 };
 
-// "running 1.2 ms, waiting 0 ns, ..."
-std::string DescribeSpent(const Spent& spent, CostUnit unit);
-
 }  // namespace auxreel

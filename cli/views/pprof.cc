@@ -29,7 +29,10 @@ enum : unsigned {
   kLocation = 4,
   kFunction = 5,
   kString = 6,
+  kTime = 9,
   kDuration = 10,
+  kPeriodType = 11,
+  kPeriod = 12,
   kComment = 13,
   kDefaultSampleType = 14,
 };
@@ -102,8 +105,8 @@ class PprofWriter {
     return found->second;
   }
 
-  void SampleType(std::string_view name, std::string_view unit) {
-    Message(profile_field::kSampleType, [&](pbf_writer& type) {
+  void ValueType(unsigned field, std::string_view name, std::string_view unit) {
+    Message(field, [&](pbf_writer& type) {
       type.add_int64(kTypeName, String(name));
       type.add_int64(kTypeUnit, String(unit));
     });
@@ -149,21 +152,27 @@ class PprofWriter {
 };
 
 void WriteHeader(const Profile& profile, const Coverage& coverage, Weight weight,
-                 PprofWriter& out) {
+                 std::chrono::system_clock::time_point ended, PprofWriter& out) {
   const bool timed = profile.spent_unit == CostUnit::kNanoseconds;
   const std::string_view unit = timed ? "nanoseconds" : "count";
   const std::string_view cost = timed            ? "cpu"
                                 : profile.traced ? "instructions"
                                                  : std::string_view(profile.event);
-  out.SampleType(profile.count_name(), "count");
-  out.SampleType(cost, unit);
-  if (profile.traced) out.SampleType("wall", unit);
+  out.ValueType(profile_field::kSampleType, profile.count_name(), "count");
+  out.ValueType(profile_field::kSampleType, cost, unit);
+  if (profile.traced) out.ValueType(profile_field::kSampleType, "wall", unit);
+  // Stores file a profile under its period's type. Our values are totals, so the period is 1.
+  out.ValueType(profile_field::kPeriodType, cost, unit);
+  const std::uint64_t duration = coverage.Offset(coverage.last);
+  const auto end_ns = std::chrono::nanoseconds(ended.time_since_epoch()).count();
   const std::string_view shown = weight == Weight::kCount                    ? profile.count_name()
                                  : weight == Weight::kWall && profile.traced ? "wall"
                                                                              : cost;
   out.Field([&](pbf_writer& fields) {
     fields.add_int64(profile_field::kDefaultSampleType, out.String(shown));
-    fields.add_uint64(profile_field::kDuration, coverage.Offset(coverage.last));
+    fields.add_uint64(profile_field::kTime, static_cast<std::uint64_t>(end_ns) - duration);
+    fields.add_uint64(profile_field::kDuration, duration);
+    fields.add_int64(profile_field::kPeriod, 1);
     for (const std::string& sentence : coverage.Sentences()) {
       fields.add_int64(profile_field::kComment, out.String(sentence));
     }
@@ -173,10 +182,10 @@ void WriteHeader(const Profile& profile, const Coverage& coverage, Weight weight
 }  // namespace
 
 Result<> WritePprof(const Profile& profile, const Coverage& coverage, Weight weight,
-                    ByteSink& sink) {
+                    std::chrono::system_clock::time_point ended, ByteSink& sink) {
   GzipSink gzip(sink);
   PprofWriter out(gzip);
-  WriteHeader(profile, coverage, weight, out);
+  WriteHeader(profile, coverage, weight, ended, out);
 
   // The first mapping stands for the program.
   const auto program = std::ranges::find_if(profile.nodes, [](const Profile::Node& node) {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <chrono>
+
 #include "base/file.h"
 #include "base/result.h"
 #include "cli/views/coverage.h"
@@ -16,6 +18,6 @@ Result<> WriteFlameGraph(const Profile& profile, const Coverage& coverage, std::
 
 // profile.proto, in gzip. It has every weight, and names `weight` as the one to show.
 Result<> WritePprof(const Profile& profile, const Coverage& coverage, Weight weight,
-                    ByteSink& sink);
+                    std::chrono::system_clock::time_point ended, ByteSink& sink);
 
 }  // namespace auxreel

@@ -46,12 +46,6 @@ void ViewArguments::SelectFromView() {
   view.code.symbols = std::exchange(recording.filter.symbols, {});
 }
 
-Result<> ViewArguments::RefuseCodeFilter() const {
-  if (recording.filter.dsos.empty() && recording.filter.symbols.empty()) return {};
-  return Fail(ErrorKind::kUsage,
-              "--dso and --symbol would hide the callees.\nName the function with --func.");
-}
-
 Result<Playback> ViewArguments::Open(std::string_view letters) {
   if (view.from && view.to && *view.from > *view.to) {
     return Fail(ErrorKind::kUsage, "--from is later than --to.\nBoth count from the first event.");
@@ -60,18 +54,35 @@ Result<Playback> ViewArguments::Open(std::string_view letters) {
   AUXREEL_TRY(CheckWritable(output));
   SelectFromView();
   AUXREEL_ASSIGN(Playback playback, Playback::OfFile(file, recording, letters));
-  // Whatever the letters say, a call must not be timed across a gap.
-  Itrace& itrace = playback.decode_options().itrace;
-  itrace.errors = true;
-  itrace.hide_overflow = itrace.hide_lost = false;
-  playback.decode_options().gaps_between_snapshots = true;
-  playback.decode_options().resume_early = true;
+  DecodeForCallStacks(playback);
   return playback;
 }
 
 Result<> ViewArguments::Print(std::string_view text) const {
   AUXREEL_ASSIGN(Output sink, Output::Open(output));
   return sink.Write(AsBytes(text));
+}
+
+void FunctionArguments::Declare(Arguments& arguments) {
+  DeclareFiles(arguments);
+  arguments.Value("--func", "SYMBOL", function, "the function, with or without its arguments");
+  arguments.Choice("--format", "text|json", format, "how to print it (default: text)");
+  DeclareSelection(arguments);
+}
+
+Result<Playback> FunctionArguments::OpenWithCallees() {
+  if (recording.filter.dsos.empty() && recording.filter.symbols.empty()) return Open();
+  return Fail(ErrorKind::kUsage,
+              "--dso and --symbol would hide the callees.\nName the function with --func.");
+}
+
+void DecodeForCallStacks(Playback& playback) {
+  // Whatever the letters say, a call must not be timed across a gap.
+  Itrace& itrace = playback.decode_options().itrace;
+  itrace.errors = true;
+  itrace.hide_overflow = itrace.hide_lost = false;
+  playback.decode_options().gaps_between_snapshots = true;
+  playback.decode_options().resume_early = true;
 }
 
 Result<> PlayThen(Playback& playback, View& view, const std::function<Result<>()>& write) {

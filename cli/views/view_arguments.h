@@ -33,13 +33,22 @@ struct ViewArguments {
   // Makes --dso and --symbol select from the view instead of from the events.
   void SelectFromView();
 
-  // For views that are about one function.
-  [[nodiscard]] Result<> RefuseCodeFilter() const;
-
   Result<Playback> Open(std::string_view letters = kViewItrace);
 
   [[nodiscard]] Result<> Print(std::string_view text) const;
 };
+
+// Of the views that are about the calls of one function.
+struct FunctionArguments : ViewArguments {
+  std::string function;
+  std::string format = "text";
+
+  void Declare(Arguments& arguments);
+  Result<Playback> OpenWithCallees();
+};
+
+// Makes the decoder report every gap, and resume after one as soon as it can.
+void DecodeForCallStacks(Playback& playback);
 
 // Plays a file into `view`, and then calls `write`, also if the file is cut short.
 Result<> PlayThen(Playback& playback, View& view, const std::function<Result<>()>& write);

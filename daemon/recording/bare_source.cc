@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 
 #include "base/file.h"
+#include "proto/record/sideband.h"
 
 namespace auxreel {
 namespace {
@@ -62,7 +63,14 @@ std::shared_ptr<const Session> BareSession(std::optional<CpuModel> cpu,
 Result<std::unique_ptr<Source>> OpenBareSource(const std::string& path, std::optional<CpuModel> cpu,
                                                const std::string& address_filter) {
   AUXREEL_ASSIGN(TraceBytes trace, OpenTrace(path));
-  return std::make_unique<BareSource>(Batch{.session = BareSession(cpu, address_filter),
+  const auto session = BareSession(cpu, address_filter);
+  // Without a name, thread 0 would pass for the idle task.
+  Bytes records;
+  AppendSideband(
+      session->events[0].attr,
+      {.body = CommRecord{.pid = 0, .tid = 0, .name = "raw"}, .id = {.pid = 0, .tid = 0}}, records);
+  return std::make_unique<BareSource>(Batch{.session = session,
+                                            .records = std::move(records),
                                             .trace = {{.tid = 0, .bytes = std::move(trace)}},
                                             .records_until = kEndOfTime,
                                             .trace_until = kEndOfTime});

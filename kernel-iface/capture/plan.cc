@@ -113,8 +113,7 @@ class Planner {
     if (spec_.sched && (tracepoints || plan_.scope == Scope::kCpus)) {
       AUXREEL_TRY(Add(SchedulerEvents(host_)));
     } else if (spec_.sched) {
-      Notice(
-          "--sched records switches but no wake-ups, which need tracepoints: see 'auxreel doctor'");
+      Notice("switches are recorded but no wake-ups, which need tracepoints: see 'auxreel doctor'");
     }
     if (spec_.power) AUXREEL_TRY(Add(PowerEvents(host_)));
     if (spec_.io) AUXREEL_TRY(Add(IoEvents(host_)));

@@ -38,6 +38,7 @@ TEST(Units, ATimeNeedsAUnit) {
 TEST(Units, PrintsThreeDigits) {
   EXPECT_EQ(FormatSize(32 << 20), "32 MiB");
   EXPECT_EQ(FormatSize(1023), "1023 B");
+  EXPECT_EQ(FormatSize(1'024'150), "1000 KiB");
   EXPECT_EQ(FormatDuration(std::chrono::nanoseconds(4'216'000)), "4.22 ms");
 }
 

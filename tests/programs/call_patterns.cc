@@ -1,4 +1,5 @@
 // Each way of leaving a function that confuses call stacks, picked by the first argument.
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <ucontext.h>
 #include <unistd.h>
@@ -127,6 +128,36 @@ FUNCTION void Signal() {
   }
 }
 
+// The signal comes between two instructions, as an interrupt does.
+FUNCTION void Tick(int /*signal*/) { sink = 0; }
+FUNCTION void Spin() {
+  sink = 1;
+  ualarm(200, 0);
+  while (sink != 0) {
+  }
+}
+FUNCTION void Timer() {
+  std::signal(SIGALRM, Tick);
+  for (int i = 0; i < 20; ++i) {
+    Spin();
+    Leaf();
+  }
+}
+
+// One call in ten runs code that no file holds, which leaves a gap in the trace.
+FUNCTION void Step(void (*callee)()) {
+  callee();
+  getppid();
+  Leaf();
+}
+FUNCTION void Gaps() {
+  constexpr char kReturn = '\xc3';
+  void* page =
+      mmap(nullptr, 1, PROT_READ | PROT_WRITE | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  *static_cast<char*>(page) = kReturn;
+  for (int i = 0; i < 100; ++i) Step(i % 10 == 5 ? reinterpret_cast<void (*)()>(page) : Leaf);
+}
+
 FUNCTION void Yield(ucontext_t& from, ucontext_t& to) {
   swapcontext(&from, &to);
   sink = 0;
@@ -185,6 +216,8 @@ int main(int /*argc*/, char** argv) {
   if (pattern == "throw") Throw();
   if (pattern == "cleanup") CleanUp();
   if (pattern == "signal") Signal();
+  if (pattern == "timer") Timer();
+  if (pattern == "gaps") Gaps();
   if (pattern == "fibers") Fibers();
   if (pattern == "recursion") sink = Fibonacci(4);
   if (pattern == "deep") sink = Fibonacci(35);

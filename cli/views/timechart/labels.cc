@@ -25,13 +25,13 @@ std::string Shares(const Segment& segment) {
   for (std::size_t i = 0; i < kPaintCount; ++i) {
     if (segment.time_by_paint[i] == 0) continue;
     text += fmt::format("{}{} {}", text.empty() ? "" : ", ", NameOf(static_cast<Paint>(i)),
-                        Duration(static_cast<std::uint64_t>(segment.time_by_paint[i])));
+                        FormatNanoseconds(static_cast<std::uint64_t>(segment.time_by_paint[i])));
   }
   return text;
 }
 
 std::string DescribeState(const Segment& segment) {
-  const std::string duration = Duration(segment.duration());
+  const std::string duration = FormatNanoseconds(segment.duration());
   if (segment.paint == Paint::kWaiting) return fmt::format("waiting {} for a CPU", duration);
   if (segment.paint != Paint::kRunning || segment.subject < 0) return Shares(segment);
   return fmt::format("running {} on CPU {}", duration, segment.subject);
@@ -59,7 +59,7 @@ std::string Describe(const Chart& chart, LaneKind lane, const Segment& segment) 
   if (lane == LaneKind::kGaps) return fmt::format("{:.0f} records lost", segment.amount);
   if (lane == LaneKind::kFrequency) {
     return fmt::format("{}{} for {}", segment.mixed ? "on average " : "", Frequency(segment),
-                       Duration(segment.duration()));
+                       FormatNanoseconds(segment.duration()));
   }
   const std::string subject = segment.mixed ? "" : ShortLabel(chart, lane, segment) + ": ";
   if (segment.count == 1) {
@@ -72,8 +72,6 @@ std::string Describe(const Chart& chart, LaneKind lane, const Segment& segment) 
 }
 
 }  // namespace
-
-std::string Duration(std::uint64_t ns) { return FormatCost(ns, CostUnit::kNanoseconds); }
 
 double Khz(const Segment& segment) {
   const double time = segment.time_by_paint[static_cast<std::size_t>(Paint::kFrequency)];
@@ -96,7 +94,7 @@ std::string ShortLabel(const Chart& chart, LaneKind lane, const Segment& segment
       return fmt::format("C{}", segment.subject);
     case LaneKind::kStates:
       if (segment.paint == Paint::kSleeping) return {};
-      if (segment.paint != Paint::kRunning) return Duration(segment.duration());
+      if (segment.paint != Paint::kRunning) return FormatNanoseconds(segment.duration());
       return segment.subject < 0 ? "" : fmt::format("CPU {}", segment.subject);
     case LaneKind::kIo:
       return segment.error != 0 ? ErrorName(segment.error) : "";
@@ -115,7 +113,7 @@ std::string Tooltip(const Task& task) {
   if (!task.states.empty()) {
     for (const Paint state :
          {Paint::kRunning, Paint::kWaiting, Paint::kBlocked, Paint::kSleeping}) {
-      text += fmt::format("{} {}\n", NameOf(state), Duration(task.Time(state)));
+      text += fmt::format("{} {}\n", NameOf(state), FormatNanoseconds(task.Time(state)));
     }
     text += fmt::format("{} switches\n", FormatCount(task.switches));
   }

@@ -9,8 +9,6 @@ namespace auxreel::timechart {
 
 enum class LaneKind { kCpuTasks, kCStates, kFrequency, kStates, kIo, kWakeups, kGaps };
 
-std::string Duration(std::uint64_t ns);
-
 // "api 7"
 std::string TaskName(const Chart& chart, std::int32_t tid);
 

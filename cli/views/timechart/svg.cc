@@ -166,7 +166,7 @@ class Drawing {
     task_middles_[tid] = bottom_ + kStripHeight / 2;
     strips_.push_back({&task.wakeups, LaneKind::kWakeups, bottom_, kStripHeight});
     if (!task.states.empty()) {
-      PutText(kPlotLeft - 6, bottom_ + 12, "q e", Duration(task.Time(Paint::kRunning)));
+      PutText(kPlotLeft - 6, bottom_ + 12, "q e", FormatNanoseconds(task.Time(Paint::kRunning)));
       PlaceStrip({{&task.states, LaneKind::kStates}}, kStripHeight);
     }
     if (!task.io.empty()) {

@@ -139,6 +139,7 @@ INSTANTIATE_TEST_SUITE_P(
                  "CleanUp;Guarded;Guarded;Guarded 10", "CleanUp;Guarded;Guarded;Guarded;Leaf 10"}},
         Pattern{"signal",
                 {"Signal 1", "Signal;Leaf 100", "Signal;Handler 100", "Signal;Handler;Leaf 100"}},
+        Pattern{"timer", {"Timer 1", "Timer;Spin 20", "Timer;Spin;Tick 20", "Timer;Leaf 20"}},
         Pattern{"fibers",
                 {"Fibers 1", "Fibers;Leaf 1", "Ping 1", "Ping;Leaf 100", "Ping;Yield 100", "Pong 1",
                  "Pong;Leaf 100", "Pong;Yield 100"}},
@@ -166,6 +167,46 @@ TEST_F(Views, AStreamThatStartsDeepRevealsTheCallers) {
   Run("auxreel decode perf.data --format perf -o late.data --itrace=bs300000");
   EXPECT_THAT(CallCounts("late.data"), Contains("HandleRequest;Lookup;Reindex 1"));
   EXPECT_EQ(CountEnding(Slices("late.data"), "main;HandleRequest;Lookup;Reindex"), 1);
+}
+
+TEST_F(Views, ACallThatTouchesAGapIsLeftOutAndTheStackIsFoundAgain) {
+  // With every return's address in the trace, decoding resumes right after the missing code.
+  Run("auxreel capture --emulate --no-code -e intel_pt/noretcomp/u -- $P/call_patterns gaps");
+  EXPECT_THAT(CallCounts(),
+              UnorderedElementsAreArray({"Gaps 1", "Gaps;Step 100", "Gaps;Step;Leaf 190"}));
+  // Each of the ten is seen twice: cut short before its gap, and without a start after it.
+  EXPECT_EQ(Run("auxreel latency perf.data --func Step --format json | "
+                "jq -c '[.calls, .incomplete_calls, .coverage.gaps]'"),
+            "[90,20,{\"no-code\":10}]\n");
+}
+
+TEST_F(Views, TheSummaryCountsWhatTheFilterLetThrough) {
+  Capture("requests");
+  for (const std::string format : {"text", "perf"}) {
+    EXPECT_THAT(
+        Try("auxreel decode perf.data --itrace=cr --symbol Reindex -o out --format " + format).err,
+        HasSubstr("wrote out: 4 of "));
+  }
+}
+
+TEST_F(Views, TheThreadOfABareBufferIsNotTheIdleTask) {
+  // PSB, MODE.Exec, PSBEND, TIP.PGE to 0x1000 and TIP.PGD; the code is one indirect jump.
+  Run(R"({ printf '\x02\x82%.0s' {1..8}; printf '\x99\x01\x02\x23\x71\0\x10\0\0\0\0\x01'; } >trace
+         printf '\xff\xe0' >code)");
+  EXPECT_EQ(Run("auxreel decode --raw trace --image code@0x1000 --itrace=b --format jsonl | "
+                "jq -r '.comm // empty'"),
+            "raw\nraw\n");
+}
+
+TEST_F(Views, APprofProfileHasTheDateAndTheTypeThatStoresFileItUnder) {
+  Capture("tail");
+  EXPECT_EQ(
+      Run("touch -d @1700000000.5 perf.data; auxreel export --format pprof perf.data | gunzip" +
+          Decode("Profile") +
+          " | sed -n 's/_nanos: /=/p' | { . /dev/stdin; echo $((time + duration)); }"),
+      "1700000000500000000\n");
+  EXPECT_THAT(Run("auxreel export --format pprof perf.data | gunzip" + Decode("Profile")),
+              HasSubstr("period_type {"));
 }
 
 TEST_F(Views, ExplainNamesTheSlowPathFirst) {
@@ -279,6 +320,9 @@ print(tags.count("script"), tags.count("b"))')"),
   EXPECT_THAT(Lines(Run("auxreel export --format folded perf.data")),
               Contains(AllOf(StartsWith(R"(<b>:"\x1b[2J\x0a\xe6\x97;)"),
                              HasSubstr(R"(;main;</text><script>"':\x1b[2J]]>\xff;Work )"))));
+  EXPECT_THAT(
+      Run("auxreel top --limit 1000 --emulate -- ./app hostile app | iconv -f utf8 -t utf8"),
+      AllOf(HasSubstr(R"(;\x1b[2J]]>\xff  (app))"), Not(HasSubstr("\033"))));
   const std::string spelled = R"(\\x1b[2J]]>\\xff")";
   EXPECT_THAT(Run("auxreel export --format perfetto perf.data" + Decode("Trace")),
               HasSubstr(spelled));
@@ -315,6 +359,10 @@ TEST_F(Views, TopOfOneOfTheDaemonsRecordings) {
   ASSERT_TRUE(WaitUntil([&] { return Try("auxreel status --socket socket").status == 0; }));
   EXPECT_THAT(Run("auxreel top demo --socket socket | sed -n '/Since the start/,$p'"),
               HasSubstr(" 1,000  HandleRequest"));
+
+  // A stream without events must not leave the file's old lines to pass for its own.
+  EXPECT_EQ(Run("echo old >out; auxreel stream demo --socket socket --symbol none -o out; cat out"),
+            "");
 }
 
 }  // namespace
