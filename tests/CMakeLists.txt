@@ -51,5 +51,6 @@ foreach(folder ${e2e_folders})
 endforeach()
 
 target_link_libraries(e2e_decoder_test PRIVATE test_traces)
+target_link_libraries(e2e_manual_test PRIVATE auxreel_cli)
 
 add_subdirectory(vm)

@@ -13,7 +13,7 @@ using ::testing::HasSubstr;
 // The first block of this language on a page of the manual.
 std::string CodeBlock(const std::string& page, const std::string& language) {
   const std::string text = ReadFile(SourcePath("docs/" + page)).value();
-  const std::size_t start = text.find("```" + language + "\n") + language.size() + 4;
+  const std::size_t start = text.find('\n', text.find("```" + language)) + 1;
   return text.substr(start, text.find("```", start) - start);
 }
 
@@ -64,16 +64,6 @@ TEST_F(Installed, TheProgramsFindTheirPluginAndHaveManPagesAndCompletion) {
   EXPECT_EQ(complete("auxreel capture --emu"), "--emulate\n");
   EXPECT_EQ(complete("auxreel status --format p"), "prometheus\n");
   EXPECT_EQ(complete("auxreeld --ch"), "--check-config\n");
-}
-
-TEST(Commands, EachHasAnExampleAndAPlaceInTheManual) {
-  const std::string manual = ReadFile(SourcePath("docs/commands.md")).value();
-  const auto names = Lines(Shell("auxreel --help | awk '/^  [a-z]/ { print $1 }'").out);
-  ASSERT_GT(names.size(), 5);
-  for (const std::string& name : names) {
-    EXPECT_THAT(Shell("auxreel " + name + " --help").out, HasSubstr("Examples:\n  ")) << name;
-    EXPECT_TRUE(CountOf(manual, "`auxreel " + name) > 0) << name;
-  }
 }
 
 TEST(Commands, FailuresHaveTheirStatusAndOneClearMessage) {
