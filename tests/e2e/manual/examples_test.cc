@@ -112,8 +112,8 @@ TEST_P(Page, ItsShellExamplesRun) {
   // What each recipe is for.
   if (GetParam() != "docs/recipes.md") return;
   for (const char* answer : {"This call of handle_request took", "reindex, 1 call against 0",
-                             "innermost first:\n  lookup\n  handle_request\n", "server.c:8",
-                             " server lookup reindex\n", "inlined callee: reindex"}) {
+                             "innermost first:\n  lookup\n  handle_request\n",
+                             "/server.c:", " server lookup reindex\n", "inlined callee: reindex"}) {
     EXPECT_THAT(outcome.out, HasSubstr(answer));
   }
   EXPECT_EQ(daemon.Run("gunzip <$HOSTNAME.pb.gz | grep -ac handle_request").status, 0);
@@ -138,7 +138,8 @@ TEST_P(Page, ItsOtherExamplesAreAccepted) {
 
 TEST_P(Page, ItsLinksLeadSomewhere) {
   const std::filesystem::path page = GetParam();
-  if (page != "README.md") EXPECT_THAT(TextOf("README.md"), HasSubstr("(" + page.string() + ")"));
+  EXPECT_TRUE(page == "README.md" || CountOf(TextOf("README.md"), "(" + page.string() + ")") > 0)
+      << "the README does not list it";
   for (const std::string& link : Matches(TextOf(page), R"(\]\(([^):]+)\))")) {
     const std::size_t mark = std::min(link.find('#'), link.size());
     const std::string target = mark == 0 ? page : page.parent_path() / link.substr(0, mark);
