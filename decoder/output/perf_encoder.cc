@@ -11,6 +11,7 @@
 #include "decoder/output/chunk_writer.h"
 #include "decoder/synth/sample_kind.h"
 #include "decoder/tasks/task_table.h"
+#include "proto/perfdata/attrs.h"
 
 namespace auxreel {
 namespace {
@@ -26,10 +27,7 @@ void ShrinkToFit(const Attr& attr, Sample& sample) {
   const auto fits = [&] { return SampleSize(attr, sample) <= kMaxRecordSize; };
   if (!fits()) sample.aux = {};
   if (!fits()) sample.user_stack = {};
-  if (!fits()) {
-    sample.branch_stack = {};
-    sample.branch_counters = {};
-  }
+  if (!fits()) sample.branch_stack = {};
   while (!fits() && !sample.callchain.empty()) {
     sample.callchain = sample.callchain.first(sample.callchain.size() / 2);
   }
@@ -110,11 +108,13 @@ class RecordEncoder : public Base {
   void PutSample(const SampleEvent& event) {
     OutputBuffer& out = records_.buffer();
     if (event.record) {
-      out.Put(AsText(event.record.bytes()));
-      return;
+      const ByteSpan record = event.record.bytes();
+      if (event.sample.branch_counters.empty()) return out.Put(AsText(record));
+      return out.Put(AsText(WithoutBranchCounters(session_->events, record)));
     }
     const EventInfo& info = session_->events[event.event];
     Sample sample = event.sample;
+    sample.branch_counters = {};
     if (sample.id == 0 && !info.instances.empty()) {
       sample.id = sample.stream_id = info.instances.front().id;
     }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <string_view>
+#include <utility>
 
 #include "proto/perfdata/byte_order.h"
 #include "proto/record/sample.h"
@@ -70,6 +71,27 @@ void AppendPortableAttr(const Attr& attr, Bytes& out) {
   Store(&bytes[kFlagsOffset], Load<std::uint64_t>(&bytes[kFlagsOffset]) & kPortableFlags);
   Store(&bytes[kAuxActionOffset], std::uint32_t{0});
   Append(out, bytes);
+}
+
+bool HasBranchCounters(const EventTable& events) {
+  return std::ranges::any_of(events, [](const EventInfo& event) {
+    return (event.attr.branch_sample_type & kSampleBranchCounters) != 0;
+  });
+}
+
+Bytes WithoutBranchCounters(const EventTable& events, ByteSpan records) {
+  Bytes out;
+  for (const Record record : Records(records)) {
+    const auto owner =
+        record.type() == PERF_RECORD_SAMPLE ? events.FindOwner(record) : std::nullopt;
+    Sample sample = owner ? ParseSample(events[*owner].attr, record).value_or(Sample{}) : Sample{};
+    if (std::exchange(sample.branch_counters, {}).empty()) {
+      Append(out, record.bytes());
+    } else {
+      AppendSample(events[*owner].attr, sample, out);
+    }
+  }
+  return out;
 }
 
 bool DefersCallchains(const Attr& attr) {

@@ -86,7 +86,11 @@ class Writer final : public PerfDataWriter {
   Result<> WriteBatch(const Batch& batch) override {
     if (batch.session) AUXREEL_TRY(SetSession(*batch.session));
     for (const Record record : Records(batch.records)) Note(record);
-    AUXREEL_TRY(WriteRecords(batch.records));
+    if (session_ && HasBranchCounters(session_->events)) {
+      AUXREEL_TRY(WriteRecords(WithoutBranchCounters(session_->events, batch.records)));
+    } else {
+      AUXREEL_TRY(WriteRecords(batch.records));
+    }
     for (const Gap& gap : batch.gaps) AUXREEL_TRY(WriteGap(gap));
     for (const AuxChunk& chunk : batch.trace) AUXREEL_TRY(WriteTrace(chunk));
     if (rounds_.End(batch.records_until)) out_.Write(BytesOf(kRound));

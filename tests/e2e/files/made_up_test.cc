@@ -78,6 +78,25 @@ TEST_F(MadeUp, DeferredCallChainsAreJoinedAlsoForPerf) {
   EXPECT_THAT(StacksInPerfDump(perf.out), joined);
 }
 
+TEST_F(MadeUp, AConversionLeavesOutTheBranchCountersThatPerfWouldMisread) {
+  attr.sample_type |= PERF_SAMPLE_BRANCH_STACK | PERF_SAMPLE_WEIGHT;
+  attr.branch_sample_type = PERF_SAMPLE_BRANCH_ANY | kSampleBranchCounters;
+  const std::array<BranchEntry, 1> branches{{{0x401000, 0x402000}}};
+  const std::array<std::uint64_t, 1> counters{9};
+  Sample sample{At(10), PERF_RECORD_MISC_USER, 0x401000};
+  sample.branch_stack = branches;
+  sample.branch_counters = counters;
+  sample.weight = 1234;
+  AppendSample(attr, sample, records);
+  EXPECT_THAT(Decode().out, HasSubstr(R"("branch_counters":["0x9"])"));
+  // Without a filter records are copied, and with one they pass through the pipeline.
+  for (const char* filter : {"", "--pid 7"}) {
+    const Outcome perf = Shell(fmt::format(
+        "auxreel decode {} {} --format perf | perf script -F weight -i -", Save(), filter));
+    EXPECT_THAT(Squeezed(perf.out), ElementsAre("1234")) << filter << perf.err;
+  }
+}
+
 TEST_F(MadeUp, AGuestIsNeverNamedFromTheHostsMaps) {
   Add(CommRecord{7, 7, "qemu"}, 1);
   Add(
