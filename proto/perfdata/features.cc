@@ -22,8 +22,6 @@ std::string UpToNul(ByteSpan bytes) {
   return std::string(text.substr(0, text.find('\0')));
 }
 
-std::string ReadString(ByteCursor& in) { return UpToNul(in.Take(in.Read<std::uint32_t>())); }
-
 void ReadList(ByteCursor& in, const auto& read_item) {
   for (auto count = in.Read<std::uint32_t>(); count > 0 && in.ok(); --count) read_item();
 }
@@ -34,7 +32,7 @@ void ReadEventNames(ByteCursor& in, bool swapped, EventTable& events) {
   for (std::size_t position = 0; position < count; ++position) {
     in.Skip(attr_size);
     const auto id_count = in.Read<std::uint32_t>();
-    std::string name = ReadString(in);
+    std::string name = ReadFeatureString(in);
     const auto first_id = ByteCursor(in.Take(id_count, 8), swapped).Read<std::uint64_t>();
     if (!in.ok()) return;
     const std::size_t event =
@@ -108,26 +106,29 @@ std::string_view feature::NameOf(unsigned bit) {
   return bit < kNames.size() ? kNames[bit] : "";
 }
 
+std::string ReadFeatureString(ByteCursor& in) { return UpToNul(in.Take(in.Read<std::uint32_t>())); }
+
 bool ReadFeature(unsigned bit, ByteSpan section, bool swapped, Session& session) {
   if (section.empty()) return true;  // perf leaves a section so when it could not find out.
   ByteCursor in(section, swapped);
   switch (bit) {
     case feature::kTracingData:
+      if (!ParseTracingData(section)) return false;
       session.tracing_data.assign(section.begin(), section.end());
-      return ParseTracingData(section).has_value();
+      break;
     case feature::kBuildId:
       return ReadBuildIds(section, swapped, session);
     case feature::kHostname:
-      session.hostname = ReadString(in);
+      session.hostname = ReadFeatureString(in);
       break;
     case feature::kOsRelease:
-      session.os_release = ReadString(in);
+      session.os_release = ReadFeatureString(in);
       break;
     case feature::kArch:
-      session.arch = ReadString(in);
+      session.arch = ReadFeatureString(in);
       break;
     case feature::kCpuId:
-      session.cpu_id = ReadString(in);
+      session.cpu_id = ReadFeatureString(in);
       break;
     case feature::kNrCpus:
       session.cpus_available = in.Read<std::uint32_t>();
@@ -135,7 +136,7 @@ bool ReadFeature(unsigned bit, ByteSpan section, bool swapped, Session& session)
       break;
     case feature::kCommandLine:
       session.command_line.clear();
-      ReadList(in, [&] { session.command_line.push_back(ReadString(in)); });
+      ReadList(in, [&] { session.command_line.push_back(ReadFeatureString(in)); });
       break;
     case feature::kEventDesc:
       ReadEventNames(in, swapped, session.events);
@@ -143,7 +144,7 @@ bool ReadFeature(unsigned bit, ByteSpan section, bool swapped, Session& session)
     case feature::kPmuMappings:
       ReadList(in, [&] {
         const auto type = in.Read<std::uint32_t>();
-        session.pmu_names[type] = ReadString(in);
+        session.pmu_names[type] = ReadFeatureString(in);
       });
       break;
     default:

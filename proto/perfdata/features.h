@@ -1,8 +1,9 @@
 #pragma once
 
 #include <map>
+#include <string>
 
-#include "base/bytes.h"
+#include "base/byte_cursor.h"
 #include "proto/event/session.h"
 #include "proto/perfdata/record_stream.h"
 
@@ -11,6 +12,9 @@ namespace auxreel {
 
 // Takes a section into the session. False if it is damaged.
 [[nodiscard]] bool ReadFeature(unsigned bit, ByteSpan section, bool swapped, Session& session);
+
+// The next string of a section.
+std::string ReadFeatureString(ByteCursor& in);
 
 // The sections, by bit, that describe `session` to perf 6.1. Those on how the file itself is laid
 // out are the writer's to add.

@@ -5,6 +5,7 @@
 
 #include "base/byte_cursor.h"
 #include "base/text.h"
+#include "proto/perfdata/features.h"
 #include "proto/perfdata/format.h"
 
 namespace auxreel {
@@ -15,17 +16,14 @@ ByteCursor SectionOf(const Session& session, unsigned bit) {
   return ByteCursor(section == session.other_features.end() ? ByteSpan() : section->second);
 }
 
-std::string_view ReadString(ByteCursor& in) {
-  return ByteCursor(in.Take(in.Read<std::uint32_t>())).TakeCString();
-}
-
 // Lists such as "0-3,8". Gives for each CPU the number of its list.
 std::map<std::int32_t, std::uint32_t> ReadSiblings(ByteCursor& in) {
   constexpr std::uint64_t kMaxCpus = 65536;
   std::map<std::int32_t, std::uint32_t> groups;
   const auto count = in.Read<std::uint32_t>();
   for (std::uint32_t group = 0; group < count && in.ok(); ++group) {
-    for (const std::string_view range : Split(Trim(ReadString(in)), ',')) {
+    const std::string list = ReadFeatureString(in);
+    for (const std::string_view range : Split(Trim(list), ',')) {
       const std::uint64_t first =
           ParseUnsigned(range.substr(0, range.find('-'))).value_or(kMaxCpus);
       const std::uint64_t last = ParseUnsigned(range.substr(range.find('-') + 1)).value_or(0);
@@ -41,7 +39,7 @@ std::map<std::int32_t, std::uint32_t> ReadSiblings(ByteCursor& in) {
 
 std::string CpuDescription(const Session& session) {
   ByteCursor in = SectionOf(session, feature::kCpuDesc);
-  return std::string(Trim(ReadString(in)));
+  return std::string(Trim(ReadFeatureString(in)));
 }
 
 std::vector<std::int32_t> CpusByTopology(const Session& session) {

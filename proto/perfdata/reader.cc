@@ -329,8 +329,14 @@ Result<> PerfDataReader::ListAttachments() {
   if (!stream_.input().seekable() || std::exchange(attachments_listed_, true)) return {};
   const std::optional<Bytes> index = ReadAttachmentIndex();
   if (!index) return Skim(stream_.input().offset(), false);
+  // Each starts after the one before, or a small index could list a large attachment without end.
+  std::uint64_t covered = 0;
   for (ByteCursor in(*index); in.rest().size() >= 8;) {
-    AddAttachment(PayloadAt(in.Read<std::uint64_t>()));
+    const auto offset = in.Read<std::uint64_t>();
+    if (offset < covered) continue;
+    const auto payload = PayloadAt(offset);
+    covered = offset + OwnRecordsSize(payload ? payload->size() : 0);
+    AddAttachment(payload);
   }
   return {};
 }

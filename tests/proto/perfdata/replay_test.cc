@@ -125,6 +125,32 @@ TEST(Replay, NoWordOfAFileCanClaimMoreThanThereIs) {
   }
 }
 
+TEST(Replay, DamagedTracepointFormatsAreNotPassedOnToAConversion) {
+  Bytes records;
+  RecordBuilder(records, record_type::kTracingData).Put(std::uint32_t{8});
+  Append(records, Counting(8));
+  AddSample(1, records);
+  const Replayed replayed = ReplayBytes(PerfsPipe(records));
+  EXPECT_THAT(replayed.message(), HasSubstr("TRACING_DATA"));
+  EXPECT_THAT(replayed.times, ElementsAre(1));
+  EXPECT_EQ(replayed.session->tracing_data, Bytes());
+}
+
+TEST(Replay, AnIndexCannotListAnAttachmentTwice) {
+  const TempDir folder;
+  const auto writer = PerfDataWriter::Create(folder / "f").value();
+  ASSERT_TRUE(writer->SetSession(SamplingSession()) &&
+              writer->WriteAttachment(OwnKind::kCode, Counting(8)) &&
+              writer->WriteAttachment(OwnKind::kCode, Counting(16)) && writer->Finish());
+  Bytes file = Slurp(folder / "f");
+  ASSERT_EQ(ReplayBytes(file).attachments.size(), 2U);
+
+  const FileSection data = Load<FileHeader>(file.data()).data;
+  std::byte* const index = &file[data.offset + data.size - 3 * sizeof(std::uint64_t)];
+  Store(index + sizeof(std::uint64_t), Load<std::uint64_t>(index));
+  EXPECT_EQ(ReplayBytes(file).attachments.size(), 1U);
+}
+
 TEST(Replay, RecordsSpanCompressedRecordsOfEitherKind) {
   Bytes plain;
   for (std::uint64_t time = 1; time <= 50; ++time) AddSample(time, plain, time % 5);
