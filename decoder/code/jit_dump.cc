@@ -6,6 +6,7 @@
 #include "base/byte_cursor.h"
 #include "base/regular_file.h"
 #include "decoder/code/range_history.h"
+#include "decoder/symbols/symbol_table.h"
 
 namespace auxreel {
 namespace {
@@ -93,7 +94,7 @@ class JitDump::Log {
     const auto address = body.Read<std::uint64_t>();
     const auto size = body.Read<std::uint64_t>();
     const auto index = body.Read<std::uint64_t>();
-    const std::string_view name = body.TakeCString();
+    const std::string_view name = body.TakeCString().substr(0, SymbolTable::kMaxNameLength);
     // The code is at the very end: some runtimes pad the name.
     if (!body.ok() || size > body.rest().size()) return;
     const ByteSpan bytes = body.rest().last(size);

@@ -1,5 +1,7 @@
 #include "decoder/symbols/perf_map.h"
 
+#include <utility>
+
 #include "base/regular_file.h"
 #include "base/text.h"
 #include "decoder/symbols/symbol_table.h"
@@ -8,9 +10,8 @@ namespace auxreel {
 namespace {
 
 std::optional<std::uint64_t> TakeHex(std::string_view& text) {
-  std::string_view word = text.substr(0, text.find_first_of(" \t"));
+  const std::string_view word = text.substr(0, text.find_first_of(" \t"));
   text = Trim(text.substr(word.size()));
-  if (word.starts_with("0x") || word.starts_with("0X")) word.remove_prefix(2);
   return ParseUnsigned(word, 16);
 }
 
@@ -25,8 +26,8 @@ void PerfMap::Update(int fd, bool growing) {
   const Bytes added = ReadRange(fd, offset_, size - offset_);
   std::string_view text = AsText(added);
   if (growing) text = text.substr(0, text.rfind('\n') + 1);
-  offset_ += text.size();
-  if (text.starts_with("\xef\xbb\xbf")) text.remove_prefix(3);
+  const bool at_start = std::exchange(offset_, offset_ + text.size()) == 0;
+  if (at_start && text.starts_with("\xef\xbb\xbf")) text.remove_prefix(3);
   for (const std::string_view line : Split(text, '\n')) AddLine(Trim(line));
   ranges_.Forget(kEndOfTime);
 }

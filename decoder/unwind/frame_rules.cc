@@ -157,15 +157,23 @@ FrameRules::FrameRules(int fd, FileOpener& opener, std::int32_t pid) {
   if (!elf || (elf->header().e_machine != EM_X86_64 && elf->header().e_machine != EM_386)) return;
   elf_ = *std::move(elf);
   segments_ = elf_->Loads();
-  for (const ElfFile::Section& section : elf_->Sections()) {
+  const std::vector<ElfFile::Section> sections = elf_->Sections();
+  bool has_eh_frame = false;
+  for (const ElfFile::Section& section : sections) {
     if (section.name == ".debug_frame" && !dwarf_) dwarf_ = DwarfFile::Read(fd, opener, pid);
     if (!section.name.starts_with(".eh_frame")) continue;
     if (section.header.sh_size > ElfFile::kMaxSectionSize) return;
     bytes_ += section.header.sh_size;
+    const char* name =
+        elf_strptr(elf_->handle(), elf_->header().e_shstrndx, section.header.sh_name);
+    has_eh_frame |= name != nullptr && name == std::string_view(".eh_frame");
   }
   if (dwarf_) bytes_ += dwarf_->bytes();
-  // Without section headers, libdw reads from the index to the end of the file.
-  if (!elf_->Sections().empty() || FileSize(fd) <= ElfFile::kMaxSectionSize) {
+  // Where libdw finds no such section it reads the whole file, and libelf then leaks every section
+  // that it had read before.
+  const bool whole = sections.empty() && FileSize(fd) <= ElfFile::kMaxSectionSize;
+  if (whole) bytes_ += FileSize(fd);
+  if (has_eh_frame || whole) {
     eh_frame_.reset(dwarf_getcfi_elf(elf_->handle()));
   }
   elf_cntl(elf_->handle(), ELF_C_FDDONE);

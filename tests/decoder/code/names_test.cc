@@ -4,11 +4,13 @@
 #include <gmock/gmock.h>
 
 #include "base/file.h"
+#include "base/regular_file.h"
 #include "base/text.h"
 #include "decoder/code/stored_files.h"
 #include "decoder/symbols/demangle.h"
 #include "decoder/symbols/find_function.h"
 #include "decoder/symbols/source_lines.h"
+#include "decoder/unwind/frame_rules.h"
 #include "decoder/unwind/unwinder.h"
 #include "proto/record/build_id.h"
 #include "tests/decoder/code/fixture.h"
@@ -155,6 +157,23 @@ TEST_F(Names, SourceLinesAndInlinedCallsAreThoseOfAddr2line) {
     EXPECT_EQ(found, expected);
     EXPECT_THAT(functions, ::testing::ElementsAre("", "Inner"));
   }
+}
+
+TEST_F(Names, AFileWhoseFrameSectionIsMissingIsNotReadWhole) {
+  std::string library = ReadFile(BuildLibrary(folder, "lib.so", kSource)).value();
+  const std::uint64_t parse = AddressByNm(folder / "lib.so", "_ZN2ns5ParseEPKc");
+  FakeFiles files;
+  const auto has_rule = [&] {
+    const UniqueFd file = MakeMemoryFile(AsBytes(library)).value();
+    return FrameRules(file.get(), files, 7).At(parse) != nullptr;
+  };
+  EXPECT_TRUE(has_rule());
+  library.replace(library.rfind(std::string_view(".eh_frame\0", 10)), 3, ".no");
+  EXPECT_FALSE(has_rule()) << "libdw finds one only by reading all of the file";
+  // Without section headers, all of the file is read, within a limit.
+  Store(&library[offsetof(Elf64_Ehdr, e_shoff)], Elf64_Off{0});
+  Store(&library[offsetof(Elf64_Ehdr, e_shnum)], std::array<Elf64_Half, 2>{});
+  EXPECT_TRUE(has_rule());
 }
 
 TEST_F(Names, ADamagedFileGivesNoNamesAtWorst) {
