@@ -1,3 +1,5 @@
+#include <sys/mman.h>
+
 #include <gmock/gmock.h>
 
 #include "tests/traces/decode.h"
@@ -6,8 +8,12 @@
 namespace auxreel::test {
 namespace {
 
+using testing::AllOf;
 using testing::ElementsAre;
 using testing::Field;
+using testing::HasSubstr;
+using testing::Not;
+using testing::StartsWith;
 
 constexpr std::uint64_t kStart = Recording::kStart;
 constexpr std::int32_t kPid = Recording::kPid;
@@ -109,6 +115,75 @@ TEST(Code, NewLibraryAtTheSameAddressHoldsFromItsTime) {
   EXPECT_THAT(
       Brief(Decode(Recording().Map(before).Map(after, kPid, kStart + 1000).AddTrace(trace), "ce")),
       ElementsAre(End(0x1001), End(0x1003)));
+}
+
+TEST(Letters, DLogsEachPacketOrOnlyThoseBeforeAFault) {
+  const auto log = [](const Trace& trace, std::string_view letters) {
+    testing::internal::CaptureStdout();
+    Decode(Loop(), trace, letters);
+    return testing::internal::GetCapturedStdout();
+  };
+  const auto sound = Trace().Psb(0x1000, kStart).Tnt("TN").Disable();
+  const auto damaged = Trace().Psb(0x1000, kStart).Tnt("TT").Raw({0x02, 0xff});
+
+  EXPECT_THAT(log(sound, "bd+o"), AllOf(StartsWith("cpu -1 tid 100 0x00000000: PSB\n"),
+                                        HasSubstr(": TNT TN\n"), Not(HasSubstr("COMM"))));
+  EXPECT_THAT(log(sound, "bd+o+a"), HasSubstr("COMM"));
+  EXPECT_EQ(log(sound, "bed+o+e"), "");
+  EXPECT_THAT(log(damaged, "bed+o+e"), HasSubstr(": TNT TT\n"));
+  EXPECT_EQ(log(sound, "bd"), "") << "it goes to standard error";
+}
+
+// A call through a register and the return to it, as the next two tests trace them.
+Program Caller(std::uint64_t address) {
+  Program code(address);
+  code.CallIndirect().Label("after").Syscall();
+  return code;
+}
+
+TEST(Code, TraceRunsThroughTheVdso) {
+  constexpr std::uint64_t kVdso = 0x7ffff7fc0000;
+  const Program code = Caller(0x1000);
+  Recording recording;
+  recording.folder().Write("[vdso]", AsText(Program(kVdso).Nop(3).Ret().Assemble()));
+  // Old kernels give its address as its offset.
+  recording.Add(MmapRecord{.pid = kPid,
+                           .tid = kPid,
+                           .start = kVdso,
+                           .size = 0x2000,
+                           .file_offset = kVdso,
+                           .prot = PROT_READ | PROT_EXEC,
+                           .path = "[vdso]"});
+  recording.Map(code).AddTrace(Trace().Psb(0x1000, kStart).Tip(kVdso).Tnt("T").Disable());
+
+  Decoding decoding("be", {}, {.symfs = recording.folder().path()});
+  EXPECT_THAT(
+      Brief(decoding.Feed(recording.ToBatch()).Finish()),
+      ElementsAre(Call(0x1000, kVdso), Return(kVdso + 3, code["after"]), End(code["after"])));
+  EXPECT_THAT(Brief(Decode(recording, "be")),
+              ElementsAre(Call(0x1000, kVdso), At("no-code", kVdso)))
+      << "this host's vdso is not that of another";
+}
+
+TEST(Code, TraceRunsThroughAnnouncedKernelCodeUntilItIsFreed) {
+  constexpr std::uint64_t kTrampoline = 0xffffffffc0001000;
+  const Program code = Caller(0x1000);
+  const Bytes poked = Program(kTrampoline).Nop(2).Ret().Assemble();
+  KsymbolRecord symbol{kTrampoline, 64, PERF_RECORD_KSYMBOL_TYPE_OOL, false, "ftrace_trampoline"};
+  Recording recording({.kernel = true});
+  recording.Map(code).Add(symbol, kStart - 200);
+  recording.Add(TextPokeRecord{kTrampoline, {}, poked}, kStart - 100);
+  symbol.unregister = true;
+  recording.Add(symbol, kStart + 1000);
+  Trace trace;
+  trace.Psb(0x1000, kStart).Tip(kTrampoline).Tnt("T").Disable();
+  trace.Psb(0x1000, kStart + 2000).Tip(kTrampoline).Tnt("T").Disable();
+
+  const std::vector<std::string> events = Brief(Decode(recording.AddTrace(trace), "be"));
+  EXPECT_THAT(events, testing::IsSupersetOf(
+                          {Return(kTrampoline + 2, code["after"]), At("no-code", kTrampoline)}));
+  EXPECT_EQ(std::ranges::count(events, Return(kTrampoline + 2, code["after"])), 1);
+  EXPECT_EQ(events.back(), At("no-code", kTrampoline));
 }
 
 TEST(Code, ProbedInstructionIsFollowedThroughItsSlot) {
