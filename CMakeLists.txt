@@ -4,7 +4,6 @@ project(auxreel VERSION 0.1.0 LANGUAGES C CXX)
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
-set(AUXREEL_SANITIZE "" CACHE STRING "Sanitizers to build with, as for -fsanitize=")
 
 include(CTest)
 include(GNUInstallDirs)
@@ -15,13 +14,7 @@ find_package(fmt REQUIRED)
 # Designated initializers that leave members at their defaults are house style.
 add_compile_options(-Wall -Wextra -Wconversion -Werror -Wno-missing-field-initializers -pipe)
 
-# Gives `target` the preset's sanitizers. Code that runs inside another program goes without.
-function(auxreel_sanitize target)
-  if(AUXREEL_SANITIZE)
-    target_compile_options(${target} PUBLIC -fsanitize=${AUXREEL_SANITIZE} -fno-sanitize-recover=all)
-    target_link_options(${target} PUBLIC -fsanitize=${AUXREEL_SANITIZE})
-  endif()
-endfunction()
+include(tests/instrument.cmake)
 
 # The library of the calling folder: every .cc file below it, except main.cc and EXCLUDE (a regex).
 function(auxreel_library target)
@@ -34,7 +27,7 @@ function(auxreel_library target)
   add_library(${target} STATIC ${sources})
   target_include_directories(${target} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>)
   target_link_libraries(${target} PUBLIC ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})
-  auxreel_sanitize(${target})
+  auxreel_instrument(${target})
 endfunction()
 
 # Headers that the build writes. Lint needs them, and nothing else of the build.

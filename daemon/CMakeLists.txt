@@ -8,7 +8,7 @@ auxreel_library(auxreel_daemon PUBLIC auxreel_kernel auxreel_decoder
 
 # Large libraries on paths that run once: not worth the time that optimising them takes.
 set_source_files_properties(options/parse_arguments.cc config/parse_toml.cc log.cc
-  PROPERTIES COMPILE_OPTIONS -O0)
+  PROPERTIES COMPILE_OPTIONS -O0 SKIP_PRECOMPILE_HEADERS ON)
 
 add_executable(auxreeld main.cc)
 target_link_libraries(auxreeld PRIVATE auxreel_daemon)
