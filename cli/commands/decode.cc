@@ -29,7 +29,7 @@ class DecodeCommand final : public Command {
                       "Print the calls and returns of some functions.");
     arguments.Example("auxreel decode perf.data --itrace=i100us --format perf -o samples.data",
                       "Turn trace into samples for 'perf report'.");
-    arguments.Example("auxreel decode --raw trace.pt --image a.out@0x400000 --itrace=be",
+    arguments.Example("auxreel decode --raw trace.pt --image libapp.so@0x7f2a1c000000 --itrace=be",
                       "Decode a bare PT buffer.");
   }
 

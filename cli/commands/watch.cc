@@ -27,9 +27,9 @@ class WatchCommand final : public Command {
     arguments.Flag("--emulate", options_.emulate, kEmulateHelp);
     DeclareOptions(arguments, options_, option_set::kWhat | option_set::kTriggers);
     arguments.TrailingCommand(options_.capture.command);
-    arguments.Example("auxreel watch -p 1234 --when 'handle_request > 5ms' -o slow",
+    arguments.Example("sudo auxreel watch -p 1234 --when 'handle_request > 5ms' -o slow",
                       "Keep what led up to each slow request; 'auxreel explain' reads the files.");
-    arguments.Example("auxreel watch --when signal:SEGV,ABRT -o crashes -- ./server",
+    arguments.Example("sudo auxreel watch --when signal:SEGV,ABRT -o crashes -- ./server",
                       "Keep the last moments of a program that crashes.");
   }
 
