@@ -76,6 +76,8 @@ class BlockGraph {
     return blocks_[id];
   }
 
+  [[nodiscard]] std::uint64_t AddressOf(BlockId id) const { return blocks_[id].address; }
+
   // Of the instruction at `address`, or zero.
   [[nodiscard]] unsigned LengthAt(const CodeSpace& space, std::uint64_t address) const;
 

@@ -1,8 +1,10 @@
 #include "decoder/code/block_shape.h"
 
+#include <algorithm>
 #include <array>
 #include <optional>
 #include <string_view>
+#include <vector>
 
 #include <Zydis/Decoder.h>
 
@@ -21,7 +23,9 @@ struct Instruction {
   std::uint8_t length = 0;
   BlockEnd ending = BlockEnd::kPlain;
   std::uint16_t flags = 0;
-  std::int32_t displacement = 0;
+  std::uint8_t displacement_size = 0;  // Of a direct branch, whose last bytes it is.
+
+  bool operator==(const Instruction&) const = default;
 };
 
 const ZydisDecoder& DecoderFor(ExecMode mode) {
@@ -60,7 +64,7 @@ bool IsConditionalBranch(const ZydisDecodedInstruction& decoded) {
 Instruction Classify(const ZydisDecodedInstruction& decoded) {
   const auto direct = [&](BlockEnd ending, std::uint16_t flags) {
     return Instruction{decoded.length, ending, flags,
-                       static_cast<std::int32_t>(decoded.raw.imm[0].value.s)};
+                       static_cast<std::uint8_t>(decoded.raw.imm[0].size / 8)};
   };
   const auto far = [&](std::uint16_t flags) {
     return Instruction{decoded.length, BlockEnd::kFar, flags};
@@ -105,13 +109,81 @@ Instruction Classify(const ZydisDecodedInstruction& decoded) {
   }
 }
 
-std::optional<Instruction> Decode(ByteSpan code, ExecMode mode) {
-  ZydisDecodedInstruction decoded;
-  const bool known = ZYAN_SUCCESS(ZydisDecoderDecodeInstruction(
-      &DecoderFor(mode), nullptr, code.data(), code.size(), &decoded));
-  if (known && decoded.mnemonic != ZYDIS_MNEMONIC_CLAC) return Classify(decoded);
-  if (const auto newer = NewerBranch(AsText(code))) return newer;
-  return known ? std::optional(Classify(decoded)) : std::nullopt;
+// How many of its first bytes say what the instruction is. The others are only numbers.
+std::size_t TellingBytes(const ZydisDecodedInstruction& decoded) {
+  if (decoded.encoding != ZYDIS_INSTRUCTION_ENCODING_LEGACY) return decoded.length;
+  if (decoded.raw.disp.size != 0) return decoded.raw.disp.offset;
+  return decoded.raw.imm[0].size != 0 ? decoded.raw.imm[0].offset : decoded.length;
+}
+
+// What Zydis has said, in a tree by the telling bytes. Programs use few distinct instructions apart
+// from their numbers, and asking Zydis each time is a fifth of a large program's cold start.
+class KnownInstructions {
+ public:
+  std::optional<Instruction> Decode(ByteSpan code, ExecMode mode) {
+    std::size_t node = static_cast<std::size_t>(mode);
+    for (const std::byte byte : code) {
+      const Entry entry = nodes_[node][std::to_integer<std::size_t>(byte)];
+      if (entry == 0) break;
+      if (entry < kFirstLeaf) {
+        node = entry;
+        continue;
+      }
+      const Instruction& known = leaves_[entry - kFirstLeaf];
+      return known.length <= code.size() ? std::optional(known) : std::nullopt;
+    }
+    return Learn(code, mode);
+  }
+
+ private:
+  using Entry = std::uint16_t;  // Zero, a node, or a leaf.
+  static constexpr Entry kFirstLeaf = 4096;
+  static constexpr std::size_t kDeepest = 6;
+
+  std::optional<Instruction> Learn(ByteSpan code, ExecMode mode) {
+    ZydisDecodedInstruction decoded;
+    const bool known = ZYAN_SUCCESS(ZydisDecoderDecodeInstruction(
+        &DecoderFor(mode), nullptr, code.data(), code.size(), &decoded));
+    if (!known || decoded.mnemonic == ZYDIS_MNEMONIC_CLAC) {
+      const auto newer = NewerBranch(AsText(code));
+      if (newer || !known) return newer;
+    }
+    const Instruction instruction = Classify(decoded);
+    const std::size_t telling = TellingBytes(decoded);
+    if (telling <= kDeepest && nodes_used_ + kDeepest <= nodes_.size()) {
+      Remember(code.first(telling), mode, instruction);
+    }
+    return instruction;
+  }
+
+  void Remember(ByteSpan telling, ExecMode mode, const Instruction& instruction) {
+    Entry* entry =
+        &nodes_[static_cast<std::size_t>(mode)][std::to_integer<std::size_t>(telling[0])];
+    for (const std::byte byte : telling.subspan(1)) {
+      if (*entry == 0) *entry = nodes_used_++;
+      entry = &nodes_[*entry][std::to_integer<std::size_t>(byte)];
+    }
+    auto leaf = std::ranges::find(leaves_, instruction);
+    if (leaf == leaves_.end()) leaf = leaves_.insert(leaf, instruction);
+    *entry = static_cast<Entry>(kFirstLeaf + (leaf - leaves_.begin()));
+  }
+
+  LargeArray<std::array<Entry, 256>> nodes_{kFirstLeaf};
+  Entry nodes_used_ = 3;  // A root for each mode.
+  std::vector<Instruction> leaves_;
+};
+
+std::int32_t DisplacementOf(const Instruction& instruction, const std::byte* end) {
+  switch (instruction.displacement_size) {
+    case 1:
+      return Load<std::int8_t>(end - 1);
+    case 2:
+      return Load<std::int16_t>(end - 2);
+    case 4:
+      return Load<std::int32_t>(end - 4);
+    default:
+      return 0;
+  }
 }
 
 bool JumpsOverPtwriteMarker(const BlockShape& shape, ByteSpan after) {
@@ -123,18 +195,19 @@ bool JumpsOverPtwriteMarker(const BlockShape& shape, ByteSpan after) {
 }  // namespace
 
 BlockShape Disassemble(ByteSpan code, ExecMode mode, unsigned limit) {
+  thread_local KnownInstructions known;
   BlockShape shape;
   std::size_t offset = 0;
   while (shape.instructions < limit && offset < code.size()) {
-    const auto instruction = Decode(code.subspan(offset), mode);
+    const auto instruction = known.Decode(code.subspan(offset), mode);
     if (!instruction) break;
     if (shape.instructions++ == 0) shape.first_length = instruction->length;
     shape.last_offset = static_cast<std::uint16_t>(offset);
     shape.last_length = instruction->length;
     shape.ending = instruction->ending;
     shape.flags = instruction->flags;
-    shape.displacement = instruction->displacement;
     offset += instruction->length;
+    shape.displacement = DisplacementOf(*instruction, code.data() + offset);
     if (shape.ending != BlockEnd::kPlain) break;
   }
   if (JumpsOverPtwriteMarker(shape, code.subspan(offset))) shape.ending = BlockEnd::kPtwriteJump;

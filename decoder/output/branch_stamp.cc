@@ -1,5 +1,7 @@
 #include "decoder/output/branch_stamp.h"
 
+#include <immintrin.h>
+
 #include <cstring>
 
 #include "base/check.h"
@@ -8,14 +10,19 @@
 namespace auxreel {
 namespace {
 
-// RAW's size and its four bytes of flags make one word.
-constexpr std::uint64_t RawWord(std::uint32_t flags) {
-  return std::uint64_t{flags} << 32 | sizeof flags;
+// The four-byte words of a Branch. That of the instructions is cleared, to serve as a zero.
+constexpr std::int32_t WordAt(std::size_t offset) { return static_cast<std::int32_t>(offset / 4); }
+constexpr std::int32_t kZeroWord = WordAt(offsetof(Branch, instructions));
+
+void StoreCpuMode(const Branch& branch, char* record) {
+  if (static_cast<std::int64_t>(branch.from) <= 0) {
+    Store(record + offsetof(perf_event_header, misc), CpuModeOf(branch));
+  }
 }
 
 }  // namespace
 
-BranchStamp::BranchStamp(const EventInfo& event) {
+BranchStamp::BranchStamp(const EventInfo& event, bool has_avx2) : has_avx2_(has_avx2) {
   std::uint32_t flags = 0;
   Sample sample;
   sample.pid = sample.tid = sample.cpu = 0;
@@ -43,7 +50,16 @@ BranchStamp::BranchStamp(const EventInfo& event) {
               .time = offset_of(sample.time.ns),
               .from = offset_of(sample.ip),
               .to = offset_of(sample.addr),
-              .raw = offset_of(flags) / sizeof(std::uint64_t) * sizeof(std::uint64_t)};
+              .flags = offset_of(flags)};
+
+  sources_.fill(kZeroWord);
+  const auto route = [&](std::size_t to, std::size_t from, std::size_t size) {
+    for (std::size_t i = 0; i < size; i += 4) sources_[(to + i) / 4] = WordAt(from + i);
+  };
+  route(offsets_.from, offsetof(Branch, from), sizeof(Branch::from));
+  route(offsets_.to, offsetof(Branch, to), sizeof(Branch::to));
+  route(offsets_.time, offsetof(Branch, time), sizeof(Branch::time));
+  route(offsets_.flags, offsetof(Branch, flags), sizeof flags);
 }
 
 void BranchStamp::SetThread(const BranchRun& run) {
@@ -52,39 +68,58 @@ void BranchStamp::SetThread(const BranchRun& run) {
   Store(&template_[offsets_.cpu], run.cpu);
 }
 
-// The copy is of a fixed size, so that the template stays in vector registers. What it writes past
-// one record, the next overwrites.
-template <std::size_t kCopied>
-void BranchStamp::StampCopying(std::span<const Branch> branches, char* out) const {
-  using Vector = char __attribute__((vector_size(16)));
-  const auto model = Load<std::array<Vector, kCopied / sizeof(Vector)>>(template_.data());
+void BranchStamp::StampPortably(std::span<const Branch> branches, char* out) const {
+  constexpr std::size_t kPiece = 16;
   const Offsets offsets = offsets_;
   const std::size_t size = size_;
-  for (const Branch& source : branches) {
-    const Branch branch = source;
-#pragma GCC unroll 16
-    for (std::size_t i = 0; i < model.size(); ++i) Store(out + i * sizeof(Vector), model[i]);
-    if (const auto mode = CpuModeOf(branch); mode != PERF_RECORD_MISC_USER) {
-      Store(out + offsetof(perf_event_header, misc), mode);
-    }
+  for (const Branch& branch : branches) {
+    for (std::size_t at = 0; at < size; at += kPiece) std::memcpy(out + at, &template_[at], kPiece);
     Store(out + offsets.from, branch.from);
     Store(out + offsets.time, branch.time);
     Store(out + offsets.to, branch.to);
-    Store(out + offsets.raw, RawWord(branch.flags));
+    Store(out + offsets.flags, branch.flags);
+    StoreCpuMode(branch, out);
+    out += size;
+  }
+}
+
+// Each vector of a record is the template's, with words of the branch moved into it. What is
+// written past one record, the next overwrites.
+template <std::size_t kVectors>
+[[gnu::target("avx2")]] void BranchStamp::StampVectors(std::span<const Branch> branches,
+                                                       char* out) const {
+  struct Vector {
+    __m256i model;
+    __m256i sources;
+  };
+  std::array<Vector, kVectors> vectors;
+  for (std::size_t i = 0; i < kVectors; ++i) {
+    std::memcpy(&vectors[i].model, &template_[32 * i], 32);
+    std::memcpy(&vectors[i].sources, &sources_[8 * i], 32);
+  }
+  const __m256i kept = _mm256_setr_epi64x(-1, -1, UINT16_MAX, -1);
+  const std::size_t size = size_;
+  for (const Branch& branch : branches) {
+    const __m256i words = _mm256_loadu_si256(reinterpret_cast<const __m256i*>(&branch)) & kept;
+#pragma GCC unroll 3
+    for (std::size_t i = 0; i < kVectors; ++i) {
+      _mm256_storeu_si256(
+          reinterpret_cast<__m256i*>(out) + i,
+          _mm256_permutevar8x32_epi32(words, vectors[i].sources) | vectors[i].model);
+    }
+    StoreCpuMode(branch, out);
     out += size;
   }
 }
 
 void BranchStamp::Stamp(std::span<const Branch> branches, OutputBuffer& out) const {
   char* const start = out.Reserve(branches.size() * size_ + kMaxSize);
-  const bool ends_in_raw = offsets_.raw + sizeof(std::uint64_t) == size_;
-  const std::size_t constant = ends_in_raw ? offsets_.raw : size_;
-  if (constant <= 64) {
-    StampCopying<64>(branches, start);
-  } else if (constant <= 80) {
-    StampCopying<80>(branches, start);
+  if (has_avx2_ && size_ <= 64) {
+    StampVectors<2>(branches, start);
+  } else if (has_avx2_ && size_ <= 96) {
+    StampVectors<3>(branches, start);
   } else {
-    StampCopying<kMaxSize>(branches, start);
+    StampPortably(branches, start);
   }
   out.Commit(branches.size() * size_);
 }

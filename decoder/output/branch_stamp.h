@@ -15,7 +15,7 @@ namespace auxreel {
 // the one place that knows the layout.
 class BranchStamp {
  public:
-  explicit BranchStamp(const EventInfo& event);
+  BranchStamp(const EventInfo& event, bool has_avx2);
 
   [[nodiscard]] std::size_t record_size() const { return size_; }
 
@@ -29,13 +29,17 @@ class BranchStamp {
   // Where a field is in the record. One that the attr lacks is just past the end, where a store
   // does no harm.
   struct Offsets {
-    std::size_t pid, tid, cpu, time, from, to, raw;
+    std::size_t pid, tid, cpu, time, from, to, flags;
   };
 
-  template <std::size_t kCopied>
-  void StampCopying(std::span<const Branch> branches, char* out) const;
+  void StampPortably(std::span<const Branch> branches, char* out) const;
+  template <std::size_t kVectors>
+  [[gnu::target("avx2")]] void StampVectors(std::span<const Branch> branches, char* out) const;
 
+  bool has_avx2_;
   std::array<char, kMaxSize> template_{};
+  std::array<std::int32_t, kMaxSize / 4>
+      sources_{};  // For each word, the Branch's that goes there.
   std::size_t size_ = 0;
   Offsets offsets_{};
 };

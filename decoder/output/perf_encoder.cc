@@ -6,6 +6,7 @@
 #include <variant>
 #include <vector>
 
+#include "base/avx2.h"
 #include "decoder/code/image_store.h"
 #include "decoder/output/branch_stamp.h"
 #include "decoder/output/chunk_writer.h"
@@ -65,7 +66,7 @@ class RecordEncoder : public Base {
 
   void OnBranches(const BranchRun& run) final {
     std::optional<BranchStamp>& stamp = stamps_[run.event];
-    if (!stamp) stamp.emplace(session_->events[run.event]);
+    if (!stamp) stamp.emplace(session_->events[run.event], CpuHasAvx2());
     stamp->SetThread(run);
     for (std::span<const Branch> rest = run.branches; !rest.empty();) {
       const std::size_t room = ChunkWriter::kChunkSize - records_.buffer().size();

@@ -10,7 +10,7 @@ using Stop = pt::Decoder::Stop;
 
 // One worker decodes a little at a time, so that events are still in its cache when they are
 // encoded. Jobs for several workers are larger, to be worth handing over.
-constexpr std::size_t kWeightAlone = 2048;
+constexpr std::size_t kWeightAlone = 4096;
 constexpr std::size_t kWeightShared = 256 << 10;
 constexpr std::size_t kSplitBytes = 32 << 10;
 constexpr std::size_t kJobsPerWorker = 3;

@@ -7,6 +7,7 @@ constexpr std::uint64_t kTscWrap = std::uint64_t{1} << 56;
 
 std::uint64_t CrystalToTicks(const Config& config, std::uint64_t count) {
   const std::uint64_t denominator = config.tsc_ctc_denominator;
+  if (count <= UINT32_MAX) return count * config.tsc_ctc_numerator / denominator;
   return count / denominator * config.tsc_ctc_numerator +
          count % denominator * config.tsc_ctc_numerator / denominator;
 }
@@ -29,31 +30,6 @@ bool BreaksCalibration(PacketType type) {
   return type == kTsc || type == kTma || type == kTipDisable || type == kTraceStop ||
          type == kExstop || type == kMwait || type == kPwre || type == kPwrx || type == kOverflow ||
          type == kBad;
-}
-
-// Passes the packets that make up nearly all of a trace, and adds up their cycles.
-void SkipCommonPackets(ByteSpan& bytes, std::uint64_t& cycles, bool& after_cyc) {
-  constexpr std::size_t kLongestTip = 9;
-  static constexpr auto kSizes = [] {
-    std::array<std::uint8_t, 256> sizes{};
-    for (unsigned i = 0; i < sizes.size(); ++i) {
-      const auto byte = static_cast<std::uint8_t>(i);
-      if (IsShortTnt(byte) || IsOneByteCyc(byte)) sizes[i] = 1;
-      if ((byte & kIpOpcodeMask) == kTipOpcode && kIpSize[byte >> 5] != 0) {
-        sizes[i] = static_cast<std::uint8_t>(1 + kIpSize[byte >> 5]);
-      }
-    }
-    return sizes;
-  }();
-  std::size_t at = 0;
-  while (at + kLongestTip <= bytes.size()) {
-    const auto byte = static_cast<std::uint8_t>(bytes[at]);
-    if (kSizes[byte] == 0) break;
-    after_cyc = IsCyc(byte);
-    cycles += after_cyc ? byte >> 3 : 0;
-    at += kSizes[byte];
-  }
-  bytes = bytes.subspan(at);
 }
 
 }  // namespace
@@ -103,11 +79,27 @@ void Clock::OnTma(const Config& config, const Packet& packet) {
               .last_mtc = static_cast<std::uint8_t>(packet.payload >> config.mtc_shift)};
 }
 
-bool Clock::OnMtc(const Config& config, std::uint8_t mtc, bool after_cyc) {
+bool Clock::OnMtc(const Config& config, std::uint8_t mtc) {
   if (!crystal_) return false;
   now_ = std::max(now_, crystal_->Advance(config, mtc));
-  if (after_cyc) AnchorCycles();
   return true;
+}
+
+bool Clock::OnAnchoringMtc(const Config& config, std::uint8_t mtc, PacketParser parser,
+                           ByteSpan ahead, bool ends_here) {
+  Clock moved = *this;
+  moved.OnMtc(config, mtc);
+  moved.AnchorCycles();
+  if (!moved.Calibrate(config, parser, ahead, ends_here)) return false;
+  *this = moved;
+  return true;
+}
+
+void Clock::OnAnchoringMtc(const Config& config, std::uint8_t mtc, std::uint64_t cycles,
+                           std::uint8_t next_mtc) {
+  OnMtc(config, mtc);
+  AnchorCycles();
+  MeasureRate(Crystal(*crystal_).Advance(config, next_mtc), cycles, nominal_rate_);
 }
 
 void Clock::OnCbr(const Config& config, std::uint64_t payload) {
@@ -128,8 +120,6 @@ void Clock::AnchorCycles() {
 }
 
 bool Clock::Calibrate(const Config& config, PacketParser parser, ByteSpan ahead, bool ends_here) {
-  // A rate this far above the nominal one means that the core stood still in between.
-  constexpr double kLargestExcess = 1.25;
   const bool all_is_here = ends_here || ahead.size() >= kMaxLookahead;
   ahead = ahead.first(std::min(ahead.size(), kMaxLookahead));
   Crystal crystal = *crystal_;
@@ -137,7 +127,6 @@ bool Clock::Calibrate(const Config& config, PacketParser parser, ByteSpan ahead,
   std::uint64_t cycles = 0;
   std::uint8_t seen_ratio = 0;
   for (bool after_cyc = false;;) {
-    if (parser.item_size == 0) SkipCommonPackets(ahead, cycles, after_cyc);
     const Packet packet = parser.Take(ahead);
     if (packet.type == PacketType::kIncomplete) return all_is_here;
     if (BreaksCalibration(packet.type)) return true;
@@ -155,13 +144,18 @@ bool Clock::Calibrate(const Config& config, PacketParser parser, ByteSpan ahead,
     }
     if (packet.type != PacketType::kPad) after_cyc = packet.type == PacketType::kCyc;
   }
-  if (cycles == 0) return true;
-  const double rate = static_cast<double>(time - now_) / static_cast<double>(cycles);
-  const double nominal = seen_ratio != 0 ? NominalRate(config, seen_ratio) : nominal_rate_;
-  if (nominal >= 0 && rate / nominal > kLargestExcess) return true;
+  MeasureRate(time, cycles, seen_ratio != 0 ? NominalRate(config, seen_ratio) : nominal_rate_);
+  return true;
+}
+
+void Clock::MeasureRate(std::uint64_t until, std::uint64_t cycles, double nominal) {
+  // A rate this far above the nominal one means that the core stood still in between.
+  constexpr double kLargestExcess = 1.25;
+  if (until < now_ || cycles == 0) return;
+  const double rate = static_cast<double>(until - now_) / static_cast<double>(cycles);
+  if (nominal >= 0 && rate / nominal > kLargestExcess) return;
   ticks_per_cycle_ = rate;
   measured_ = true;
-  return true;
 }
 
 bool Clock::InStepWith(const Clock& other, const Config& config) const {

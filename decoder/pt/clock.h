@@ -25,19 +25,52 @@ class Clock {
   // `latest` is a TSC from after the packet, if one is known.
   void OnTsc(std::uint64_t low_bits, bool after_cyc, Tsc latest);
   void OnTma(const Config& config, const Packet& packet);
-  bool OnMtc(const Config& config, std::uint8_t mtc, bool after_cyc);
+  bool OnMtc(const Config& config, std::uint8_t mtc);
   void OnCbr(const Config& config, std::uint64_t payload);
 
   bool OnCyc(std::uint64_t cycles) {
     cycles_since_anchor_ += cycles;
     if (anchor_ == 0 || ticks_per_cycle_ < 0) return false;
-    now_ = std::max(now_, Extrapolate());
+    const double ticks = TicksAfter(cycles_since_anchor_);
+    if (ticks < 0x1p64) now_ = std::max(now_, static_cast<std::uint64_t>(ticks));
     return true;
   }
 
-  // After an MTC that followed a CYC: measures the cycles' rate up to the next such pair in
-  // `ahead`. False if more bytes are needed to tell.
-  bool Calibrate(const Config& config, PacketParser parser, ByteSpan ahead, bool ends_here);
+  // Between other timing packets, the time is a function of the cycles alone. This is it, where it
+  // holds for up to `most` more cycles, as a value that can live in registers.
+  struct Line {
+    double origin;
+    double slope;
+    std::int64_t cycles;
+    std::uint64_t least;
+
+    [[nodiscard]] Tsc After(std::int64_t more) const {
+      const auto ticks =
+          static_cast<std::int64_t>(origin + static_cast<double>(cycles + more) * slope);
+      return {std::max(least, static_cast<std::uint64_t>(ticks))};
+    }
+  };
+  [[nodiscard]] std::optional<Line> LineFor(std::uint64_t most) const {
+    const std::uint64_t cycles = cycles_since_anchor_ + most;
+    if (anchor_ == 0 || ticks_per_cycle_ < 0 || (cycles | cycles_since_anchor_) > INT64_MAX ||
+        !(TicksAfter(cycles) < 0x1p63)) {
+      return std::nullopt;
+    }
+    return Line{static_cast<double>(anchor_), ticks_per_cycle_,
+                static_cast<std::int64_t>(cycles_since_anchor_), now_};
+  }
+
+  // An MTC that follows a CYC, while there is a crystal. It also measures the cycles' rate up to
+  // the next such pair in `ahead`. False, and nothing changes, if more bytes are needed to tell.
+  bool OnAnchoringMtc(const Config& config, std::uint8_t mtc, PacketParser parser, ByteSpan ahead,
+                      bool ends_here);
+
+  // The same, where the next MTC is known to be of such a pair, with only common packets between.
+  void OnAnchoringMtc(const Config& config, std::uint8_t mtc, std::uint64_t cycles,
+                      std::uint8_t next_mtc);
+
+  // Cycles count from now, at their nominal rate.
+  void AnchorCycles();
 
   // MTC means nothing again until the next TMA.
   void LoseCrystal() { crystal_.reset(); }
@@ -64,13 +97,12 @@ class Clock {
   };
 
   // In floating point, with perf's rounding.
-  [[nodiscard]] std::uint64_t Extrapolate() const {
-    const double ticks =
-        static_cast<double>(anchor_) + static_cast<double>(cycles_since_anchor_) * ticks_per_cycle_;
-    return ticks < 0x1p64 ? static_cast<std::uint64_t>(ticks) : now_;
+  [[nodiscard]] double TicksAfter(std::uint64_t cycles) const {
+    return static_cast<double>(anchor_) + static_cast<double>(cycles) * ticks_per_cycle_;
   }
 
-  void AnchorCycles();
+  bool Calibrate(const Config& config, PacketParser parser, ByteSpan ahead, bool ends_here);
+  void MeasureRate(std::uint64_t until, std::uint64_t cycles, double nominal);
 
   std::uint64_t now_ = 0;
   std::uint64_t last_tsc_ = 0;

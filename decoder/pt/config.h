@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "decoder/pt/engine.h"
+#include "proto/event/events.h"
 #include "proto/record/time.h"
 
 namespace auxreel::pt {
@@ -64,6 +65,15 @@ struct Config {
   bool approximate_ipc = false;
   bool log = false;
   Engine engine = Engine::kFastest;
+
+  [[nodiscard]] PerfTime PerfTimeOf(Tsc tsc) const {
+    return time && tsc.ticks != 0 ? time->ToPerfTime(tsc) : PerfTime{};
+  }
+
+  // Whether a branch changes neither the code space nor the thread.
+  [[nodiscard]] bool StaysPut(std::uint64_t from, std::uint64_t to) const {
+    return !IsKernelAddress(from ^ to) && to != switch_address;
+  }
 };
 
 }  // namespace auxreel::pt

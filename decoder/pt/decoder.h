@@ -5,8 +5,8 @@
 #include "decoder/code/block_graph.h"
 #include "decoder/pt/config.h"
 #include "decoder/pt/decoded.h"
+#include "decoder/pt/fast_path.h"
 #include "decoder/pt/reporter.h"
-#include "decoder/pt/run_cache.h"
 #include "decoder/pt/state.h"
 #include "decoder/pt/walker.h"
 
@@ -35,7 +35,7 @@ class Decoder {
   const Config& config_;
   const std::size_t graph_bytes_;
   BlockGraph graph_;
-  RunCache runs_;
+  FastPath fast_path_;
 };
 
 }  // namespace auxreel::pt

@@ -1,25 +1,43 @@
 #pragma once
 
+#include <cstddef>
+
+#include "decoder/pt/chase.h"
 #include "decoder/pt/config.h"
 #include "decoder/pt/decoded.h"
 #include "decoder/pt/reporter.h"
 #include "decoder/pt/run_cache.h"
 #include "decoder/pt/state.h"
+#include "decoder/pt/stretch.h"
 #include "decoder/pt/walker.h"
 
 namespace auxreel::pt {
 
-// Decodes the packets that make up nearly all of a trace (short TNT, TIP, MTC, CYC and PAD) a run
-// at a time. It stops before anything else, and leaves the State as the Walker would have.
-struct FastPath {
-  const Config& config;
-  RunCache& runs;
-  State& state;
-  Reporter& reporter;
-  Decoded& out;
+// Decodes whole stretches of common packets, and leaves the State as the Walker would have. Where
+// anything else happens, it keeps the packets before that. Owned by one worker.
+class FastPath {
+ public:
+  FastPath(const Config& config, BlockGraph& graph, std::size_t cache_bytes);
 
-  // Does nothing where the state needs the Walker. Stops after about `room` branches.
-  void Advance(const Input& input, std::size_t room) const;
+  // Takes one stretch, with about `room` branches at most. Returns how many bytes the Walker should
+  // take before the next call.
+  std::size_t Advance(const Input& input, std::size_t room, State& state, Reporter& reporter,
+                      Decoded& out);
+
+  // The graph is about to be cleared.
+  void Forget() { chase_.runs().Clear(); }
+
+ private:
+  [[nodiscard]] bool Serves(const State& state) const;
+  bool Follow(std::uint64_t instructions, State& state, Reporter& reporter, Decoded& out);
+
+  const Config& config_;
+  Chase chase_;
+  Stretch& stretch_ = chase_.stretch();
+  Timetable& timetable_ = chase_.timetable();
+
+  // How much to scan. What lies past a fault is scanned in vain, so it shrinks where they are many.
+  std::size_t reach_ = Stretch::kBlockBytes;
 };
 
 }  // namespace auxreel::pt

@@ -96,16 +96,17 @@ inline constexpr std::uint8_t kMtcOpcode = 0x59;
 // By the form in an IP packet's top three bits. Forms 5 and 7 are reserved.
 inline constexpr std::array<std::uint8_t, 8> kIpSize{0, 2, 4, 6, 6, 0, 8, 0};
 inline constexpr std::array<std::uint64_t, 8> kIpMask{
-    0, 0xffff, 0xffff'ffff, 0xffff'ffff'ffff, 0xffff'ffff'ffff, 0, UINT64_MAX, 0};
+    0, 0xffff, 0xffff'ffff, UINT64_MAX, 0xffff'ffff'ffff, 0, UINT64_MAX, 0};
+inline constexpr std::array<std::uint8_t, 8> kIpSignShift{0, 0, 0, 16, 0, 0, 0, 0};
 
 // Whether a form gives the whole address, rather than changing the last one.
 constexpr bool IsWholeIp(unsigned form) { return form == 3 || form == 6; }
 
 // Bits of `payload` beyond the form's size are ignored.
 constexpr std::uint64_t ExpandIp(unsigned form, std::uint64_t payload, std::uint64_t last_ip) {
-  const auto sign = static_cast<std::uint64_t>(static_cast<std::int64_t>(payload << 16) >> 63);
-  const std::uint64_t upper = form == 3 ? sign : last_ip;
-  return (upper & ~kIpMask[form]) | (payload & kIpMask[form]);
+  const auto extended =
+      static_cast<std::int64_t>(payload << kIpSignShift[form]) >> kIpSignShift[form];
+  return (last_ip & ~kIpMask[form]) | (static_cast<std::uint64_t>(extended) & kIpMask[form]);
 }
 
 constexpr bool IsShortTnt(std::uint8_t byte) { return (byte & 1) == 0 && byte > 2; }

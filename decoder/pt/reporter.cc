@@ -43,7 +43,7 @@ void Reporter::Report(When when, std::uint32_t kinds, Branch at, Payloads* paylo
   // The estimate takes a thread past the record of the switch or the exec that preceded it.
   Show(EntersUserSpace(at) ? Estimate(state_.settled, state_.retired_at_settled)
                            : std::max(state_.shown, state_.settled));
-  at.time = ToPerfTime(state_.shown);
+  at.time = config_.PerfTimeOf(state_.shown);
 
   if (state_.position.tells_interrupts && (kinds & step_kind::kIflag) == 0 &&
       !state_.position.interrupts_enabled) {
@@ -76,7 +76,7 @@ void Reporter::Report(When when, std::uint32_t kinds, Branch at, Payloads* paylo
 void Reporter::ReportFault(TraceError error, std::uint64_t ip) {
   TakeClock();
   const Tsc time = Estimate(state_.settled, state_.retired_at_settled);
-  out_.AddNote(Fault{error, ip, ToPerfTime(time)});
+  out_.AddNote(Fault{error, ip, config_.PerfTimeOf(time)});
   Show(time);
   if (config_.switch_address != 0 && IsKernelAddress(ip)) {
     state_.switches.lost = true;
@@ -159,12 +159,12 @@ Tsc Reporter::ToTscBound(PerfTime time) const {
 void Reporter::Show(Tsc time) {
   if (!config_.time) return;
   if (std::exchange(state_.shown, time) > time) out_.AddNote(state_.thread);
-  if (time >= next_change_tsc_ && ToPerfTime(time) >= next_change_) LookAround();
+  if (time >= next_change_tsc_ && config_.PerfTimeOf(time) >= next_change_) LookAround();
 }
 
 void Reporter::LookAround() {
   // A later event can have an earlier time than an estimate gave, but what has passed stays passed.
-  state_.looked_at = std::max(state_.looked_at, ToPerfTime(state_.shown));
+  state_.looked_at = std::max(state_.looked_at, config_.PerfTimeOf(state_.shown));
   const PerfTime time = config_.time ? state_.looked_at : kEndOfTime;
   next_change_ = kEndOfTime;
   Thread thread = FindThread(time);

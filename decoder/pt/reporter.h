@@ -41,13 +41,13 @@ class Reporter {
   // Whether an event at this clock could need side-band records that have not come.
   bool MustWait(const Clock& clock);
 
-  // A count of instructions up to which, at the present clock, MustWait() stays false.
-  [[nodiscard]] std::uint64_t RetiredBeforeWaiting() const {
-    const std::uint64_t now = state_.clock.now().ticks;
+  // A count of instructions up to which, until this clock, MustWait() stays false.
+  [[nodiscard]] std::uint64_t RetiredBeforeWaiting(const Clock& clock) const {
+    const std::uint64_t now = clock.now().ticks;
     if (now >= wait_from_.ticks) return 0;
     // No ratio makes an estimate grow faster than this.
     constexpr unsigned kSlowestShift = 9;
-    const unsigned ratio = state_.clock.ratio();
+    const unsigned ratio = clock.ratio();
     const unsigned shift =
         ratio == 0 || 2 * ratio >= config_.max_non_turbo_ratio ? 2 : kSlowestShift;
     return state_.retired_at_clock + ((wait_from_.ticks - now - 1) >> shift);
@@ -55,10 +55,6 @@ class Reporter {
 
   // Events may be stamped without this class for as long as the clock is before this.
   [[nodiscard]] Tsc undisturbed_until() const;
-
-  [[nodiscard]] PerfTime ToPerfTime(Tsc tsc) const {
-    return config_.time && tsc.ticks != 0 ? config_.time->ToPerfTime(tsc) : PerfTime{};
-  }
 
   const CodeSpace& SpaceAt(std::uint64_t address);
   [[nodiscard]] bool IsFilteredOut(std::uint64_t address) const;

@@ -3,70 +3,80 @@
 #include <algorithm>
 #include <bit>
 
-#include "decoder/pt/packet.h"
 #include "proto/event/events.h"
 
 namespace auxreel::pt {
 namespace {
 
-constexpr std::size_t kFewestSlots = 1 << 10;
-constexpr std::size_t kMostSlots = 1 << 18;
-constexpr std::size_t kBranchesPerSlot = 4;
-constexpr std::size_t kBytesPerSlot = sizeof(Run) + kBranchesPerSlot * sizeof(RunBranch);
+constexpr unsigned kFirstWidth = 2;
+constexpr unsigned kWidening = 2;
+static_assert((TableId::kMaxWidth - kFirstWidth) % kWidening == 0);
 
-// Follows the graph through a key's packets, and writes the branches that are wanted.
+// A table is hot if it comes up twice within this many samples.
+constexpr std::uint32_t kRecentSamples = 128;
+
+// The two empty tables come first, and the place for an improvised run.
+constexpr std::uint32_t kFirstLink = 4;
+constexpr std::uint32_t kCellsPerRun = 1 + RunCell::kMostInARun;
+constexpr std::uint32_t kFirstCell = 1 + kCellsPerRun;
+
+// The most that one call can need, and the most that the ids have bits for.
+constexpr std::size_t kSpareLinks = 2 << TableId::kMaxWidth;
+constexpr std::size_t kSpareCells = 2 * kCellsPerRun;
+constexpr std::size_t kMostItems = 1 << 21;
+
+// Follows the graph through some decisions, and writes the run's cells.
 class RunBuilder {
  public:
-  RunBuilder(const Config& config, BlockGraph& graph, const CodeSpace& space, RunKey key,
-             RunBranch* branches)
+  RunBuilder(const Config& config, BlockGraph& graph, const CodeSpace& space, BlockId first,
+             std::uint64_t decisions, RunCell* cells)
       : config_(config),
         graph_(graph),
         space_(space),
-        start_(key.address),
-        branches_(branches),
-        packets_(key.tnts()),
-        tip_follows_(key.tip_follows()),
-        address_(key.address) {}
+        cells_(cells),
+        block_(first),
+        start_(graph.AddressOf(first)),
+        decisions_(decisions) {}
 
-  // False if it meets something that is the walker's business, or outgrows a Run.
-  bool Build(Run& run) {
+  // Stops at once after `count` decisions. False if it meets the walker's business.
+  bool Build(unsigned count) {
     constexpr unsigned kMaxBlocks = 128;
-    BlockId id = graph_.At(space_.id, address_);
-    for (unsigned blocks = 0;; ++blocks) {
-      const Block& block = graph_.Disassembled(space_, id);
-      if (blocks == kMaxBlocks || !Follow(block)) return false;
-      if (end_ != Run::End::kAtBlock || (!HasOutcomes() && !tip_follows_)) break;
-      id = graph_.Successor(id, address_);
+    for (unsigned blocks = 1;; ++blocks) {
+      const Block& block = graph_.Disassembled(space_, block_);
+      if (!Follow(block)) return false;
+      if (end_ != 0 || block.shape.ending == BlockEnd::kCall || used_ == count) return true;
+      // A run of jumps alone might be an endless loop.
+      if (blocks == kMaxBlocks || branches_ == RunCell::kMostInARun) return used_ > 0;
+      block_ = Successor();
     }
-    if (depth_ > Run::kMaxPushes) return false;
-    run.next = address_;
-    std::copy_n(calls_.begin(), Run::kMaxPushes, run.pushes.begin());
-    run.instructions = static_cast<std::uint16_t>(instructions_);
-    run.instructions_after = static_cast<std::uint16_t>(instructions_ - counted_);
-    run.end = end_;
-    run.branch_count = static_cast<std::uint8_t>(count_);
-    run.early_branches = static_cast<std::uint8_t>(early_);
-    run.open_branch = static_cast<std::uint8_t>(count_ - (last_is_open_ ? 1 : 0));
-    run.push_count = static_cast<std::uint8_t>(depth_);
-    run.pops = pops_;
-    run.bytes_used = static_cast<std::uint8_t>(bytes_begun_ - (outcomes_.count > 0 ? 1 : 0));
-    run.rest = outcomes_.ToShortTnt();
-    return true;
   }
+
+  Link Finish(std::uint32_t first_cell) {
+    if (end_ == 0 && branches_ == 0) return Link::Quiet(instructions_, used_);
+    cells_->run_instructions = static_cast<std::uint16_t>(instructions_);
+    cells_->run_branches = static_cast<std::uint8_t>(branches_);
+    return Link::WithCells(first_cell, end_ | (branches_ != 0 ? Link::kHasBranches : 0), used_);
+  }
+
+  [[nodiscard]] std::uint32_t end() const { return end_; }
+  [[nodiscard]] RunCell& last_cell() const { return cells_[std::max(branches_, 1U) - 1]; }
+
+  // Where the last block leads, if the code says so, and where its call returns.
+  BlockId Successor() { return graph_.Successor(block_, next_); }
+  BlockId ReturnSite() { return graph_.Successor(block_, last_cell().return_address()); }
 
  private:
   bool Follow(const Block& block) {
     instructions_ += block.shape.instructions;
-    if (block.shape.ending == BlockEnd::kConditional) [[likely]] {
-      if (!HasOutcomes()) return false;
-      const bool taken = TakeOutcome();
-      return GoTo(block, taken ? block.target_address() : block.next_address(), taken);
-    }
     if (block.pushes_return()) {
-      if (depth_ == calls_.size()) return false;
-      calls_[depth_++] = Offset(block.next_address());
+      end_ = Link::kCalls;
+      if (!config_.StaysPut(start_, block.next_address())) return false;
     }
     switch (block.shape.ending) {
+      case BlockEnd::kConditional: {
+        const bool taken = Decide();
+        return GoTo(block, taken ? block.target_address() : block.next_address(), taken);
+      }
       case BlockEnd::kPlain:
       case BlockEnd::kPageSwitch:
         return GoTo(block, block.next_address(), false);
@@ -74,130 +84,149 @@ class RunBuilder {
       case BlockEnd::kCall:
         return GoTo(block, block.target_address(), true);
       case BlockEnd::kReturn:
-        return Return(block);
+        end_ = Link::kReturns | (Decide() ? 0 : Link::kTakesTip);
+        Emit(block, true);
+        return end_ != Link::kReturns || config_.return_compression;
       case BlockEnd::kIndirectJump:
       case BlockEnd::kIndirectCall:
-        return !HasOutcomes() && EndOpen(block, Run::End::kAtTip);
+        if (Decide()) return false;
+        end_ |= Link::kTakesTip;
+        Emit(block, true);
+        return true;
       default:
         return false;
     }
   }
 
-  bool Return(const Block& block) {
-    if (!HasOutcomes()) {
-      pops_ = depth_ == 0;
-      if (depth_ > 0) --depth_;
-      return EndOpen(block, Run::End::kAtTip);
-    }
-    if (!TakeOutcome() || !config_.return_compression) return false;
-    if (depth_ == 0) return EndOpen(block, Run::End::kAtReturn);
-    return GoTo(block, start_ + static_cast<std::uint64_t>(calls_[--depth_]), true);
-  }
+  bool Decide() { return (decisions_ << used_++) >> 63 != 0; }
 
   bool GoTo(const Block& block, std::uint64_t address, bool is_branch) {
-    constexpr std::uint64_t kFarthest = 1 << 30;
-    address_ = address;
-    Emit(block, is_branch && IsWanted(block));
-    return address - start_ + kFarthest < 2 * kFarthest &&
-           IsKernelAddress(address) == IsKernelAddress(start_) &&
-           address != config_.switch_address && count_ < Run::kMaxBranches;
-  }
-
-  bool EndOpen(const Block& block, Run::End end) {
-    end_ = end;
-    last_is_open_ = IsWanted(block);
-    Emit(block, last_is_open_);
-    return true;
+    next_ = address;
+    Emit(block, is_branch);
+    return config_.StaysPut(start_, address);
   }
 
   // Writes it either way, since whether it is wanted cannot be predicted.
-  void Emit(const Block& block, bool wanted) {
-    branches_[count_] = {Offset(block.last_address()), Offset(address_), block.shape.flags,
-                         block.shape.last_length, instructions_ - counted_};
-    count_ += wanted ? 1 : 0;
+  void Emit(const Block& block, bool is_branch) {
+    cells_[branches_] = {.from = block.last_address(),
+                         .to = next_,
+                         .flags = block.shape.flags,
+                         .length = block.shape.last_length,
+                         .instructions = instructions_ - counted_,
+                         .decisions = static_cast<std::uint8_t>(used_)};
+    const bool wanted = (is_branch ? block.shape.flags & config_.wanted_branches : 0) != 0;
+    branches_ += wanted ? 1 : 0;
     counted_ = wanted ? instructions_ : counted_;
-    early_ = bytes_begun_ == 0 && end_ == Run::End::kAtBlock ? count_ : early_;
-  }
-
-  [[nodiscard]] std::int32_t Offset(std::uint64_t address) const {
-    return static_cast<std::int32_t>(address - start_);
-  }
-
-  [[nodiscard]] bool IsWanted(const Block& block) const {
-    return (block.shape.flags & config_.wanted_branches) != 0;
-  }
-
-  [[nodiscard]] bool HasOutcomes() const { return (outcomes_.count | packets_) != 0; }
-
-  bool TakeOutcome() {
-    if (outcomes_.count == 0) {
-      outcomes_ = Outcomes::FromShortTnt(static_cast<std::uint8_t>(packets_));
-      packets_ >>= 8;
-      ++bytes_begun_;
-    }
-    return outcomes_.Take();
   }
 
   const Config& config_;
   BlockGraph& graph_;
   const CodeSpace& space_;
+  RunCell* const cells_;
+  BlockId block_;
   const std::uint64_t start_;
-  RunBranch* const branches_;
-
-  std::uint32_t packets_;
-  const bool tip_follows_;
-  Outcomes outcomes_;
-  unsigned bytes_begun_ = 0;
-
-  std::uint64_t address_;
-  Run::End end_ = Run::End::kAtBlock;
-  std::array<std::int32_t, Run::kMaxDepth> calls_{};
-  std::size_t depth_ = 0;
-  bool pops_ = false;
+  const std::uint64_t decisions_;
+  unsigned used_ = 0;
+  std::uint32_t end_ = 0;
+  std::uint64_t next_ = 0;
   std::uint32_t instructions_ = 0;
   std::uint32_t counted_ = 0;  // By the branches so far.
-  std::size_t count_ = 0;
-  std::size_t early_ = 0;
-  bool last_is_open_ = false;
+  std::uint32_t branches_ = 0;
 };
-
-// The same key without its last packet. False if that leaves none.
-bool Shorten(std::uint32_t space, RunKey& key) {
-  std::uint32_t tnts = key.tnts();
-  if (!key.tip_follows()) tnts &= (1U << ((std::bit_width(tnts) - 1) / 8 * 8)) - 1;
-  key = RunKey::Of(space, key.address, tnts, false);
-  return tnts != 0;
-}
 
 }  // namespace
 
 RunCache::RunCache(const Config& config, BlockGraph& graph, std::size_t max_bytes)
     : config_(config),
       graph_(graph),
-      runs_(std::clamp(std::bit_floor(max_bytes / kBytesPerSlot), kFewestSlots, kMostSlots)),
-      branches_(runs_.size() * kBranchesPerSlot) {}
+      links_(std::clamp(max_bytes / 3 / sizeof(Link), 2 * kSpareLinks, kMostItems)),
+      cells_(std::clamp(max_bytes / 3 * 2 / sizeof(RunCell), 2 * kSpareLinks, kMostItems)),
+      links_used_(kFirstLink),
+      cells_used_(kFirstCell) {}
 
-RunCache::Table RunCache::table() const {
-  return {runs_.begin(), static_cast<unsigned>(std::countl_zero(runs_.size()) + 1)};
+TableId RunCache::Find(const CodeSpace& space, std::uint64_t address, TableId known) {
+  if (known == kForbiddenTable || full()) return kForbiddenTable;
+  return TableOf(known == kUnknownTable ? graph_.At(space.id, address) : HeaderOf(known).block);
 }
 
-[[gnu::flatten]] void RunCache::Add(const CodeSpace& space, RunKey key) {
-  if (used_ + Run::kMaxBranches + Run::kGroup > branches_.size()) Clear();
-  RunBranch* const branches = &branches_[used_];
-  Run& run = runs_[table().SlotOf(space.id, key.address, key.tnts())];
-  run.key = key;
-  while (!RunBuilder(config_, graph_, space, key, branches).Build(run)) {
-    if (Shorten(space.id, key)) continue;
-    run.end = Run::End::kRefused;
-    return;
+std::uint64_t RunCache::AddressOf(TableId table) const {
+  return graph_.AddressOf(HeaderOf(table).block);
+}
+
+bool RunCache::Add(const CodeSpace& space, TableId table, std::uint64_t decisions) {
+  const auto link = Build(space, table, decisions, table.width(), cells_used_);
+  if (!link) return false;
+  if (!link->quiet()) cells_used_ += std::max<std::uint32_t>(cells_[cells_used_].run_branches, 1);
+
+  // It also serves for all that differ only in decisions that it did not use.
+  const unsigned unused = table.width() - link->decisions();
+  const std::size_t first = (table.IndexOf(decisions) - table.first()) >> unused << unused;
+  std::fill_n(&links_[table.first() + first], std::size_t{1} << unused, *link);
+  return true;
+}
+
+std::optional<Link> RunCache::Improvise(const CodeSpace& space, TableId table,
+                                        std::uint64_t decisions, unsigned count) {
+  return Build(space, table, decisions, count, 1);
+}
+
+[[gnu::flatten]] std::optional<Link> RunCache::Build(const CodeSpace& space, TableId table,
+                                                     std::uint64_t decisions, unsigned count,
+                                                     std::uint32_t cell) {
+  if (full()) return std::nullopt;
+  RunBuilder builder(config_, graph_, space, HeaderOf(table).block, decisions, &cells_[cell]);
+  if (!builder.Build(count)) return std::nullopt;
+  Link link = builder.Finish(cell);
+  if ((builder.end() & (Link::kReturns | Link::kTakesTip)) == 0) {
+    link.next = TableOf(builder.Successor());
   }
-  run.branches = run.branch_count > 0 ? branches : branches_.begin();
-  used_ += run.branch_count;
+  if ((builder.end() & Link::kCalls) != 0) {
+    builder.last_cell().return_table = TableOf(builder.ReturnSite());
+  }
+  return link;
+}
+
+void RunCache::Sample(TableId table, std::uint64_t decisions) {
+  ++samples_;
+  const Link link = links_[table.IndexOf(decisions)];
+  const bool cut_short =
+      link.decisions() == table.width() && !link.Ends(Link::kReturns | Link::kTakesTip);
+  if (!cut_short || table.width() == TableId::kMaxWidth || full()) return;
+  const Header header = HeaderOf(table);
+  Store(&links_[table.first() - 1], Header{header.block, samples_});
+  if (header.sampled_at == 0 || samples_ - header.sampled_at > kRecentSamples) return;
+
+  // Whatever still leads to the old table then finds it empty, and asks again.
+  std::fill_n(&links_[table.first()], std::size_t{1} << table.width(), Link{});
+  NewTable(header.block, table.width() + kWidening);
+}
+
+bool RunCache::full() const {
+  return links_used_ + kSpareLinks > links_.size() || cells_used_ + kSpareCells > cells_.size();
 }
 
 void RunCache::Clear() {
-  for (Run& run : runs_) run.key = {};
-  used_ = 0;
+  std::fill_n(links_.begin(), links_used_, Link{});
+  std::fill(tables_.begin(), tables_.end(), TableId{});
+  targets_ = {};
+  links_used_ = kFirstLink;
+  cells_used_ = kFirstCell;
+}
+
+RunCache::Header RunCache::HeaderOf(TableId table) const {
+  return Load<Header>(&links_[table.first() - 1]);
+}
+
+TableId RunCache::TableOf(BlockId block) {
+  if (block >= tables_.size()) tables_.Resize(std::bit_ceil(std::size_t{block} + 1));
+  return tables_[block] != TableId{} ? tables_[block] : NewTable(block, kFirstWidth);
+}
+
+TableId RunCache::NewTable(BlockId block, unsigned width) {
+  Store(&links_[links_used_], Header{.block = block});
+  const TableId table = TableId::At(links_used_ + 1, width);
+  links_used_ += 1 + (1U << width);
+  return tables_[block] = table;
 }
 
 }  // namespace auxreel::pt

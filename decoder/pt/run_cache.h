@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
 
 #include "base/large_array.h"
 #include "decoder/code/block_graph.h"
@@ -9,96 +10,153 @@
 
 namespace auxreel::pt {
 
-// A place in the code, and the packets that come next: up to four short TNTs, and perhaps a TIP.
-struct RunKey {
-  std::uint64_t address;
-  std::uint64_t packets;  // The TNTs' bytes, then a bit for the TIP, then the code space.
+// A run is the way from a block through a few decisions, up to the first call, return or indirect
+// branch. Each block that runs start at has a table of them, indexed by the next decisions, and
+// each entry names the next table. So a step is one load, with no hash and no key to compare.
 
-  static RunKey Of(std::uint32_t space, std::uint64_t address, std::uint32_t tnts,
-                   bool tip_follows) {
-    return {address, std::uint64_t{space} << 33 | std::uint64_t{tip_follows} << 32 | tnts};
+// Where a table is, and how many decisions index it.
+struct TableId {
+  static constexpr unsigned kMaxWidth = 10;
+
+  static constexpr TableId At(std::uint32_t first, unsigned width) {
+    return {first << 6 | (64 - width)};
   }
-  [[nodiscard]] std::uint32_t tnts() const { return static_cast<std::uint32_t>(packets); }
-  [[nodiscard]] bool tip_follows() const { return (packets >> 32 & 1) != 0; }
+  [[nodiscard]] std::uint32_t first() const { return bits >> 6; }
+  [[nodiscard]] unsigned width() const { return 64 - (bits & 63); }
+  [[nodiscard]] std::size_t IndexOf(std::uint64_t decisions) const {
+    return first() + (decisions >> (bits & 63));
+  }
+  bool operator==(const TableId&) const = default;
 
-  bool operator==(const RunKey&) const = default;
+  std::uint32_t bits;
 };
 
-// A Branch without its time. Addresses count from the run's.
-struct RunBranch {
-  std::int32_t from;
-  std::int32_t to;
+// Two tables that stay empty: for an address that has not been looked up, and for one that only the
+// walker may go to.
+inline constexpr TableId kUnknownTable = TableId::At(0, 1);
+inline constexpr TableId kForbiddenTable = TableId::At(2, 1);
+
+// An entry of a table. Zero bytes: not worked out yet.
+struct Link {
+  // How a run ends. A return without a TIP is a compressed one.
+  static constexpr std::uint32_t kCalls = 1 << 6;
+  static constexpr std::uint32_t kReturns = 1 << 7;
+  static constexpr std::uint32_t kTakesTip = 1 << 8;
+  static constexpr std::uint32_t kHasBranches = 1 << 9;  // That are wanted.
+
+  // A quiet run ends in none of these ways and has no branch that is wanted. It needs no cell.
+  static constexpr Link Quiet(std::uint32_t instructions, unsigned decisions) {
+    return {kUnknownTable, kQuiet | instructions << 10 | decisions};
+  }
+  static constexpr Link WithCells(std::uint32_t first_cell, std::uint32_t end, unsigned decisions) {
+    return {kUnknownTable, first_cell << 10 | end | decisions};
+  }
+
+  [[nodiscard]] bool empty() const { return bits == 0; }
+  [[nodiscard]] bool quiet() const { return (bits & kQuiet) != 0; }
+  [[nodiscard]] unsigned decisions() const { return bits & 63; }
+  [[nodiscard]] bool Ends(std::uint32_t ways) const { return (bits & ways) != 0; }
+  [[nodiscard]] std::uint32_t quiet_instructions() const { return (bits - kQuiet) >> 10; }
+  [[nodiscard]] std::uint32_t first_cell() const { return bits >> 10; }
+
+  TableId next;  // Unless it returns or takes a TIP.
+  std::uint32_t bits;
+
+ private:
+  static constexpr std::uint32_t kQuiet = 1U << 31;
+};
+
+// A run has a cell for each branch that is wanted, and at least one. Unless all branches are
+// wanted, only the last can be, so the last cell always describes a run's call.
+struct alignas(32) RunCell {
+  static constexpr std::size_t kMostInARun = 16;
+
+  std::uint64_t from;
+  std::uint64_t to;
   std::uint16_t flags;
   std::uint16_t length;
-  std::uint32_t instructions;
+  std::uint32_t instructions;  // Since the cell before, or the run's start.
+
+  // In place of a Branch's time.
+  std::uint8_t decisions;     // Since the run's start, up to and with this branch.
+  std::uint8_t run_branches;  // This and the next are in the first cell.
+  std::uint16_t run_instructions;
+  TableId return_table;  // In a call's cell.
+
+  [[nodiscard]] std::uint64_t return_address() const { return from + length; }
 };
 
-// The whole effect of a key's packets, worked out once. It fills one cache line.
-struct alignas(64) Run {
-  static constexpr std::size_t kMaxBranches = 64;
-  static constexpr std::size_t kGroup = 4;  // Branches are copied this many at a time.
-  static constexpr std::size_t kMaxPushes = 4;
-  static constexpr std::size_t kMaxDepth = 16;  // Of calls, also those that return within it.
-
-  enum class End : std::uint8_t {
-    kRefused,   // Something rare comes first: the walker must take this packet.
-    kAtBlock,   // The outcomes have run out.
-    kAtTip,     // The last branch goes where the TIP says.
-    kAtReturn,  // The last branch is a compressed return to a caller from before the run.
-  };
-
-  RunKey key;
-  std::uint64_t next;  // With kAtBlock.
-  const RunBranch* branches;
-  std::array<std::int32_t, kMaxPushes> pushes;
-  std::uint16_t instructions;
-  std::uint16_t instructions_after;  // After the last of its branches.
-  End end;
-  std::uint8_t branch_count;
-  std::uint8_t early_branches;  // Those that come before the first packet takes effect.
-  std::uint8_t open_branch;     // The index of the one that lacks its target, or `branch_count`.
-  std::uint8_t push_count;
-  bool pops;                // The TIP belongs to a return to a caller from before the run.
-  std::uint8_t bytes_used;  // Whole TNT packets.
-  std::uint8_t rest;        // What is left of the next one, as a short TNT, or zero if all is.
-  std::uint32_t forecast;   // The slot that was used a few runs after this one, last time.
-};
-
-// The runs that one worker has met lately. It is fixed in size, because working a run out again
-// costs no more than fetching it from main memory. Owned by one thread.
+// The runs that one worker has met. Tables start small and lie in the order of their first use, so
+// that a large program's stay close together; those of hot blocks are widened, so that a loop takes
+// few steps. Owned by one thread.
 class RunCache {
  public:
-  // Small enough to live in registers.
-  struct Table {
-    Run* slots;
-    unsigned shift;
-
-    // A key has one slot, which may hold another key's run. Whether a TIP follows takes longest to
-    // find out and rarely tells two runs apart, so it is left out.
-    [[nodiscard]] std::size_t SlotOf(std::uint32_t space, std::uint64_t address,
-                                     std::uint32_t tnts) const {
-      constexpr std::uint64_t kGoldenRatio = 0x9e37'79b9'7f4a'7c15;
-      return ((address + (std::uint64_t{space} << 47) + (std::uint64_t{tnts} << 26)) *
-              kGoldenRatio) >>
-             shift;
-    }
-  };
-
   RunCache(const Config& config, BlockGraph& graph, std::size_t max_bytes);
 
-  [[nodiscard]] Table table() const;
+  // Neither ever moves.
+  [[nodiscard]] Link* links() const { return links_.begin(); }
+  [[nodiscard]] RunCell* cells() const { return cells_.begin(); }
 
-  // Works the key's run out into its slot. Its branches can be read in whole groups of kGroup.
-  void Add(const CodeSpace& space, RunKey key);
+  // The table to use now, where `known` may be unknown or replaced. Forbidden when there is no
+  // room.
+  TableId Find(const CodeSpace& space, std::uint64_t address, TableId known);
 
+  [[nodiscard]] std::uint64_t AddressOf(TableId table) const;
+
+  // Fills in the table's entry for these decisions. False if its run is the walker's business.
+  bool Add(const CodeSpace& space, TableId table, std::uint64_t decisions);
+
+  // A run of at most `count` decisions, which lasts until the next such call.
+  std::optional<Link> Improvise(const CodeSpace& space, TableId table, std::uint64_t decisions,
+                                unsigned count);
+
+  // Call it at even intervals with the table in use. One that comes up often is replaced.
+  void Sample(TableId table, std::uint64_t decisions);
+
+  // The targets of recent TIPs.
+  [[nodiscard]] TableId Recall(std::uint32_t space, std::uint64_t address) const {
+    const Target& target = targets_[SlotOf(address)];
+    return target.address == address && target.space == space ? target.table : kUnknownTable;
+  }
+  void Remember(std::uint32_t space, std::uint64_t address, TableId table) {
+    targets_[SlotOf(address)] = {address, space, table};
+  }
+
+  [[nodiscard]] bool full() const;
   void Clear();
 
  private:
+  // In place of the Link before a table.
+  struct Header {
+    BlockId block;
+    std::uint32_t sampled_at;
+  };
+
+  struct Target {
+    std::uint64_t address;
+    std::uint32_t space;
+    TableId table;
+  };
+  static constexpr unsigned kTargetBits = 13;
+  static std::size_t SlotOf(std::uint64_t address) {
+    return address * 0x9e37'79b9'7f4a'7c15 >> (64 - kTargetBits);
+  }
+
+  [[nodiscard]] Header HeaderOf(TableId table) const;
+  TableId TableOf(BlockId block);
+  TableId NewTable(BlockId block, unsigned width);
+  std::optional<Link> Build(const CodeSpace& space, TableId table, std::uint64_t decisions,
+                            unsigned count, std::uint32_t cell);
+
   const Config& config_;
   BlockGraph& graph_;
-  LargeArray<Run> runs_;
-  LargeArray<RunBranch> branches_;  // When it is full, all runs are dropped.
-  std::size_t used_ = 0;
+  LargeArray<Link> links_;
+  LargeArray<RunCell> cells_;
+  LargeArray<TableId> tables_{1024};  // By block. Zero bytes: none.
+  std::uint32_t links_used_;
+  std::uint32_t cells_used_;
+  std::uint32_t samples_ = 0;
+  std::array<Target, 1 << kTargetBits> targets_{};
 };
 
 }  // namespace auxreel::pt

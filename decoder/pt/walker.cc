@@ -56,7 +56,7 @@ Walker::Progress Walker::Advance(const Input& input) {
   const bool tip_is_due = at_.tip_deferred || at_.phase == Phase::kInterrupted;
   if (packet.type == kPsb && !tip_is_due) return TakePsb(input);
   if (packet.type == kMtc && at_.after_cyc && state_.clock.has_crystal()) {
-    return TakeCalibratedMtc(packet, input) ? Progress::kPacket : Progress::kNeedsBytes;
+    return TakeAnchoringMtc(packet, input) ? Progress::kPacket : Progress::kNeedsBytes;
   }
   if (packet.type == kFup && at_.phase == Phase::kOverflowed && config_.errata.apl12) {
     const auto stray = IsStrayFup(packet, input);
@@ -199,7 +199,8 @@ bool Walker::TakeTime(const Packet& packet, bool in_psb) {
       clock.OnTma(config_, packet);
       break;
     case kMtc:
-      told = clock.OnMtc(config_, static_cast<std::uint8_t>(packet.payload), at_.after_cyc);
+      told = clock.OnMtc(config_, static_cast<std::uint8_t>(packet.payload));
+      if (told && at_.after_cyc) clock.AnchorCycles();  // In PSB+, with no reading ahead.
       if (told) cycles.OnCrystal(config_, clock, at_.tracing);
       break;
     case kCyc:
@@ -217,13 +218,11 @@ bool Walker::TakeTime(const Packet& packet, bool in_psb) {
   return true;
 }
 
-bool Walker::TakeCalibratedMtc(const Packet& packet, const Input& input) {
-  Clock clock = state_.clock;
-  clock.OnMtc(config_, static_cast<std::uint8_t>(packet.payload), /*after_cyc=*/true);
-  if (!clock.Calibrate(config_, at_.parser, input.bytes.subspan(packet.size), input.ends_here)) {
+bool Walker::TakeAnchoringMtc(const Packet& packet, const Input& input) {
+  if (!state_.clock.OnAnchoringMtc(config_, static_cast<std::uint8_t>(packet.payload), at_.parser,
+                                   input.bytes.subspan(packet.size), input.ends_here)) {
     return false;
   }
-  state_.clock = clock;
   state_.retired_at_clock = state_.retired;
   Pass(packet);
   return true;

@@ -43,7 +43,7 @@ class Walker {
   Progress TakeEmulatedPtwrite(const Input& input);
   void TakeStatus(const Packet& packet, bool& has_ip);
   bool TakeTime(const Packet& packet, bool in_psb);
-  bool TakeCalibratedMtc(const Packet& packet, const Input& input);
+  bool TakeAnchoringMtc(const Packet& packet, const Input& input);
   std::optional<bool> IsStrayFup(const Packet& fup, const Input& input) const;
   void Pass(const Packet& packet);
   void OnBadPacket();

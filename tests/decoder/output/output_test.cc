@@ -2,6 +2,7 @@
 
 #include <gmock/gmock.h>
 
+#include "base/avx2.h"
 #include "decoder/output/branch_stamp.h"
 #include "decoder/output/encoder.h"
 #include "decoder/output/filter.h"
@@ -115,11 +116,13 @@ TEST_F(Output, StampedBranchesEqualWrittenOnesForAnySampleType) {
       sample.raw = std::as_bytes(std::span(&flags, 1));
       AppendSample(event.attr, sample, written);
     }
-    OutputBuffer stamped;
-    BranchStamp stamp(event);
-    stamp.SetThread(run);
-    stamp.Stamp(branches, stamped);
-    ASSERT_TRUE(stamped.ToBytes() == written) << std::hex << event.attr.sample_type;
+    for (const bool has_avx2 : {false, CpuHasAvx2()}) {
+      OutputBuffer stamped;
+      BranchStamp stamp(event, has_avx2);
+      stamp.SetThread(run);
+      stamp.Stamp(branches, stamped);
+      ASSERT_TRUE(stamped.ToBytes() == written) << std::hex << event.attr.sample_type;
+    }
   }
 }
 
