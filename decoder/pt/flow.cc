@@ -175,6 +175,8 @@ void Flow::Fail(TraceError error) {
   at.awaiting_fup = 0;
   at.next_transaction.reset();
   state_.held = {};
+  // Returns are about to be skipped, so later ones would go to the wrong callers. perf risks that.
+  if (config_.resume_early) state_.returns.depth = 0;
   if (error == TraceError::kNoCode) {
     at.ip = 0;
     at.wants_whole_ip = true;

@@ -180,6 +180,13 @@ TEST_F(Views, ACallThatTouchesAGapIsLeftOutAndTheStackIsFoundAgain) {
             "[90,20,{\"no-code\":10}]\n");
 }
 
+TEST_F(Views, NoPathIsInventedFromTheReturnsBeforeAGap) {
+  Run("auxreel capture --emulate --no-code -- $P/call_patterns gaps");
+  const std::string stacks = Run("auxreel export perf.data --format folded --cost count");
+  EXPECT_THAT(stacks, HasSubstr("Gaps;Step;Leaf"));
+  EXPECT_THAT(stacks, testing::Not(HasSubstr("Step;main")));
+}
+
 TEST_F(Views, TheSummaryCountsWhatTheFilterLetThrough) {
   Capture("requests");
   for (const std::string format : {"text", "perf"}) {
