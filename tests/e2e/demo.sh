@@ -87,4 +87,5 @@ To try next, with $bin on your PATH:
   auxreel report perf.data                                  its functions by time
   auxreel decode perf.data --itrace=cr | less               every call and return
   auxreel export perf.data --format flamegraph -o flame.svg
+docs/recipes.md goes on from there.
 END

@@ -93,10 +93,17 @@ std::vector<std::string> Unpack(const std::string& page, const TempDir& dir) {
   return scripts;
 }
 
+std::vector<std::string> PagesThatRun() {
+  std::vector<std::string> pages = Pages();
+  std::erase_if(pages,
+                [](auto& page) { return std::ranges::none_of(BlocksOf(page), &Block::Runs); });
+  return pages;
+}
+
 class Page : public ::testing::TestWithParam<std::string> {};
 
 TEST_P(Page, ItsShellExamplesRun) {
-  if (std::ranges::none_of(BlocksOf(GetParam()), &Block::Runs) || RanAgainAsRoot()) return;
+  if (RanAgainAsRoot()) return;
   const TempDir dir;
   // An example that would change the host, and is not marked, must fail instead.
   std::string script = "set -ex; sudo() { [[ $1 == auxreel ]] && \"$@\"; }; ulimit -c 0\n" +
@@ -119,11 +126,18 @@ TEST_P(Page, ItsShellExamplesRun) {
   EXPECT_EQ(daemon.Run("gunzip <$HOSTNAME.pb.gz | grep -ac handle_request").status, 0);
 }
 
-TEST_P(Page, ItsOtherExamplesAreAccepted) {
+INSTANTIATE_TEST_SUITE_P(Manual, Page, ::testing::ValuesIn(PagesThatRun()), [](const auto& page) {
+  std::string name = std::filesystem::path(page.param).stem();
+  std::ranges::replace(name, '-', '_');
+  return name;
+});
+
+void CheckOtherBlocks(const std::string& page) {
+  SCOPED_TRACE(page);
   const TempDir dir;
   const std::map<std::string, std::string> checkers{{"toml", "auxreeld --check-config --config "},
                                                     {"json", "jq -e 'type == \"object\"' "}};
-  for (const Block& block : BlocksOf(GetParam())) {
+  for (const Block& block : BlocksOf(page)) {
     if (block.language == "sh") {
       EXPECT_TRUE(block.Runs() || block.word.starts_with("needs-")) << block.word;
       if (!block.Runs()) ExpectAccepted(block.text);
@@ -136,8 +150,8 @@ TEST_P(Page, ItsOtherExamplesAreAccepted) {
   }
 }
 
-TEST_P(Page, ItsLinksLeadSomewhere) {
-  const std::filesystem::path page = GetParam();
+void CheckLinks(const std::filesystem::path& page) {
+  SCOPED_TRACE(page.string());
   EXPECT_TRUE(page == "README.md" || CountOf(TextOf("README.md"), "(" + page.string() + ")") > 0)
       << "the README does not list it";
   for (const std::string& link : Matches(TextOf(page), R"(\]\(([^):]+)\))")) {
@@ -152,11 +166,13 @@ TEST_P(Page, ItsLinksLeadSomewhere) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(Manual, Page, ::testing::ValuesIn(Pages()), [](const auto& page) {
-  std::string name = std::filesystem::path(page.param).stem();
-  std::ranges::replace(name, '-', '_');
-  return name;
-});
+TEST(Manual, TheExamplesThatCannotRunAreAccepted) {
+  for (const std::string& page : Pages()) CheckOtherBlocks(page);
+}
+
+TEST(Manual, EveryLinkLeadsSomewhere) {
+  for (const std::string& page : Pages()) CheckLinks(page);
+}
 
 TEST(Manual, TheCommandsForUsersOfOtherToolsAreAccepted) {
   const auto commands = Matches(TextOf("docs/from-perf.md"), "`(auxreel [^`]+)`");
