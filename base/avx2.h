@@ -9,7 +9,7 @@ inline bool CpuHasAvx2() {
 }
 
 template <typename Work>
-[[gnu::flatten, gnu::noinline, gnu::target("avx2,bmi,bmi2,movbe,popcnt")]] auto WithAvx2(
+[[gnu::flatten, gnu::noinline, gnu::target("avx2,bmi,bmi2,movbe,popcnt,prfchw")]] auto WithAvx2(
     Work work) {
   return work();
 }

@@ -5,7 +5,6 @@
 #include <map>
 #include <utility>
 
-#include "base/flat_table.h"
 #include "base/large_array.h"
 #include "decoder/code/block_shape.h"
 #include "decoder/tasks/task_table.h"
@@ -52,9 +51,7 @@ struct Block {
 // the old blocks are never found again. Owned by one thread.
 class BlockGraph {
  public:
-  // `shared` pays only when the same code is met by several workers or in several processes.
-  BlockGraph(const TaskTable& tasks, ShapeCache& shared, bool several_workers)
-      : tasks_(tasks), shared_(shared), several_workers_(several_workers) {}
+  explicit BlockGraph(const TaskTable& tasks) : tasks_(tasks) {}
 
   CodeSpace SpaceOf(std::int32_t pid, const CodeVersion& version, ExecMode mode);
 
@@ -72,42 +69,54 @@ class BlockGraph {
   // The block with its shape, whose ending stays kUnknown for as long as there is no code. Valid
   // until a block is added.
   const Block& Disassembled(const CodeSpace& space, BlockId id) {
-    if (blocks_[id].shape.ending == BlockEnd::kUnknown) Disassemble(space, blocks_[id]);
-    return blocks_[id];
+    Block& block = blocks_[id];
+    if (block.shape.ending == BlockEnd::kUnknown) {
+      block.shape = ShapeAt(space, block.address, kMaxBlockInstructions);
+    }
+    return block;
   }
 
   [[nodiscard]] std::uint64_t AddressOf(BlockId id) const { return blocks_[id].address; }
 
   // Of the instruction at `address`, or zero.
-  [[nodiscard]] unsigned LengthAt(const CodeSpace& space, std::uint64_t address) const;
+  unsigned LengthAt(const CodeSpace& space, std::uint64_t address) {
+    return ShapeAt(space, address, 1).first_length;
+  }
 
   [[nodiscard]] std::size_t bytes() const;
   void Clear();
 
  private:
-  struct Location {
+  // A BlockId, and above it some bits of the block's hash. Zero is empty.
+  using IndexEntry = std::uint32_t;
+  static constexpr BlockId kMostBlocks = (1 << 26) - 1;
+
+  // A copy of code, because asking the task table takes a lock that all workers share.
+  struct Page {
+    static constexpr std::size_t kSize = 4096;
     std::uint64_t address;
     std::uint32_t space;
-    [[nodiscard]] std::uint64_t Hash() const { return address + (std::uint64_t{space} << 47); }
-    bool operator==(const Location&) const = default;
-  } __attribute__((packed, aligned(4)));
-
-  struct IndexEntry {
-    Location key;
-    BlockId id;
-    [[nodiscard]] bool empty() const { return id == 0; }
+    std::uint32_t size;
+    std::array<std::byte, kSize + 112> bytes;  // They run on into the next page.
   };
 
+  struct Place {
+    IndexEntry* entry;
+    IndexEntry tag;
+  };
+  [[nodiscard]] Place Find(std::uint32_t space, std::uint64_t address) const;
+  void Grow();
+
+  const Page& PageOf(const CodeSpace& space, std::uint64_t address);
+  BlockShape ShapeAt(const CodeSpace& space, std::uint64_t address, unsigned limit);
   BlockId Link(BlockId id, std::uint64_t address, bool falls_through);
-  void Disassemble(const CodeSpace& space, Block& block);
 
   const TaskTable& tasks_;
-  ShapeCache& shared_;
-  const bool several_workers_;
   std::map<std::pair<std::uint64_t, ExecMode>, std::uint32_t> spaces_;
   LargeArray<Block> blocks_{1024};
   BlockId count_ = 1;
-  FlatTable<IndexEntry> index_;
+  LargeArray<IndexEntry> index_{2048};  // Open addressing, at most half full.
+  LargeArray<Page> pages_{256};
 };
 
 }  // namespace auxreel

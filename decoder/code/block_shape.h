@@ -1,11 +1,8 @@
 #pragma once
 
 #include <cstdint>
-#include <mutex>
 
 #include "base/bytes.h"
-#include "base/flat_table.h"
-#include "decoder/tasks/task_table.h"
 
 namespace auxreel {
 
@@ -42,30 +39,5 @@ inline constexpr unsigned kMaxBlockInstructions = 128;
 
 // The block that `code` starts with; its ending is kUnknown if no instruction does.
 BlockShape Disassemble(ByteSpan code, ExecMode mode, unsigned limit = kMaxBlockInstructions);
-
-// Disassembly shared by all workers and all processes that map the same image. Thread-safe.
-class ShapeCache {
- public:
-  explicit ShapeCache(std::size_t max_bytes) : max_bytes_(max_bytes) {}
-
-  BlockShape Get(const CodeBytes& code, ExecMode mode);
-
- private:
-  struct Place {
-    std::uint64_t image_and_mode;
-    std::uint64_t offset;
-    [[nodiscard]] std::uint64_t Hash() const { return offset + (image_and_mode << 32); }
-    bool operator==(const Place&) const = default;
-  };
-  struct Entry {
-    Place key;
-    BlockShape shape;
-    [[nodiscard]] bool empty() const { return key.image_and_mode == 0; }
-  };
-
-  const std::size_t max_bytes_;
-  std::mutex mutex_;
-  FlatTable<Entry> shapes_;
-};
 
 }  // namespace auxreel

@@ -10,9 +10,8 @@
 namespace auxreel {
 namespace {
 
-// The four-byte words of a Branch. That of the instructions is cleared, to serve as a zero.
-constexpr std::int32_t WordAt(std::size_t offset) { return static_cast<std::int32_t>(offset / 4); }
-constexpr std::int32_t kZeroWord = WordAt(offsetof(Branch, instructions));
+constexpr std::size_t kHalf = sizeof(Branch) / 2;
+constexpr std::int8_t kNoByte = -1;
 
 void StoreCpuMode(const Branch& branch, char* record) {
   if (static_cast<std::int64_t>(branch.from) <= 0) {
@@ -52,14 +51,16 @@ BranchStamp::BranchStamp(const EventInfo& event, bool has_avx2) : has_avx2_(has_
               .to = offset_of(sample.addr),
               .flags = offset_of(flags)};
 
-  sources_.fill(kZeroWord);
+  for (auto& half : sources_) half.fill(kNoByte);
   const auto route = [&](std::size_t to, std::size_t from, std::size_t size) {
-    for (std::size_t i = 0; i < size; i += 4) sources_[(to + i) / 4] = WordAt(from + i);
+    for (std::size_t i = 0; i < size; ++i) {
+      sources_[from / kHalf][to + i] = static_cast<std::int8_t>(from % kHalf + i);
+    }
   };
   route(offsets_.from, offsetof(Branch, from), sizeof(Branch::from));
   route(offsets_.to, offsetof(Branch, to), sizeof(Branch::to));
   route(offsets_.time, offsetof(Branch, time), sizeof(Branch::time));
-  route(offsets_.flags, offsetof(Branch, flags), sizeof flags);
+  route(offsets_.flags, offsetof(Branch, flags), sizeof(Branch::flags));
 }
 
 void BranchStamp::SetThread(const BranchRun& run) {
@@ -83,29 +84,32 @@ void BranchStamp::StampPortably(std::span<const Branch> branches, char* out) con
   }
 }
 
-// Each vector of a record is the template's, with words of the branch moved into it. What is
+// Each vector of a record is the template's, with bytes of the branch moved into it. What is
 // written past one record, the next overwrites.
 template <std::size_t kVectors>
 [[gnu::target("avx2")]] void BranchStamp::StampVectors(std::span<const Branch> branches,
                                                        char* out) const {
   struct Vector {
     __m256i model;
-    __m256i sources;
+    __m256i from_low;
+    __m256i from_high;
   };
   std::array<Vector, kVectors> vectors;
+#pragma GCC unroll 3
   for (std::size_t i = 0; i < kVectors; ++i) {
     std::memcpy(&vectors[i].model, &template_[32 * i], 32);
-    std::memcpy(&vectors[i].sources, &sources_[8 * i], 32);
+    std::memcpy(&vectors[i].from_low, &sources_[0][32 * i], 32);
+    std::memcpy(&vectors[i].from_high, &sources_[1][32 * i], 32);
   }
-  const __m256i kept = _mm256_setr_epi64x(-1, -1, UINT16_MAX, -1);
   const std::size_t size = size_;
   for (const Branch& branch : branches) {
-    const __m256i words = _mm256_loadu_si256(reinterpret_cast<const __m256i*>(&branch)) & kept;
+    const __m256i low = _mm256_broadcastsi128_si256(Load<__m128i>(&branch.from));
+    const __m256i high = _mm256_broadcastsi128_si256(Load<__m128i>(&branch.flags));
 #pragma GCC unroll 3
     for (std::size_t i = 0; i < kVectors; ++i) {
-      _mm256_storeu_si256(
-          reinterpret_cast<__m256i*>(out) + i,
-          _mm256_permutevar8x32_epi32(words, vectors[i].sources) | vectors[i].model);
+      _mm256_storeu_si256(reinterpret_cast<__m256i*>(out) + i,
+                          vectors[i].model | _mm256_shuffle_epi8(low, vectors[i].from_low) |
+                              _mm256_shuffle_epi8(high, vectors[i].from_high));
     }
     StoreCpuMode(branch, out);
     out += size;

@@ -38,8 +38,9 @@ class BranchStamp {
 
   bool has_avx2_;
   std::array<char, kMaxSize> template_{};
-  std::array<std::int32_t, kMaxSize / 4>
-      sources_{};  // For each word, the Branch's that goes there.
+
+  // For each half of a Branch and each byte of a record: which of the half's goes there, if any.
+  std::array<std::array<std::int8_t, kMaxSize>, 2> sources_{};
   std::size_t size_ = 0;
   Offsets offsets_{};
 };

@@ -48,7 +48,7 @@ void OutputBuffer::HexBytes(ByteSpan bytes, std::string_view separator) {
 void OutputBuffer::Grow(std::size_t more) {
   const std::size_t used = size();
   const std::size_t capacity = std::max(used + more, 2 * used);
-  auto larger = std::make_unique_for_overwrite<char[]>(capacity + kSlack);
+  auto larger = MakeAlignedArray<char>(capacity + kSlack);
   std::copy_n(start_.get(), used, larger.get());
   start_ = std::move(larger);
   end_ = start_.get() + used;

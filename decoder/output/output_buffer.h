@@ -3,9 +3,9 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
-#include <memory>
 #include <string_view>
 
+#include "base/aligned_array.h"
 #include "base/bytes.h"
 
 namespace auxreel {
@@ -75,7 +75,7 @@ class OutputBuffer {
  private:
   void Grow(std::size_t more);
 
-  std::unique_ptr<char[]> start_;
+  AlignedArray<char> start_;
   char* end_ = nullptr;
   char* limit_ = nullptr;
 };

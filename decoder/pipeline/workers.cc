@@ -22,11 +22,9 @@ void Job::Run(pt::Decoder& decoder) {
 }
 
 Workers::Workers(unsigned count, const pt::Config& config, const TaskTable& tasks,
-                 std::size_t cache_bytes)
-    : shapes_(cache_bytes / 8) {
+                 std::size_t cache_bytes) {
   for (unsigned i = 0; i < count; ++i) {
-    decoders_.push_back(std::make_unique<pt::Decoder>(config, tasks, shapes_, count > 1,
-                                                      cache_bytes / 8 * 7 / count));
+    decoders_.push_back(std::make_unique<pt::Decoder>(config, tasks, cache_bytes / count));
     if (i > 0) threads_.emplace_back(&Workers::Serve, this, std::ref(*decoders_.back()));
   }
 }

@@ -64,7 +64,6 @@ class Workers {
   void Run(const std::deque<Job*>::iterator& queued, pt::Decoder& decoder,
            std::unique_lock<std::mutex>& lock);
 
-  ShapeCache shapes_;
   std::vector<std::unique_ptr<pt::Decoder>> decoders_;
   std::mutex mutex_;
   std::condition_variable queued_;

@@ -1,7 +1,8 @@
 #include "decoder/pt/chase.h"
 
 #include <algorithm>
-#include <cstring>
+#include <cstddef>
+#include <optional>
 #include <utility>
 
 #include "base/avx2.h"
@@ -9,6 +10,7 @@
 namespace auxreel::pt {
 namespace {
 
+constexpr std::size_t kBranchesAhead = 128;
 constexpr std::uint32_t kDecisionsPerSample = 512;
 
 }  // namespace
@@ -87,8 +89,8 @@ class Chase::Stepper {
     if constexpr (kAllBranches) {
       EmitAll(cells, before);
     } else if (link.Ends(Link::kHasBranches)) {
-      const auto count = at_.instructions;
-      Write(*cells, at_.decided).instructions = count - std::exchange(at_.counted, count);
+      Write(*cells, at_.decided).instructions = at_.instructions - at_.counted;
+      at_.counted = at_.instructions;
     } else {
       return;
     }
@@ -108,9 +110,13 @@ class Chase::Stepper {
   }
 
   Branch& Write(const RunCell& cell, std::size_t decided) {
+    static_assert(sizeof(RunCell) == sizeof(Branch) &&
+                  offsetof(RunCell, decisions) == offsetof(Branch, time));
     using Whole = char __attribute__((vector_size(sizeof(Branch)), aligned(1), may_alias));
     *reinterpret_cast<Whole*>(at_.out) = *reinterpret_cast<const Whole*>(&cell);
     at_.out->time = chase_.timetable_.After(decided);
+    // With several workers, another CPU has read this memory last and takes long to give it up.
+    __builtin_prefetch(at_.out + kBranchesAhead, /*rw=*/1);
     return *at_.out++;
   }
 
@@ -165,9 +171,10 @@ bool Chase::Advance(std::uint32_t decided) {
     const std::uint32_t left = decided - made;
     Link* const link = LinkFor(decisions, left);
     if (link == nullptr) return false;
-    const bool free = left > TableId::kMaxWidth;
-    if (!Steps(std::min(sample_at, decided - TableId::kMaxWidth), free ? nullptr : link))
-      return false;
+    // Near the end, a table may be indexed by decisions that are not to be made.
+    Link* const only = left <= TableId::kMaxWidth ? link : nullptr;
+    if (!Steps(std::min(sample_at, decided - TableId::kMaxWidth), only)) return false;
+    // The next improvised run will take this one's cell.
     if (link == &passing_ && link->Ends(Link::kCalls)) {
       RunCell& lasting = stray_calls_[static_cast<std::size_t>(at_.top - 1 - calls_.data())];
       at_.top[-1] = &(lasting = *at_.top[-1]);
@@ -222,7 +229,7 @@ void Chase::MakeRoom() {
   constexpr std::size_t kLeast = 256;
   const auto written = static_cast<std::size_t>(at_.out - first_out_);
   const std::size_t room = written + written / 2 + kLeast;
-  first_out_ = out_->Reserve(room + RunCell::kMostInARun);
+  first_out_ = out_->Reserve(room + RunCell::kMostInARun + kBranchesAhead);
   at_.out = first_out_ + written;
   out_end_ = first_out_ + room;
 }

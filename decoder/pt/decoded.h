@@ -1,11 +1,13 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <span>
 #include <string>
 #include <variant>
 #include <vector>
 
+#include "base/aligned_array.h"
 #include "proto/event/events.h"
 #include "proto/event/gap.h"
 
@@ -86,7 +88,7 @@ class Decoded {
     std::variant<Thread, Step, Fault, LogLine> what;
   };
 
-  [[nodiscard]] std::span<const Branch> branches() const { return {storage_.data(), count_}; }
+  [[nodiscard]] std::span<const Branch> branches() const { return {storage_.get(), count_}; }
   [[nodiscard]] const std::vector<Note>& notes() const { return notes_; }
 
   // For budgets, in units of a Branch's size.
@@ -105,14 +107,14 @@ class Decoded {
 
   // Room for that many more branches. Commit() takes the end of those that were written.
   Branch* Reserve(std::size_t count) {
-    if (count_ + count > storage_.size()) storage_.resize(count_ + count + count_ / 2);
-    return storage_.data() + count_;
+    if (!storage_ || count_ + count > capacity_) Grow(2 * (count_ + count));
+    return storage_.get() + count_;
   }
-  void Commit(const Branch* end) { count_ = static_cast<std::size_t>(end - storage_.data()); }
+  void Commit(const Branch* end) { count_ = static_cast<std::size_t>(end - storage_.get()); }
 
   // For instructions that ran before this stretch began. There must be a branch.
   void AddToFirstBranch(std::uint64_t instructions) {
-    storage_.front().instructions += static_cast<std::uint32_t>(instructions);
+    storage_[0].instructions += static_cast<std::uint32_t>(instructions);
   }
 
   // Keeps the memory.
@@ -122,7 +124,16 @@ class Decoded {
   }
 
  private:
-  std::vector<Branch> storage_;
+  void Grow(std::size_t capacity) {
+    auto larger = MakeAlignedArray<Branch>(capacity);
+    // Also what is written and not yet committed.
+    if (storage_) std::copy_n(storage_.get(), capacity_, larger.get());
+    storage_ = std::move(larger);
+    capacity_ = capacity;
+  }
+
+  AlignedArray<Branch> storage_;
+  std::size_t capacity_ = 0;
   std::size_t count_ = 0;
   std::vector<Note> notes_;
 };

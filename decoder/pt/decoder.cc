@@ -1,16 +1,13 @@
 #include "decoder/pt/decoder.h"
 
-#include <optional>
-
 #include "decoder/pt/flow.h"
 
 namespace auxreel::pt {
 
-Decoder::Decoder(const Config& config, const TaskTable& tasks, ShapeCache& shapes,
-                 bool one_of_several, std::size_t cache_bytes)
+Decoder::Decoder(const Config& config, const TaskTable& tasks, std::size_t cache_bytes)
     : config_(config),
       graph_bytes_(cache_bytes / 2),
-      graph_(tasks, shapes, one_of_several),
+      graph_(tasks),
       fast_path_(config, graph_, cache_bytes / 2) {}
 
 Decoder::Stop Decoder::Decode(const Surroundings& around, Input input, const Limits& limits,
@@ -27,30 +24,26 @@ Decoder::Stop Decoder::Decode(const Surroundings& around, Input input, const Lim
   const auto rest = [&] {
     return Input{input.bytes.subspan(state.offset - start), input.ends_here};
   };
-  std::optional<Stop> stop;
-  std::uint64_t walk_until = 0;
-  while (!stop) {
-    while (state.offset >= walk_until && out.weight() < limits.weight) {
+  for (std::uint64_t walk_until = 0; out.weight() < limits.weight;) {
+    const std::uint64_t offset = state.offset;
+    if (offset >= walk_until) {
       const std::size_t to_walk = fast_path_.Advance(rest(), limits.weight, state, reporter, out);
       walk_until = state.offset + to_walk;
+      continue;
     }
-    const std::uint64_t offset = state.offset;
     switch (walker.Advance(rest())) {
       case Walker::Progress::kNeedsBytes:
-        stop = Stop::kNeedsBytes;
-        break;
+        return Stop::kNeedsBytes;
       case Walker::Progress::kNeedsRecords:
-        stop = Stop::kNeedsRecords;
-        break;
+        return Stop::kNeedsRecords;
       case Walker::Progress::kPsb:
-        if (offset >= limits.stop_offset) stop = Stop::kAfterPsb;
+        if (offset >= limits.stop_offset) return Stop::kAfterPsb;
         break;
       case Walker::Progress::kPacket:
         break;
     }
-    if (!stop && out.weight() >= limits.weight) stop = Stop::kFull;
   }
-  return *stop;
+  return Stop::kFull;
 }
 
 }  // namespace auxreel::pt

@@ -23,8 +23,7 @@ class Decoder {
 
   enum class Stop { kNeedsBytes, kNeedsRecords, kFull, kAfterPsb };
 
-  Decoder(const Config& config, const TaskTable& tasks, ShapeCache& shapes, bool one_of_several,
-          std::size_t cache_bytes);
+  Decoder(const Config& config, const TaskTable& tasks, std::size_t cache_bytes);
 
   // Moves `state` on through `input`, and adds to `out`. Where it stops, and where the input ends,
   // makes no difference to the events.

@@ -12,7 +12,7 @@ namespace {
 
 constexpr std::size_t kLongestPayload = 8;
 
-// Appends `base` plus the place of each bit. Up to three more are written, which spares most
+// Appends `base` plus the place of each bit. Up to four more are written, which spares most
 // mispredicted loops.
 std::uint16_t* ListBits(std::uint64_t bits, std::size_t base, std::uint16_t* out) {
   std::uint16_t* const end = out + std::popcount(bits);

@@ -16,7 +16,7 @@ namespace auxreel::pt {
 // bit for each outcome, and a zero for each TIP. It ends with a packet that has a decision.
 class Stretch {
  public:
-  static constexpr std::size_t kBlockBytes = 56;
+  static constexpr std::size_t kBlockBytes = 56;              // With the longest payload, 64.
   static constexpr std::size_t kMaxBytes = 76 * kBlockBytes;  // Takes in a PSB period of 4 KiB.
   static constexpr std::size_t kMaxDecisions = 6 * kMaxBytes;
 

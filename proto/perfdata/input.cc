@@ -93,7 +93,9 @@ Result<> ByteInput::Fill(std::size_t count) {
     if (size_) {
       // A file that is still being written is read as far as it went when it was opened.
       const std::uint64_t from = std::min(offset_ + end_, *size_);
-      read = ReadAt(fd_->get(), from, room.first(std::min(room.size(), *size_ - from)));
+      const std::size_t size = std::min({room.size(), std::max(count, read_size_), *size_ - from});
+      read = ReadAt(fd_->get(), from, room.first(size));
+      read_size_ = std::min(4 * read_size_, buffer_.size());
     } else {
       read = zstd_ ? ReadCompressed(room) : ReadStream(room);
     }
@@ -142,6 +144,8 @@ Result<std::size_t> ByteInput::ReadCompressed(std::span<std::byte> out) {
 }
 
 Result<std::uint64_t> ByteInput::Skip(std::uint64_t count, Bytes* copy) {
+  constexpr std::size_t kWorthACall = 2048;
+  if (copy == nullptr && count >= kWorthACall) read_size_ = kWorthACall / 4;
   if (size_ && copy == nullptr && count > buffered().size()) {
     count = std::min(count, *size_ - std::min(offset_, *size_));
     offset_ += count;

@@ -71,6 +71,7 @@ class ByteInput {
   SharedFd stop_;
   std::optional<std::uint64_t> size_;
   Bytes buffer_ = Bytes(2 * kMaxPeek);
+  std::size_t read_size_ = 2 * kMaxPeek;  // Small after a long skip, since more will follow.
   std::size_t begin_ = 0;
   std::size_t end_ = 0;
   std::uint64_t offset_ = 0;  // Of `begin_`.
