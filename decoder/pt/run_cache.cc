@@ -13,7 +13,12 @@ constexpr unsigned kWidening = 2;
 static_assert((TableId::kMaxWidth - kFirstWidth) % kWidening == 0);
 
 // A table is hot if it comes up twice within this many samples.
-constexpr std::uint32_t kRecentSamples = 128;
+constexpr std::uint32_t kRecentSamples = 64;
+
+// In a long trace every table comes up twice by chance, so widening has a budget. With that spent,
+// the cache starts afresh now and then, since other code may have become hot.
+constexpr std::uint32_t kMostWideLinks = 3 << 17;
+constexpr std::uint32_t kSamplesPerStart = 1 << 22;
 
 // The two empty tables come first, and the place for an improvised run.
 constexpr std::uint32_t kFirstLink = 4;
@@ -191,18 +196,20 @@ void RunCache::Sample(TableId table, std::uint64_t decisions) {
   const Link link = links_[table.IndexOf(decisions)];
   const bool cut_short =
       link.decisions() == table.width() && !link.Ends(Link::kReturns | Link::kTakesTip);
-  if (!cut_short || table.width() == TableId::kMaxWidth || full()) return;
+  if (!cut_short || table.width() == TableId::kMaxWidth) return;
+  if (wide_links_ >= kMostWideLinks || full()) return;
   const Header header = HeaderOf(table);
   Store(&links_[table.first() - 1], Header{header.block, samples_});
   if (header.sampled_at == 0 || samples_ - header.sampled_at > kRecentSamples) return;
 
   // Whatever still leads to the old table then finds it empty, and asks again.
   std::fill_n(&links_[table.first()], std::size_t{1} << table.width(), Link{});
-  NewTable(header.block, table.width() + kWidening);
+  wide_links_ += 1U << NewTable(header.block, table.width() + kWidening).width();
 }
 
 bool RunCache::full() const {
-  return links_used_ + kSpareLinks > links_.size() || cells_used_ + kSpareCells > cells_.size();
+  return links_used_ + kSpareLinks > links_.size() || cells_used_ + kSpareCells > cells_.size() ||
+         (wide_links_ >= kMostWideLinks && samples_ >= kSamplesPerStart);
 }
 
 void RunCache::Clear() {
@@ -211,6 +218,7 @@ void RunCache::Clear() {
   targets_ = {};
   links_used_ = kFirstLink;
   cells_used_ = kFirstCell;
+  wide_links_ = samples_ = 0;
 }
 
 RunCache::Header RunCache::HeaderOf(TableId table) const {

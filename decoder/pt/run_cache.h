@@ -155,6 +155,7 @@ class RunCache {
   LargeArray<TableId> tables_{1024};  // By block. Zero bytes: none.
   std::uint32_t links_used_;
   std::uint32_t cells_used_;
+  std::uint32_t wide_links_ = 0;
   std::uint32_t samples_ = 0;
   std::array<Target, 1 << kTargetBits> targets_{};
 };
