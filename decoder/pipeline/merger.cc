@@ -78,7 +78,8 @@ std::optional<PerfTime> Merger::DeliverDecoded(Lane& lane, PerfTime limit) {
     const std::size_t end = has_note ? notes[lane.next_note].position : branches.size();
     auto run = branches.subspan(lane.next_branch, end - lane.next_branch);
     if (!run.empty() && !is_due(run.back().time)) {
-      run = {run.begin(), std::ranges::partition_point(run, is_due, &Branch::time)};
+      // Not a binary search: few are due, and those are about to be read anyway.
+      run = {run.begin(), std::ranges::find_if_not(run, is_due, &Branch::time)};
     }
     if (!run.empty()) {
       synthesizer_.OnBranches(lane, run);

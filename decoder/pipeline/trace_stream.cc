@@ -16,7 +16,7 @@ constexpr std::size_t kSplitBytes = 32 << 10;
 constexpr std::size_t kJobsPerWorker = 3;
 
 // What all streams may hold together, when there are many.
-constexpr std::size_t kWeightOfAll = 1 << 20;
+constexpr std::size_t kWeightOfAll = 1 << 18;
 constexpr std::size_t kInputOfAll = 4 << 20;
 
 std::optional<std::size_t> FindPsbFrom(ByteSpan bytes, std::size_t from) {
