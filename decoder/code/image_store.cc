@@ -210,6 +210,14 @@ class ImageStore::State {
     return entry.file = std::make_shared<UniqueFd>(*std::move(file));
   }
 
+  void CloseUnmapped() {
+    std::erase_if(open_, [](const std::weak_ptr<const Entry>& weak) {
+      if (weak.use_count() > 1) return false;
+      if (const auto entry = weak.lock()) EntryOf(*entry).file.reset();
+      return true;
+    });
+  }
+
   [[nodiscard]] BuildId RecordedIdOf(const Image& image) const {
     if (image.record().build_id.size != 0) return image.record().build_id;
     // perf lists the 64-bit vdso under the name that a 32-bit process's has too.
@@ -345,6 +353,10 @@ class ImageStore::State {
     AUXREEL_ASSIGN(const File file, Open(entry));
     Page page{start, ReadRange(file->get(), start, size)};
     if (!IsUnchanged(entry, file->get())) return Changed();
+    if (page.From(offset).empty()) {
+      return Fail(
+          "it ends before the code that ran, so it has been truncated.\nPut it back whole.");
+    }
     return page;
   }
 
@@ -413,6 +425,11 @@ Result<File> ImageStore::Open(const Image& image) {
   auto file = state_->Open(EntryOf(image));
   if (!file) state_->Notice(image, file.error());
   return file;
+}
+
+void ImageStore::CloseUnmapped() {
+  const std::lock_guard lock(state_->mutex);
+  if (state_->opener.live()) state_->CloseUnmapped();
 }
 
 BuildId ImageStore::BuildIdOf(const Image& image) {

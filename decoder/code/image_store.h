@@ -64,6 +64,10 @@ class ImageStore {
   // The image's file, if it is to be had and is the one that was recorded.
   Result<File> Open(const Image& image);
 
+  // In a live recording, closes the files that nobody maps. One that is deleted would keep its room
+  // on the disk, and any would keep its file system mounted.
+  void CloseUnmapped();
+
   // As recorded, or else as found in the file.
   BuildId BuildIdOf(const Image& image);
 

@@ -437,7 +437,9 @@ void TaskTable::Apply(const Sideband& record) {
 }
 
 void TaskTable::Forget(PerfTime before) {
-  if (state_->Forget(before)) ++map_changes_;
+  if (!state_->Forget(before)) return;
+  ++map_changes_;
+  images_.CloseUnmapped();
 }
 
 std::optional<std::int32_t> TaskTable::PidOf(std::int32_t tid, PerfTime time) const {

@@ -383,6 +383,25 @@ TEST_F(Tasks, ALiveFileIsOpenedOnceAndAtOnce) {
   EXPECT_EQ(Code(8, 0x1000), "a");
 }
 
+TEST_F(Tasks, ALiveFileIsClosedOnceItsLastProcessIsForgotten) {
+  files.is_live = true;
+  MmapRecord record = Map(7, 0x1000, 0x1000, "/a");
+  record.inode = 5;
+  for (const std::int32_t pid : {7, 8}) {
+    record.pid = record.tid = pid;
+    At(1, record);
+  }
+  At(2, Exit(7, 7));
+  tasks.Forget({10'000'000'000});
+  EXPECT_EQ(images.usage().open_files, 1);
+  At(10'000'000'001, Exit(8, 8));
+  tasks.Forget({20'000'000'000});
+  EXPECT_EQ(images.usage().open_files, 0);
+
+  At(20'000'000'001, record);
+  EXPECT_EQ(Code(8, 0x1000), "a");
+}
+
 TEST_F(Tasks, AFileThatIsWrittenOverNeverLendsItsNewBytesToTheOldMapping) {
   files.is_live = true;
   MmapRecord record = Map(7, 0x1000, 0x1000, "/a");
