@@ -16,6 +16,10 @@
 namespace auxreel {
 namespace {
 
+// What we unpack onto the disk. Recordings shrink some ten times, and zeros 30,000 times.
+constexpr std::uint64_t kMaxRatio = 1000;
+constexpr std::uint64_t kAnyRatioUpTo = 64 << 20;
+
 std::string TemporaryFolder() {
   const char* folder = std::getenv("TMPDIR");
   return folder != nullptr && *folder != '\0' ? folder : "/var/tmp";
@@ -125,6 +129,7 @@ Result<std::size_t> ByteInput::ReadCompressed(std::span<std::byte> out) {
   while (damage_.empty()) {
     ByteSpan rest = ByteSpan(compressed_).subspan(compressed_used_);
     const Result<std::size_t> count = zstd_->Decompress(rest, out);
+    compressed_total_ += compressed_.size() - rest.size() - compressed_used_;
     compressed_used_ = compressed_.size() - rest.size();
     if (!count) {
       damage_ = count.error().message;
@@ -171,6 +176,12 @@ Result<> ByteInput::Spool() {
   while (true) {
     AUXREEL_ASSIGN(const ByteSpan bytes, Peek(1));
     if (bytes.empty()) break;
+    if (zstd_ && offset_ > std::max(kAnyRatioUpTo, kMaxRatio * compressed_total_)) {
+      return Fail(
+          "it unpacks to over {} times its size, and a temporary copy could fill the disk.\n"
+          "If you trust it, unpack it first with `zstd -d`.",
+          kMaxRatio);
+    }
     // At its true offset, behind a hole, so that offsets keep their meaning.
     AUXREEL_TRY(WriteTemporary(*copy, offset_, bytes));
     Consume(bytes.size());

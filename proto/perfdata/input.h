@@ -79,6 +79,7 @@ class ByteInput {
   std::optional<ZstdDecompressor> zstd_;
   Bytes compressed_;
   std::size_t compressed_used_ = 0;
+  std::uint64_t compressed_total_ = 0;  // That have been used.
   bool was_compressed_ = false;
   bool stopped_ = false;
   std::string damage_;
