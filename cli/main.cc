@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "cli/command.h"
+#include "daemon/out_of_memory.h"
 #include "proto/version.h"
 
 namespace auxreel {
@@ -27,6 +28,7 @@ Result<int> Main(std::span<const std::string> words) {
 }  // namespace auxreel
 
 int main(int argc, char** argv) {
+  auxreel::ExitWhenOutOfMemory("auxreel");
   // A closed pipe and a file at its size limit become errors of the write, so that we end in order.
   // Unlike SIG_IGN, a handler is not passed on to a command that we run.
   for (const int signal : {SIGPIPE, SIGXFSZ}) std::signal(signal, [](int) {});

@@ -2,8 +2,10 @@
 #include <vector>
 
 #include "daemon/daemon_command.h"
+#include "daemon/out_of_memory.h"
 
 int main(int argc, char** argv) {
+  auxreel::ExitWhenOutOfMemory("auxreeld");
   auxreel::DaemonCommand command;
   const auto proceed = command.Declare().Parse(std::vector<std::string>(argv + 1, argv + argc));
   if (!proceed) return auxreel::ReportError("auxreeld", proceed.error());

@@ -4,6 +4,8 @@
 #include <sys/stat.h>
 
 #include "base/file.h"
+#include "base/units.h"
+#include "proto/perfdata/input.h"
 #include "proto/record/sideband.h"
 
 namespace auxreel {
@@ -25,6 +27,21 @@ class BareSource final : public Source {
   std::optional<Batch> batch_;
 };
 
+Result<TraceBytes> CopyToDisk(const UniqueFd& pipe) {
+  AUXREEL_ASSIGN(SharedFd copy, MakeTemporaryFile());
+  Bytes buffer(ByteInput::kMaxPeek);
+  for (std::uint64_t size = 0; size <= kMaxPipedBytes;) {
+    const ssize_t count = TEMP_FAILURE_RETRY(read(pipe.get(), buffer.data(), buffer.size()));
+    if (count < 0) return FailErrno("cannot read");
+    if (count == 0) return TraceBytes(std::move(copy), 0, size);
+    const ByteSpan piece = ByteSpan(buffer).first(static_cast<std::size_t>(count));
+    AUXREEL_TRY(WriteTemporary(*copy, size, piece));
+    size += piece.size();
+  }
+  return Fail("a pipe can carry at most {} of bare trace.\nSave it to a file, and name that.",
+              FormatSize(kMaxPipedBytes));
+}
+
 Result<TraceBytes> OpenTrace(const std::string& path) {
   AUXREEL_ASSIGN(UniqueFd fd, path == "-" ? UniqueFd(dup(STDIN_FILENO)) : OpenFile(path, O_RDONLY));
   struct stat status{};
@@ -32,9 +49,9 @@ Result<TraceBytes> OpenTrace(const std::string& path) {
     return TraceBytes(std::make_shared<const UniqueFd>(std::move(fd)), 0,
                       static_cast<std::uint64_t>(status.st_size));
   }
-  const auto text = ReadAll(fd.get(), kMaxPipedBytes);
-  if (!text) return WithContext(text.error(), path);
-  return TraceBytes(Bytes(AsBytes(*text).begin(), AsBytes(*text).end()));
+  auto copy = CopyToDisk(fd);
+  if (!copy) return WithContext(copy.error(), path == "-" ? "standard input" : path);
+  return copy;
 }
 
 std::shared_ptr<const Session> BareSession(std::optional<CpuModel> cpu,
