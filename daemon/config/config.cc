@@ -192,8 +192,8 @@ Result<> CheckRecordingName(std::string_view name) {
   if (name.empty() || name.size() > kMaxNameLength || !std::ranges::all_of(name, plain) ||
       name[0] == '.' || name[0] == '-' || name.starts_with(kPrivatePrefix)) {
     return Fail(ErrorKind::kUsage,
-                "'{}' cannot name a recording. Use up to {} letters, digits, '-', '_' and '.', and "
-                "do not start with '-', '.' or '{}'.",
+                "'{}' cannot name a recording. Use up to {} ASCII letters, digits, '-', '_' and "
+                "'.', and do not start with '-', '.' or '{}'.",
                 TerminalText(name.substr(0, kMaxNameLength)), kMaxNameLength, kPrivatePrefix);
   }
   return {};

@@ -8,6 +8,9 @@
 namespace auxreel {
 namespace {
 
+// toml++ bounds the nesting of brackets but not that of dotted keys, and recurses over both.
+constexpr std::ptrdiff_t kMaxDots = 4096;
+
 Value Convert(const toml::node& node) {
   Value value;
   if (const auto* table = node.as_table()) {
@@ -37,6 +40,10 @@ Value Convert(const toml::node& node) {
 Result<Value> ParseToml(std::string_view text) {
   if (text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff")) {
     return Fail("1: the file is in UTF-16. Save it as UTF-8, as TOML requires.");
+  }
+  if (std::ranges::count(text, '.') > kMaxDots) {
+    return Fail("1: the file has over {} dots, so its keys could nest too deeply. Use fewer.",
+                kMaxDots);
   }
   try {
     return Convert(toml::parse(text));

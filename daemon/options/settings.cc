@@ -12,6 +12,7 @@ namespace {
 using Type = Value::Type;
 
 constexpr std::string_view kEventsKey = "events";
+constexpr std::size_t kLongestShownKey = 80;
 
 bool IsKey(const Value& member, const std::string& key) {
   return member.key == key || (member.key == "event" && key == kEventsKey);
@@ -76,7 +77,8 @@ Result<> ApplySettings(const Value& object, std::span<const Option> options) {
   for (const Value& member : object.items) {
     if (std::ranges::any_of(keys, [&](const auto& key) { return IsKey(member, key); })) continue;
     const std::vector<std::string_view> known(keys.begin(), keys.end());
-    return FailAt(member, fmt::format("unknown key '{}'. {}", TerminalText(member.key),
+    return FailAt(member, fmt::format("unknown key '{}'. {}",
+                                      TerminalText(member.key.substr(0, kLongestShownKey)),
                                       SuggestSpelling(member.key, known)));
   }
   // In the order of the options, since members have none: `filter` needs `events` before it.
