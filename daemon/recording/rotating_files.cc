@@ -1,6 +1,7 @@
 #include "daemon/recording/rotating_files.h"
 
 #include <fcntl.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
@@ -83,10 +84,19 @@ Result<> RotatingFiles::WriteFrame() {
     unlink(files_.front().path.c_str());
     total -= files_.front().size;
   }
-  files_.back().size += frame.size();
-  auto written = WriteAll(open_.get(), frame);
-  if (!written) return WithContext(written.error(), files_.back().path);
-  return {};
+  const File file = files_.back();
+  const Result<> written = WriteAll(open_.get(), frame);
+  if (written) {
+    files_.back().size += frame.size();
+    return {};
+  }
+  // Half a frame is of no use, and the files of failed tries must not push out those with events.
+  std::ignore = ftruncate(open_.get(), static_cast<off_t>(file.size));
+  if (file.size == 0) {
+    unlink(file.path.c_str());
+    files_.pop_back();
+  }
+  return WithContext(written.error(), file.path);
 }
 
 void RotatingFiles::WritePending() {
@@ -104,9 +114,15 @@ void RotatingFiles::WritePending() {
   }
   counts_.dropped += chunk.samples;
   untold_ += chunk.samples;
+  GiveUpForNow(written.error());
+}
+
+void RotatingFiles::GiveUpForNow(const Error& error) {
   open_.reset();
   retry_at_ = Clock::now() + kRetryDelay;
-  Log(LogLevel::kError, "{}", problem_ = written.error().message);
+  problem_ = error.message +
+             ".\nThe files get no events until that is mended. Make room, or change state_dir.";
+  Log(LogLevel::kError, "{}", problem_);
 }
 
 Result<> RotatingFiles::Write(ByteSpan bytes) {
@@ -124,10 +140,7 @@ Result<> RotatingFiles::Write(ByteSpan bytes) {
   }
   // A new file's preamble holds all that this chunk and those before it said of events and tasks.
   if (!open_ && Clock::now() >= retry_at_) {
-    if (const auto started = StartFile(); !started) {
-      retry_at_ = Clock::now() + kRetryDelay;
-      Log(LogLevel::kError, "{}", problem_ = started.error().message);
-    }
+    if (const auto started = StartFile(); !started) GiveUpForNow(started.error());
   }
   return {};
 }

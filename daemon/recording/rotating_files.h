@@ -44,6 +44,7 @@ class RotatingFiles final : private ByteSink {
   Result<> StartFile();
   Result<> WriteFrame();
   void WritePending();
+  void GiveUpForNow(const Error& error);
 
   const Rotation rotation_;
   std::unique_ptr<Encoder> encoder_;
