@@ -49,6 +49,9 @@ void PrepareProcess() {
   // Chunks are made and freed by the thousand: without this, each costs page faults.
   mallopt(M_MMAP_THRESHOLD, 4 << 20);
   mallopt(M_TRIM_THRESHOLD, 16 << 20);
+  // Threads come and go with recordings. An arena of its own for each would keep up to that much
+  // free memory at its top, which no trim gives back and which counts against max_memory.
+  mallopt(M_ARENA_MAX, 1);
 }
 
 }  // namespace

@@ -33,9 +33,10 @@ std::string Columns(const std::vector<Row>& rows, std::size_t first_number) {
 }
 
 std::string AsTable(const Value& status) {
+  const std::uint64_t uptime = status["uptime_seconds"].number();
   std::string text = fmt::format(
       "auxreeld {}, pid {}, up {}, memory {} of {}\n\n", status["version"].text, status["pid"].text,
-      FormatDuration(std::chrono::seconds(status["uptime_seconds"].number())),
+      uptime == 0 ? "under 1 s" : FormatDuration(std::chrono::seconds(uptime)),
       FormatSize(status["memory_bytes"].number()), FormatSize(status["max_memory_bytes"].number()));
   if (status["recordings"].items.empty()) return text + "No recordings.\n";
 

@@ -1,5 +1,6 @@
 #include "daemon/recording/feeder.h"
 
+#include <malloc.h>
 #include <pthread.h>
 
 #include <algorithm>
@@ -40,6 +41,11 @@ bool Feeder::Snapshot(SnapshotTaker taker) {
   return recorder != nullptr;
 }
 
+SourceStatus Feeder::StatusOfSource() const {
+  const std::lock_guard lock(mutex_);
+  return source_ != nullptr ? source_->Status() : SourceStatus();
+}
+
 void Feeder::StopSourceIfUnwanted() {
   const std::lock_guard lock(mutex_);
   const auto stopping = [](const auto& recording) {
@@ -76,6 +82,7 @@ void Feeder::Run() {
     source_ = nullptr;
   }
   for (const auto& recording : recordings()) End(recording, result);
+  malloc_trim(0);  // What they freed lies between other recordings' memory, and would stay ours.
   finished_.set_value();
   plan_.changed();
 }
@@ -103,7 +110,7 @@ Result<> Feeder::Pump(Input& input) {
 void Feeder::BeginNewcomers(Input& input) {
   for (const auto& recording : recordings()) {
     if (std::ranges::count(begun_, recording) > 0) continue;
-    Result<> begun = recording->Begin(input.files, notices_);
+    Result<> begun = recording->Begin(input.files, notices_, [this] { return StatusOfSource(); });
     if (begun && !catch_up_.empty()) {
       begun = begun_.empty() ? Fail("the source that it was to share has ended. Try again.")
                              : recording->Feed(catch_up_.Summarize(begun_[0]->tasks()), {});

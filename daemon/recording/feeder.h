@@ -57,6 +57,7 @@ class Feeder {
   void FeedAll(Batch batch, const SourceStatus& status);
   void End(const std::shared_ptr<Recording>& recording, const Result<>& result);
   void StopSourceIfUnwanted();
+  [[nodiscard]] SourceStatus StatusOfSource() const;
 
   const Plan plan_;
   std::promise<void> finished_;

@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "daemon/log.h"
+#include "daemon/triggers/tripwire.h"
 #include "decoder/unwind/unwinding_sink.h"
 
 namespace auxreel {
@@ -59,7 +60,9 @@ std::optional<Recording::Clock::time_point> Recording::stop_asked_at() const {
 }
 
 Result<> Recording::Begin(std::shared_ptr<FileOpener> files,
-                          const std::vector<std::string>& notices) {
+                          const std::vector<std::string>& notices,
+                          std::function<SourceStatus()> source) {
+  const std::optional<TriggerStatus> triggers = source().triggers;
   AUXREEL_ASSIGN(DecodeOptions decode, config_.options.ToDecodeOptions());
   decode.jobs = config_.options.jobs.value_or(1);
   decode.cache_bytes = budget_.RecordingShare();
@@ -71,7 +74,7 @@ Result<> Recording::Begin(std::shared_ptr<FileOpener> files,
   unwinding_ = std::make_unique<UnwindingSink>(programs_->tasks, audience_);
   pipeline_ = std::make_unique<Pipeline>(decode, programs_->images, programs_->tasks, *unwinding_);
   audience_.Begin({.programs = programs_.get(),
-                   .source_waits = kind_ != SourceKind::kKernel,
+                   .leeway = [this, source = std::move(source)] { return LeewayOf(source()); },
                    .also = files_ ? &files_->sink() : nullptr,
                    .totals = [this]() -> const Summary& { return pipeline_->summary(); },
                    .pulse = [this] { return Pulse(); }});
@@ -81,6 +84,7 @@ Result<> Recording::Begin(std::shared_ptr<FileOpener> files,
   for (const std::string& notice : notices) Announce(notice);
   const std::lock_guard lock(mutex_);
   status_.notices = notices;
+  status_.triggers = triggers;
   status_.begun = true;
   return {};
 }
@@ -98,6 +102,22 @@ TracePolicy Recording::ChoosePolicy(const SourceStatus& source) {
                        static_cast<double>(source.queued_bytes) * seconds_a_byte_ > kMaxLagSeconds);
   const bool over_budget = budget_.CpuDebt().count() > 0 || budget_.MemoryIsShort();
   return behind || over_budget ? TracePolicy::kShed : TracePolicy::kDecode;
+}
+
+Audience::Leeway Recording::LeewayOf(const SourceStatus& source) const {
+  using Leeway = Audience::Leeway;
+  if (kind_ != SourceKind::kKernel) return Leeway::kAny;
+  if (config_.options.flight.when.empty()) return Leeway::kNone;
+  // A flight recorder's window comes all at once, and then little for a long time. It can wait
+  // for subscribers, but not at the cost of the next snapshot.
+  const TriggerStatus triggers = source.triggers.value_or(TriggerStatus());
+  const std::uint64_t unwritten =
+      triggers.fired - triggers.snapshots - triggers.suppressed - triggers.failed;
+  const std::uint64_t queued = source.bytes.in - source.bytes.out - source.bytes.dropped;
+  if (unwritten >= Tripwire::kMaxWaiting / 2 || queued > budget_.RecordingShare() / 2) {
+    return Leeway::kNone;
+  }
+  return unwritten > 0 ? Leeway::kLittle : Leeway::kAny;
 }
 
 std::chrono::nanoseconds Recording::ChargeCpu() {

@@ -56,7 +56,9 @@ class Recording {
 
   // The rest is for the thread of its Feeder.
 
-  Result<> Begin(std::shared_ptr<FileOpener> files, const std::vector<std::string>& notices);
+  // `source` gives the source's status at any moment, and an empty one once it has been stopped.
+  Result<> Begin(std::shared_ptr<FileOpener> files, const std::vector<std::string>& notices,
+                 std::function<SourceStatus()> source);
   [[nodiscard]] const TaskTable& tasks() const { return programs_->tasks; }
   void Announce(const std::string& notice);
 
@@ -68,6 +70,7 @@ class Recording {
 
  private:
   [[nodiscard]] TracePolicy ChoosePolicy(const SourceStatus& source);
+  [[nodiscard]] Audience::Leeway LeewayOf(const SourceStatus& source) const;
   std::chrono::nanoseconds ChargeCpu();
   Result<> Pulse();
 

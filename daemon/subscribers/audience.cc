@@ -127,12 +127,14 @@ bool Audience::OthersAreWaiting(const Subscriber& subscriber) const {
 }
 
 bool Audience::WaitForRoom(Subscriber& subscriber, std::size_t bytes) {
-  if (!stage_.source_waits) return false;
-  if (subscriber.laggard && (hurry_ || Subscribers().size() > 1)) return false;
+  const auto pressed = [&] { return hurry_ || stage_.leeway() != Leeway::kAny; };
+  if (stage_.leeway() == Leeway::kNone) return false;
+  if (subscriber.laggard && (pressed() || Subscribers().size() > 1)) return false;
   std::chrono::milliseconds held_others{0};
   while (!subscriber.outbox->WaitUntilAtMost(bytes, kWaitStep)) {
     std::ignore = stage_.pulse();
-    if (hurry_ || OthersAreWaiting(subscriber)) held_others += kWaitStep;
+    if (stage_.leeway() == Leeway::kNone) return false;
+    if (pressed() || OthersAreWaiting(subscriber)) held_others += kWaitStep;
     if (held_others >= kPatience) {
       subscriber.laggard = true;
       return false;

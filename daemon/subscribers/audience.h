@@ -22,9 +22,12 @@ class Audience final : public EventSink, private Channel::Host {
   // nobody else is waiting for events, and else once, for this long.
   static constexpr std::chrono::seconds kPatience{2};
 
+  // How long the source can wait just now: not at all, for kPatience, or for as long as it takes.
+  enum class Leeway { kNone, kLittle, kAny };
+
   struct Stage {
     Programs* programs = nullptr;
-    bool source_waits = false;
+    std::function<Leeway()> leeway;
     EventSink* also = nullptr;  // Gets every event, whoever listens.
 
     std::function<const Summary&()> totals;

@@ -1,5 +1,8 @@
+#include "tests/support/daemon.h"
+
 #include <csignal>
 
+#include "base/file.h"
 #include "proto/wire/value.h"
 #include "tests/e2e/triggers/fixture.h"
 
@@ -20,6 +23,31 @@ class DaemonFlight : public FlightTest {
                                                  "--socket {}'",
                                                  dir_ / "pid", config, dir_ / "socket")));
     ASSERT_TRUE(WaitUntil([&] { return Client("status").status == 0; })) << daemon_->err();
+  }
+
+  // Its window is several times what a subscriber's queue and socket hold.
+  void StartRecorderOfLargeWindows() {
+    StartProgram(fmt::format("serve=10000 wait={}", dir_ / "never"));
+    StartDaemon(fmt::format(
+        "subscriber_buffer = '64K'\nstall_timeout = '1h'\n[recording.snapshots]\npid = {}\n"
+        "when = 'manual'\nwindow = '1h'\nevents = 'cpu-clock:u'\ncount = 25000\ncall_graph = 'fp'\n"
+        "mmap_pages = '4M'\n",
+        program_->pid()));
+    ASSERT_TRUE(StatusSays("armed")) << daemon_->err();
+  }
+
+  // Has the program do its work for one subscriber, who reads nothing until the file `read` is
+  // there.
+  void ServeForALateReader() {
+    reader_.emplace(fmt::format("{} | (until [ -e {} ]; do sleep 0.1; done; cat)",
+                                Command("stream snapshots --format jsonl"), dir_ / "read"));
+    ASSERT_TRUE(StatusSays(R"(auxreel_subscribers{recording="snapshots"} 1)", "prometheus"));
+    Go();
+    ASSERT_TRUE(WaitUntil([&] {
+      const std::string times =
+          ReadFile(fmt::format("/proc/{}/schedstat", program_->pid())).value();
+      return std::stoull(times) > 200'000'000;
+    }));
   }
 
   void StartRecorder(const std::string& when) {
@@ -50,6 +78,7 @@ class DaemonFlight : public FlightTest {
   }
 
   std::optional<Process> daemon_;
+  std::optional<Process> reader_;
 };
 
 TEST_F(DaemonFlight, SubscribersGetTheTriggerAndThenItsWindow) {
@@ -74,6 +103,33 @@ TEST_F(DaemonFlight, SubscribersGetTheTriggerAndThenItsWindow) {
   EXPECT_EQ(std::ranges::count_if(
                 lines, [](const auto& line) { return line.starts_with(R"({"type":"trigger")"); }),
             triggers.size());
+}
+
+TEST_F(DaemonFlight, AWindowThatIsLargerThanTheQueueWaitsForItsSubscriber) {
+  StartRecorderOfLargeWindows();
+  ServeForALateReader();
+  ASSERT_EQ(Client("snapshot snapshots -o " + dir_ / "taken").status, 0);
+  const std::size_t samples =
+      Lines(Shell(AsRoot("auxreel decode --format jsonl " + dir_ / "taken") +
+                  R"( | grep '^{"type":"sample"')")
+                .out)
+          .size();
+  dir_.Write("read", "");
+  ASSERT_TRUE(WaitUntil([&] {
+    const std::string text = reader_->out();
+    return CountOf(text, R"({"type":"sample")") == samples || CountOf(text, "slow-client") > 0;
+  }));
+  EXPECT_EQ(CountOf(reader_->out(), "slow-client"), 0);
+  EXPECT_GT(reader_->out().size(), 1 << 20);
+}
+
+TEST_F(DaemonFlight, ASubscriberThatHasStalledDoesNotHoldUpTheNextSnapshot) {
+  StartRecorderOfLargeWindows();
+  ServeForALateReader();
+  ASSERT_EQ(Client("snapshot snapshots -o " + dir_ / "first").status, 0);
+  ASSERT_EQ(Client("snapshot snapshots -o " + dir_ / "second").status, 0);
+  dir_.Write("read", "");
+  EXPECT_TRUE(WaitUntil([&] { return CountOf(reader_->out(), "slow-client") > 0; }));
 }
 
 TEST_F(DaemonFlight, SendsASnapshotOnRequest) {
