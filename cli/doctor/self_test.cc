@@ -12,7 +12,7 @@
 #include "cli/command.h"
 #include "cli/doctor/known_routine.h"
 #include "daemon/recording/playback.h"
-#include "kernel-iface/procfs/existing_state.h"
+#include "kernel-iface/procfs/lines.h"
 
 namespace auxreel {
 namespace {

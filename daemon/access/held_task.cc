@@ -9,6 +9,7 @@
 
 #include "base/file.h"
 #include "base/text.h"
+#include "kernel-iface/procfs/lines.h"
 #include "proto/wire/protocol.h"
 
 namespace auxreel {
@@ -48,16 +49,6 @@ bool HasNoCapabilities(std::string_view status) {
 }
 
 }  // namespace
-
-std::vector<std::string_view> StatusField(std::string_view status, std::string_view name) {
-  // The one line that a task can write, its name, has any newline in it escaped.
-  for (const std::string_view line : Split(status, '\n')) {
-    if (line.starts_with(name) && line.substr(name.size()).starts_with(':')) {
-      return Split(line.substr(name.size() + 1), '\t');
-    }
-  }
-  return {};
-}
 
 Result<HeldTask> HeldTask::Hold(std::int32_t id) {
   auto folder = OpenFile(fmt::format("/proc/{}", id), O_RDONLY | O_DIRECTORY);

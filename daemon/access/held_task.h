@@ -1,8 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <string_view>
-#include <vector>
 
 #include "base/result.h"
 #include "base/unique_fd.h"
@@ -28,8 +26,5 @@ class HeldTask {
   std::int32_t id_;
   UniqueFd folder_;
 };
-
-// The values on one line of /proc/PID/status.
-std::vector<std::string_view> StatusField(std::string_view status, std::string_view name);
 
 }  // namespace auxreel

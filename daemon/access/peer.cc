@@ -5,7 +5,7 @@
 
 #include "base/file.h"
 #include "base/text.h"
-#include "daemon/access/held_task.h"
+#include "kernel-iface/procfs/lines.h"
 
 namespace auxreel {
 namespace {

@@ -7,6 +7,7 @@
 
 #include "base/regular_file.h"
 #include "daemon/triggers/command_files.h"
+#include "kernel-iface/capture/plan.h"
 #include "kernel-iface/procfs/processes.h"
 
 namespace auxreel {
@@ -21,6 +22,7 @@ Result<std::unique_ptr<TriggerProbes>> LoadProbes(const std::vector<Condition>& 
   TriggerProbes::Needs needs{.functions = std::ranges::any_of(conditions, HasFunction)};
   TriggerSettings& settings = needs.settings;
   settings.every_process = spec.all_cpus && spec.cgroup.empty() && spec.unit.empty();
+  settings.children_count = !TargetsTasks(spec);
   settings.drops_privileged = untrusted;
   for (std::size_t index = 0; index < conditions.size(); ++index) {
     const Condition& condition = conditions[index];
@@ -56,7 +58,7 @@ Arming::Arming(const std::vector<Condition>& conditions, const CaptureSpec& spec
 }
 
 Result<> Arming::AddCommand(std::int32_t pid) {
-  if (!named_.empty() || spec_.all_cpus) return {};  // The command only sets the duration.
+  if (!named_.empty() || !TargetsTasks(spec_)) return {};  // The command only sets the duration.
   named_.insert(pid);
   AddProcess(pid);
   if (!has_functions_) return {};

@@ -18,6 +18,7 @@
 #include "daemon/triggers/window.h"
 #include "decoder/code/code_embedder.h"
 #include "decoder/code/image_store.h"
+#include "kernel-iface/capture/promises.h"
 #include "proto/perfdata/writer.h"
 
 namespace auxreel {
@@ -34,10 +35,6 @@ constexpr std::uint64_t kDefaultMaxDisk = std::uint64_t{1} << 30;
 
 // Nobody waits for the records, so they are fetched seldom.
 constexpr std::chrono::milliseconds kSweepInterval = 50ms;
-
-PerfTime Minus(PerfTime time, nanoseconds span) {
-  return {time.ns - std::min(time.ns, static_cast<std::uint64_t>(span.count()))};
-}
 
 std::string Length(std::uint64_t ns) { return FormatDuration(nanoseconds(ns)); }
 
@@ -100,7 +97,7 @@ class Recorder final : public FlightRecorder {
       TakeSnapshot(out);
     } else if (!ended_ && waiting_.empty()) {
       const nanoseconds kept = std::max(Reach(), kLongestCall) + 2 * options_.LongestThreshold();
-      window_.DropBefore(Minus(window_.complete_until(), kept), passed_on_);
+      window_.DropBefore(Before(window_.complete_until(), kept), passed_on_);
     }
     out.records = std::exchange(passed_on_, {});
     if (told_session_ != window_.session()) out.session = told_session_ = window_.session();
@@ -182,7 +179,7 @@ class Recorder final : public FlightRecorder {
   [[nodiscard]] bool OldestIsReady() const {
     if (waiting_.empty()) return false;
     const Waiting& oldest = waiting_.front();
-    return Minus(window_.complete_until(), oldest.trace ? 0s : 1s) >= oldest.end;
+    return Before(window_.complete_until(), oldest.trace ? 0s : 1s) >= oldest.end;
   }
 
   [[nodiscard]] nanoseconds Reach() const { return options_.window.value_or(kDefaultWindow); }
@@ -190,9 +187,9 @@ class Recorder final : public FlightRecorder {
   [[nodiscard]] PerfTime WantedStart() const {
     PerfTime start = kEndOfTime;
     for (const Waiting& waiting : waiting_) {
-      start = std::min(start, Minus(waiting.trigger.time, Reach()));
+      start = std::min(start, Before(waiting.trigger.time, Reach()));
       if (waiting.trigger.start == PerfTime()) continue;
-      start = std::min(start, Minus(waiting.trigger.start, options_.LongestThreshold()));
+      start = std::min(start, Before(waiting.trigger.start, options_.LongestThreshold()));
     }
     return start;
   }

@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "kernel-iface/capture/host.h"
+#include "kernel-iface/capture/plan.h"
 
 namespace auxreel {
 namespace {
@@ -61,8 +62,7 @@ Result<CaptureSpec> FlightSpec(CaptureSpec spec, const FlightOptions& options,
     return Fail(ErrorKind::kUsage, "a flight recorder takes snapshots.\nLeave out --aux-sample.");
   }
   const Host host = Host::Probe();
-  const bool task_target = !spec.all_cpus && spec.cgroup.empty() && spec.unit.empty() &&
-                           (spec.cpus.empty() || !spec.pids.empty() || !spec.tids.empty());
+  const bool task_target = TargetsTasks(spec);
   CaptureSpec plain = spec;
   plain.sched = plain.power = plain.io = false;
   AUXREEL_ASSIGN(const auto pt, PlannedPtUse(plain, kernel));

@@ -198,7 +198,7 @@ int on_fork(__u64* arguments) {
   struct task_struct* child = (struct task_struct*)arguments[1];
   if (child->pid != child->tgid || !WhyWatched(parent)) return 0;
   __u32* reason = bpf_task_storage_get(&watched, child, 0, BPF_LOCAL_STORAGE_GET_F_CREATE);
-  if (reason) *reason = kWatchedAsChild;
+  if (reason) *reason = settings.children_count ? kWatchedByName : kWatchedAsChild;
   return 0;
 }
 

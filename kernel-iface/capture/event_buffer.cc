@@ -161,6 +161,7 @@ bool EventBuffer::Drain(Batch& batch, Instant now, Findings& findings) {
   const RingPair::Drained drained = rings_->DrainInto(batch, now.tsc);
   const std::uint64_t lost_before = reported_lost_;
   Observe(drained.records, findings);
+  context_.aux_flags |= drained.aux_flags;
   if (drained.aux_full && !drained.truncated) {
     // An event that starts with no room is stopped without a record.
     batch.gaps.push_back({.cause = GapCause::kAuxFull,

@@ -22,7 +22,8 @@ struct BufferContext {
   Poller& poller;
   BufferSizes sizes;
   std::size_t buffer_count = 0;
-  EventTable instances;  // Of all the events that were ever opened.
+  EventTable instances;         // Of all the events that were ever opened.
+  std::uint64_t aux_flags = 0;  // Of all AUX records so far.
 };
 
 // A moment, by the two clocks of a recording.
@@ -61,6 +62,7 @@ class EventBuffer {
 
   // Returns whether the trace needs CycleTrace().
   bool Drain(Batch& batch, Instant now, Findings& findings);
+  [[nodiscard]] bool HasRecords() const { return rings_ && rings_->HasRecords(); }
   void Snapshot(Batch& batch, Instant now);
 
   // The kernel tells of lost records only ahead of a later one. This tells of the last ones.

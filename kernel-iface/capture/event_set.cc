@@ -194,6 +194,10 @@ Findings EventSet::Drain(Batch& batch) {
   return findings;
 }
 
+bool EventSet::HasRecords() const {
+  return std::ranges::any_of(slots_, [](const Slot& slot) { return slot.buffer->HasRecords(); });
+}
+
 void EventSet::Close(Batch& batch) {
   SetPaused(true);
   batch.snapshot = context_.plan.pt && context_.plan.pt->snapshot;
@@ -220,6 +224,11 @@ bool EventSet::FollowChanges(Batch& batch, std::vector<std::string>& notices) {
   if (new_cgroup) {
     notices.push_back(fmt::format("{} was made anew; recording it from here on", target_.cgroup()));
   }
+  // We cannot know whether anything ran before we noticed, so it counts as a loss of unknown size.
+  const auto missed = [&](std::int32_t cpu) {
+    batch.gaps.push_back({.cause = GapCause::kOverload, .time = Now().time, .cpu = cpu});
+  };
+  if (new_cgroup) missed(-1);
   bool reopened = false;
   for (Slot& slot : slots_) {
     const ino_t life = LifeOfCpu(slot.cpu);
@@ -234,6 +243,7 @@ bool EventSet::FollowChanges(Batch& batch, std::vector<std::string>& notices) {
     } else if (!new_cgroup) {
       notices.push_back(fmt::format("CPU {} came online; recording it from here on", slot.cpu));
     }
+    if (!done || !new_cgroup) missed(slot.cpu);
     reopened = true;
   }
   return reopened;

@@ -35,6 +35,7 @@ class EventSet {
   void FlushTraceOlderThan(PerfTime time, PerfTime horizon);
 
   Findings Drain(Batch& batch);
+  [[nodiscard]] bool HasRecords() const;
 
   // Stops the events, drains them, and closes them.
   void Close(Batch& batch);
@@ -51,6 +52,8 @@ class EventSet {
 
   [[nodiscard]] const EventTable& instances() const { return context_.instances; }
 
+  // Of all AUX records so far.
+  [[nodiscard]] std::uint64_t aux_flags() const { return context_.aux_flags; }
   // Whether a thread may have both its own events and inherited ones.
   [[nodiscard]] bool has_late_threads() const { return has_late_threads_; }
 

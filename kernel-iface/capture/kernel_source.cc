@@ -24,8 +24,10 @@ using Clock = std::chrono::steady_clock;
 using std::chrono::milliseconds;
 
 // The kernel wakes us only when a ring is half full: a wake-up for each sample would cost the
-// traced program an interrupt each. So we look often while data comes, and seldom once it stops.
+// traced program an interrupt each. So we look often while data comes, and once it stops, only
+// glance at the rings' heads between sweeps that are seldom.
 constexpr milliseconds kBusyInterval{8};
+constexpr milliseconds kGlanceInterval{16};
 constexpr milliseconds kIdleInterval{100};
 constexpr milliseconds kIdleAfter{2000};
 
@@ -152,25 +154,28 @@ class KernelSource final : public Source {
   }
 
   void Run() {
-    while (WaitForSweep()) Sweep();
+    while (Wait()) {
+      if (SweepIsDue()) Sweep();
+    }
 
     Batch last{.records_until = kEndOfTime, .trace_until = kEndOfTime};
     {
       const std::lock_guard lock(events_mutex_);
       events_->Close(last);
     }
+    TellOfAuxFlags();
     sieve_->Sift(last.records);
     if (command_) EndCommand();
     queue_.Close(std::move(last));
   }
 
   // False if the recording is over.
-  bool WaitForSweep() {
-    const Clock::time_point now = Clock::now();
-    const Clock::duration interval = now - last_data_ < kIdleAfter
-                                         ? options_.busy_sweep_interval.value_or(kBusyInterval)
-                                         : kIdleInterval;
-    if (poller_.Wait(std::min(interval, deadline_ - now))) {
+  bool Wait() {
+    const Clock::duration interval =
+        options_.busy_sweep_interval ? (IsIdle() ? kIdleInterval : *options_.busy_sweep_interval)
+                                     : (IsIdle() ? kGlanceInterval : kBusyInterval);
+    if (poller_.Wait(std::min(interval, deadline_ - Clock::now()))) {
+      next_idle_sweep_ = {};
       const std::lock_guard lock(events_mutex_);
       // A command's events hang up a moment before it can be waited for.
       const bool own_tasks = command_ && spec_.pids.empty() && spec_.tids.empty();
@@ -180,7 +185,15 @@ class KernelSource final : public Source {
     return !stop_ && Clock::now() < deadline_;
   }
 
+  [[nodiscard]] bool IsIdle() const { return Clock::now() - last_data_ >= kIdleAfter; }
+
+  // Only this thread changes the buffers, so it needs no lock to look at them.
+  [[nodiscard]] bool SweepIsDue() const {
+    return !IsIdle() || Clock::now() >= next_idle_sweep_ || events_->HasRecords();
+  }
+
   void Sweep() {
+    next_idle_sweep_ = Clock::now() + kIdleInterval - kGlanceInterval;
     Batch batch;
     const PerfTime promised = promises_.records_until();
     const Findings findings = DrainEvents(batch);
@@ -190,6 +203,7 @@ class KernelSource final : public Source {
     if (findings.forked && plan_.scope == Scope::kThreads && !std::exchange(told_of_fork_, true)) {
       Notice("the target started a thread or a child, which --per-thread does not follow");
     }
+    TellOfAuxFlags();
     if (findings.records_resumed) stale_since_ = findings.records_resumed;
     if (queue_.TakeSidebandLoss() || batch.session) stale_since_ = promised;
     if (stale_since_ && (batch.session || Clock::now() >= next_reread_)) {
@@ -220,6 +234,17 @@ class KernelSource final : public Source {
     }
     promises_.AfterSweep(horizon, events_->Now().time, events_->TraceUntil(horizon));
     return findings;
+  }
+
+  void TellOfAuxFlags() {
+    const std::uint64_t flags = events_->aux_flags();
+    const std::uint64_t fresh = flags & ~std::exchange(told_aux_flags_, flags);
+    if ((fresh & PERF_AUX_FLAG_PARTIAL) != 0) {
+      Notice("some AUX records are partial: the trace has holes, as when a virtual machine ran");
+    }
+    if ((fresh & PERF_AUX_FLAG_COLLISION) != 0) {
+      Notice("some AUX records tell of collisions: the tracer dropped some of its samples");
+    }
   }
 
   // Side-band records were lost. The rings fill while /proc is read, so that gets a twentieth of
@@ -265,6 +290,8 @@ class KernelSource final : public Source {
   Clock::time_point last_data_;
   Clock::time_point next_change_check_;
   Clock::time_point next_reread_;
+  Clock::time_point next_idle_sweep_;
+  std::uint64_t told_aux_flags_ = 0;
   bool told_of_fork_ = false;
 
   // A lock rather than a message to the drain, because Snapshot() must act at once.

@@ -28,7 +28,7 @@ Result<Scope> ScopeOf(const CaptureSpec& spec) {
         "there is nothing to record.\n"
         "Name a target: -p PID, -t TID, -a, -C CPUS, --cgroup PATH, --unit NAME, or -- CMD.");
   }
-  const bool own_tasks = tasks || (!cpus && !spec.command.empty());
+  const bool own_tasks = TargetsTasks(spec);
   if (!spec.per_thread) return own_tasks ? Scope::kTasks : Scope::kCpus;
   if (own_tasks && !cpus && !spec.power) return Scope::kThreads;
   return Fail(ErrorKind::kUsage,
@@ -273,6 +273,12 @@ bool Plan::wants_data_maps() const {
   return std::ranges::any_of(events, [](const EventConfig& event) {
     return event.attr.Has(PERF_SAMPLE_DATA_SRC | PERF_SAMPLE_STACK_USER);
   });
+}
+
+bool TargetsTasks(const CaptureSpec& spec) {
+  const bool cpus =
+      spec.all_cpus || !spec.cgroup.empty() || !spec.unit.empty() || !spec.cpus.empty();
+  return !spec.pids.empty() || !spec.tids.empty() || (!cpus && !spec.command.empty());
 }
 
 Result<Plan> MakePlan(CaptureSpec spec, const KernelSourceOptions& options, const Host& host) {

@@ -19,6 +19,9 @@ enum class Scope {
   kCpus,     // Each CPU, perhaps narrowed to a cgroup; a buffer for each.
 };
 
+// Whether `spec` records tasks. Otherwise it records CPUs, and any command only sets the duration.
+bool TargetsTasks(const CaptureSpec& spec);
+
 // All that is decided before the first event is opened.
 struct Plan {
   Scope scope = Scope::kTasks;

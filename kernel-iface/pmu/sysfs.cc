@@ -6,7 +6,6 @@
 #include <array>
 #include <bit>
 #include <memory>
-#include <set>
 
 #include "base/file.h"
 #include "base/text.h"
@@ -85,15 +84,18 @@ std::vector<std::string> ListFolder(const std::string& path) {
 }
 
 Result<CpuList> ParseCpuList(std::string_view text) {
-  const auto ranges = ParseRanges(text, kMaxCpus);
+  auto ranges = ParseRanges(text, kMaxCpus);
   if (!ranges) {
     return Fail(ErrorKind::kUsage, "'{}' is not a list of CPUs.\nWrite it like 0,2-3.", text);
   }
-  std::set<std::int32_t> cpus;
+  std::ranges::sort(*ranges, {}, &Range::first);
+  CpuList cpus;
+  std::uint64_t cpu = 0;
   for (const auto [first, last] : *ranges) {
-    for (std::uint64_t cpu = first; cpu <= last; ++cpu) cpus.insert(static_cast<std::int32_t>(cpu));
+    for (cpu = std::max(cpu, first); cpu <= last; ++cpu)
+      cpus.push_back(static_cast<std::int32_t>(cpu));
   }
-  return CpuList(cpus.begin(), cpus.end());
+  return cpus;
 }
 
 std::string FormatCpuList(const CpuList& cpus) {

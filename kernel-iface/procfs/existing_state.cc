@@ -10,17 +10,12 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "kernel-iface/bpf/program_code.h"
+#include "kernel-iface/procfs/lines.h"
 
 namespace auxreel {
 namespace {
 
 constexpr std::uint64_t kKernelImageEnd = 0xffff'ffff'c000'0000;
-
-std::string_view TakeField(std::string_view& rest, char separator) {
-  const std::string_view field = rest.substr(0, rest.find(separator));
-  rest.remove_prefix(std::min(field.size() + 1, rest.size()));
-  return field;
-}
 
 // /proc spells a newline in a path as \012.
 std::string Unescaped(std::string_view path) {
@@ -47,32 +42,6 @@ Failure HiddenKernel() {
 }
 
 }  // namespace
-
-std::optional<MmapRecord> ParseMapsLine(std::string_view line) {
-  const auto start = ParseUnsigned(TakeField(line, '-'), 16);
-  const auto end = ParseUnsigned(TakeField(line, ' '), 16);
-  const std::string_view rights = TakeField(line, ' ');
-  const auto offset = ParseUnsigned(TakeField(line, ' '), 16);
-  const auto major = ParseUnsigned(TakeField(line, ':'), 16);
-  const auto minor = ParseUnsigned(TakeField(line, ' '), 16);
-  const auto inode = ParseUnsigned(TakeField(line, ' '), 10);
-  if (!start || !end || rights.size() != 4 || !offset || !major || !minor || !inode) {
-    return std::nullopt;
-  }
-  line.remove_prefix(std::min(line.find_first_not_of(' '), line.size()));
-  const int prot = (rights[0] == 'r' ? PROT_READ : 0) | (rights[1] == 'w' ? PROT_WRITE : 0) |
-                   (rights[2] == 'x' ? PROT_EXEC : 0);
-  return MmapRecord{
-      .start = *start,
-      .size = *end - *start,
-      .file_offset = *offset,
-      .device_major = static_cast<std::uint32_t>(*major),
-      .device_minor = static_cast<std::uint32_t>(*minor),
-      .inode = *inode,
-      .prot = static_cast<std::uint32_t>(prot),
-      .flags = static_cast<std::uint32_t>(rights[3] == 's' ? MAP_SHARED : MAP_PRIVATE),
-      .path = line.empty() || line.starts_with("[anon:") ? "//anon" : line};
-}
 
 Result<> ExistingState::AddProcess(std::int32_t pid) {
   const auto process = procfs_.Find(pid);

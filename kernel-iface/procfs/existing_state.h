@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
 #include <string_view>
 
 #include "base/bytes.h"
@@ -13,9 +12,6 @@
 
 // The records that the kernel would have written, had we been there from the start.
 namespace auxreel {
-
-// A line of /proc/PID/maps. The path points into it, and is "//anon" where the line has none.
-std::optional<MmapRecord> ParseMapsLine(std::string_view line);
 
 class ExistingState {
  public:

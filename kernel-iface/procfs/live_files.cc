@@ -12,6 +12,7 @@
 #include "base/regular_file.h"
 #include "base/text.h"
 #include "kernel-iface/bpf/program_code.h"
+#include "kernel-iface/procfs/lines.h"
 #include "kernel-iface/procfs/open_as.h"
 
 namespace auxreel {
@@ -33,12 +34,7 @@ struct View {
 // The numbers on one line of /proc/PID/status.
 std::vector<std::uint32_t> NumbersOf(std::string_view status, std::string_view key) {
   std::vector<std::uint32_t> numbers;
-  const std::size_t at = status.find(fmt::format("\n{}:", key));
-  if (at == std::string_view::npos) return numbers;
-  const std::string_view rest = status.substr(at + key.size() + 2);
-  std::string line(rest.substr(0, rest.find('\n')));
-  std::ranges::replace(line, '\t', ' ');
-  for (const std::string_view word : Split(line, ' ')) {
+  for (const std::string_view word : StatusField(status, key)) {
     numbers.push_back(static_cast<std::uint32_t>(ParseUnsigned(word, 10).value_or(UINT32_MAX)));
   }
   return numbers;

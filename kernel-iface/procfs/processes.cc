@@ -8,6 +8,7 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "kernel-iface/pmu/sysfs.h"
+#include "kernel-iface/procfs/lines.h"
 
 namespace auxreel {
 namespace {
@@ -28,14 +29,14 @@ std::vector<std::int32_t> NumberedEntries(const std::string& folder) {
 std::optional<Procfs::Task> Procfs::Find(std::int32_t tid) const {
   const auto status = ReadFile(fmt::format("{}/{}/status", folder_, tid));
   if (!status) return std::nullopt;
+  const auto first = [&](std::string_view name) {
+    const auto values = StatusField(*status, name);
+    return values.empty() ? std::string_view() : values.front();
+  };
   Task task;
-  for (const std::string_view line : Split(*status, '\n')) {
-    const std::string_view value = Trim(line.substr(line.find(':') + 1));
-    const auto number = static_cast<std::int32_t>(ParseUnsigned(value).value_or(0));
-    if (line.starts_with("Tgid:")) task.pid = number;
-    if (line.starts_with("PPid:")) task.parent_pid = number;
-    if (line.starts_with("State:")) task.zombie = value.starts_with('Z');
-  }
+  task.pid = static_cast<std::int32_t>(ParseUnsigned(first("Tgid")).value_or(0));
+  task.parent_pid = static_cast<std::int32_t>(ParseUnsigned(first("PPid")).value_or(0));
+  task.zombie = first("State") == "Z";
   return task;
 }
 

@@ -8,14 +8,11 @@
 namespace auxreel {
 namespace {
 
-// Where in the AUX area tracing stopped for lack of room, if that is what `record` says.
-std::optional<std::uint64_t> TruncationIn(Record record) {
+std::optional<AuxRecord> AsAux(Record record) {
   if (record.type() != PERF_RECORD_AUX) return std::nullopt;
   const auto sideband = ParseSideband(Attr(), record);
   if (!sideband) return std::nullopt;
-  const auto& aux = std::get<AuxRecord>(sideband->body);
-  if ((aux.flags & PERF_AUX_FLAG_TRUNCATED) == 0) return std::nullopt;
-  return aux.offset + aux.size;
+  return std::get<AuxRecord>(sideband->body);
 }
 
 }  // namespace
@@ -57,9 +54,12 @@ void RingPair::DrainRecords(Bytes& out, Drained& drained) {
   while (out.size() - end >= sizeof(perf_event_header)) {
     const Record record(out.data() + end);
     if (record.size() == 0 || record.size() % 8 != 0 || record.size() > out.size() - end) break;
-    if (const auto position = TruncationIn(record); position && mode_ == AuxMode::kStream) {
-      truncations_.push_back(*position);
-      drained.truncated = true;
+    if (const auto aux = AsAux(record)) {
+      drained.aux_flags |= aux->flags;
+      if ((aux->flags & PERF_AUX_FLAG_TRUNCATED) != 0 && mode_ == AuxMode::kStream) {
+        truncations_.push_back(aux->offset + aux->size);
+        drained.truncated = true;
+      }
     }
     end += record.size();
   }

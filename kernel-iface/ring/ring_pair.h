@@ -25,9 +25,10 @@ class RingPair {
   struct Drained {
     ByteSpan records;  // Those just added to the batch; valid until it next grows.
     std::uint64_t trace_bytes = 0;
-    bool truncated = false;  // A record says that the producer stopped for lack of AUX space.
-    bool aux_full = false;   // That, or the AUX area was found without a free byte.
-    bool damaged = false;    // A record's size was unsound; the rest of the ring was skipped.
+    std::uint64_t aux_flags = 0;  // Of all the AUX records among them.
+    bool truncated = false;       // A record says that the producer stopped for lack of AUX space.
+    bool aux_full = false;        // That, or the AUX area was found without a free byte.
+    bool damaged = false;         // A record's size was unsound; the rest of the ring was skipped.
   };
 
   explicit RingPair(DataRing data, std::optional<AuxRing> aux = std::nullopt,
@@ -37,6 +38,8 @@ class RingPair {
   // that was written before a piece of trace comes in the same batch or an earlier one. Trace that
   // follows a truncation starts a chunk of its own, marked `after_loss`.
   Drained DrainInto(Batch& batch, Tsc now);
+
+  [[nodiscard]] bool HasRecords() const { return data_.Unread().size() > 0; }
 
   // Copies the overwrite area, whose producer must be stopped.
   void SnapshotInto(Batch& batch, Tsc now);

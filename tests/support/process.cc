@@ -1,12 +1,16 @@
 #include "tests/support/process.h"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <csignal>
 #include <thread>
+
+#include <gtest/gtest.h>
 
 #include "base/check.h"
 #include "base/file.h"
@@ -15,6 +19,16 @@
 
 namespace auxreel::test {
 namespace {
+
+// Less than CTest gives a test, so that the failure says what hung.
+constexpr std::chrono::seconds kLongestWait{270};
+
+bool EndsInTime(pid_t pid) {
+  const UniqueFd process(static_cast<int>(syscall(SYS_pidfd_open, pid, 0)));
+  AUXREEL_CHECK(process);
+  pollfd ended{.fd = process.get(), .events = POLLIN};
+  return TEMP_FAILURE_RETRY(poll(&ended, 1, kLongestWait / std::chrono::milliseconds(1))) == 1;
+}
 
 UniqueFd Scratch() {
   UniqueFd fd(memfd_create("output", MFD_CLOEXEC));
@@ -58,6 +72,12 @@ bool Process::Running() {
 }
 
 Outcome Process::Wait() {
+  if (Running() && !EndsInTime(pid_)) {
+    ADD_FAILURE() << "a command did not end in " << kLongestWait.count() << " s, and is killed: "
+                  << ReadFile(fmt::format("/proc/{}/cmdline", pid_)).value_or("") << '\n'
+                  << err();
+    kill(-pid_, SIGKILL);
+  }
   Reap(0);
   return {.status = status_.value_or(-1), .out = out(), .err = err()};
 }

@@ -2,7 +2,7 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cc)
 set(shared_sources base/check.cc base/file.cc base/result.cc base/text.cc proto/record/sample.cc
   proto/record/read_values.cc proto/record/sideband.cc
-  kernel-iface/emulator/launch.cc)
+  kernel-iface/emulator/launch.cc kernel-iface/procfs/lines.cc)
 list(TRANSFORM shared_sources PREPEND ${PROJECT_SOURCE_DIR}/)
 
 add_library(auxreel_qemu_plugin MODULE ${sources} ${shared_sources})

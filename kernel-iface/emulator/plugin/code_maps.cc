@@ -4,11 +4,11 @@
 #include <sys/user.h>
 
 #include <algorithm>
-#include <cstdio>
 #include <utility>
 
 #include "base/file.h"
 #include "base/text.h"
+#include "kernel-iface/procfs/lines.h"
 
 namespace auxreel::emulator {
 
@@ -60,23 +60,13 @@ std::vector<CodeMaps::Map> CodeMaps::ReadHostMaps(std::uint64_t start, std::uint
   std::vector<Map> maps;
   const std::string text = ReadFile("/proc/thread-self/maps").value_or("");
   for (const std::string_view line : Split(text, '\n')) {
-    Map map;
-    MmapRecord& record = map.record;
-    std::uint64_t map_end = 0;
-    char writable = 0;
-    char sharing = 0;
-    int path_at = 0;
-    // NOLINTNEXTLINE(bugprone-unchecked-string-to-number-conversion): the kernel's own numbers.
-    if (std::sscanf(std::string(line).c_str(), "%lx-%lx %*c%c%*c%c %lx %x:%x %lu %n", &record.start,
-                    &map_end, &writable, &sharing, &record.file_offset, &record.device_major,
-                    &record.device_minor, &record.inode, &path_at) != 8) {
-      continue;
-    }
-    record.size = map_end - record.start;
+    const auto parsed = ParseMapsLine(line);
+    if (!parsed) continue;
+    Map map{*parsed, std::string(parsed->path)};
     if (!map.Overlaps(start, end)) continue;
-    record.prot = PROT_READ | PROT_EXEC | (writable == 'w' ? PROT_WRITE : 0);
-    record.flags = sharing == 's' ? MAP_SHARED : MAP_PRIVATE;
-    map.path = line.substr(static_cast<std::size_t>(path_at));
+    MmapRecord& record = map.record;
+    record.path = {};
+    record.prot |= PROT_READ | PROT_EXEC;
     if (record.inode == 0) {
       map.path = "//anon";
       record.file_offset = record.start;

@@ -85,6 +85,10 @@ class Child {
 // What a source has yielded. It holds the source to its promises.
 struct Received {
   bool Take(Source& source) {
+    if (std::chrono::steady_clock::now() > deadline) {
+      ADD_FAILURE() << "the source has gone on for minutes";
+      return false;
+    }
     const auto batch = source.Next();
     if (!batch || !*batch) return false;
     if ((*batch)->session) session = (*batch)->session;
@@ -125,6 +129,8 @@ struct Received {
 
   std::shared_ptr<const Session> session;
   PerfTime promised;
+  std::chrono::steady_clock::time_point deadline =
+      std::chrono::steady_clock::now() + std::chrono::minutes(4);
   std::uint64_t samples = 0;
   std::uint64_t lost = 0;
   std::uint64_t kernel_addresses = 0;

@@ -89,6 +89,17 @@ TEST_F(RingPairTest, RecordsAndTraceSurviveAnyWrap) {
   EXPECT_EQ(control_.aux_tail, control_.aux_head);
 }
 
+TEST_F(RingPairTest, TheFlagsOfAllAuxRecordsAreGathered) {
+  WriteRecord(AuxRecord{0, 0, PERF_AUX_FLAG_PARTIAL});
+  WriteRecord(AuxRecord{0, 0, PERF_AUX_FLAG_COLLISION});
+  RingPair pair = Pair();
+  EXPECT_TRUE(pair.HasRecords());
+  const RingPair::Drained drained = pair.DrainInto(batch_, {});
+  EXPECT_EQ(drained.aux_flags, PERF_AUX_FLAG_PARTIAL | PERF_AUX_FLAG_COLLISION);
+  EXPECT_FALSE(drained.truncated);
+  EXPECT_FALSE(pair.HasRecords());
+}
+
 TEST_F(RingPairTest, ChunksCarryTheirLabel) {
   WriteTrace("abc");
   Pair().DrainInto(batch_, Tsc{77});

@@ -6,6 +6,8 @@
 #include <gtest/gtest.h>
 
 #include "proto/perfdata/stored_trigger.h"
+#include "proto/wire/value.h"
+#include "tests/support/daemon.h"
 #include "tests/support/paths.h"
 #include "tests/support/process.h"
 
@@ -36,7 +38,7 @@ TEST(FlightRecorder, KeepsTheTraceUpToASlowRequestWhileTheRingWraps) {
   }));
   const std::string config = dir.Write("auxreel.toml", fmt::format(R"([daemon]
 state_dir = "{}"
-subscriber_buffer = "64M"
+subscriber_buffer = "1M"
 [recording.slow]
 pid = {}
 when = ["handle_request > 2s"]
@@ -61,6 +63,12 @@ itrace = "ce"
 
   const std::string snapshot = dir / "slow/snapshot-000001.data";
   ASSERT_TRUE(WaitUntil([&] { return std::filesystem::exists(snapshot); }));
+  // A daemon that is stopping does not wait long for a subscriber.
+  ASSERT_TRUE(WaitUntil([&] {
+    const Outcome status = Shell("auxreel status --format json" + socket);
+    const Value recording = ParseJson(status.out).value()["recordings"].items.at(0);
+    return recording["triggers"]["snapshots"].number() == 1 && recording["samples"].number() > 3000;
+  }));
   EXPECT_EQ(Shell("systemctl stop flight").status, 0);
   const Trigger trigger = TriggerOf(*ReplaySource::Open(snapshot).value()).value();
   EXPECT_EQ(trigger.tid, server.pid());
@@ -100,6 +108,61 @@ TEST(FlightRecorder, FollowsAUnitAcrossARestart) {
   ASSERT_EQ(Shell("systemctl restart served").status, 0);
   ASSERT_TRUE(fires_in_main_process()) << watch.err();
   Shell("systemctl stop served");
+}
+
+// Its notices, from when it is armed until `steps` have run and it has said `last`.
+std::string Watch(const TempDir& dir, const std::string& what, const std::string& steps,
+                  const std::string& last) {
+  Process watch(fmt::format("exec auxreel watch --aux-size 8K -o {} {}", dir / "out", what));
+  const auto says = [&](const std::string& text) {
+    return WaitUntil([&] { return CountOf(watch.err(), text) > 0 || !watch.Running(); });
+  };
+  EXPECT_TRUE(says("armed"));
+  EXPECT_EQ(Shell(steps).status, 0);
+  EXPECT_TRUE(says(last)) << watch.err();
+  watch.Signal(SIGINT);
+  EXPECT_EQ(watch.Wait().status, 0) << watch.err();
+  return watch.err();
+}
+
+TEST(FlightRecorder, OnAllCpusAnyProcessFires) {
+  const TempDir dir;
+  const Process server("exec slow_server /no");
+  ASSERT_TRUE(WaitUntil([&] {
+    return Shell(fmt::format("grep -q standin <(ls -l /proc/{}/fd)", server.pid())).status == 0;
+  }));
+  const std::string thread = fmt::format("call:handle_request, thread {};", server.pid());
+  EXPECT_THAT(Watch(dir, "-a --when call:handle_request --cooldown 1h", "true", thread),
+              HasSubstr(thread));
+  EXPECT_THAT(Watch(dir, "-a --when signal:USR1", "trap : USR1; kill -USR1 $$", "signal:USR1, "),
+              HasSubstr("snapshot-000002.data: signal:USR1"));
+}
+
+TEST(FlightRecorder, InACgroupOnlyItsOwnProcessesFire) {
+  const TempDir dir;
+  const std::string cgroup = "/sys/fs/cgroup/watched";
+  // The shell starts a child that runs no program, and so is known only from its fork.
+  const Process member(
+      fmt::format("cd {0}; mkfifo go; mkdir {1}; echo $$ > {1}/cgroup.procs; slow_server /no & "
+                  "read -r _ < go; (echo $BASHPID > child); wait",
+                  dir.path(), cgroup));
+  const Process outsider("exec slow_server /no");
+  ASSERT_TRUE(WaitUntil([&] {
+    return Shell("ps -o comm= -p $(paste -sd, " + cgroup + "/cgroup.procs) | grep slow").status ==
+           0;
+  }));
+
+  // The command only sets the duration.
+  const std::string calls =
+      Watch(dir, "--cgroup watched --when call:handle_request --cooldown 1h -- sleep 600", "true",
+            "call:handle_request, thread");
+  EXPECT_EQ(CountOf(calls, "call:handle_request, thread"), 1);
+  EXPECT_EQ(CountOf(calls, fmt::format("thread {};", outsider.pid())), 0);
+
+  const std::string exits =
+      Watch(dir, "--cgroup watched --when exit", "/bin/true; echo > " + dir / "go", "exit, thread");
+  EXPECT_EQ(CountOf(exits, "exit, thread"), 1);
+  EXPECT_THAT(exits, HasSubstr("thread " + Lines(Shell("cat " + dir / "child").out).at(0) + ";"));
 }
 
 }  // namespace

@@ -55,7 +55,7 @@ std::vector<std::uint8_t> TraceOf(unsigned loops, std::uint64_t start) {
 
 }  // namespace
 
-Round RunRound(unsigned loops) {
+Round RunRound(unsigned loops, std::uint32_t aux_flags) {
   static const int device = open(STANDIN_DEVICE, O_RDONLY | O_CLOEXEC);
   const auto start = reinterpret_cast<std::uint64_t>(RoundStart);
   RoundStart(loops);
@@ -64,7 +64,8 @@ Round RunRound(unsigned loops) {
   StandinFeed feed{.data = reinterpret_cast<std::uint64_t>(round.bytes.data()),
                    .size = static_cast<std::uint32_t>(round.bytes.size()),
                    .tsc_at = kTscAt,
-                   .ip = start};
+                   .ip = start,
+                   .aux_flags = aux_flags};
   const int count = ioctl(device, STANDIN_FEED, &feed);
   if (count < 0 && errno != EAGAIN) {
     std::perror(STANDIN_DEVICE);

@@ -20,6 +20,6 @@ struct Round {
 
 // Runs `loops` loops, at most 100,000, and feeds the PMU their trace: PSB+ with the time, trace
 // begin, a call and a return for each loop and a jump between loops, and trace end.
-Round RunRound(unsigned loops);
+Round RunRound(unsigned loops, std::uint32_t aux_flags = 0);
 
 }  // namespace auxreel::test

@@ -6,6 +6,7 @@
 //   try=N       N rounds, traced or not
 //   fill        rounds until the AUX area is full
 //   nap=MS      from here on, sleep after each round
+//   flags=N     from here on, the PMU sets these flags in its AUX records
 //   cpu=N       move to a CPU
 //   getppid=N   N system calls, for a tracepoint to count
 //   getpgrp=N   the same with another
@@ -68,6 +69,8 @@ class Workload {
     }
     if (name == "loops") {
       loops_ = number;
+    } else if (name == "flags") {
+      aux_flags_ = number;
     } else if (name == "nap") {
       nap_ms_ = number;
     } else if (name == "rounds") {
@@ -97,7 +100,7 @@ class Workload {
 
   Round TryRound() {
     const unsigned loops = loops_ + rounds_ % 5;
-    Round round = RunRound(loops);
+    Round round = RunRound(loops, aux_flags_);
     if (round.bytes.empty()) return round;
     ++rounds_;
     if (log_ >= 0) Log(round, loops);
@@ -131,6 +134,7 @@ class Workload {
   unsigned loops_ = 1;
   unsigned rounds_ = 0;
   unsigned nap_ms_ = 0;
+  unsigned aux_flags_ = 0;
 };
 
 }  // namespace

@@ -82,7 +82,9 @@ TEST_F(RingTest, WithoutAFlushTheStandInPublishesNothingOfARunningTask) {
   }
   Touch("done");
   EXPECT_EQ(bytes, 0U);
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::minutes(2);
   while (const auto batch = source->Next().value()) {
+    ASSERT_LT(std::chrono::steady_clock::now(), deadline) << "the source outlives its target";
     for (const AuxChunk& chunk : batch->trace) bytes += chunk.bytes.size();
   }
   EXPECT_EQ(bytes, StreamsOf(Logged())[1].size());
@@ -108,7 +110,8 @@ TEST_F(RingTest, BothRingsWrapManyTimes) {
     Touch(fmt::format("go{}", burst));
     AwaitRounds(7 * static_cast<std::size_t>(burst + 1));
     const std::string written = StreamsOf(Logged())[1];
-    while (trace.size() < written.size()) {
+    const auto deadline = std::chrono::steady_clock::now() + std::chrono::minutes(2);
+    while (trace.size() < written.size() && std::chrono::steady_clock::now() < deadline) {
       const Batch batch = source->Next().value().value();
       for (const AuxChunk& chunk : batch.trace) trace += AsText(chunk.bytes.ReadAll().value());
       for (const Record record : Records(batch.records))

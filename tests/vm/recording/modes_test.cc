@@ -96,6 +96,8 @@ TEST_F(TargetTest, AUnitIsFollowedAcrossARestart) {
   Run("systemctl restart traced");
   AwaitRounds(4);
   EXPECT_THAT(Finish(recorder).err, HasSubstr("made anew"));
+  EXPECT_THAT(LinesWith(Run("auxreel decode perf.data --format jsonl"), R"("type":"gap")"),
+              testing::ElementsAre(HasSubstr("overload")));
   Run("systemctl stop traced");
   EXPECT_THAT(PathsOf(Logged()), SizeIs(2));
   ExpectCaptureMatchesLog();
@@ -110,6 +112,8 @@ TEST_F(TargetTest, ACpuThatComesBackIsReopened) {
   Run("cd /sys/devices/system/cpu/cpu1 && echo 0 >online && echo 1 >online");
   Touch("go");
   EXPECT_THAT(recorder.Wait().err, HasSubstr("CPU 1 came online"));
+  EXPECT_THAT(LinesWith(Run("auxreel decode perf.data --format jsonl"), R"("type":"gap")"),
+              testing::ElementsAre(testing::AllOf(HasSubstr("overload"), HasSubstr(R"("cpu":1)"))));
   ExpectCaptureMatchesLog();
 }
 
@@ -141,6 +145,14 @@ TEST_F(AuxTest, SnapshotsAreTakenOnTheSignalAndAtExit) {
   ASSERT_THAT(decoded, SizeIs(1));
   EXPECT_GT(decoded.begin()->second.size(), 2000U);
   EXPECT_EQ(PathsByUs(), decoded);
+}
+
+TEST_F(AuxTest, HolesAndCollisionsAreToldOnceWhileRecording) {
+  const std::string told =
+      Run(fmt::format("auxreel capture --no-code -- workload flags={} nap=30 rounds=3 2>&1",
+                      PERF_AUX_FLAG_PARTIAL | PERF_AUX_FLAG_COLLISION));
+  EXPECT_THAT(LinesWith(told, "are partial"), SizeIs(1));
+  EXPECT_THAT(LinesWith(told, "collisions"), SizeIs(1));
 }
 
 TEST_F(AuxTest, SamplesCarryTheLatestTrace) {

@@ -15,7 +15,7 @@ struct StandinFeed {
       tsc_at;  // Where the PMU writes the TSC's low 7 bytes, in the caller's copy too; 0: nowhere.
   __u64 ip;    // What address filters see.
   __u32 cpu;   // Set by the PMU.
-  __u32 unused;
+  __u32 aux_flags;  // For the next AUX record.
 };
 
 // Gives the count of bytes that went into the AUX area: fewer than `size` if it ran full, and none

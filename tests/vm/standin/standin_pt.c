@@ -156,6 +156,7 @@ static long write_trace(struct StandinFeed* feed, u8* bytes) {
 
     ((u8*)area->pages[offset >> PAGE_SHIFT])[offset_in_page(offset)] = bytes[done];
   }
+  perf_aux_output_flag(handle, feed->aux_flags);
   if (area->overwrite) return count;
 
   // The hardware's interrupt, at the watermark or the end of the free space.
