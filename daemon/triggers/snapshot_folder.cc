@@ -1,6 +1,7 @@
 #include "daemon/triggers/snapshot_folder.h"
 
 #include <fcntl.h>
+#include <sys/sendfile.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -14,6 +15,30 @@ namespace auxreel {
 namespace {
 
 constexpr std::string_view kPrefix = "snapshot-";
+constexpr std::string_view kDraftPrefix = ".draft-";
+
+// Only a file from O_TMPFILE can be linked. Another is copied, under a hidden name until it is
+// whole.
+Result<> Name(const UniqueFd& file, const std::filesystem::path& path) {
+  const std::string unnamed = fmt::format("/proc/self/fd/{}", file.get());
+  if (linkat(AT_FDCWD, unnamed.c_str(), AT_FDCWD, path.c_str(), AT_SYMLINK_FOLLOW) == 0) return {};
+  if (errno != ENOENT) return FailErrno("cannot create {}", path.native());
+
+  std::string draft = path.parent_path() / fmt::format("{}XXXXXX", kDraftPrefix);
+  const UniqueFd copy(mkostemp(draft.data(), O_CLOEXEC));
+  if (!copy) return FailErrno("cannot create {}", path.native());
+  off_t offset = 0;
+  ssize_t count = 0;
+  do {
+    count = sendfile(copy.get(), file.get(), &offset, INT32_MAX);
+  } while (count > 0);
+  Result<> named;
+  if (count < 0 || fdatasync(copy.get()) != 0 || link(draft.c_str(), path.c_str()) != 0) {
+    named = FailErrno("cannot create {}", path.native());
+  }
+  unlink(draft.c_str());
+  return named;
+}
 
 }  // namespace
 
@@ -30,6 +55,7 @@ Result<SnapshotFolder> SnapshotFolder::Open(const std::string& path, unsigned ke
 
   for (const auto& entry : std::filesystem::directory_iterator(path, error)) {
     const std::string stem = entry.path().stem();
+    if (stem.starts_with(kDraftPrefix)) unlink(entry.path().c_str());  // Its writer was killed.
     const auto number =
         stem.starts_with(kPrefix) ? ParseUnsigned(stem.substr(kPrefix.size()), 10) : std::nullopt;
     if (!number || entry.path() != folder.PathOf(*number) || !entry.is_regular_file(error))
@@ -43,12 +69,13 @@ Result<SnapshotFolder> SnapshotFolder::Open(const std::string& path, unsigned ke
 
 Result<UniqueFd> SnapshotFolder::NewFile() const {
   UniqueFd file(open(path_.c_str(), O_TMPFILE | O_RDWR | O_CLOEXEC, 0600));
-  if (file) return file;
-  if (errno != EOPNOTSUPP) return FailErrno("cannot write snapshots in {}", path_);
-  return Fail(
-      "the file system of {} cannot make a file appear whole (O_TMPFILE).\n"
-      "Choose a folder on a local one.",
-      path_);
+  if (!file && errno == EOPNOTSUPP) {  // As on NFS, and in a container before Linux 6.10.
+    std::string name = fmt::format("{}/{}XXXXXX", path_, kDraftPrefix);
+    file.reset(mkostemp(name.data(), O_CLOEXEC));
+    if (file) unlink(name.c_str());
+  }
+  if (!file) return FailErrno("cannot write snapshots in {}", path_);
+  return file;
 }
 
 Result<std::string> SnapshotFolder::Keep(const UniqueFd& file) {
@@ -59,14 +86,14 @@ Result<std::string> SnapshotFolder::Keep(const UniqueFd& file) {
   }
   if (fdatasync(file.get()) != 0) return FailErrno("cannot write a snapshot in {}", path_);
   MakeRoomFor(size);
-  const std::string unnamed = fmt::format("/proc/self/fd/{}", file.get());
   for (;; ++next_number_) {
     std::string path = PathOf(next_number_);
-    if (linkat(AT_FDCWD, unnamed.c_str(), AT_FDCWD, path.c_str(), AT_SYMLINK_FOLLOW) == 0) {
+    const Result<> named = Name(file, path);
+    if (named) {
       kept_.push_back({next_number_++, size});
       return path;
     }
-    if (errno != EEXIST) return FailErrno("cannot create {}", path);
+    if (named.error().errnum != EEXIST) return Failure(named.error());
   }
 }
 

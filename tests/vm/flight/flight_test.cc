@@ -138,6 +138,14 @@ TEST(FlightRecorder, OnAllCpusAnyProcessFires) {
               HasSubstr("snapshot-000002.data: signal:USR1"));
 }
 
+TEST(FlightRecorder, KeepsSnapshotsOnAnOverlayAsInAContainer) {
+  ASSERT_EQ(Shell("stat -f -c %T /").out, "overlayfs\n");
+  const Outcome outcome = Shell(
+      "mkdir /kept; touch /kept/.draft-killed; auxreel watch --when exit -o /kept -- "
+      "workload rounds=2 && auxreel decode /kept/* | grep -c round_leaf >&2 && ls -A /kept");
+  EXPECT_EQ(outcome.out, "snapshot-000001.data\n") << outcome.err;
+}
+
 TEST(FlightRecorder, InACgroupOnlyItsOwnProcessesFire) {
   const TempDir dir;
   const std::string cgroup = "/sys/fs/cgroup/watched";
