@@ -41,6 +41,9 @@ Result<Value> ParseToml(std::string_view text) {
   if (text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff")) {
     return Fail("1: the file is in UTF-16. Save it as UTF-8, as TOML requires.");
   }
+  if (text.find('\r') != text.npos && text.find('\n') == text.npos) {
+    return Fail("1: its lines end in a carriage return alone. Save it with LF or CRLF.");
+  }
   if (std::ranges::count(text, '.') > kMaxDots) {
     return Fail("1: the file has over {} dots, so its keys could nest too deeply. Use fewer.",
                 kMaxDots);

@@ -6,7 +6,7 @@ namespace auxreel {
 namespace {
 
 constexpr std::chrono::milliseconds kWaitStep{50};
-constexpr std::size_t kMaxNotices = 32;
+constexpr std::size_t kMaxNotices = 32;  // That are kept for those who join later.
 
 bool HasLeft(const Subscriber& subscriber) {
   return subscriber.outbox->abandoned() || (subscriber.outbox->asked_to_end() && !subscriber.owner);
@@ -43,10 +43,10 @@ void Audience::Count(std::uint64_t queued, std::uint64_t lost) {
 }
 
 void Audience::Announce(const std::string& notice) {
-  if (notices_.size() == kMaxNotices) return;
-  notices_.push_back(notice);
+  if (notices_.size() < kMaxNotices) notices_.push_back(notice);
   for (const auto& channel : channels_) {
     for (const auto& member : channel->members()) {
+      if (member->outbox->bytes() > 2 * budget_.limits().subscriber_buffer) continue;
       member->outbox->SendMessage(FrameHeader::Kind::kNotice, notice);
     }
   }

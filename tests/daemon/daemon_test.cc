@@ -53,6 +53,42 @@ TEST(Config, KeysAreTheLongFlags) {
   EXPECT_EQ(config->recordings[1].replay, "/etc/old.data");
 }
 
+TEST(Config, ReadsTheSameHoweverItWasSaved) {
+  const std::string plain =
+      "# Größen\n[daemon]\nstate_dir = 'données'\nmax_memory = '512M'\nstall_timeout = '2min'\n"
+      "[access]\nadmins = 'équipe'\n"
+      "[recording.a]\ncgroup = '服务.slice'\nwhen = [\n  'größe > 5ms',\n]\ncooldown = '7us'\n"
+      "[recording.b]\nemulate = ['echo', \'\'\'\nun\ndeux\'\'\']\nmax_disk = '1G'\n";
+  const auto with = [&](std::string_view old, std::string_view now) {
+    std::string text = plain;
+    for (std::size_t at = 0; (at = text.find(old, at)) != text.npos; at += now.size()) {
+      text.replace(at, old.size(), now);
+    }
+    EXPECT_NE(text, plain);
+    return text;
+  };
+  for (const std::string& text :
+       {plain, with("\n", "\r\n"), "\xef\xbb\xbf" + plain, plain.substr(0, plain.size() - 1),
+        with("512M", "512m"), with("512M", "512 MiB"), with("512M", "0.5gb"), with("1G", "1GIB"),
+        with("2min", "2MIN"), with("2min", "120 Seconds"), with("5ms", "5 MS"), with("7us", "7µs"),
+        with(" = ", "\t=\t")}) {
+    SCOPED_TRACE(text);
+    const auto config = ParseConfig(text, "/é/c.toml");
+    ASSERT_TRUE(config) << config.error().message;
+    EXPECT_EQ(config->limits.max_memory, 512 << 20);
+    EXPECT_EQ(config->limits.stall_timeout, 2min);
+    EXPECT_THAT(config->admins, ElementsAre("équipe"));
+    const RecordingOptions& watched = config->recordings.at(0).options;
+    EXPECT_EQ(watched.capture.cgroup, "服务.slice");
+    EXPECT_EQ(watched.flight.folder, "/é/données/a");
+    EXPECT_EQ(watched.flight.when.at(0).function, "größe");
+    EXPECT_EQ(watched.flight.when.at(0).threshold, 5ms);
+    EXPECT_EQ(watched.flight.cooldown, 7us);
+    EXPECT_THAT(config->recordings.at(1).options.capture.command, ElementsAre("echo", "un\ndeux"));
+    EXPECT_EQ(config->recordings.at(1).rotation.value_or(Rotation()).total_bytes, 1 << 30);
+  }
+}
+
 TEST(Config, AFaultIsNamedWithItsLineAndTheNearestSpelling) {
   for (const auto& [text, message] : std::vector<std::pair<std::string, std::string>>{
            {"[deamon]", "1: the table 'deamon' is not known. Did you mean 'daemon'?"},
@@ -69,6 +105,11 @@ TEST(Config, AFaultIsNamedWithItsLineAndTheNearestSpelling) {
            {"[recording.a]\npid = 1\nduty = '2s/1s'", "3: duty: '2s/1s' must be on"},
            {"[recording.a]\nitrace = 'c'", "1: recording 'a' has nothing to record"},
            {"[recording.a]\npid = 1\nreplay = 'x'", "1: recording 'a' has more than one"},
+           {"[recording.'café']\npid = 1", "1: 'café' cannot name a recording. Use up to 64 ASCII"},
+           {"\xff\xfe[", "1: the file is in UTF-16"},
+           {"[daemon]\nstate_dir = 'caf\xe9'\n", "2: not valid TOML: Encountered invalid utf-8"},
+           {"[daemon]\rmax_memory = '1G'\r", "1: its lines end in a carriage return alone"},
+           {"[daemon]\nmax_memory = '1,5G'", "2: max_memory: '1,5G' is not a size"},
            {"[recording.'../a']\npid = 1", "1: '../a' cannot name a recording"},
        }) {
     EXPECT_THAT(ErrorIn(text), StartsWith("c.toml:" + message));

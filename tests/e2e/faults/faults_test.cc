@@ -197,7 +197,7 @@ TEST_F(Faults, AProgramThatIsTruncatedBeforeItsCodeIsReadIsNamed) {
   ASSERT_TRUE(daemon.HasSubscribers("ticks", 1));
   // Held back, so that the program runs before the file is cut, and is decoded after.
   daemon.process().Signal(SIGSTOP);
-  Do("echo > gate");
+  Do("seq 10 > gate");  // Enough to reach a PSB.
   gate_.reset();
   const std::string programs =
       fmt::format("ps -o stat= --ppid {} | grep Z", daemon.process().pid());

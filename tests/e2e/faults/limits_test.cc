@@ -138,7 +138,8 @@ TEST_F(PastALimit, Files) {
                 3, "TRACING_DATA");
 
   dir_.Write("plain", AsText(Header()));
-  ExpectRefusal("zstd --long=28 < plain > wide; auxreel decode wide", 3, "too much memory");
+  ASSERT_EQ(Shell(fmt::format("cd {}; zstd --long=28 < plain > wide", dir_.path())).status, 0);
+  ExpectRefusal("auxreel decode wide", 3, "too much memory");
 }
 
 TEST_F(PastALimit, ZstdBombs) {

@@ -132,6 +132,16 @@ TEST_F(DaemonFlight, ASubscriberThatHasStalledDoesNotHoldUpTheNextSnapshot) {
   EXPECT_TRUE(WaitUntil([&] { return CountOf(reader_->out(), "slow-client") > 0; }));
 }
 
+TEST_F(DaemonFlight, ASubscriberHearsOfEverySnapshot) {
+  StartProgram(fmt::format("wait={}", dir_ / "never"));
+  StartRecorder("manual");
+  const Process subscriber(Command("stream snapshots"));
+  ASSERT_TRUE(StatusSays(R"(auxreel_subscribers{recording="snapshots"} 1)", "prometheus"));
+  Shell(fmt::format("seq 35 | xargs -P 7 -I @ {}", Command("snapshot snapshots -o " + dir_ / "@")));
+  EXPECT_TRUE(WaitUntil([&] { return CountOf(subscriber.err(), "sent: manual") == 35; }))
+      << subscriber.err();
+}
+
 TEST_F(DaemonFlight, SendsASnapshotOnRequest) {
   StartProgram(fmt::format("serve=1000 wait={}", dir_ / "never"));
   StartDaemon("");
