@@ -44,9 +44,11 @@ def config(folder: Path) -> str:
 
 
 def gated(*command: str | Path) -> subprocess.Popen[bytes]:
-    """Starts a program that runs once its input is closed."""
-    return subprocess.Popen(["sh", "-c", 'read -r _; exec "$@"', "sh", *command],
-                            stdin=subprocess.PIPE, stdout=subprocess.DEVNULL)
+    """Starts a program that runs once its input is closed, and until then not at all."""
+    shell = subprocess.Popen(["sh", "-c", 'read -r _; exec "$@"', "sh", *command],
+                             stdin=subprocess.PIPE, stdout=subprocess.DEVNULL)
+    harness.wait_until(lambda: "pipe" in Path(f"/proc/{shell.pid}/wchan").read_text(), "the shell")
+    return shell
 
 
 def whole_runs(rig: Rig) -> None:
