@@ -186,12 +186,18 @@ class ImageStore::State {
     if (entry.kind() == Kind::kBpf && !ReadBpfCode(entry)->bytes.empty()) return entry.bpf_code;
     const std::size_t size = entry.kind() == Kind::kFile ? kFilePageSize : kPageAlignment;
     const std::uint64_t start = offset / size * size;
-    if (auto page = pages_.Find({entry.id(), start})) return page;
+    auto shared = pages_.Find({entry.id(), start});
+    if (!shared) {
+      auto page = ReadUncached(entry, start, size + kPageOverlap, offset);
+      if (!page) Notice(entry, page.error());
+      shared = std::make_shared<const Page>(std::move(page).value_or(Page{}));
+      if (!shared->bytes.empty()) pages_.Add({entry.id(), start}, shared);
+    }
 
-    auto page = ReadUncached(entry, start, size + kPageOverlap, offset);
-    if (!page) Notice(entry, page.error());
-    auto shared = std::make_shared<const Page>(std::move(page).value_or(Page{}));
-    if (!shared->bytes.empty()) pages_.Add({entry.id(), start}, shared);
+    // An image has one notice, so this gives way to a failure above.
+    if (entry.kind() == Kind::kFile && shared->From(offset).empty()) {
+      Notice(entry, {"it ends before the code that ran, so it was truncated.\nPut it back whole."});
+    }
     return shared;
   }
 
@@ -353,10 +359,6 @@ class ImageStore::State {
     AUXREEL_ASSIGN(const File file, Open(entry));
     Page page{start, ReadRange(file->get(), start, size)};
     if (!IsUnchanged(entry, file->get())) return Changed();
-    if (page.From(offset).empty()) {
-      return Fail(
-          "it ends before the code that ran, so it has been truncated.\nPut it back whole.");
-    }
     return page;
   }
 
