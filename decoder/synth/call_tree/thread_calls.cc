@@ -210,7 +210,16 @@ bool ThreadCalls::NearTop(Role role) const {
                              [&](const Frame& frame) { return frame.code->role == role; });
 }
 
-bool ThreadCalls::Unwinding() const { return NearTop(Role::kUnwinder) || NearTop(Role::kResumer); }
+// An unwinder leaves from its own file. What it calls in others, such as the C library's search for
+// frame information, makes ordinary tail calls.
+bool ThreadCalls::Unwinding() const {
+  const std::vector<Frame>& frames = stack_.frames;
+  return std::ranges::any_of(
+      frames | std::views::reverse | std::views::take(kNearTop), [&](const Frame& frame) {
+        return (frame.code->role == Role::kUnwinder || frame.code->role == Role::kResumer) &&
+               frame.code->dso() == frames.back().running->dso();
+      });
+}
 
 // The frame that a return instruction ends, with all that is above it.
 std::size_t ThreadCalls::InnermostCall() const {

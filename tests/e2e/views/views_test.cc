@@ -120,6 +120,11 @@ TEST_P(CallPattern, GivesTheTrueTree) {
   EXPECT_EQ(Run("auxreel report perf.data --tree --format json | jq '[.events[0].tree[].depth] | "
                 "max < 25'"),
             "true\n");
+
+  // Most hosts lack the debug files of the C library and the dynamic linker.
+  Run("mkdir bare; cp $P/call_patterns $(ldd $P/call_patterns | grep -o '/[^ ]*' | xargs realpath) "
+      "bare");
+  EXPECT_THAT(CallCounts("perf.data --symfs bare"), UnorderedElementsAreArray(GetParam().calls));
 }
 
 INSTANTIATE_TEST_SUITE_P(
@@ -149,8 +154,9 @@ INSTANTIATE_TEST_SUITE_P(
 
 TEST_F(Views, ACallThroughThePltIsACallOfItsTarget) {
   Capture("plt");
-  EXPECT_THAT(Run("auxreel export perf.data --format folded --cost count"),
-              AllOf(::testing::ContainsRegex(";Plt;[_A-Z]*getppid 100\n"), Not(HasSubstr("@plt"))));
+  EXPECT_THAT(
+      Run("auxreel export perf.data --format folded --cost count"),
+      AllOf(::testing::ContainsRegex(";Plt;[_A-Z]*getppid 100\n"), Not(HasSubstr("getppid@plt"))));
   EXPECT_EQ(Run("auxreel latency perf.data --func getppid --format json | jq .calls"), "100\n");
 }
 
