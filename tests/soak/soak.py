@@ -44,11 +44,11 @@ def settle(rig: Rig) -> Holdings:
     readings = []
     for _ in range(5):
         time.sleep(0.1)
-        readings.append(dataclasses.astuple(rig.holdings()))
-    return Holdings(*map(min, zip(*readings)))
+        readings.append(dataclasses.asdict(rig.holdings()))
+    return Holdings(**{what: min(reading[what] for reading in readings) for what in readings[0]})
 
 
-def run_rounds(rig: Rig, daemon: subprocess.Popen[bytes], residents: tuple[Parent, Emulated],
+def run_rounds(rig: Rig, daemon: subprocess.Popen[bytes], residents: list[Parent | Emulated],
                minutes: float) -> list[Holdings]:
     history: list[Holdings] = []
     start = time.monotonic()
@@ -101,7 +101,7 @@ def main() -> int:
     start = time.monotonic()
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        residents = Parent(folder), Emulated(folder)
+        residents: list[Parent | Emulated] = [Parent(folder), Emulated(folder)]
         parts = [LIMITS, visitors.config(folder), *(resident.config() for resident in residents)]
         with harness.daemon("".join(map(textwrap.dedent, parts))) as (daemon, socket):
             rig = Rig(daemon.pid, socket)
