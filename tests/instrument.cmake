@@ -3,8 +3,8 @@ set(AUXREEL_SANITIZE "" CACHE STRING "Sanitizers to build with, as for -fsanitiz
 option(AUXREEL_COVERAGE "Record the lines that run, when LLVM_PROFILE_FILE is set" OFF)
 
 if(AUXREEL_SANITIZE)
-  # Part of -Wconversion in clang only. The release build, by gcc, decides what is a warning.
-  add_compile_options(-Wno-sign-conversion -Wno-error)
+  # The release build, by gcc, decides what is a warning.
+  add_compile_options(-w)
   # Without it, ccache cannot reuse what was built from a precompiled header.
   add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:SHELL:-Xclang -fno-pch-timestamp>")
 endif()

@@ -14,5 +14,8 @@ foreach(source ${sources})
     RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
   target_compile_definitions(program_${name} PRIVATE _GNU_SOURCE)
   target_compile_options(program_${name} PRIVATE -O1 -g -fno-omit-frame-pointer -fno-inline)
+  # Unlike gcc, clang makes tail calls at -O1, and the tests count on returns.
+  target_compile_options(program_${name} PRIVATE
+    $<$<CXX_COMPILER_ID:Clang>:-fno-optimize-sibling-calls>)
   add_dependencies(test_programs program_${name})
 endforeach()

@@ -10,6 +10,7 @@
 #include "tests/support/as_root.h"
 #include "tests/support/paths.h"
 #include "tests/support/process.h"
+#include "tests/support/sanitized.h"
 
 namespace auxreel::test {
 namespace {
@@ -38,6 +39,7 @@ TEST(Doctor, EveryNoHasARemedy) {
 }
 
 TEST(Doctor, TheSelfTestPassesUnderTheEmulator) {
+  if (kSanitized) GTEST_SKIP() << "it emulates auxreel itself, and qemu cannot run a sanitizer";
   const Outcome outcome = Shell("auxreel doctor --self-test --emulate");
   EXPECT_EQ(outcome.status, 0) << outcome.err;
   EXPECT_THAT(outcome.out, AllOf(ContainsRegex("yes Self-test passed +all [0-9]{5,} branches"),

@@ -5,6 +5,7 @@
 #include <sys/resource.h>
 #include <sys/wait.h>
 
+#include <atomic>
 #include <csignal>
 #include <map>
 #include <set>
@@ -30,11 +31,11 @@ using testing::Each;
 using testing::HasSubstr;
 using testing::Pair;
 
-volatile std::uint32_t watched;
+volatile std::atomic<std::uint32_t> watched;
 
 // One sample of the breakpoint each.
 void Hit(int count) {
-  while (count-- > 0) watched = 1;
+  while (count-- > 0) watched.store(1, std::memory_order_relaxed);
 }
 
 CaptureSpec Breakpoint(pid_t pid) {
