@@ -136,6 +136,25 @@ TEST(Replay, DamagedTracepointFormatsAreNotPassedOnToAConversion) {
   EXPECT_EQ(replayed.session->tracing_data, Bytes());
 }
 
+TEST(Replay, PerfsOwnTraceErrorsBecomeGaps) {
+  Bytes records;
+  for (const std::uint32_t code : {5, 7, 8, 6}) {
+    RecordBuilder record(records, record_type::kAuxtraceError);
+    record.Put(1, code, /*cpu=*/2, /*pid=*/7, /*tid=*/8, /*format=*/1, std::uint64_t{0x1000},
+               PerfTime{code});
+    record.PutText("message");
+  }
+  const auto gap = [](GapCause cause, TraceError error) {
+    return FieldsAre(cause, error, PerfTime{static_cast<std::uint64_t>(error)}, 2, 7, 8, 0x1000, 0,
+                     0);
+  };
+  EXPECT_THAT(ReplayBytes(PerfsPipe(records)).gaps,
+              ElementsAre(gap(GapCause::kNoCode, TraceError::kNoCode),
+                          gap(GapCause::kOverflow, TraceError::kOverflow),
+                          gap(GapCause::kAuxFull, TraceError::kLost),
+                          gap(GapCause::kBadTrace, TraceError::kMismatch)));
+}
+
 TEST(Replay, AnIndexCannotListAnAttachmentTwice) {
   const TempDir folder;
   const auto writer = PerfDataWriter::Create(folder / "f").value();
