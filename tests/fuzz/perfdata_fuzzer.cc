@@ -44,9 +44,11 @@ Result<std::unique_ptr<ReplaySource>> OpenBytes(ByteSpan bytes, bool piped) {
 }
 
 void ForEachBatch(Source& source, const std::function<void(Batch)>& take) {
-  for (std::size_t bytes = 0; bytes < kMaxRecordBytes;) {
+  for (std::size_t bytes = 0;;) {
     std::optional<Batch> batch = source.Next().value_or(std::nullopt);
-    if (!batch || (bytes += batch->records.size() + 64) > kMaxRecordBytes) return;
+    if (!batch) return;
+    bytes += batch->records.size() + 64;
+    if (bytes > kMaxRecordBytes) return;
     take(*std::move(batch));
   }
 }

@@ -3,6 +3,7 @@
 
 #include <sys/mman.h>
 
+#include <algorithm>
 #include <iostream>
 
 #include "decoder/pt/packet.h"
@@ -118,6 +119,7 @@ void ShowDifference(ByteSpan code, std::string_view letters,
   const TempDir root;
   root.Write("code", AsText(code));
   std::vector<std::vector<Event>> events;
+  events.reserve(ways.size());
   for (const auto& [options, batch] : ways) {
     events.push_back(Decoding(letters, options, {.symfs = root.path()}).Feed(batch).Finish());
   }
@@ -145,6 +147,17 @@ std::vector<std::string> Seeds() {
     const auto recording = static_cast<std::uint8_t>((i & 1) | (i & 16) | i / 4 % 4 << 6);
     seeds.push_back(
         Packed(Choices{i, i, recording, i, 100, UINT16_MAX}).append(AsText(run.trace.bytes())));
+  }
+  // Long stretches without a PSB, as the fast path likes them.
+  for (std::uint8_t i = 0; i < 8; ++i) {
+    const RandomRun run = MakeRandomRun(i % 2, 1500, {.cyc = i % 2 != 0, .psb_bytes = 1200});
+    const Choices choices{static_cast<std::uint8_t>(i % 2),
+                          static_cast<std::uint8_t>(i * 5 / 8),
+                          static_cast<std::uint8_t>(i % 2),
+                          0,
+                          0,
+                          UINT16_MAX};
+    seeds.push_back(Packed(choices).append(AsText(run.trace.bytes())));
   }
   Trace rare;
   rare.Psb(kCodeStart, Recording::kStart).Mode(64, true).Fup(kCodeStart);

@@ -1,6 +1,8 @@
 // Kernel records, in either byte order. What parses must be written and parsed again to the same,
 // and the task table must take any side-band records in any order.
 
+#include <algorithm>
+
 #include "proto/perfdata/byte_order.h"
 #include "proto/perfdata/record_stream.h"
 #include "proto/record/read_values.h"

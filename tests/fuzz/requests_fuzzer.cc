@@ -31,8 +31,8 @@ std::vector<std::string> Seeds() {
       ReplyLine(Refuse(Refusal::kBusy, "busy")),
       R"({"type":"sample","time":"1","pid":-1,"ip":"0x10","flags":["call"],"x":[1.5e3,null]})",
       R"({"type":"gap","cause":"overflow","comm":"\u00e9\ud83d\ude00"})",
-      R"({"version":1,"method":"start","parameters":{"recording":"a","pid":[1,2],"events":)"
-      R"([{"event":"intel_pt/cyc/u","filter":"filter main @program"},"cycles:u"]}})"};
+      R"({"version":1,"method":"start","parameters":{"recording":"a","pid":[1,2],"events":
+          [{"event":"intel_pt/cyc/u","filter":"filter main @program"},"cycles:u"]}})"};
   RecordingOptions options;
   Arguments arguments("", "");
   DeclareOptions(arguments, options, ~option_set::kBare);

@@ -37,6 +37,7 @@ void ReadUnits(std::string_view text) {
 }  // namespace
 
 std::vector<std::string> Seeds() {
+  // NOLINTBEGIN(bugprone-suspicious-missing-comma)
   return {
       "ecycles:upp,r1a8:k,L1-dcache-load-misses,cpu-clock/freq=99,name='a b'/",
       "e{cycles,instructions/period=1000,call-graph=dwarf,stack-size=512/}:S",
@@ -62,6 +63,7 @@ std::vector<std::string> Seeds() {
       "c[recording.b]\nemulate = ['/bin/x', \"\\u00e9\"]\nstart = 'on-subscribe'\n"
       "[recording.c]\nreplay = 'x.data'\n",
       "c[recording.d]\npid = [1]\nwhen = ['f > 1ms']\nkeep = 3\ncooldown = '1s'\nsched = true\n"};
+  // NOLINTEND(bugprone-suspicious-missing-comma)
 }
 
 void Fuzz(ByteSpan input) {
