@@ -173,6 +173,9 @@ TEST_F(Service, StartStatusAndStop) {
 }
 
 TEST_F(Service, PrivateRecordingsEndWithTheirConnectionsAndLeaveNothingOpen) {
+#ifdef __SANITIZE_THREAD__
+  GTEST_SKIP() << "it counts threads, and TSan starts one of its own beside a program's first";
+#endif
   const Daemon daemon(dir_, "");
   const std::string count =
       fmt::format("ls /proc/{0}/fd /proc/{0}/task | wc -l", daemon.process().pid());
