@@ -1,12 +1,12 @@
 #include "decoder/output/line_encoder.h"
 
 #include <algorithm>
-#include <utility>
 
 namespace auxreel {
 
 void LineEncoder::OnSession(const Session& session) {
-  if (std::exchange(tracing_data_size_, session.tracing_data.size()) != tracing_data_size_) {
+  if (tracing_data_size_ != session.tracing_data.size()) {
+    tracing_data_size_ = session.tracing_data.size();
     tracepoints_ = Tracepoints(session.tracing_data);
   }
   x86_ = session.arch.empty() || session.arch.find("86") != std::string::npos;

@@ -9,7 +9,8 @@
 namespace auxreel {
 
 void ThreadStates::OnSession(const Session& session) {
-  if (std::exchange(tracing_data_size_, session.tracing_data.size()) != tracing_data_size_) {
+  if (tracing_data_size_ != session.tracing_data.size()) {
+    tracing_data_size_ = session.tracing_data.size();
     tracepoints_ = Tracepoints(session.tracing_data);
   }
   events_.clear();
