@@ -35,7 +35,7 @@ TEST(FastPath, HotLoopsGetWiderTablesUntilTheCacheIsFull) {
     code.JumpIf(skip).Nop(static_cast<unsigned>(i) + 1).Label(skip);
   }
   code.Jump("top");
-  std::mt19937 random(1);
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed)
   std::string outcomes(200'000, 'N');
   for (char& outcome : outcomes) outcome = random() % 3 == 0 ? 'T' : 'N';
 
