@@ -23,7 +23,7 @@ constexpr std::uint32_t kSamplesPerStart = 1 << 22;
 // The two empty tables come first, and the place for an improvised run.
 constexpr std::uint32_t kFirstLink = 4;
 constexpr std::uint32_t kCellsPerRun = 1 + RunCell::kMostInARun;
-constexpr std::uint32_t kFirstCell = 1 + kCellsPerRun;
+constexpr std::uint32_t kFirstCell = kCellsPerRun;
 
 // The most that one call can need, and the most that the ids have bits for.
 constexpr std::size_t kSpareLinks = 2 << TableId::kMaxWidth;
@@ -172,7 +172,7 @@ bool RunCache::Add(const CodeSpace& space, TableId table, std::uint64_t decision
 
 std::optional<Link> RunCache::Improvise(const CodeSpace& space, TableId table,
                                         std::uint64_t decisions, unsigned count) {
-  return Build(space, table, decisions, count, 1);
+  return Build(space, table, decisions, count, /*cell=*/0);
 }
 
 [[gnu::flatten]] std::optional<Link> RunCache::Build(const CodeSpace& space, TableId table,

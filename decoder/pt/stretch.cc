@@ -96,12 +96,11 @@ void Stretch::GatherDecisions() {
 std::uint32_t Stretch::ReadTips(const Position& position) {
   const std::uint8_t* const start = start_;
   const std::uint64_t ip = position.ip;
-  const std::uint64_t switch_address = config_.switch_address;
   std::uint64_t last_ip = position.last_ip;
   for (std::size_t i = 0, count = tip_count_; i < count; ++i) {
     const std::size_t offset = tip_offsets_[i];
     last_ip = ExpandIp(start[offset] >> 5, Load<std::uint64_t>(start + offset + 1), last_ip);
-    if (IsKernelAddress(ip ^ last_ip) || last_ip == switch_address) [[unlikely]] {
+    if (!config_.StaysPut(ip, last_ip)) [[unlikely]] {
       tip_count_ = i;
       while (tick_count_ > 0 && tick_offsets_[tick_count_ - 1] > offset) --tick_count_;
       bytes_ = framed_ = offset;
