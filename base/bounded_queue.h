@@ -19,14 +19,12 @@ class BoundedQueue {
   // Waits for room. False if the queue is closed.
   bool Push(T item, std::size_t bytes) {
     std::unique_lock lock(mutex_);
-    changed_.wait(lock, [&] { return closed_ || Fits(bytes); });
-    return Add(item, bytes);
-  }
-
-  // Never waits. Moves from `item` only if it returns true.
-  bool TryPush(T& item, std::size_t bytes) {
-    const std::lock_guard lock(mutex_);
-    return Fits(bytes) && Add(item, bytes);
+    changed_.wait(lock, [&] { return closed_ || items_.empty() || bytes_ + bytes <= capacity_; });
+    if (closed_) return false;
+    items_.emplace_back(std::move(item), bytes);
+    bytes_ += bytes;
+    changed_.notify_all();
+    return true;
   }
 
   // Waits for an item. Nothing once the queue is closed and empty.
@@ -55,18 +53,6 @@ class BoundedQueue {
   }
 
  private:
-  [[nodiscard]] bool Fits(std::size_t bytes) const {
-    return items_.empty() || bytes_ + bytes <= capacity_;
-  }
-
-  bool Add(T& item, std::size_t bytes) {
-    if (closed_) return false;
-    items_.emplace_back(std::move(item), bytes);
-    bytes_ += bytes;
-    changed_.notify_all();
-    return true;
-  }
-
   const std::size_t capacity_;
   mutable std::mutex mutex_;
   std::condition_variable changed_;

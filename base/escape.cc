@@ -76,10 +76,6 @@ bool AppendBackslashed(std::string& out, char32_t code) {
 
 }  // namespace
 
-void AppendUtf8(std::string& out, std::string_view text) {
-  AppendEscaped(out, text, [](Character) { return false; });
-}
-
 void AppendJsonString(std::string& out, std::string_view text) {
   out += '"';
   AppendEscaped(out, text, [&](Character c) {

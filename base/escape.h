@@ -8,8 +8,6 @@
 // of a well-formed character becomes U+FFFD.
 namespace auxreel {
 
-void AppendUtf8(std::string& out, std::string_view text);
-
 // With its quotes. '<' is escaped too, so that the string can stand inside a <script> element.
 void AppendJsonString(std::string& out, std::string_view text);
 

@@ -1,7 +1,12 @@
 #include "base/file.h"
 
+#include <dirent.h>
 #include <fcntl.h>
 #include <unistd.h>
+
+#include <algorithm>
+
+#include "base/text.h"
 
 namespace auxreel {
 
@@ -30,6 +35,29 @@ Result<std::string> ReadFile(const std::string& path, std::size_t limit) {
   auto text = ReadAll(fd.get(), limit);
   if (!text) return WithContext(text.error(), path);
   return text;
+}
+
+std::optional<std::string> ReadSetting(const std::string& path) {
+  const auto text = ReadFile(path);
+  if (!text) return std::nullopt;
+  return std::string(Trim(*text));
+}
+
+std::optional<std::uint64_t> ReadNumber(const std::string& path, int base) {
+  return ParseUnsigned(ReadSetting(path).value_or(""), base);
+}
+
+std::vector<std::string> ListFolder(const std::string& path) {
+  std::vector<std::string> names;
+  const auto close = [](DIR* folder) { closedir(folder); };
+  const std::unique_ptr<DIR, decltype(close)> folder(opendir(path.c_str()));
+  if (!folder) return names;
+  while (const dirent* entry = readdir(folder.get())) {
+    const std::string_view name = entry->d_name;
+    if (name != "." && name != "..") names.emplace_back(name);
+  }
+  std::ranges::sort(names);
+  return names;
 }
 
 Result<std::size_t> ReadAt(int fd, std::uint64_t offset, std::span<std::byte> out) {

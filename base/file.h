@@ -3,8 +3,10 @@
 #include <sys/types.h>
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "base/bytes.h"
 #include "base/result.h"
@@ -18,6 +20,13 @@ Result<UniqueFd> OpenFile(const std::string& path, int flags, mode_t mode = 0600
 // Reads to the end, also where the size is unknown, as in /proc. Refuses more than `limit` bytes.
 Result<std::string> ReadAll(int fd, std::size_t limit);
 Result<std::string> ReadFile(const std::string& path, std::size_t limit = std::size_t{64} << 20);
+
+// The content of a one-line file, or nothing if it cannot be read.
+std::optional<std::string> ReadSetting(const std::string& path);
+std::optional<std::uint64_t> ReadNumber(const std::string& path, int base = 0);
+
+// The names in a folder, sorted; none if it cannot be read.
+std::vector<std::string> ListFolder(const std::string& path);
 
 // Fills `out` from `offset`. Returns the count, which is smaller only at the end of the file.
 Result<std::size_t> ReadAt(int fd, std::uint64_t offset, std::span<std::byte> out);

@@ -14,6 +14,11 @@ std::string_view Trim(std::string_view text);
 // The pieces between separators, leaving out empty ones.
 std::vector<std::string_view> Split(std::string_view text, char separator);
 
+// What follows the last slash.
+constexpr std::string_view FileName(std::string_view path) {
+  return path.substr(path.rfind('/') + 1);
+}
+
 // The whole of `text` as a number. Base 0 is decimal, or hexadecimal after "0x".
 std::optional<std::uint64_t> ParseUnsigned(std::string_view text, int base = 0);
 

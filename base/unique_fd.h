@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <memory>
 #include <utility>
 
 namespace auxreel {
@@ -29,5 +30,7 @@ class UniqueFd {
  private:
   int fd_ = -1;
 };
+
+using SharedFd = std::shared_ptr<const UniqueFd>;
 
 }  // namespace auxreel

@@ -4,7 +4,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "proto/wire/compress.h"
+#include "proto/perfdata/zstd_stream.h"
 
 namespace auxreel {
 

@@ -19,29 +19,22 @@ namespace {
 constexpr int kZstdLevel = 1;
 
 // Counts the samples that a filter has let through.
-class SampleCounter final : public EventSink {
+class SampleCounter final : public ForwardingSink {
  public:
-  explicit SampleCounter(EventSink& next) : next_(next) {}
+  using ForwardingSink::ForwardingSink;
 
   void OnSample(const SampleEvent& event) override {
     ++count_;
-    next_.OnSample(event);
+    next().OnSample(event);
   }
   void OnBranches(const BranchRun& run) override {
     count_ += run.branches.size();
-    next_.OnBranches(run);
+    next().OnBranches(run);
   }
-  void OnSession(const Session& session) override { next_.OnSession(session); }
-  void OnSideband(const SidebandEvent& event) override { next_.OnSideband(event); }
-  void OnGap(const Gap& gap) override { next_.OnGap(gap); }
-  void OnTrigger(const Trigger& trigger) override { next_.OnTrigger(trigger); }
-  Result<> Flush() override { return next_.Flush(); }
-  Result<> Finish(const Summary& summary) override { return next_.Finish(summary); }
 
   [[nodiscard]] std::uint64_t count() const { return count_; }
 
  private:
-  EventSink& next_;
   std::uint64_t count_ = 0;
 };
 

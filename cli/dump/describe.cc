@@ -276,9 +276,9 @@ void PutToolRecord(const StoredRecord& record, bool swapped, bool ours, Pairs& o
 }  // namespace
 
 std::string DescribeAttr(const Attr& attr) {
-  constexpr std::size_t kFlagsOffset = 40;
   constexpr std::uint64_t kPreciseIp = 3 << 15;
-  const auto flags = Load<std::uint64_t>(std::as_bytes(std::span(&attr, 1)).data() + kFlagsOffset);
+  const auto flags =
+      Load<std::uint64_t>(std::as_bytes(std::span(&attr, 1)).data() + kAttrFlagsOffset);
   Pairs out;
   out.Number("type", attr.type);
   out.Number("size", attr.size);

@@ -3,6 +3,8 @@
 #include <map>
 #include <memory>
 
+#include <fmt/format.h>
+
 #include "base/escape.h"
 #include "cli/dump/describe.h"
 #include "cli/dump/packet_dump.h"
@@ -85,10 +87,7 @@ class FileDump {
     if (session.cpus_available != 0) {
       text_.Line("cpus: {} online of {}", session.cpus_online, session.cpus_available);
     }
-    std::string command;
-    for (const std::string& word : session.command_line)
-      command += (command.empty() ? "" : " ") + word;
-    print("command", command);
+    print("command", fmt::to_string(fmt::join(session.command_line, " ")));
     for (std::size_t index = 0; index < session.events.size(); ++index) {
       const EventInfo& event = session.events[index];
       std::string ids;

@@ -4,6 +4,8 @@
 #include <charconv>
 #include <cstdio>
 
+#include <fmt/format.h>
+
 #include "base/text.h"
 #include "base/units.h"
 
@@ -63,9 +65,7 @@ std::string SuggestSpelling(std::string_view word, std::span<const std::string_v
   if (const auto nearest = NearestSpelling(word, known)) {
     return fmt::format("Did you mean '{}'?", *nearest);
   }
-  std::string list;
-  for (const std::string_view name : known) (list += list.empty() ? "" : ", ") += name;
-  return fmt::format("The choices are: {}.", list);
+  return fmt::format("The choices are: {}.", fmt::join(known, ", "));
 }
 
 Result<> CheckChoice(std::string_view text, std::string_view choices) {

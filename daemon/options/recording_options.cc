@@ -16,7 +16,6 @@ using Setter = Option::Setter;
 
 constexpr unsigned kDefaultMaxJobs = 8;
 constexpr unsigned kMaxJobs = 256;
-constexpr std::uint64_t kDefaultAuxSample = 4096;
 constexpr std::chrono::milliseconds kMinDutyTime{1};
 
 template <typename T>

@@ -25,6 +25,12 @@ struct Duty {
   bool operator==(const Duty&) const = default;
 };
 
+struct CpuModel {
+  unsigned family = 0;
+  unsigned model = 0;
+  unsigned stepping = 0;
+};
+
 struct BareFile {
   std::string path;
   std::uint64_t address = 0;

@@ -1,10 +1,8 @@
 #include "daemon/recording/bare_source.h"
 
 #include <fcntl.h>
-#include <sys/stat.h>
 
 #include "base/file.h"
-#include "base/units.h"
 #include "proto/perfdata/input.h"
 #include "proto/record/sideband.h"
 
@@ -27,31 +25,20 @@ class BareSource final : public Source {
   std::optional<Batch> batch_;
 };
 
-Result<TraceBytes> CopyToDisk(const UniqueFd& pipe) {
-  AUXREEL_ASSIGN(SharedFd copy, MakeTemporaryFile());
-  Bytes buffer(ByteInput::kMaxPeek);
-  for (std::uint64_t size = 0; size <= kMaxPipedBytes;) {
-    const ssize_t count = TEMP_FAILURE_RETRY(read(pipe.get(), buffer.data(), buffer.size()));
-    if (count < 0) return FailErrno("cannot read");
-    if (count == 0) return TraceBytes(std::move(copy), 0, size);
-    const ByteSpan piece = ByteSpan(buffer).first(static_cast<std::size_t>(count));
-    AUXREEL_TRY(WriteTemporary(*copy, size, piece));
-    size += piece.size();
+Result<TraceBytes> TakeTrace(UniqueFd fd) {
+  AUXREEL_ASSIGN(ByteInput input, ByteInput::Open(std::move(fd)));
+  AUXREEL_TRY(input.Spool(kMaxPipedBytes));
+  if (!input.damage().empty()) {
+    return Fail("{}.\nUnpack what is left of it with `zstd -d`.", input.damage());
   }
-  return Fail("a pipe can carry at most {} of bare trace.\nSave it to a file, and name that.",
-              FormatSize(kMaxPipedBytes));
+  return TraceBytes(input.file(), 0, input.size());
 }
 
 Result<TraceBytes> OpenTrace(const std::string& path) {
   AUXREEL_ASSIGN(UniqueFd fd, path == "-" ? UniqueFd(dup(STDIN_FILENO)) : OpenFile(path, O_RDONLY));
-  struct stat status{};
-  if (fstat(fd.get(), &status) == 0 && S_ISREG(status.st_mode)) {
-    return TraceBytes(std::make_shared<const UniqueFd>(std::move(fd)), 0,
-                      static_cast<std::uint64_t>(status.st_size));
-  }
-  auto copy = CopyToDisk(fd);
-  if (!copy) return WithContext(copy.error(), path == "-" ? "standard input" : path);
-  return copy;
+  auto trace = TakeTrace(std::move(fd));
+  if (!trace) return WithContext(trace.error(), path == "-" ? "standard input" : path);
+  return trace;
 }
 
 std::shared_ptr<const Session> BareSession(std::optional<CpuModel> cpu,

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "base/result.h"
+#include "daemon/options/recording_options.h"
 #include "proto/event/source.h"
 
 namespace auxreel {

@@ -8,23 +8,10 @@
 #include "base/result.h"
 #include "daemon/options/recording_options.h"
 #include "daemon/recording/input.h"
-#include "decoder/code/image_store.h"
-#include "decoder/symbols/symbolizer.h"
-#include "decoder/tasks/task_table.h"
+#include "daemon/recording/programs.h"
 #include "proto/event/events.h"
 
 namespace auxreel {
-
-// What a pipeline and its sinks know of the recorded programs.
-struct Programs {
-  explicit Programs(std::shared_ptr<FileOpener> opener, const ImageLimits& limits = {})
-      : files(std::move(opener)), images(*files, limits), tasks(images), symbols(tasks) {}
-
-  std::shared_ptr<FileOpener> files;
-  ImageStore images;
-  TaskTable tasks;
-  Symbolizer symbols;
-};
 
 // Takes things that the user should know and that are no failure.
 using NoticeSink = std::function<void(std::string_view)>;

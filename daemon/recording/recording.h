@@ -9,7 +9,8 @@
 
 #include "daemon/config/config.h"
 #include "daemon/recording/budget.h"
-#include "daemon/recording/playback.h"
+#include "daemon/recording/input.h"
+#include "daemon/recording/programs.h"
 #include "daemon/recording/rotating_files.h"
 #include "daemon/subscribers/audience.h"
 #include "decoder/pipeline/pipeline.h"

@@ -10,7 +10,7 @@
 
 #include "base/text.h"
 #include "daemon/log.h"
-#include "proto/wire/compress.h"
+#include "proto/perfdata/zstd_stream.h"
 
 namespace auxreel {
 namespace {

@@ -8,7 +8,7 @@
 
 #include "base/unique_fd.h"
 #include "daemon/config/config.h"
-#include "daemon/recording/playback.h"
+#include "daemon/recording/programs.h"
 #include "decoder/output/encoder.h"
 #include "proto/event/source.h"
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "proto/wire/compress.h"
+#include "proto/perfdata/zstd_stream.h"
 
 namespace auxreel {
 namespace {

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "daemon/recording/budget.h"
-#include "daemon/recording/playback.h"
+#include "daemon/recording/programs.h"
 #include "daemon/subscribers/subscriber.h"
 #include "decoder/output/encoder.h"
 

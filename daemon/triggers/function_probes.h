@@ -21,7 +21,7 @@ namespace auxreel {
 // A probe is for one process, so that no other that maps the file is touched. Owned by one thread.
 class FunctionProbes {
  public:
-  using File = ImageStore::File;
+  using File = SharedFd;
 
   static constexpr std::size_t kMaxProbes = 400;
 

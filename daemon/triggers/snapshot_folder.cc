@@ -67,6 +67,7 @@ Result<SnapshotFolder> SnapshotFolder::Open(const std::string& path, unsigned ke
   return folder;
 }
 
+// It has no name, so that a writer who is killed leaves no half file in the folder.
 Result<UniqueFd> SnapshotFolder::NewFile() const {
   UniqueFd file(open(path_.c_str(), O_TMPFILE | O_RDWR | O_CLOEXEC, 0600));
   if (!file && errno == EOPNOTSUPP) {  // As on NFS, and in a container before Linux 6.10.

@@ -15,11 +15,6 @@ constexpr std::size_t kMaxNewCallers = 1024;
 
 }  // namespace
 
-PerfTime MonotonicNow() {
-  const std::chrono::nanoseconds now = std::chrono::steady_clock::now().time_since_epoch();
-  return {static_cast<std::uint64_t>(now.count())};
-}
-
 Tripwire::Tripwire(const FlightOptions& options, std::vector<std::int32_t> tids,
                    TriggerProbes* probes, std::function<void()> freeze)
     : options_(options),

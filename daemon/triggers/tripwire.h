@@ -77,6 +77,4 @@ class Tripwire {
   std::thread thread_;
 };
 
-PerfTime MonotonicNow();
-
 }  // namespace auxreel

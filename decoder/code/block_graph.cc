@@ -4,6 +4,8 @@
 #include <bit>
 #include <new>
 
+#include "base/hash.h"
+
 namespace auxreel {
 
 CodeSpace BlockGraph::SpaceOf(std::int32_t pid, const CodeVersion& version, ExecMode mode) {
@@ -26,8 +28,7 @@ BlockId BlockGraph::At(std::uint32_t space, std::uint64_t address) {
 
 // Neighbours in the code are neighbours in the index, so most of a function shares a cache line.
 BlockGraph::Place BlockGraph::Find(std::uint32_t space, std::uint64_t address) const {
-  const std::uint64_t hash =
-      ((address >> 8) + (std::uint64_t{space} << 40)) * 0x9e37'79b9'7f4a'7c15;
+  const std::uint64_t hash = Scatter((address >> 8) + (std::uint64_t{space} << 40));
   const auto tag = static_cast<IndexEntry>(((hash >> 20) + address) << 26);
   std::size_t slot = (hash >> (std::countl_zero(index_.size()) + 1)) + (address & 0xff) / 8;
   for (;; ++slot) {
@@ -59,7 +60,7 @@ const BlockGraph::Page& BlockGraph::PageOf(const CodeSpace& space, std::uint64_t
   Page& page = pages_[address / Page::kSize % pages_.size()];
   address -= address % Page::kSize;
   if (page.address != address || page.space != space.id) {
-    const ByteSpan code = tasks_.CodeAt(space.pid, address, space.as_of).bytes;
+    const ByteSpan code = tasks_.CodeAt(space.pid, address, space.as_of);
     page.address = address;
     page.space = space.id;
     page.size = static_cast<std::uint32_t>(std::min(code.size(), page.bytes.size()));
@@ -76,7 +77,7 @@ BlockShape BlockGraph::ShapeAt(const CodeSpace& space, std::uint64_t address, un
   const ByteSpan copy = ByteSpan(page.bytes).subspan(offset, page.size - offset);
   const BlockShape shape = Disassemble(copy, space.mode, limit);
   if (shape.last_offset + kMargin <= copy.size()) return shape;
-  return Disassemble(tasks_.CodeAt(space.pid, address, space.as_of).bytes, space.mode, limit);
+  return Disassemble(tasks_.CodeAt(space.pid, address, space.as_of), space.mode, limit);
 }
 
 std::size_t BlockGraph::bytes() const {

@@ -57,11 +57,11 @@ class BlockGraph {
 
   BlockId At(std::uint32_t space, std::uint64_t address);
 
-  // The same for an address that a block leads to, which takes no look-up after the first time.
+  // The same for a block's direct target or next address, which takes no look-up after the first
+  // time.
   BlockId Successor(BlockId id, std::uint64_t address) {
     const Block& block = blocks_[id];
     const bool falls_through = address == block.next_address();
-    if (!falls_through && block.shape.ending == BlockEnd::kReturn) return At(block.space, address);
     const BlockId linked = block.successors[falls_through];
     return linked != 0 ? linked : Link(id, address, falls_through);
   }

@@ -21,7 +21,7 @@ namespace {
 
 using embedded::Role;
 using Extents = std::vector<CopyQueue::Extent>;
-using File = ImageStore::File;
+using File = SharedFd;
 
 constexpr std::uint64_t kBytesPerBatch = 4 << 20;
 constexpr std::size_t kMaxKernelText = std::size_t{256} << 20;
@@ -91,7 +91,7 @@ class CodeEmbedder::State {
       const auto owner = session_->events.FindOwner(record);
       if (!owner) continue;
       const auto sideband = ParseSideband(session_->events[*owner].attr, record);
-      if (!sideband || sideband->cpu_mode >= PERF_RECORD_MISC_GUEST_KERNEL) continue;
+      if (!sideband || IsGuestMode(sideband->cpu_mode)) continue;
       std::visit([&](const auto& body) { On(body); }, sideband->body);
     }
     if (const auto now = std::chrono::steady_clock::now(); now >= next_look_) {

@@ -24,8 +24,8 @@ std::uint32_t CopyQueue::Introduce(embedded::EmbeddedHeader header) {
   return last_number_;
 }
 
-void CopyQueue::Add(std::uint32_t number, std::shared_ptr<const UniqueFd> file,
-                    std::vector<Extent> extents, std::uint64_t limit) {
+void CopyQueue::Add(std::uint32_t number, SharedFd file, std::vector<Extent> extents,
+                    std::uint64_t limit) {
   Job job{.number = number, .file_size = std::min(FileSize(file->get()), limit)};
   job.file = std::move(file);
   std::ranges::sort(extents, {}, &Extent::offset);

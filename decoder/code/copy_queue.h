@@ -30,7 +30,7 @@ class CopyQueue {
 
   // The extents may overlap, and reach past the end. A seal follows them, for the file as it is
   // now, or for its first `limit` bytes.
-  void Add(std::uint32_t number, std::shared_ptr<const UniqueFd> file, std::vector<Extent> extents,
+  void Add(std::uint32_t number, SharedFd file, std::vector<Extent> extents,
            std::uint64_t limit = UINT64_MAX);
 
   // Copies about `budget` bytes; more if too many files are held open.
@@ -39,7 +39,7 @@ class CopyQueue {
  private:
   struct Job {
     std::uint32_t number = 0;
-    std::shared_ptr<const UniqueFd> file;
+    SharedFd file;
     std::deque<Extent> extents;
     std::uint64_t file_size = 0;
   };

@@ -72,9 +72,10 @@ std::vector<ElfFile::Section> ElfFile::Sections() const {
     if (gelf_getshdr(section.handle, &section.header) == nullptr) break;
     sections.push_back(section);
   }
-  if (header_.e_shstrndx >= sections.size()) return sections;
+  // The first entry is no section, whatever it holds, and libdw passes over it.
+  if (header_.e_shstrndx == SHN_UNDEF || header_.e_shstrndx >= sections.size()) return sections;
   const ByteSpan names = BytesOf(sections[header_.e_shstrndx]);
-  for (Section& section : sections) {
+  for (Section& section : std::span(sections).subspan(1)) {
     ByteCursor cursor(names);
     cursor.Skip(section.header.sh_name);
     section.name = cursor.TakeCString();

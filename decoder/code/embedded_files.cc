@@ -9,6 +9,10 @@
 namespace auxreel {
 namespace {
 
+// Files are unpacked into memory. Code shrinks some three times, and zeros 30,000 times.
+constexpr std::uint64_t kMaxRatio = 1000;
+constexpr std::uint64_t kAnyRatioUpTo = 256 << 20;
+
 Failure Damaged() { return Fail("its copy in the recording is damaged."); }
 
 Result<> ExtractPiece(const embedded::Piece& piece, const Attachment& attachment, int fd,
@@ -34,6 +38,8 @@ EmbeddedFiles::EmbeddedFiles(std::span<const Attachment> attachments) {
     std::optional<std::size_t> sealed_pieces;
   };
   std::map<std::uint32_t, Draft> drafts;
+  std::uint64_t packed = 0;
+  std::uint64_t unpacked = 0;
   for (const Attachment& attachment : attachments) {
     if (attachment.kind() != OwnKind::kCode) continue;
     Bytes start(std::min(attachment.size(), embedded::kMaxItemSize));
@@ -44,6 +50,8 @@ EmbeddedFiles::EmbeddedFiles(std::span<const Attachment> attachments) {
       draft = {{*header}};
     } else if (const auto* piece = std::get_if<embedded::Piece>(&item->body)) {
       draft.file.pieces.emplace_back(*piece, attachment);
+      packed += attachment.size();
+      unpacked += std::min<std::uint64_t>(piece->size, embedded::kMaxPieceSize);
     } else {
       draft.file.size = std::get<embedded::Seal>(item->body).file_size;
       draft.sealed_pieces = draft.file.pieces.size();
@@ -52,6 +60,7 @@ EmbeddedFiles::EmbeddedFiles(std::span<const Attachment> attachments) {
   for (auto& [number, draft] : drafts) {
     if (!draft.sealed_pieces) continue;
     while (draft.file.pieces.size() > *draft.sealed_pieces) draft.file.pieces.pop_back();
+    draft.file.past_limit = unpacked > std::max(kAnyRatioUpTo, kMaxRatio * packed);
     std::string path = draft.file.header.path;
     files_.emplace(std::move(path), std::move(draft.file));
   }
@@ -67,6 +76,12 @@ std::vector<const EmbeddedFiles::File*> EmbeddedFiles::Find(embedded::Role role,
 }
 
 Result<UniqueFd> EmbeddedFiles::Extract(const File& file) {
+  if (file.past_limit) {
+    return Fail(
+        "the code in the recording unpacks to over {} times its size, and could fill the memory.\n"
+        "Decode it on a host that has the recorded files, or name their folder in --symfs.",
+        kMaxRatio);
+  }
   std::uint64_t total = 0;
   for (const auto& [piece, attachment] : file.pieces) total += piece.size;
   AUXREEL_ASSIGN(UniqueFd copy, MakeMemoryFile());

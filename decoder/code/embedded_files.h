@@ -19,6 +19,7 @@ class EmbeddedFiles {
     embedded::EmbeddedHeader header;
     std::uint64_t size = 0;
     std::vector<std::pair<embedded::Piece, Attachment>> pieces;
+    bool past_limit = false;  // All the files together are.
   };
 
   // Leaves out a file that the capture was cut short in.

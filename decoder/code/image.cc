@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "base/text.h"
+
 namespace auxreel {
 namespace {
 
@@ -15,7 +17,7 @@ bool HasNoFile(std::string_view path) {
 }
 
 bool IsJitDump(std::string_view path) {
-  const std::string_view name = path.substr(path.rfind('/') + 1);
+  const std::string_view name = FileName(path);
   return name.starts_with("jit-") && name.ends_with(".dump");
 }
 

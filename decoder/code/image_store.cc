@@ -21,7 +21,6 @@ namespace auxreel {
 namespace {
 
 using Page = ImageStore::Page;
-using File = ImageStore::File;
 using Kind = Image::Kind;
 
 constexpr std::size_t kFilePageSize = 4 * ImageStore::kPageAlignment;
@@ -46,7 +45,7 @@ struct Entry final : Image {
 
   MmapRecord mapper;  // The latest, whose process is the likeliest to be alive.
   std::uint64_t last_use = 0;
-  File file;
+  SharedFd file;
   std::optional<Error> error;  // Why there is no file.
   std::optional<FileStamp> stamp;
   BuildId found_id;
@@ -121,10 +120,7 @@ class ImageStore::State {
     }
     listed_ids_.clear();
     for (const FileBuildId& file : session.build_ids) {
-      if (file.cpu_mode == PERF_RECORD_MISC_GUEST_KERNEL ||
-          file.cpu_mode == PERF_RECORD_MISC_GUEST_USER) {
-        continue;
-      }
+      if (IsGuestMode(file.cpu_mode)) continue;
       // A path that held two files says nothing of which one a mapping had.
       const auto [listed, added] = listed_ids_.try_emplace(file.path, file.id);
       if (!added && !SameBuild(listed->second, file.id)) listed->second = {};
@@ -201,7 +197,7 @@ class ImageStore::State {
     return shared;
   }
 
-  Result<File> Open(Entry& entry) {
+  Result<SharedFd> Open(Entry& entry) {
     entry.last_use = ++uses_;
     if (entry.file) return entry.file;
     // A perf map may appear at any time.
@@ -356,7 +352,7 @@ class ImageStore::State {
       return kernel.ReadCode(start, size, offset);
     }
     if (entry.kind() != Kind::kFile) return Page{};
-    AUXREEL_ASSIGN(const File file, Open(entry));
+    AUXREEL_ASSIGN(const SharedFd file, Open(entry));
     Page page{start, ReadRange(file->get(), start, size)};
     if (!IsUnchanged(entry, file->get())) return Changed();
     return page;
@@ -392,12 +388,6 @@ Result<> ImageStore::AddBareFile(const std::string& path, std::uint64_t address)
   return state_->AddBare(std::move(file), path, address);
 }
 
-Result<> ImageStore::AddBareCode(ByteSpan code, std::uint64_t address) {
-  AUXREEL_ASSIGN(UniqueFd file, MakeMemoryFile(code));
-  const std::lock_guard lock(state_->mutex);
-  return state_->AddBare(std::move(file), "[code]", address);
-}
-
 std::optional<Mapping> ImageStore::BareMappingAt(std::uint64_t address) const {
   const std::vector<Mapping>& mappings = state_->bare_mappings;
   const auto found = std::find_if(mappings.rbegin(), mappings.rend(), [&](const Mapping& mapping) {
@@ -422,7 +412,7 @@ std::shared_ptr<const Page> ImageStore::ReadPage(const Image& image, std::uint64
   return state_->ReadPage(EntryOf(image), offset);
 }
 
-Result<File> ImageStore::Open(const Image& image) {
+Result<SharedFd> ImageStore::Open(const Image& image) {
   const std::lock_guard lock(state_->mutex);
   auto file = state_->Open(EntryOf(image));
   if (!file) state_->Notice(image, file.error());

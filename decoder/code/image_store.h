@@ -39,8 +39,6 @@ class ImageStore {
     }
   };
 
-  using File = std::shared_ptr<const UniqueFd>;
-
   explicit ImageStore(FileOpener& opener, const ImageLimits& limits = {});
   ~ImageStore();
 
@@ -50,7 +48,6 @@ class ImageStore {
   // Code for a trace without side-band records, seen by every process where nothing else is mapped.
   // `address` is an ELF file's load bias, or where a flat file starts. Add all before decoding.
   Result<> AddBareFile(const std::string& path, std::uint64_t address);
-  Result<> AddBareCode(ByteSpan code, std::uint64_t address);
   [[nodiscard]] std::optional<Mapping> BareMappingAt(std::uint64_t address) const;
 
   // The image that a record maps. With a live opener, code is opened here and now. An anonymous
@@ -62,7 +59,7 @@ class ImageStore {
   std::shared_ptr<const Page> ReadPage(const Image& image, std::uint64_t offset);
 
   // The image's file, if it is to be had and is the one that was recorded.
-  Result<File> Open(const Image& image);
+  Result<SharedFd> Open(const Image& image);
 
   // In a live recording, closes the files that nobody maps. One that is deleted would keep its room
   // on the disk, and any would keep its file system mounted.
@@ -79,7 +76,7 @@ class ImageStore {
     std::size_t open_files = 0;
     std::size_t page_bytes = 0;
   };
-  [[nodiscard]] Usage usage() const;
+  [[nodiscard]] Usage usage() const;  // For tests.
 
   struct Clock {
     std::optional<TimeConversion> tsc;

@@ -156,9 +156,19 @@ std::optional<JitDump::Placed> JitDump::Find(std::uint64_t address, PerfTime tim
   return *range->value;
 }
 
-JitDump::Epoch JitDump::EpochAt(PerfTime time) const {
+ByteSpan JitDump::CodeAt(std::uint64_t address, PerfTime time) const {
   const std::lock_guard lock(mutex_);
   log_->CatchUp(time);
+  const auto range = log_->code.Find(address, time);
+  if (!range) return {};
+  const Placed& placed = *range->value;
+  return ByteSpan(placed.function->code).subspan(address - placed.start, range->end - address);
+}
+
+JitDump::Epoch JitDump::EpochAt(PerfTime time) const {
+  const std::lock_guard lock(mutex_);
+  // Code is read as of its epoch's last moment, so an end that has been logged must be known.
+  if (log_->epochs.NextChange(time) == kEndOfTime) log_->CatchUp(kEndOfTime);
   const std::uint64_t* number = log_->epochs.At(time);
   return {number != nullptr ? *number : 0, log_->epochs.NextChange(time)};
 }

@@ -36,6 +36,10 @@ class JitDump {
   ~JitDump();
 
   [[nodiscard]] std::optional<Placed> Find(std::uint64_t address, PerfTime time) const;
+
+  // From `address` to the end of its function, or to where a later one lies over it.
+  [[nodiscard]] ByteSpan CodeAt(std::uint64_t address, PerfTime time) const;
+
   [[nodiscard]] Epoch EpochAt(PerfTime time) const;
 
   [[nodiscard]] const Image& image() const { return *image_; }

@@ -11,6 +11,7 @@
 
 #include "base/file.h"
 #include "base/regular_file.h"
+#include "base/text.h"
 #include "decoder/code/debug_file.h"
 #include "decoder/code/embedded_files.h"
 #include "decoder/code/image.h"
@@ -173,7 +174,7 @@ class StoredFiles final : public FileOpener {
     if (deleted) path.remove_suffix(kDeleted.size());
     auto file = OpenRegularFile(fmt::format("{}{}", symfs_, path));
     if (!file && !symfs_.empty()) {
-      const std::string_view name = path.substr(path.rfind('/') + 1);
+      const std::string_view name = FileName(path);
       if (auto flat = OpenRegularFile(fmt::format("{}/{}", symfs_, name))) file = std::move(flat);
     }
     if (!file) return file;

@@ -10,7 +10,7 @@ void AddressText::PutResolved(OutputBuffer& out, const AddressSpace& space, std:
     return;
   }
   const Symbol symbol = symbols_.Resolve(space.pid, address, space.time);
-  Slot& slot = slots_[SlotOf(space.pid, address)];
+  Slot& slot = slots_[SlotOf(space.pid, address, kSlotBits)];
   if (Holds(slot, space, address) && slot.function == symbol.function->id) {
     out.PutBuffered(TextOf(slot));
     return;

@@ -4,6 +4,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/hash.h"
 #include "decoder/output/output_buffer.h"
 #include "decoder/symbols/symbolizer.h"
 #include "decoder/tasks/task_table.h"
@@ -27,7 +28,7 @@ class AddressText {
       : tasks_(tasks), symbols_(symbols), render_(render) {}
 
   void Put(OutputBuffer& out, const AddressSpace& space, std::uint64_t address) {
-    const Slot& slot = slots_[SlotOf(space.pid, address)];
+    const Slot& slot = slots_[SlotOf(space.pid, address, kSlotBits)];
     if (Holds(slot, space, address) && !slot.jit) [[likely]] {
       out.PutBuffered(TextOf(slot));
     } else {
@@ -48,11 +49,6 @@ class AddressText {
     std::uint32_t function : 31 = 0;
     bool jit : 1 = false;  // Its name can change while the maps stay the same.
   };
-
-  static std::size_t SlotOf(std::int32_t pid, std::uint64_t address) {
-    const std::uint64_t key = address ^ (std::uint64_t{static_cast<std::uint32_t>(pid)} << 32);
-    return key * 0x9e3779b97f4a7c15 >> (64 - kSlotBits);
-  }
 
   [[nodiscard]] bool Holds(const Slot& slot, const AddressSpace& space,
                            std::uint64_t address) const {

@@ -6,6 +6,7 @@
 #include <optional>
 #include <utility>
 
+#include "base/text.h"
 #include "decoder/symbols/symbolizer.h"
 #include "decoder/synth/sample_kind.h"
 #include "decoder/tasks/task_table.h"
@@ -29,31 +30,29 @@ bool TakesId(const std::vector<std::int32_t>& ids, std::int32_t id) {
   return Takes(ids, [&](std::int32_t wanted) { return wanted == id; });
 }
 
-class Filter final : public EventSink {
+class Filter final : public ForwardingSink {
  public:
   Filter(EventFilter filter, const TaskTable& tasks, Symbolizer& symbols, EventSink& next)
-      : filter_(std::move(filter)), tasks_(tasks), symbols_(symbols), next_(next) {}
+      : ForwardingSink(next), filter_(std::move(filter)), tasks_(tasks), symbols_(symbols) {}
 
   void OnSession(const Session& session) override {
     events_.clear();
     for (const EventInfo& event : session.events) {
       events_.push_back({TakesEvent(event.name), KindOf(event.attr) == SampleKind::kBranch});
     }
-    next_.OnSession(session);
+    next().OnSession(session);
   }
-
-  void OnSideband(const SidebandEvent& event) override { next_.OnSideband(event); }
 
   void OnSample(const SampleEvent& event) override {
     if (!event.shares_record) record_passed_ = false;
     if (!TakesSample(event)) return;
     // Whichever member of a group passes first stands for the record.
     if (std::exchange(record_passed_, true) || !event.shares_record) {
-      next_.OnSample(event);
+      next().OnSample(event);
     } else {
       SampleEvent first = event;
       first.shares_record = false;
-      next_.OnSample(first);
+      next().OnSample(first);
     }
   }
 
@@ -63,7 +62,7 @@ class Filter final : public EventSink {
       return;
     }
     if (!SelectsCode()) {
-      next_.OnBranches(run);
+      next().OnBranches(run);
       return;
     }
     const auto taken_at = [&](std::uint64_t address, PerfTime time) {
@@ -75,19 +74,14 @@ class Filter final : public EventSink {
         taken_.push_back(branch);
       }
     }
-    if (!taken_.empty()) next_.OnBranches({run.event, run.cpu, run.pid, run.tid, taken_});
+    if (!taken_.empty()) next().OnBranches({run.event, run.cpu, run.pid, run.tid, taken_});
   }
-
-  void OnTrigger(const Trigger& trigger) override { next_.OnTrigger(trigger); }
 
   void OnGap(const Gap& gap) override {
     // What was lost of a CPU's buffer may be any thread's, whoever ran when it was noticed.
     const bool one_thread = gap.cause == GapCause::kNoCode && gap.pid >= 0 && gap.tid >= 0;
-    if (!one_thread || TakesThread(gap.pid, gap.tid, gap.time)) next_.OnGap(gap);
+    if (!one_thread || TakesThread(gap.pid, gap.tid, gap.time)) next().OnGap(gap);
   }
-
-  Result<> Flush() override { return next_.Flush(); }
-  Result<> Finish(const Summary& summary) override { return next_.Finish(summary); }
 
  private:
   struct EventVerdict {
@@ -137,7 +131,6 @@ class Filter final : public EventSink {
   EventFilter filter_;
   const TaskTable& tasks_;
   Symbolizer& symbols_;
-  EventSink& next_;
   std::vector<EventVerdict> events_;
   std::vector<std::optional<bool>> functions_;  // By id.
   std::vector<Branch> taken_;
@@ -147,7 +140,7 @@ class Filter final : public EventSink {
 }  // namespace
 
 bool EventFilter::TakesFunction(const Function& function) const {
-  const std::string_view file = function.dso.substr(function.dso.rfind('/') + 1);
+  const std::string_view file = FileName(function.dso);
   const auto in_dso = [&](const std::string& wanted) {
     return Matches(wanted, function.dso) || Matches(wanted, file);
   };

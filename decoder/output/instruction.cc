@@ -51,7 +51,7 @@ std::optional<SampledInstruction> InstructionOf(const SampleEvent& event, const 
   if (sample.ip == 0 || IsGuestMode(sample.misc) || (event.flags & branch_flag::kAsync) != 0) {
     return std::nullopt;
   }
-  const ByteSpan code = tasks.CodeAt(sample.pid, sample.ip, OrLatest(sample.time)).bytes;
+  const ByteSpan code = tasks.CodeAt(sample.pid, sample.ip, OrLatest(sample.time));
   if (code.empty()) return std::nullopt;
 
   // A sample does not tell the CPU's mode. The file does, and the decoder's length confirms it.

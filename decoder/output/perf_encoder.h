@@ -13,8 +13,8 @@ namespace auxreel {
 // In pipe format, for streams. MakeEncoder() gives the same.
 std::unique_ptr<Encoder> MakePerfEncoder(const TaskTable& tasks, ByteSink& sink);
 
-// For files and for compression. It finishes `writer`, which must outlive it. With `tasks`, the
-// file lists the build ids of what was mapped.
+// For files and for compression. It finishes `writer`, which must outlive it. The file lists the
+// build ids of what was mapped.
 std::unique_ptr<EventSink> MakePerfFileEncoder(PerfDataWriter& writer, const TaskTable& tasks);
 
 }  // namespace auxreel

@@ -105,8 +105,12 @@ class Pipeline::Stages {
 
   // Fixes the order of the records that no later batch can precede.
   Result<> Release() {
+    if (!trace_) {
+      // More records of that very time would go behind those that are here, so they need not wait.
+      queue_.Release(records_until_ == kEndOfTime ? kEndOfTime : PerfTime{records_until_.ns + 1});
+      return {};
+    }
     const std::size_t released = queue_.Release(records_until_);
-    if (!trace_) return {};
     for (auto item = queue_.ready().end() - static_cast<std::ptrdiff_t>(released);
          item != queue_.ready().end(); ++item) {
       if (item->gap() != nullptr) continue;
@@ -163,7 +167,7 @@ class Pipeline::Stages {
     const Attr& attr = recorded_->events[event.event].attr;
     event.event = outlet_.IndexOfRecorded(event.event);
     if (trace_ && noticed_) noticed_ = trace_->Notice(attr, event);
-    outlet_.OnSample(event);
+    outlet_.OnRecordedSample(event);
   }
 
   bool DeliverSideband(const Attr& attr, Record record) {
@@ -176,6 +180,7 @@ class Pipeline::Stages {
     }
     const auto* throttle = std::get_if<ThrottleRecord>(&sideband->body);
     if (throttle != nullptr && throttle->throttled) ++outlet_.summary().throttles;
+    if (const auto* exit = std::get_if<ExitRecord>(&sideband->body)) samples_.OnExit(exit->tid);
     tasks_.Apply(*sideband);
     outlet_.OnSideband({*sideband, record});
     return true;

@@ -7,7 +7,6 @@
 namespace auxreel {
 namespace {
 
-constexpr auto kUserDeferred = static_cast<std::uint64_t>(-640);
 constexpr std::size_t kMaxWaiting = 1024;
 
 bool AwaitsUserFrames(const Sample& sample) {
@@ -57,6 +56,11 @@ bool SampleDelivery::OnDeferredCallchain(const EventTable& events, std::size_t e
   return true;
 }
 
+void SampleDelivery::OnExit(std::int32_t tid) {
+  if (tid >= 0)
+    counts_.erase(counts_.lower_bound({tid, 0}), counts_.upper_bound({tid, UINT64_MAX}));
+}
+
 void SampleDelivery::Finish(const EventTable& events) {
   for (const Waiting& waiting : std::exchange(waiting_, {})) Complete(events, waiting, {});
 }
@@ -86,7 +90,7 @@ void SampleDelivery::FanOut(const EventTable& events, SampleEvent& event) {
     const auto owner = events.FindId(counter.id);
     if (!owner) continue;
     // An inherited counter starts from zero in each thread.
-    std::uint64_t& last = counts_[{counter.id, attr.inherit ? event.sample.tid : -1}];
+    std::uint64_t& last = counts_[{attr.inherit ? event.sample.tid : -1, counter.id}];
     SampleEvent own = event;
     own.event = *owner;
     own.sample.id = counter.id;

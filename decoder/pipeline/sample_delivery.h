@@ -24,6 +24,9 @@ class SampleDelivery {
   bool OnSample(const EventTable& events, std::size_t event, Record record);
   bool OnDeferredCallchain(const EventTable& events, std::size_t event, Record record);
 
+  // A new thread may get its id, and counts from zero.
+  void OnExit(std::int32_t tid);
+
   // Gives up on the call chains that have not come.
   void Finish(const EventTable& events);
 
@@ -40,7 +43,7 @@ class SampleDelivery {
                 std::span<const std::uint64_t> frames);
 
   Deliver deliver_;
-  std::map<std::pair<std::uint64_t, std::int32_t>, std::uint64_t> counts_;  // By id and thread.
+  std::map<std::pair<std::int32_t, std::uint64_t>, std::uint64_t> counts_;  // By thread and id.
   std::deque<Waiting> waiting_;
 };
 

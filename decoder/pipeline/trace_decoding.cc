@@ -34,6 +34,7 @@ TraceDecoding::TraceDecoding(const TraceRecording& recording, const DecodeOption
 
 Result<> TraceDecoding::AddChunk(const AuxChunk& chunk, bool stored) {
   using enum TraceBuffer::Kind;
+  commons_.live = !stored;
   const TraceBuffer::Kind whole = stored ? kStored : kLive;
   return Add(chunk,
              {.tid = chunk.cpu == -1 || info_.switches == SwitchSource::kNone ? chunk.tid : -1},
@@ -50,6 +51,7 @@ Result<> TraceDecoding::Add(const AuxChunk& chunk, pt::Thread owner, TraceBuffer
 TraceBuffer& TraceDecoding::Wake(const AuxChunk& chunk) {
   Lane& lane = LaneOf(chunk.stream, chunk.cpu);
   if (chunk.cpu == -1) lanes_by_tid_.emplace(chunk.tid, chunk.stream);
+  orphans_.erase(chunk.stream);
   if (config_.time) merger_.Activate(lane);
   return lane.stream.buffer();
 }
@@ -186,10 +188,13 @@ void TraceDecoding::Pause(PerfTime delivered) {
     const std::int32_t tid = exits_.front().second;
     synthesizer_.OnExit(tid);
     for (const std::uint32_t number : LanesOf(tid)) {
-      if (!lanes_.at(number).active) lanes_.erase(number);
+      orphans_.insert(number);
       lanes_by_tid_.erase({tid, number});
     }
   }
+  std::erase_if(orphans_, [&](std::uint32_t number) {
+    return !lanes_.at(number).active && lanes_.erase(number) > 0;
+  });
 }
 
 std::vector<std::uint32_t> TraceDecoding::LanesOf(std::int32_t tid) const {

@@ -80,6 +80,7 @@ class TraceDecoding {
   Merger merger_;
   std::map<std::uint32_t, Lane> lanes_;
   std::set<std::pair<std::int32_t, std::uint32_t>> lanes_by_tid_;
+  std::set<std::uint32_t> orphans_;  // Lanes whose thread has exited, until they have run dry.
   std::deque<std::pair<PerfTime, std::int32_t>> exits_;
 };
 

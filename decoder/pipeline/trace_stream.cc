@@ -133,6 +133,7 @@ void TraceStream::Prepare(Job& job) {
                 .timeline = timeline_,
                 .owner = owner_,
                 .reference = job.input.reference,
+                .live = commons_.live,
                 .known_until = commons_.known_until};
   const std::size_t most = commons_.workers.count() > 1 ? kWeightShared : kWeightAlone;
   job.limits.weight = std::clamp<std::size_t>(kWeightOfAll / commons_.active, 256, most);

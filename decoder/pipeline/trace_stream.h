@@ -22,6 +22,7 @@ struct StreamCommons {
   PerfTime known_until;            // Of side-band records.
   std::size_t active = 1;          // How many streams have bytes to decode.
   std::vector<pt::Decoded> spare;  // Output buffers, to be used again.
+  bool live = false;
 
   void Recycle(pt::Decoded buffer);
 };
@@ -52,7 +53,6 @@ class TraceStream {
 
   [[nodiscard]] TraceBuffer& buffer() { return buffer_; }
   void set_owner(pt::Thread owner) { owner_ = owner; }
-  [[nodiscard]] pt::Thread owner() const { return owner_; }
 
  private:
   Result<> AddJob(std::uint64_t from, std::optional<std::uint64_t> join_offset);

@@ -12,7 +12,7 @@
 
 namespace auxreel::pt {
 
-// Decodes any stream from any State, with caches of the code that it has met. It does no I/O.
+// Decodes any stream from any State, with caches of the code that it has met.
 // Owned by one worker.
 class Decoder {
  public:

@@ -19,7 +19,7 @@ class FastPath {
  public:
   FastPath(const Config& config, BlockGraph& graph, std::size_t cache_bytes);
 
-  // Takes one stretch, with about `room` branches at most. Returns how many bytes the Walker should
+  // Takes one stretch, of `room` bytes at most. Returns how many bytes the Walker should
   // take before the next call.
   std::size_t Advance(const Input& input, std::size_t room, State& state, Reporter& reporter,
                       Decoded& out);

@@ -125,11 +125,6 @@ struct Outcomes {
   }
   static constexpr Outcomes FromShortTnt(std::uint8_t byte) { return FromMarked(byte >> 1); }
 
-  // For at most six. Zero for none.
-  [[nodiscard]] constexpr std::uint8_t ToShortTnt() const {
-    return count == 0 ? 0 : static_cast<std::uint8_t>((bits | (1U << count)) << 1);
-  }
-
   constexpr bool Take() {
     const std::uint64_t oldest = std::uint64_t{1} << --count;
     const bool taken = (bits & oldest) != 0;

@@ -17,7 +17,8 @@ struct Surroundings {
   const CpuTimeline* timeline = nullptr;  // For a CPU's buffer.
   Thread owner;                           // Whose trace it is when there is no timeline to say.
   Tsc reference;                          // A TSC from after the packets.
-  PerfTime known_until = kEndOfTime;      // Side-band records from here on may be missing yet.
+  bool live = false;
+  PerfTime known_until = kEndOfTime;  // Side-band records from here on may be missing yet.
 };
 
 // Whether an event comes after the packet that is being decoded took effect, or on the way there.

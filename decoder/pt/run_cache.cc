@@ -17,7 +17,7 @@ constexpr std::uint32_t kRecentSamples = 64;
 
 // In a long trace every table comes up twice by chance, so widening has a budget. With that spent,
 // the cache starts afresh now and then, since other code may have become hot.
-constexpr std::uint32_t kMostWideLinks = 3 << 17;
+constexpr std::size_t kMostWideLinks = 3 << 17;
 constexpr std::uint32_t kSamplesPerStart = 1 << 22;
 
 // The two empty tables come first, and the place for an improvised run.
@@ -49,9 +49,12 @@ class RunBuilder {
     for (unsigned blocks = 1;; ++blocks) {
       const Block& block = graph_.Disassembled(space_, block_);
       if (!Follow(block)) return false;
-      if (end_ != 0 || block.shape.ending == BlockEnd::kCall || used_ == count) return true;
-      // A run of jumps alone might be an endless loop.
-      if (blocks == kMaxBlocks || branches_ == RunCell::kMostInARun) return used_ > 0;
+      if (end_ != 0 || used_ == count) return true;
+      // A run that neither decides nor pushes a return address might be an endless loop.
+      if (block.shape.ending == BlockEnd::kCall || blocks == kMaxBlocks ||
+          branches_ == RunCell::kMostInARun) {
+        return used_ > 0;
+      }
       block_ = Successor();
     }
   }
@@ -146,6 +149,7 @@ RunCache::RunCache(const Config& config, BlockGraph& graph, std::size_t max_byte
       graph_(graph),
       links_(std::clamp(max_bytes / 3 / sizeof(Link), 2 * kSpareLinks, kMostItems)),
       cells_(std::clamp(max_bytes / 3 * 2 / sizeof(RunCell), 2 * kSpareLinks, kMostItems)),
+      most_wide_links_(std::min(kMostWideLinks, links_.size() / 3)),
       links_used_(kFirstLink),
       cells_used_(kFirstCell) {}
 
@@ -197,7 +201,7 @@ void RunCache::Sample(TableId table, std::uint64_t decisions) {
   const bool cut_short =
       link.decisions() == table.width() && !link.Ends(Link::kReturns | Link::kTakesTip);
   if (!cut_short || table.width() == TableId::kMaxWidth) return;
-  if (wide_links_ >= kMostWideLinks || full()) return;
+  if (wide_links_ >= most_wide_links_ || full()) return;
   const Header header = HeaderOf(table);
   Store(&links_[table.first() - 1], Header{header.block, samples_});
   if (header.sampled_at == 0 || samples_ - header.sampled_at > kRecentSamples) return;
@@ -209,7 +213,7 @@ void RunCache::Sample(TableId table, std::uint64_t decisions) {
 
 bool RunCache::full() const {
   return links_used_ + kSpareLinks > links_.size() || cells_used_ + kSpareCells > cells_.size() ||
-         (wide_links_ >= kMostWideLinks && samples_ >= kSamplesPerStart);
+         (wide_links_ >= most_wide_links_ && samples_ >= kSamplesPerStart);
 }
 
 void RunCache::Clear() {

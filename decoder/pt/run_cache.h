@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <optional>
 
+#include "base/hash.h"
 #include "base/large_array.h"
 #include "decoder/code/block_graph.h"
 #include "decoder/pt/config.h"
@@ -139,7 +140,7 @@ class RunCache {
   };
   static constexpr unsigned kTargetBits = 13;
   static std::size_t SlotOf(std::uint64_t address) {
-    return address * 0x9e37'79b9'7f4a'7c15 >> (64 - kTargetBits);
+    return Scatter(address) >> (64 - kTargetBits);
   }
 
   [[nodiscard]] Header HeaderOf(TableId table) const;
@@ -153,6 +154,7 @@ class RunCache {
   LargeArray<Link> links_;
   LargeArray<RunCell> cells_;
   LargeArray<TableId> tables_{1024};  // By block. Zero bytes: none.
+  const std::size_t most_wide_links_;
   std::uint32_t links_used_;
   std::uint32_t cells_used_;
   std::uint32_t wide_links_ = 0;

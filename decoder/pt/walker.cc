@@ -53,6 +53,7 @@ Walker::Progress Walker::Advance(const Input& input) {
 
   const Packet packet = at_.parser.Peek(input.bytes);
   if (packet.type == kIncomplete) return Progress::kNeedsBytes;
+  if (IsFromTheFuture(packet)) return SkipToNextPsb(packet);
   const bool tip_is_due = at_.tip_deferred || at_.phase == Phase::kInterrupted;
   if (packet.type == kPsb && !tip_is_due) return TakePsb(input);
   if (packet.type == kMtc && at_.after_cyc && state_.clock.has_crystal()) {
@@ -95,6 +96,7 @@ Walker::Progress Walker::TakePsb(const Input& input) {
   Clock clock = state_.clock;
   Packet packet = ahead.Take();
   for (; IsStatus(packet.type); packet = ahead.Take()) {
+    if (IsFromTheFuture(packet)) return SkipToNextPsb({.type = kPsb, .size = kPsbSize});
     if (packet.type == kTsc) clock.OnTsc(packet.payload, false, around_.reference);
     if (packet.type == kFup && packet.detail != 0) {
       address = OutOfSlot(ExpandIp(packet.detail, packet.payload, 0));
@@ -238,6 +240,24 @@ std::optional<bool> Walker::IsStrayFup(const Packet& fup, const Input& input) co
       return type == kTipEnable || type == kPsbEnd;
     }
   }
+}
+
+// A guest's TSC can be far ahead of the host's. Live trace would wait for the records of that time.
+bool Walker::IsFromTheFuture(const Packet& packet) const {
+  constexpr std::uint64_t kSlackTicks = std::uint64_t{1} << 34;  // Some seconds.
+  const Tsc drained = around_.reference;
+  if (packet.type != kTsc || !around_.live || !config_.time || drained.ticks == 0) return false;
+  Clock clock = state_.clock;
+  clock.OnTsc(packet.payload, false, drained);
+  return clock.last_tsc().ticks > drained.ticks + kSlackTicks;
+}
+
+Walker::Progress Walker::SkipToNextPsb(const Packet& packet) {
+  flow_.Fail(TraceError::kBadPacket);
+  at_.phase = Phase::kSeekingPsb;
+  at_.tracing = false;
+  Pass(packet);
+  return Progress::kPacket;
 }
 
 void Walker::Pass(const Packet& packet) {

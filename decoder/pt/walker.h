@@ -45,6 +45,8 @@ class Walker {
   bool TakeTime(const Packet& packet, bool in_psb);
   bool TakeAnchoringMtc(const Packet& packet, const Input& input);
   std::optional<bool> IsStrayFup(const Packet& fup, const Input& input) const;
+  [[nodiscard]] bool IsFromTheFuture(const Packet& packet) const;
+  Progress SkipToNextPsb(const Packet& packet);
   void Pass(const Packet& packet);
   void OnBadPacket();
   void OnOverflow();

@@ -342,7 +342,6 @@ void Walker::EnterUserSpace(std::uint64_t address) {
 }
 
 std::uint64_t Walker::OutOfSlot(std::uint64_t address) const {
-  constexpr std::uint64_t kLongestInstruction = 15;
   const bool in_slot = at_.slot != 0 && address - at_.slot <= kLongestInstruction;
   return in_slot ? at_.slot_origin + (address - at_.slot) : address;
 }

@@ -188,15 +188,14 @@ Symbolizer::~Symbolizer() = default;
 
 Symbol Symbolizer::ResolveAndCache(std::int32_t pid, std::uint64_t address, PerfTime time) {
   const auto [symbol, lasting] = state_->Resolve(pid, address, time);
-  if (lasting) slots_[SlotOf(pid, address)] = {address, tasks_.map_changes(), symbol, pid};
+  if (lasting)
+    slots_[SlotOf(pid, address, kSlotBits)] = {address, tasks_.map_changes(), symbol, pid};
   return symbol;
 }
 
 const Function& Symbolizer::function(std::uint32_t id) const {
   return state_->pool.functions()[id];
 }
-
-std::size_t Symbolizer::function_count() const { return state_->pool.functions().size(); }
 
 bool IsNamed(const Function& function, std::string_view wanted) {
   for (const std::string_view name : {function.name, function.signature, function.linkage_name}) {

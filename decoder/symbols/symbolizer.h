@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/hash.h"
 #include "decoder/tasks/task_table.h"
 #include "proto/record/sample.h"
 
@@ -39,7 +40,7 @@ class Symbolizer {
 
   // Pass the event's time: it tells apart JIT functions that had the same address.
   Symbol Resolve(std::int32_t pid, std::uint64_t address, PerfTime time = kEndOfTime) {
-    const Slot& slot = slots_[SlotOf(pid, address)];
+    const Slot& slot = slots_[SlotOf(pid, address, kSlotBits)];
     if (slot.address == address && slot.pid == pid && slot.stamp == tasks_.map_changes()) {
       return slot.symbol;
     }
@@ -48,17 +49,11 @@ class Symbolizer {
 
   // An address in a sample. Those of a virtual machine are never given the host's names.
   Symbol Resolve(const Sample& sample, std::uint64_t address) {
-    const unsigned mode = sample.misc & PERF_RECORD_MISC_CPUMODE_MASK;
-    if (mode == PERF_RECORD_MISC_GUEST_KERNEL || mode == PERF_RECORD_MISC_GUEST_USER) {
-      return {&function(0)};
-    }
-    return Resolve(sample.pid, address, sample.time.ns != 0 ? sample.time : kEndOfTime);
+    if (IsGuestMode(sample.misc)) return {&function(0)};
+    return Resolve(sample.pid, address, OrLatest(sample.time));
   }
 
   [[nodiscard]] const Function& function(std::uint32_t id) const;
-
-  // One more than the largest id so far.
-  [[nodiscard]] std::size_t function_count() const;
 
  private:
   class State;
@@ -70,11 +65,6 @@ class Symbolizer {
     std::int32_t pid = 0;
   };
   static constexpr int kSlotBits = 14;
-
-  static std::size_t SlotOf(std::int32_t pid, std::uint64_t address) {
-    const std::uint64_t key = address ^ (std::uint64_t{static_cast<std::uint32_t>(pid)} << 32);
-    return key * 0x9e3779b97f4a7c15 >> (64 - kSlotBits);
-  }
 
   Symbol ResolveAndCache(std::int32_t pid, std::uint64_t address, PerfTime time);
 

@@ -17,6 +17,10 @@ void Outlet::Adopt(const Session& recorded) {
       continue;
     }
     Attr& attr = event.attr;
+    if (recorded.pt && !attr.Has(PERF_SAMPLE_IDENTIFIER)) {
+      attr.sample_type |= PERF_SAMPLE_IDENTIFIER;
+      keeps_records_ = false;
+    }
     const bool carries_only_sideband =
         recorded.pt && (attr.type == recorded.pt->pmu_type ||
                         (attr.type == PERF_TYPE_SOFTWARE && attr.config == PERF_COUNT_SW_DUMMY));
@@ -34,6 +38,16 @@ void Outlet::Adopt(const Session& recorded) {
     indexes_.push_back(events.Add(std::move(event)));
   }
   session_.events = std::move(events);
+}
+
+void Outlet::OnSideband(SidebandEvent event) {
+  if (!keeps_records_) event.record = {};
+  sink_.OnSideband(event);
+}
+
+void Outlet::OnRecordedSample(SampleEvent event) {
+  if (!keeps_records_) event.record = {};
+  OnSample(event);
 }
 
 void Outlet::OnBranches(BranchRun run) {

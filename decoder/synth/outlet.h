@@ -24,7 +24,8 @@ class Outlet {
   [[nodiscard]] std::size_t IndexOfRecorded(std::size_t event) const { return indexes_[event]; }
 
   void OnTrigger(const Trigger& trigger) { sink_.OnTrigger(trigger); }
-  void OnSideband(const SidebandEvent& event) { sink_.OnSideband(event); }
+  void OnSideband(SidebandEvent event);
+  void OnRecordedSample(SampleEvent event);
   void OnSample(const SampleEvent& event) {
     sink_.OnSample(event);
     Count(1);
@@ -52,6 +53,9 @@ class Outlet {
   EventSink& sink_;
   Session session_;
   std::vector<std::size_t> indexes_;
+  // Recorded and synthesized events differ in their fields, so a reader can tell their records
+  // apart only by PERF_SAMPLE_IDENTIFIER. Where we had to add it, the recorded bytes no longer fit.
+  bool keeps_records_ = true;
   Summary summary_;
   std::uint64_t flushed_at_ = 0;
   Result<> result_;

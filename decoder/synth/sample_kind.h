@@ -23,14 +23,6 @@ inline SampleKind KindOf(const Attr& attr) {
   return every_branch ? SampleKind::kBranch : SampleKind::kCounter;
 }
 
-// For looking things up as of a sample's time, which it may lack.
-constexpr PerfTime OrLatest(PerfTime time) { return time.ns != 0 ? time : kEndOfTime; }
-
-constexpr bool IsGuestMode(std::uint16_t misc) {
-  const unsigned mode = misc & PERF_RECORD_MISC_CPUMODE_MASK;
-  return mode == PERF_RECORD_MISC_GUEST_KERNEL || mode == PERF_RECORD_MISC_GUEST_USER;
-}
-
 // The CPU mode of a branch follows its source, or its target where tracing begins.
 constexpr std::uint16_t CpuModeOf(const Branch& branch) {
   return IsKernelAddress(branch.from != 0 ? branch.from : branch.to) ? PERF_RECORD_MISC_KERNEL
@@ -51,6 +43,9 @@ inline SampleEvent AsSample(const BranchRun& run, const Branch& branch) {
   return event;
 }
 
+// Stands in a call chain, with a cookie after it, for user frames that a later record brings.
+inline constexpr auto kUserDeferred = static_cast<std::uint64_t>(-640);
+
 struct ChainFrame {
   std::uint64_t address = 0;
   bool foreign = false;      // In a guest or the hypervisor, so the host's maps do not name it.
@@ -60,10 +55,9 @@ struct ChainFrame {
 // Visits the frames of a sample's call chain, innermost first, without the context markers.
 template <typename Visit>
 void ForEachFrame(const Sample& sample, Visit visit) {
-  constexpr auto kUserDeferred = static_cast<std::uint64_t>(-640);
   ChainFrame frame{.foreign = IsGuestMode(sample.misc), .interrupted = true};
   for (const std::uint64_t word : sample.callchain) {
-    if (word == kUserDeferred) return;  // Its frames never came; a cookie follows.
+    if (word == kUserDeferred) return;  // Its frames never came.
     if (word >= PERF_CONTEXT_MAX) {
       frame.foreign = word != PERF_CONTEXT_KERNEL && word != PERF_CONTEXT_USER;
       frame.interrupted = true;

@@ -33,12 +33,11 @@ Attr CommonAttr(const TraceRecording& recording, const pt::Config& config) {
   const Attr& traced = recording.event.attr;
   Attr attr;
   attr.type = PERF_TYPE_HARDWARE;
-  attr.sample_type =
-      traced.sample_type & (PERF_SAMPLE_ID | PERF_SAMPLE_STREAM_ID | PERF_SAMPLE_IDENTIFIER |
-                            (recording.session.pt->per_cpu ? PERF_SAMPLE_CPU : 0));
-  attr.sample_type |= PERF_SAMPLE_IP | PERF_SAMPLE_TID | PERF_SAMPLE_PERIOD;
+  attr.sample_type = traced.sample_type & (PERF_SAMPLE_ID | PERF_SAMPLE_STREAM_ID |
+                                           (recording.session.pt->per_cpu ? PERF_SAMPLE_CPU : 0));
+  attr.sample_type |=
+      PERF_SAMPLE_IDENTIFIER | PERF_SAMPLE_IP | PERF_SAMPLE_TID | PERF_SAMPLE_PERIOD;
   if (config.time) attr.sample_type |= PERF_SAMPLE_TIME;
-  if (!attr.Has(PERF_SAMPLE_ID)) attr.sample_type |= PERF_SAMPLE_IDENTIFIER;
   attr.exclude_user = traced.exclude_user;
   attr.exclude_kernel = traced.exclude_kernel;
   attr.exclude_hv = traced.exclude_hv;
@@ -106,7 +105,8 @@ SynthEvents SynthEvents::Declare(const TraceRecording& recording, const Itrace& 
   std::uint64_t id = kIdDistance + (instances.empty() ? 0 : instances[0].id);
   const auto add = [&](Attr attr, std::uint64_t attr_config, const char* name) {
     attr.config = attr_config;
-    return outlet.AddSynthesized({attr, name, {{.id = id++}}});
+    while (outlet.session().events.FindId(id)) ++id;
+    return outlet.AddSynthesized({attr, name, {{.id = id}}});
   };
 
   SynthEvents events;

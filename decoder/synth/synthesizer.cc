@@ -27,11 +27,6 @@ void TakeIpc(const pt::Step& step, Synthesizer::Lane::Counts& last, SampleEvent&
   last = {step.retired, step.cycles};
 }
 
-GapCause CauseOf(TraceError error) {
-  if (error == TraceError::kOverflow) return GapCause::kOverflow;
-  return error == TraceError::kNoCode ? GapCause::kNoCode : GapCause::kBadTrace;
-}
-
 void PrintLog(const Itrace& itrace, const std::string& text) {
   std::fprintf(itrace.log_to_stdout ? stdout : stderr, "%s\n", text.c_str());
 }

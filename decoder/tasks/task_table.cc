@@ -18,7 +18,6 @@
 namespace auxreel {
 namespace {
 
-constexpr std::size_t kLongestInstruction = 15;
 constexpr std::size_t kPatchedSize = 256;  // Of a copy of code with pokes in it.
 
 // A task's last samples follow its EXIT, by as long as it takes to free its memory.
@@ -193,16 +192,16 @@ class TaskTable::State {
     return mapping ? mapping : images_.BareMappingAt(address);
   }
 
-  [[nodiscard]] CodeBytes CodeAt(std::int32_t pid, std::uint64_t address, PerfTime time) const {
-    const CodeBytes code = PieceAt(pid, address, time);
-    if (code.bytes.empty() || code.bytes.size() >= kLongestInstruction) return code;
-    Bytes joined(code.bytes.begin(), code.bytes.end());
+  [[nodiscard]] ByteSpan CodeAt(std::int32_t pid, std::uint64_t address, PerfTime time) const {
+    const ByteSpan code = PieceAt(pid, address, time);
+    if (code.empty() || code.size() >= kLongestInstruction) return code;
+    Bytes joined(code.begin(), code.end());
     while (joined.size() < kLongestInstruction) {
-      const ByteSpan next = PieceAt(pid, address + joined.size(), time).bytes;
+      const ByteSpan next = PieceAt(pid, address + joined.size(), time);
       if (next.empty()) break;
       Append(joined, next.first(std::min(next.size(), kLongestInstruction)));
     }
-    return joined.size() == code.bytes.size() ? code : CodeBytes{loans_.Keep(joined)};
+    return joined.size() == code.size() ? code : loans_.Keep(joined);
   }
 
   [[nodiscard]] CodeVersion VersionOf(std::int32_t pid, PerfTime time) const {
@@ -364,21 +363,17 @@ class TaskTable::State {
   }
 
   // The code from `address` to the end of its page, mapping or JIT function.
-  [[nodiscard]] CodeBytes PieceAt(std::int32_t pid, std::uint64_t address, PerfTime time) const {
+  [[nodiscard]] ByteSpan PieceAt(std::int32_t pid, std::uint64_t address, PerfTime time) const {
     const auto mapping = MappingAt(pid, address, time);
     if (!mapping || !mapping->executable) return {};
     const Image& image = *mapping->image;
     if (image.kind() == Image::Kind::kAnonymous) {
       const JitDump* jit = FindSpace(pid, time)->jit_dump();
-      const auto placed = jit != nullptr ? jit->Find(address, time) : std::nullopt;
-      if (!placed) return {};
-      return {ByteSpan(placed->function->code).subspan(address - placed->start)};
+      return jit != nullptr ? jit->CodeAt(address, time) : ByteSpan();
     }
-    const std::uint64_t offset = mapping->OffsetOf(address);
-    ByteSpan bytes = loans_.Read(images_, image, offset);
+    ByteSpan bytes = loans_.Read(images_, image, mapping->OffsetOf(address));
     bytes = bytes.first(std::min(bytes.size(), mapping->end - address));
-    if (image.kind() == Image::Kind::kFile) return {bytes, image.id(), offset};
-    return {WithPokes(bytes, *mapping, address, time)};
+    return image.kind() == Image::Kind::kFile ? bytes : WithPokes(bytes, *mapping, address, time);
   }
 
   [[nodiscard]] ByteSpan WithPokes(ByteSpan bytes, const Mapping& mapping, std::uint64_t address,
@@ -425,10 +420,7 @@ TaskTable::TaskTable(ImageStore& images)
 TaskTable::~TaskTable() = default;
 
 void TaskTable::Apply(const Sideband& record) {
-  if (record.cpu_mode == PERF_RECORD_MISC_GUEST_KERNEL ||
-      record.cpu_mode == PERF_RECORD_MISC_GUEST_USER) {
-    return;
-  }
+  if (IsGuestMode(record.cpu_mode)) return;
   if (std::holds_alternative<SwitchRecord>(record.body)) state_->Meet(record.id.pid, record.id.tid);
   const PerfTime time = record.id.time == kEndOfTime ? PerfTime{} : record.id.time;
   if (std::visit([&](const auto& body) { return state_->Apply(body, time); }, record.body)) {
@@ -452,7 +444,7 @@ std::string_view TaskTable::CommOf(std::int32_t tid, PerfTime time) const {
   return comm.empty() && tid == 0 ? "swapper" : comm;
 }
 
-CodeBytes TaskTable::CodeAt(std::int32_t pid, std::uint64_t address, PerfTime time) const {
+ByteSpan TaskTable::CodeAt(std::int32_t pid, std::uint64_t address, PerfTime time) const {
   return state_->CodeAt(pid, address, time);
 }
 
@@ -463,14 +455,6 @@ CodeVersion TaskTable::VersionOf(std::int32_t pid, PerfTime time) const {
 std::optional<Mapping> TaskTable::MappingAt(std::int32_t pid, std::uint64_t address,
                                             PerfTime time) const {
   return state_->MappingAt(pid, address, time);
-}
-
-std::vector<Mapping> TaskTable::CodeMappingsOf(std::int32_t pid) const {
-  const MemoryMap* space = state_->FindSpace(pid, kEndOfTime);
-  if (space == nullptr) return {};
-  std::vector<Mapping> mappings = space->Mappings(kEndOfTime);
-  std::erase_if(mappings, [](const Mapping& mapping) { return !mapping.executable; });
-  return mappings;
 }
 
 const JitDump* TaskTable::JitDumpOf(std::int32_t pid, PerfTime time) const {

@@ -16,16 +16,6 @@ namespace auxreel {
 class ImageStore;
 class JitDump;
 
-// Code bytes that run on from an address.
-struct CodeBytes {
-  ByteSpan bytes;  // Empty if there is no code. Valid until the next Apply() or Forget().
-
-  // Names these bytes wherever they are mapped, so that processes and workers can share their
-  // disassembly: equal image and offset mean equal bytes. Image 0 is never shared.
-  std::uint64_t image = 0;
-  std::uint64_t offset = 0;
-};
-
 // For how long what has been learnt of an address space's code holds.
 struct CodeVersion {
   // Unique across address spaces and never 0. It changes only when bytes at a mapped address may
@@ -58,10 +48,11 @@ class TaskTable {
   // Empty if it is unknown. Valid until the next Apply() or Forget().
   [[nodiscard]] std::string_view CommOf(std::int32_t tid, PerfTime time = kEndOfTime) const;
 
-  // Kernel addresses are looked up in the kernel, whatever `pid` is. At least the 15 bytes of the
-  // longest instruction come back, where that many are mapped.
-  [[nodiscard]] CodeBytes CodeAt(std::int32_t pid, std::uint64_t address,
-                                 PerfTime time = kEndOfTime) const;
+  // The code from an address on: empty if there is none, and valid until the next Apply() or
+  // Forget(). At least the 15 bytes of the longest instruction come back, where that many are
+  // mapped. Kernel addresses are looked up in the kernel, whatever `pid` is.
+  [[nodiscard]] ByteSpan CodeAt(std::int32_t pid, std::uint64_t address,
+                                PerfTime time = kEndOfTime) const;
 
   // Of a process's own code, or with kKernel of the kernel's. It says nothing of addresses that
   // have no code: those may gain some at any time.
@@ -69,9 +60,6 @@ class TaskTable {
 
   [[nodiscard]] std::optional<Mapping> MappingAt(std::int32_t pid, std::uint64_t address,
                                                  PerfTime time = kEndOfTime) const;
-
-  // The process's executable mappings, by address.
-  [[nodiscard]] std::vector<Mapping> CodeMappingsOf(std::int32_t pid) const;
 
   [[nodiscard]] const JitDump* JitDumpOf(std::int32_t pid, PerfTime time = kEndOfTime) const;
 
@@ -83,7 +71,7 @@ class TaskTable {
   // Grows whenever MappingAt() may answer differently about the present. Never 0.
   [[nodiscard]] std::uint64_t map_changes() const { return map_changes_; }
 
-  // How many names, address spaces and mapped ranges are kept, past ones included.
+  // For tests: how many names, address spaces and mapped ranges are kept, past ones included.
   [[nodiscard]] std::size_t CountEntries() const;
 
   [[nodiscard]] ImageStore& images() const { return images_; }

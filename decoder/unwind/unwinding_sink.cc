@@ -15,8 +15,7 @@ bool IsX86(std::string_view arch) {
 
 bool NeedsUnwinding(const Attr& attr, const Sample& sample) {
   return (attr.sample_type & kNeededFields) == kNeededFields && sample.user_regs.abi != 0 &&
-         (sample.misc & PERF_RECORD_MISC_CPUMODE_MASK) < PERF_RECORD_MISC_GUEST_KERNEL &&
-         std::ranges::count(sample.callchain, kUserMarker) == 0;
+         !IsGuestMode(sample.misc) && std::ranges::count(sample.callchain, kUserMarker) == 0;
 }
 
 }  // namespace
@@ -26,12 +25,12 @@ void UnwindingSink::OnSession(const Session& session) {
   if (IsX86(session.arch)) {
     for (const EventInfo& event : session.events) attrs_.push_back(event.attr);
   }
-  next_.OnSession(session);
+  next().OnSession(session);
 }
 
 void UnwindingSink::OnSample(const SampleEvent& event) {
   if (event.event >= attrs_.size() || !NeedsUnwinding(attrs_[event.event], event.sample)) {
-    next_.OnSample(event);
+    next().OnSample(event);
     return;
   }
   chain_.assign(event.sample.callchain.begin(), event.sample.callchain.end());
@@ -45,7 +44,7 @@ void UnwindingSink::OnSample(const SampleEvent& event) {
   }
   SampleEvent unwound = event;
   unwound.sample.callchain = chain_;
-  next_.OnSample(unwound);
+  next().OnSample(unwound);
 }
 
 std::optional<std::string> UnwindingSink::Notice() const {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <functional>
 
+#include "base/file.h"
 #include "base/units.h"
 #include "kernel-iface/pmu/intel_pt.h"
 #include "kernel-iface/procfs/existing_state.h"
@@ -10,7 +11,6 @@
 namespace auxreel {
 namespace {
 
-constexpr std::uint64_t kDefaultAuxSample = 4 << 10;
 constexpr std::uint64_t kMaxAuxSample = 60 << 10;
 
 bool NeedsAuxLeader(const EventConfig& event) {

@@ -7,6 +7,9 @@
 #include <array>
 #include <utility>
 
+#include <fmt/format.h>
+
+#include "base/file.h"
 #include "base/units.h"
 #include "kernel-iface/capture/buffer_sizes.h"
 #include "kernel-iface/capture/open_errors.h"
@@ -17,9 +20,7 @@ namespace auxreel {
 namespace {
 
 std::string Join(const std::vector<std::string>& words) {
-  std::string text;
-  for (const std::string& word : words) text += (text.empty() ? "" : ", ") + word;
-  return text;
+  return fmt::to_string(fmt::join(words, ", "));
 }
 
 std::string CapabilitiesOf(const Rights& rights) {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "kernel-iface/pmu/event_names.h"
+#include "proto/record/event_names.h"
 
 namespace auxreel {
 namespace {

@@ -71,8 +71,7 @@ Result<std::unique_ptr<EventSet>> EventSet::Open(const CaptureSpec& spec, const 
 Instant EventSet::Now() const {
   const Tsc tsc{__builtin_ia32_rdtsc()};
   if (const auto& pt = context_.plan.pt; pt && pt->time) return {pt->time->ToPerfTime(tsc), tsc};
-  const std::chrono::nanoseconds monotonic = std::chrono::steady_clock::now().time_since_epoch();
-  return {PerfTime{static_cast<std::uint64_t>(monotonic.count())}, tsc};
+  return {MonotonicNow(), tsc};
 }
 
 Result<> EventSet::AttachAll() {

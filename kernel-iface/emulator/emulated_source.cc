@@ -237,7 +237,6 @@ class EmulatedSource final : public Source {
     status_.bytes.in += swept.batch.records.size();
     for (const AuxChunk& chunk : swept.batch.trace) status_.bytes.in += chunk.bytes.size();
     status_.bytes.out = status_.bytes.in;
-    ++status_.sweeps;
     status_.exit_status = exit_status;
     notices_.insert(notices_.end(), swept.notices.begin(), swept.notices.end());
   }

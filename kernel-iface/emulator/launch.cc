@@ -83,7 +83,7 @@ std::string EscapeCommas(std::string_view text) {
 
 Result<Launch> UnderEmulator(Launch program, const SharedMemory& shared) {
   if (program.arguments.empty()) program.arguments.emplace_back();
-  const std::string name = program.path.substr(program.path.rfind('/') + 1);
+  const std::string name(FileName(program.path));
   AUXREEL_TRY(ResolveScripts(program));
 
   Launch qemu{.path = shared.qemu_path.data()};

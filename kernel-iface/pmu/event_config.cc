@@ -10,8 +10,6 @@
 namespace auxreel {
 namespace {
 
-constexpr std::size_t kAuxActionOffset = 116;
-
 struct NamedBits {
   std::string_view name;
   std::uint32_t bits;

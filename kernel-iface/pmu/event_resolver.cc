@@ -6,8 +6,8 @@
 #include <utility>
 
 #include "base/text.h"
-#include "kernel-iface/pmu/event_names.h"
 #include "kernel-iface/pmu/intel_pt.h"
+#include "proto/record/event_names.h"
 
 namespace auxreel {
 namespace {

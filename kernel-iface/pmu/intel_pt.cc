@@ -4,6 +4,7 @@
 #include <bit>
 #include <string>
 
+#include "base/file.h"
 #include "base/text.h"
 
 namespace auxreel {

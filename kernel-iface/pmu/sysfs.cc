@@ -1,11 +1,8 @@
 #include "kernel-iface/pmu/sysfs.h"
 
-#include <dirent.h>
-
 #include <algorithm>
 #include <array>
 #include <bit>
-#include <memory>
 
 #include "base/file.h"
 #include "base/text.h"
@@ -59,29 +56,6 @@ Pmu ReadPmu(const std::string& name, const std::string& folder, std::uint32_t ty
 }
 
 }  // namespace
-
-std::optional<std::string> ReadSetting(const std::string& path) {
-  const auto text = ReadFile(path);
-  if (!text) return std::nullopt;
-  return std::string(Trim(*text));
-}
-
-std::optional<std::uint64_t> ReadNumber(const std::string& path, int base) {
-  return ParseUnsigned(ReadSetting(path).value_or(""), base);
-}
-
-std::vector<std::string> ListFolder(const std::string& path) {
-  std::vector<std::string> names;
-  const auto close = [](DIR* folder) { closedir(folder); };
-  const std::unique_ptr<DIR, decltype(close)> folder(opendir(path.c_str()));
-  if (!folder) return names;
-  while (const dirent* entry = readdir(folder.get())) {
-    const std::string_view name = entry->d_name;
-    if (name != "." && name != "..") names.emplace_back(name);
-  }
-  std::ranges::sort(names);
-  return names;
-}
 
 Result<CpuList> ParseCpuList(std::string_view text) {
   auto ranges = ParseRanges(text, kMaxCpus);

@@ -13,13 +13,6 @@
 // What sysfs says of PMUs and CPUs. Paths are arguments, so that tests can pass fixture folders.
 namespace auxreel {
 
-// The content of a one-line file, or nothing if it cannot be read.
-std::optional<std::string> ReadSetting(const std::string& path);
-std::optional<std::uint64_t> ReadNumber(const std::string& path, int base = 0);
-
-// The names in a folder, sorted; none if it cannot be read.
-std::vector<std::string> ListFolder(const std::string& path);
-
 using CpuList = std::vector<std::int32_t>;  // Ascending.
 
 // "0,2-3"

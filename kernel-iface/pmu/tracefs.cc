@@ -7,7 +7,6 @@
 #include <set>
 
 #include "base/file.h"
-#include "kernel-iface/pmu/sysfs.h"
 #include "proto/perfdata/tracing_data.h"
 
 namespace auxreel {

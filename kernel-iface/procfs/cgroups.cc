@@ -7,7 +7,6 @@
 
 #include "base/file.h"
 #include "base/text.h"
-#include "kernel-iface/pmu/sysfs.h"
 
 namespace auxreel {
 namespace {

@@ -26,7 +26,7 @@ RingPair::Drained RingPair::DrainInto(Batch& batch, Tsc now) {
   // The AUX head is read first, because a record is published before the trace that it describes.
   const bool streaming = aux_ && mode_ == AuxMode::kStream;
   Drained drained{.trace_bytes = streaming ? aux_->Unread().size() : 0};
-  DrainRecords(batch.records, drained);
+  DrainRecords(batch, drained);
   if (!streaming) return drained;
   drained.aux_full = drained.truncated || drained.trace_bytes + 1 >= aux_->capacity();
   DrainTrace(drained.trace_bytes, batch, now);
@@ -44,7 +44,8 @@ void RingPair::MarkLoss() {
   if (aux_) truncations_.push_front(aux_->position());
 }
 
-void RingPair::DrainRecords(Bytes& out, Drained& drained) {
+void RingPair::DrainRecords(Batch& batch, Drained& drained) {
+  Bytes& out = batch.records;
   const WrappedBytes unread = data_.Unread();
   const std::size_t start = out.size();
   unread.AppendTo(out);
@@ -63,7 +64,10 @@ void RingPair::DrainRecords(Bytes& out, Drained& drained) {
     }
     end += record.size();
   }
-  drained.damaged = end != out.size();
+  // An emulated program can write over its ring. Nothing after an unsound size can be found.
+  if (end != out.size()) {
+    batch.gaps.push_back({.cause = GapCause::kBadTrace, .cpu = label_.cpu, .tid = label_.tid});
+  }
   out.resize(end);
   drained.records = ByteSpan(out).subspan(start);
 }

@@ -28,7 +28,6 @@ class RingPair {
     std::uint64_t aux_flags = 0;  // Of all the AUX records among them.
     bool truncated = false;       // A record says that the producer stopped for lack of AUX space.
     bool aux_full = false;        // That, or the AUX area was found without a free byte.
-    bool damaged = false;         // A record's size was unsound; the rest of the ring was skipped.
   };
 
   explicit RingPair(DataRing data, std::optional<AuxRing> aux = std::nullopt,
@@ -51,7 +50,7 @@ class RingPair {
   [[nodiscard]] std::uint64_t stream_offset() const { return stream_offset_; }
 
  private:
-  void DrainRecords(Bytes& out, Drained& drained);
+  void DrainRecords(Batch& batch, Drained& drained);
   void DrainTrace(std::size_t size, Batch& batch, Tsc now);
   void AddChunk(const WrappedBytes& bytes, bool after_loss, Batch& batch, Tsc now);
 

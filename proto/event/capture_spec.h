@@ -8,6 +8,8 @@
 
 namespace auxreel {
 
+inline constexpr std::uint64_t kDefaultAuxSample = 4 << 10;
+
 // What to record: the WHAT of the command line, the config and requests.
 struct CaptureSpec {
   // The target.

@@ -48,6 +48,8 @@ enum class SynthConfig : std::uint64_t {
   kIflag,
 };
 
+inline constexpr std::size_t kLongestInstruction = 15;
+
 constexpr bool IsKernelAddress(std::uint64_t address) { return (address >> 63) != 0; }
 
 // A taken branch.
@@ -130,6 +132,27 @@ class EventSink {
   virtual Result<> Flush() { return {}; }
 
   virtual Result<> Finish(const Summary& /*summary*/) { return Flush(); }
+};
+
+// A stage in a chain of sinks. It passes on whatever it does not override.
+class ForwardingSink : public EventSink {
+ public:
+  explicit ForwardingSink(EventSink& next) : next_(next) {}
+
+  void OnSession(const Session& session) override { next_.OnSession(session); }
+  void OnSideband(const SidebandEvent& event) override { next_.OnSideband(event); }
+  void OnSample(const SampleEvent& event) override { next_.OnSample(event); }
+  void OnBranches(const BranchRun& run) override { next_.OnBranches(run); }
+  void OnGap(const Gap& gap) override { next_.OnGap(gap); }
+  void OnTrigger(const Trigger& trigger) override { next_.OnTrigger(trigger); }
+  Result<> Flush() override { return next_.Flush(); }
+  Result<> Finish(const Summary& summary) override { return next_.Finish(summary); }
+
+ protected:
+  [[nodiscard]] EventSink& next() const { return next_; }
+
+ private:
+  EventSink& next_;
 };
 
 }  // namespace auxreel

@@ -39,6 +39,12 @@ enum class TraceError : std::uint8_t {
   kBadEmulatedPtwrite = 11,
 };
 
+constexpr GapCause CauseOf(TraceError error) {
+  if (error == TraceError::kOverflow) return GapCause::kOverflow;
+  if (error == TraceError::kLost) return GapCause::kAuxFull;
+  return error == TraceError::kNoCode ? GapCause::kNoCode : GapCause::kBadTrace;
+}
+
 // Something that happened and that we cannot show. Unknown fields keep their defaults.
 struct Gap {
   GapCause cause = GapCause::kBadTrace;

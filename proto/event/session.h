@@ -91,12 +91,6 @@ struct PtInfo {
   bool has_event_trace = false;
 };
 
-struct CpuModel {
-  unsigned family = 0;
-  unsigned model = 0;
-  unsigned stepping = 0;
-};
-
 struct FileBuildId {
   std::string path;
   BuildId id;

@@ -11,8 +11,7 @@ namespace auxreel {
 TraceBytes::TraceBytes(Bytes bytes)
     : memory_(std::make_shared<const Bytes>(std::move(bytes))), size_(memory_->size()) {}
 
-TraceBytes::TraceBytes(std::shared_ptr<const UniqueFd> file, std::uint64_t offset,
-                       std::uint64_t size)
+TraceBytes::TraceBytes(SharedFd file, std::uint64_t offset, std::uint64_t size)
     : file_(std::move(file)), offset_(offset), size_(size) {}
 
 TraceBytes TraceBytes::Slice(std::uint64_t offset, std::uint64_t size) const {

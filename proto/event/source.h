@@ -22,7 +22,7 @@ class TraceBytes {
  public:
   TraceBytes() = default;
   explicit TraceBytes(Bytes bytes);
-  TraceBytes(std::shared_ptr<const UniqueFd> file, std::uint64_t offset, std::uint64_t size);
+  TraceBytes(SharedFd file, std::uint64_t offset, std::uint64_t size);
 
   [[nodiscard]] std::uint64_t size() const { return size_; }
   [[nodiscard]] TraceBytes Slice(std::uint64_t offset, std::uint64_t size) const;
@@ -33,7 +33,7 @@ class TraceBytes {
 
  private:
   std::shared_ptr<const Bytes> memory_;
-  std::shared_ptr<const UniqueFd> file_;
+  SharedFd file_;
   std::uint64_t offset_ = 0;
   std::uint64_t size_ = 0;
 };
@@ -95,7 +95,7 @@ struct TriggerStatus {
 struct SourceStatus {
   StageCounts bytes;               // Of records and trace, from the rings to Next().
   std::uint64_t queued_bytes = 0;  // Waiting for Next().
-  std::uint64_t sweeps = 0;        // Grows for as long as the drain is healthy.
+  std::uint64_t sweeps = 0;        // Of the kernel's rings, for tests to wait on.
   std::optional<int> exit_status;  // Of a command that the source ran, as a shell reports it.
   std::optional<TriggerStatus> triggers;  // Of a flight recorder.
 };

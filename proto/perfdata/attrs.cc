@@ -1,50 +1,22 @@
 #include "proto/perfdata/attrs.h"
 
 #include <algorithm>
-#include <array>
-#include <string_view>
 #include <utility>
 
 #include "proto/perfdata/byte_order.h"
+#include "proto/record/event_names.h"
 #include "proto/record/sample.h"
 
 namespace auxreel {
 namespace {
 
-// By offset, since the names of reserved fields change with the system's headers.
-constexpr std::size_t kFlagsOffset = 40;
-constexpr std::size_t kAuxActionOffset = 116;
 constexpr std::uint64_t kPortableFlags = (std::uint64_t{1} << 38) - 1;
 constexpr std::uint64_t kDeferFlags = std::uint64_t{3} << 38;
 
-// clang-format off
-constexpr auto kHardwareNames = std::to_array<std::string_view>({
-    "cycles", "instructions", "cache-references", "cache-misses", "branches", "branch-misses",
-    "bus-cycles", "stalled-cycles-frontend", "stalled-cycles-backend", "ref-cycles"});
-constexpr auto kSoftwareNames = std::to_array<std::string_view>({
-    "cpu-clock", "task-clock", "page-faults", "context-switches", "cpu-migrations", "minor-faults",
-    "major-faults", "alignment-faults", "emulation-faults", "dummy", "bpf-output",
-    "cgroup-switches"});
-constexpr auto kCacheNames = std::to_array<std::string_view>({
-    "L1-dcache", "L1-icache", "LLC", "dTLB", "iTLB", "branch", "node"});
-constexpr auto kCacheResults = std::to_array<std::string_view>({
-    "loads", "load-misses", "stores", "store-misses", "prefetches", "prefetch-misses"});
-// clang-format on
-
 std::string BaseName(const Attr& attr) {
   const std::uint64_t config = attr.config & PERF_HW_EVENT_MASK;  // Above it is a hybrid CPU's PMU.
-  if (attr.type == PERF_TYPE_HARDWARE && config < kHardwareNames.size()) {
-    return std::string(kHardwareNames[config]);
-  }
-  if (attr.type == PERF_TYPE_SOFTWARE && config < kSoftwareNames.size()) {
-    return std::string(kSoftwareNames[config]);
-  }
-  if (attr.type == PERF_TYPE_HW_CACHE) {
-    const std::uint64_t cache = config & 0xff;
-    const std::uint64_t result = (config >> 8 & 0xff) * 2 + (config >> 16);
-    if (cache < kCacheNames.size() && result < kCacheResults.size()) {
-      return fmt::format("{}-{}", kCacheNames[cache], kCacheResults[result]);
-    }
+  for (const GenericEvent& event : GenericEvents()) {
+    if (event.type == attr.type && event.config == config) return event.name;
   }
   if (attr.type == PERF_TYPE_RAW) return fmt::format("r{:x}", attr.config);
   if (attr.type == PERF_TYPE_BREAKPOINT) return fmt::format("mem:{:#x}", attr.bp_addr);
@@ -68,7 +40,7 @@ void AppendPortableAttr(const Attr& attr, Bytes& out) {
   portable.branch_sample_type &= kSampleBranchCounters - 1;
 
   const auto bytes = std::as_writable_bytes(std::span(&portable, 1)).first(kPortableAttrSize);
-  Store(&bytes[kFlagsOffset], Load<std::uint64_t>(&bytes[kFlagsOffset]) & kPortableFlags);
+  Store(&bytes[kAttrFlagsOffset], Load<std::uint64_t>(&bytes[kAttrFlagsOffset]) & kPortableFlags);
   Store(&bytes[kAuxActionOffset], std::uint32_t{0});
   Append(out, bytes);
 }
@@ -96,7 +68,7 @@ Bytes WithoutBranchCounters(const EventTable& events, ByteSpan records) {
 
 bool DefersCallchains(const Attr& attr) {
   const ByteSpan bytes = std::as_bytes(std::span(&attr, 1));
-  return (Load<std::uint64_t>(&bytes[kFlagsOffset]) & kDeferFlags) != 0;
+  return (Load<std::uint64_t>(&bytes[kAttrFlagsOffset]) & kDeferFlags) != 0;
 }
 
 std::string DeriveEventName(const Attr& attr, const TracingData& tracepoints) {

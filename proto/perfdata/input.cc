@@ -12,6 +12,7 @@
 
 #include "base/check.h"
 #include "base/file.h"
+#include "base/units.h"
 
 namespace auxreel {
 namespace {
@@ -50,18 +51,15 @@ Result<> WriteTemporary(const UniqueFd& file, std::uint64_t offset, ByteSpan byt
   return {};
 }
 
-Result<ByteInput> ByteInput::Open(UniqueFd fd, ByteSpan read_ahead, SharedFd stop) {
+Result<ByteInput> ByteInput::Open(UniqueFd fd, SharedFd stop) {
   struct stat status{};
   if (fstat(fd.get(), &status) != 0) return FailErrno("cannot read");
   ByteInput input;
-  if (S_ISREG(status.st_mode) && read_ahead.empty() && lseek(fd.get(), 0, SEEK_CUR) == 0) {
+  if (S_ISREG(status.st_mode) && lseek(fd.get(), 0, SEEK_CUR) == 0) {
     input.size_ = static_cast<std::uint64_t>(status.st_size);
   }
   input.fd_ = std::make_shared<const UniqueFd>(std::move(fd));
   input.stop_ = std::move(stop);
-  input.buffer_.resize(std::max(input.buffer_.size(), read_ahead.size()));
-  std::ranges::copy(read_ahead, input.buffer_.begin());
-  input.end_ = read_ahead.size();
 
   AUXREEL_ASSIGN(const ByteSpan start, input.Peek(sizeof(std::uint32_t)));
   if (StartsAsZstd(start)) {
@@ -169,13 +167,19 @@ Result<std::uint64_t> ByteInput::Skip(std::uint64_t count, Bytes* copy) {
   return done;
 }
 
-Result<> ByteInput::Spool() {
+Result<> ByteInput::Spool(std::uint64_t max_bytes) {
   if (seekable()) return {};
   AUXREEL_ASSIGN(SharedFd copy, MakeTemporaryFile());
   const std::uint64_t start = offset_;
   while (true) {
     AUXREEL_ASSIGN(const ByteSpan bytes, Peek(1));
     if (bytes.empty()) break;
+    if (offset_ + bytes.size() > max_bytes) {
+      return Fail(
+          "it is over the limit of {} for a stream.\nSave it uncompressed in a file, and name "
+          "that.",
+          FormatSize(max_bytes));
+    }
     if (zstd_ && offset_ > std::max(kAnyRatioUpTo, kMaxRatio * compressed_total_)) {
       return Fail(
           "it unpacks to over {} times its size, and a temporary copy could fill the disk.\n"

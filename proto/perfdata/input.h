@@ -12,8 +12,6 @@
 
 namespace auxreel {
 
-using SharedFd = std::shared_ptr<const UniqueFd>;
-
 // A file without a name, in $TMPDIR or else /var/tmp, which unlike /tmp is seldom held in memory.
 Result<SharedFd> MakeTemporaryFile();
 Result<> WriteTemporary(const UniqueFd& file, std::uint64_t offset, ByteSpan bytes);
@@ -25,7 +23,7 @@ class ByteInput {
   static constexpr std::size_t kMaxPeek = 128 << 10;
 
   // Waiting ends, as if the input did, when `stop` becomes readable.
-  static Result<ByteInput> Open(UniqueFd fd, ByteSpan read_ahead = {}, SharedFd stop = {});
+  static Result<ByteInput> Open(UniqueFd fd, SharedFd stop = {});
 
   // A second position in the same file.
   [[nodiscard]] ByteInput At(std::uint64_t offset) const;
@@ -48,7 +46,7 @@ class ByteInput {
   Result<std::uint64_t> Skip(std::uint64_t count, Bytes* copy = nullptr);
 
   // Makes a stream seekable from here on, by copying the rest to a temporary file.
-  Result<> Spool();
+  Result<> Spool(std::uint64_t max_bytes = UINT64_MAX);
 
   [[nodiscard]] std::uint64_t offset() const { return offset_; }
   [[nodiscard]] bool seekable() const { return size_.has_value(); }

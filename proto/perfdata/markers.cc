@@ -37,12 +37,6 @@ TraceError ErrorFor(const Gap& gap) {
   }
 }
 
-GapCause CauseOf(TraceError error) {
-  if (error == TraceError::kOverflow) return GapCause::kOverflow;
-  if (error == TraceError::kLost) return GapCause::kAuxFull;
-  return error == TraceError::kNoCode ? GapCause::kNoCode : GapCause::kBadTrace;
-}
-
 // perf prints these, and its users' scripts look for its own wording.
 std::string_view MessageFor(TraceError error) {
   switch (error) {

@@ -7,6 +7,8 @@
 #include <filesystem>
 #include <utility>
 
+#include <fmt/format.h>
+
 #include "base/byte_cursor.h"
 #include "base/file.h"
 #include "base/text.h"
@@ -70,8 +72,7 @@ Result<std::unique_ptr<PerfDataReader>> PerfDataReader::Open(const std::string& 
   }
   AUXREEL_ASSIGN(UniqueFd fd, OpenRecording(is_directory ? path + "/data" : path));
   AUXREEL_ASSIGN(auto reader,
-                 Open(std::move(fd), path == "-" ? "standard input" : path, {}, std::move(stop)));
-  if (is_directory) reader->directory_ = path;
+                 Open(std::move(fd), path == "-" ? "standard input" : path, std::move(stop)));
   if (is_directory || (path != "-" && reader->layout_.header.Has(feature::kDirFormat))) {
     const auto folder = is_directory ? std::filesystem::path(path)
                                      : std::filesystem::absolute(path, ignored).parent_path();
@@ -81,8 +82,8 @@ Result<std::unique_ptr<PerfDataReader>> PerfDataReader::Open(const std::string& 
 }
 
 Result<std::unique_ptr<PerfDataReader>> PerfDataReader::Open(UniqueFd fd, std::string name,
-                                                             ByteSpan read_ahead, SharedFd stop) {
-  Result<ByteInput> input = ByteInput::Open(std::move(fd), read_ahead, std::move(stop));
+                                                             SharedFd stop) {
+  Result<ByteInput> input = ByteInput::Open(std::move(fd), std::move(stop));
   if (!input) return WithContext(input.error(), name);
   const Result<FileLayout> layout = ReadFileHeader(*input);
   if (!layout) return WithContext(layout.error(), name);
@@ -171,7 +172,7 @@ void PerfDataReader::CheckEnding() {
   if (!layout_.header.is_pipe() && layout_.header.data.size == 0) {
     NoteDamage(
         fmt::format("it is cut short at offset {}: the recording was never finished", offset));
-  } else if (ours_ && !totals_) {
+  } else if (ours_ && !saw_end_marker_) {
     NoteDamage(fmt::format("it is cut short at offset {}, before its end marker", offset));
   } else if (!input.damage().empty()) {
     NoteDamage(fmt::format("it is cut short or damaged at offset {}: {}", offset, input.damage()));
@@ -282,7 +283,7 @@ Result<bool> PerfDataReader::InterpretOwnRecord(const OwnPiece& piece) {
       AUXREEL_TRY(ListAttachments());
       return true;
     case OwnKind::kEnd:
-      totals_ = ReadEndMarker(piece.bytes);
+      saw_end_marker_ = true;
       return true;
     case OwnKind::kGap:
       if (const auto gap = ReadGap(piece.bytes)) {
@@ -422,8 +423,7 @@ void PerfDataReader::NoteDamage(const std::string& message) {
 
 Result<> PerfDataReader::Verdict() const {
   if (damage_.empty()) return {};
-  std::string message;
-  for (const std::string& damage : damage_) message += (message.empty() ? "" : "; ") + damage;
+  std::string message = fmt::to_string(fmt::join(damage_, "; "));
   if (damage_count_ > damage_.size()) message += fmt::format(" ({} faults in all)", damage_count_);
   return Fail(ErrorKind::kDamaged,
               "{}: {}.\nAll that is sound was read. `auxreel decode FILE --format perf -o NEW` "

@@ -41,10 +41,9 @@ struct FileEntry {
 // where it can, and tells of it at the end. Owned by one thread.
 class PerfDataReader {
  public:
-  // A file, a directory, a FIFO, or "-". For `stop`, see Input.
+  // A file, a directory, a FIFO, or "-". For `stop`, see ByteInput::Open().
   static Result<std::unique_ptr<PerfDataReader>> Open(const std::string& path, SharedFd stop = {});
-  static Result<std::unique_ptr<PerfDataReader>> Open(UniqueFd fd, std::string name,
-                                                      ByteSpan read_ahead, SharedFd stop);
+  static Result<std::unique_ptr<PerfDataReader>> Open(UniqueFd fd, std::string name, SharedFd stop);
 
   // Null at the end. The entry is valid until the next call.
   Result<const FileEntry*> Next();
@@ -61,12 +60,10 @@ class PerfDataReader {
     return session_.current().events[entry.event].attr;
   }
   [[nodiscard]] const std::vector<Attachment>& attachments() const { return attachments_; }
-  [[nodiscard]] const std::optional<Summary>& recorded_totals() const { return totals_; }
   [[nodiscard]] bool ours() const { return ours_; }
 
   [[nodiscard]] const std::string& name() const { return name_; }
   [[nodiscard]] const FileLayout& layout() const { return layout_; }
-  [[nodiscard]] const std::string& directory() const { return directory_; }
 
   // A directory's records lie in several files, of which this is the one being read.
   [[nodiscard]] const RecordStream& stream() const { return stream_; }
@@ -112,7 +109,6 @@ class PerfDataReader {
   Bytes aligned_;  // A native copy of the record, where the stored one will not do.
   bool ended_ = false;
 
-  std::string directory_;
   std::vector<std::string> parts_;  // Still to be read, last first.
   std::string part_name_;
   std::uint64_t parts_done_ = 0;
@@ -122,7 +118,7 @@ class PerfDataReader {
   bool has_closing_sections_ = false;
   bool echo_follows_ = false;
   Bytes own_payload_;
-  std::optional<Summary> totals_;
+  bool saw_end_marker_ = false;
 
   bool trace_listed_ = false;
   bool attachments_listed_ = false;

@@ -30,7 +30,6 @@ class RecordOutput {
   // The COMPRESSED feature, if records are compressed.
   [[nodiscard]] std::optional<Bytes> DescribeCompression() const;
 
-  [[nodiscard]] std::uint64_t size() const { return size_; }
   [[nodiscard]] const Result<>& status() const { return status_; }
 
  private:

@@ -69,15 +69,11 @@ class Replay final : public ReplaySource {
 
   [[nodiscard]] SourceStatus Status() const override { return Get(&Published::status); }
   [[nodiscard]] Progress progress() const override { return Get(&Published::progress); }
-  [[nodiscard]] std::string directory() const override { return reader_->directory(); }
   [[nodiscard]] std::shared_ptr<const Session> session() const override {
     return Get(&Published::session);
   }
   [[nodiscard]] std::vector<Attachment> attachments() const override {
     return Get(&Published::attachments);
-  }
-  [[nodiscard]] std::optional<Summary> recorded_totals() const override {
-    return Get(&Published::totals);
   }
 
   std::vector<std::string> TakeNotices() override {
@@ -90,7 +86,6 @@ class Replay final : public ReplaySource {
   struct Published {
     std::shared_ptr<const Session> session;
     std::vector<Attachment> attachments;
-    std::optional<Summary> totals;
     SourceStatus status;
     Progress progress;
   };
@@ -118,9 +113,7 @@ class Replay final : public ReplaySource {
     published_.attachments.insert(published_.attachments.end(),
                                   attachments.begin() + std::ssize(published_.attachments),
                                   attachments.end());
-    published_.totals = reader_->recorded_totals();
     published_.status.bytes = {.in = delivered_bytes_, .out = delivered_bytes_};
-    ++published_.status.sweeps;
     published_.progress = {reader_->bytes_read(), reader_->total_bytes()};
   }
 
@@ -255,10 +248,9 @@ Result<std::unique_ptr<ReplaySource>> ReplaySource::Open(const std::string& path
   return Start([&](const SharedFd& stop) { return PerfDataReader::Open(path, stop); });
 }
 
-Result<std::unique_ptr<ReplaySource>> ReplaySource::Open(UniqueFd fd, std::string name,
-                                                         ByteSpan read_ahead) {
+Result<std::unique_ptr<ReplaySource>> ReplaySource::Open(UniqueFd fd, std::string name) {
   return Start([&](const SharedFd& stop) {
-    return PerfDataReader::Open(std::move(fd), std::move(name), read_ahead, stop);
+    return PerfDataReader::Open(std::move(fd), std::move(name), stop);
   });
 }
 

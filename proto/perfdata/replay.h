@@ -23,22 +23,14 @@ class ReplaySource : public Source {
   // A file, a directory, a FIFO, or "-" for standard input. Returns once the events are known.
   static Result<std::unique_ptr<ReplaySource>> Open(const std::string& path);
 
-  // From a descriptor, such as a socket. Messages call it `name`. `read_ahead` is what the caller
-  // has taken from it already.
-  static Result<std::unique_ptr<ReplaySource>> Open(UniqueFd fd, std::string name,
-                                                    ByteSpan read_ahead = {});
+  // From a descriptor, such as a socket. Messages call it `name`.
+  static Result<std::unique_ptr<ReplaySource>> Open(UniqueFd fd, std::string name);
 
   // As far as it is known: for a file, all of it from the start.
   [[nodiscard]] virtual std::shared_ptr<const Session> session() const = 0;
 
   // In the order of writing. A file's are all known from the start; a pipe's as they arrive.
   [[nodiscard]] virtual std::vector<Attachment> attachments() const = 0;
-
-  // For a directory: itself, which may hold a kcore_dir. Otherwise empty.
-  [[nodiscard]] virtual std::string directory() const = 0;
-
-  // The totals in our end marker, once it has been read.
-  [[nodiscard]] virtual std::optional<Summary> recorded_totals() const = 0;
 
   struct Progress {
     std::uint64_t done = 0;   // Bytes of input.

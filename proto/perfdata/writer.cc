@@ -190,8 +190,6 @@ class Writer final : public PerfDataWriter {
     return out_.status();
   }
 
-  [[nodiscard]] std::uint64_t bytes_written() const override { return out_.size(); }
-
  private:
   [[nodiscard]] bool seekable() const { return file_ && file_->regular(); }
 

@@ -31,7 +31,7 @@ class PerfDataWriter {
   static std::unique_ptr<PerfDataWriter> ToFile(UniqueFd file, const std::string& name,
                                                 const WriterOptions& options = {});
 
-  // Pipe format. Each Write() to `sink` is of whole records, raw trace aside.
+  // Pipe format, for tests. Each Write() to `sink` is of whole records, raw trace aside.
   static std::unique_ptr<PerfDataWriter> ToSink(ByteSink& sink, const WriterOptions& options = {});
 
   virtual ~PerfDataWriter() = default;
@@ -67,9 +67,6 @@ class PerfDataWriter {
 
   // Writes the end marker and a file's closing sections. Without it, the output reads as cut short.
   virtual Result<> Finish(const Summary& totals = {}) = 0;
-
-  // Before whole-file compression.
-  [[nodiscard]] virtual std::uint64_t bytes_written() const = 0;
 };
 
 // For streams that share one writer's buffers, and that each begin, lose data and end on their own.

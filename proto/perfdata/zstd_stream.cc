@@ -36,6 +36,18 @@ void ZstdCompressor::Compress(ByteSpan in, Then then, Bytes& out) {
   } while (source.pos < source.size || (then != Then::kContinue && held != 0));
 }
 
+Bytes CompressFrame(ByteSpan bytes) {
+  constexpr int kLevel = 1;
+  thread_local const std::unique_ptr<ZSTD_CCtx, decltype(&ZSTD_freeCCtx)> context(ZSTD_createCCtx(),
+                                                                                  ZSTD_freeCCtx);
+  thread_local Bytes scratch;
+  scratch.resize(std::max(scratch.size(), ZSTD_compressBound(bytes.size())));
+  const std::size_t size = ZSTD_compressCCtx(context.get(), scratch.data(), scratch.size(),
+                                             bytes.data(), bytes.size(), kLevel);
+  AUXREEL_CHECK(ZSTD_isError(size) == 0);
+  return {scratch.data(), scratch.data() + size};
+}
+
 void AppendStoredZstdFrame(ByteSpan content, Bytes& out) {
   AUXREEL_CHECK(content.size() <= UINT8_MAX);
   constexpr std::uint8_t kSingleSegment = 0x20;  // A one-byte content size follows.

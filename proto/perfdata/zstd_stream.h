@@ -31,6 +31,10 @@ class ZstdCompressor {
   std::shared_ptr<ZSTD_CCtx_s> context_;
 };
 
+// `bytes` as one frame. Frames that follow each other are a zstd stream, also with some of them
+// left out.
+Bytes CompressFrame(ByteSpan bytes);
+
 // Appends a frame that holds up to 255 bytes as they are, so that they can be overwritten later.
 void AppendStoredZstdFrame(ByteSpan content, Bytes& out);
 

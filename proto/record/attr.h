@@ -11,6 +11,10 @@ namespace auxreel {
 inline constexpr std::uint32_t kPortableAttrSize = 128;  // The largest that perf 6.1 accepts.
 inline constexpr std::uint32_t kMaxAttrSize = 160;
 
+// For fields whose names change with the system's headers.
+inline constexpr std::size_t kAttrFlagsOffset = 40;
+inline constexpr std::size_t kAuxActionOffset = 116;
+
 // A zeroed perf_event_attr, with room for fields that are newer than the system's headers.
 // `size` says how many bytes count.
 struct Attr : perf_event_attr {

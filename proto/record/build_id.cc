@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "base/text.h"
+#include <fmt/core.h>
 
 namespace auxreel {
 
@@ -19,17 +19,6 @@ std::string ToHex(const BuildId& id) {
     hex += fmt::format("{:02x}", byte);
   }
   return hex;
-}
-
-std::optional<BuildId> ParseBuildId(std::string_view hex) {
-  BuildId id;
-  if (hex.empty() || hex.size() % 2 != 0 || hex.size() > 2 * id.bytes.size()) return std::nullopt;
-  for (; !hex.empty(); hex.remove_prefix(2)) {
-    const auto byte = ParseUnsigned(hex.substr(0, 2), 16);
-    if (!byte) return std::nullopt;
-    id.bytes[id.size++] = static_cast<std::uint8_t>(*byte);
-  }
-  return id;
 }
 
 }  // namespace auxreel

@@ -1,8 +1,6 @@
 #pragma once
 
-#include <optional>
 #include <string>
-#include <string_view>
 
 #include "base/bytes.h"
 #include "proto/record/sideband.h"
@@ -14,7 +12,6 @@ BuildId MakeBuildId(ByteSpan bytes);
 
 // In lower case, as in .build-id folders.
 std::string ToHex(const BuildId& id);
-std::optional<BuildId> ParseBuildId(std::string_view hex);
 
 // Old files do not store the length, and pad a short id with zeros.
 inline bool SameBuild(const BuildId& a, const BuildId& b) {

@@ -10,6 +10,12 @@ namespace auxreel {
 
 inline constexpr std::size_t kMaxRecordSize = 65528;
 
+// Of a record's `misc`, or of its CPU mode alone.
+constexpr bool IsGuestMode(std::uint16_t misc) {
+  const unsigned mode = misc & PERF_RECORD_MISC_CPUMODE_MASK;
+  return mode == PERF_RECORD_MISC_GUEST_KERNEL || mode == PERF_RECORD_MISC_GUEST_USER;
+}
+
 // One whole record, header included: in native byte order, at an address and of a size that are
 // multiples of 8. Does not own its bytes.
 class Record {

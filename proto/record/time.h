@@ -13,6 +13,12 @@ struct PerfTime {
 
 inline constexpr PerfTime kEndOfTime{UINT64_MAX};
 
+// On CLOCK_MONOTONIC.
+PerfTime MonotonicNow();
+
+// For looking things up as of a record's time, which it may lack.
+constexpr PerfTime OrLatest(PerfTime time) { return time.ns != 0 ? time : kEndOfTime; }
+
 // A reading of the CPU's time stamp counter.
 struct Tsc {
   std::uint64_t ticks = 0;

@@ -69,12 +69,12 @@ TEST(File, RefusesMoreThanTheLimit) {
 
 TEST(BoundedQueue, IsBoundedInBytesAndDrainsAfterClose) {
   BoundedQueue<int> queue(10);
-  int item = 1;
-  EXPECT_TRUE(queue.TryPush(item, 100));
-  EXPECT_FALSE(queue.TryPush(item, 1));
+  EXPECT_TRUE(queue.Push(1, 100));
   const std::jthread producer([&] {
     queue.Push(2, 1);
+    EXPECT_LE(queue.bytes(), 1);  // It has waited for the first to go.
     queue.Close();
+    EXPECT_FALSE(queue.Push(3, 1));
   });
   EXPECT_EQ(queue.Pop(), 1);
   EXPECT_EQ(queue.Pop(), 2);

@@ -14,17 +14,17 @@ std::string By(void (*append)(std::string&, std::string_view), std::string_view 
 }
 
 TEST(Escape, WellFormedCharactersStay) {
-  for (const auto append : {AppendUtf8, AppendXmlText, AppendTerminalText}) {
+  for (const auto append : {AppendXmlText, AppendTerminalText}) {
     EXPECT_EQ(By(append, "naïve 日本 🎞 a::b(c)"), "naïve 日本 🎞 a::b(c)");
   }
 }
 
 TEST(Escape, EachByteOfAnIllFormedCharacterIsReplaced) {
-  EXPECT_EQ(By(AppendUtf8, "cut \xe6\x97"), "cut ��");
-  EXPECT_EQ(By(AppendUtf8, "\xc0\xaf"), "��") << "too long";
-  EXPECT_EQ(By(AppendUtf8, "\xed\xa0\x80"), "���") << "a surrogate";
-  EXPECT_EQ(By(AppendUtf8, "\xf4\x90\x80\x80"), "����") << "past U+10FFFF";
-  EXPECT_EQ(By(AppendUtf8, "\xe6x\xff"), "�x�");
+  EXPECT_EQ(By(AppendXmlText, "cut \xe6\x97"), "cut ��");
+  EXPECT_EQ(By(AppendXmlText, "\xc0\xaf"), "��") << "too long";
+  EXPECT_EQ(By(AppendXmlText, "\xed\xa0\x80"), "���") << "a surrogate";
+  EXPECT_EQ(By(AppendXmlText, "\xf4\x90\x80\x80"), "����") << "past U+10FFFF";
+  EXPECT_EQ(By(AppendXmlText, "\xe6x\xff"), "�x�");
 }
 
 TEST(Escape, Json) {

@@ -6,6 +6,7 @@
 
 #include "base/bytes.h"
 #include "base/check.h"
+#include "tests/support/bytes.h"
 
 // Each NAME_fuzzer.cc defines Seeds() and Fuzz(). What must hold of any input is an AUXREEL_CHECK.
 // No input may choose a file of the host: code, sysfs and the like are the target's own.
@@ -15,12 +16,5 @@ namespace auxreel::test {
 std::vector<std::string> Seeds();
 
 void Fuzz(ByteSpan input);
-
-// The bytes of these values, one after another.
-std::string Packed(const auto&... values) {
-  Bytes bytes;
-  (AppendValue(bytes, values), ...);
-  return std::string(AsText(bytes));
-}
 
 }  // namespace auxreel::test

@@ -30,7 +30,7 @@ std::string Survey(const TaskTable& tasks, PerfTime time) {
     if (const auto placed = tasks.JitDumpOf(kPid)->Find(address, time)) {
       all += Demangle(placed->function->name).signature;
     }
-    all += AsText(tasks.CodeAt(kPid, address, time).bytes);
+    all += AsText(tasks.CodeAt(kPid, address, time));
   }
   AUXREEL_CHECK(tasks.VersionOf(kPid, time).until >= time);
   return all;

@@ -39,8 +39,13 @@ const RandomRun& Run() {
 }
 
 Result<std::unique_ptr<ReplaySource>> OpenBytes(ByteSpan bytes, bool piped) {
-  if (piped) return ReplaySource::Open(OpenFile("/dev/null", O_RDONLY).value(), "pipe", bytes);
-  return ReplaySource::Open(MakeMemoryFile(bytes).value(), "file");
+  if (!piped) return ReplaySource::Open(MakeMemoryFile(bytes).value(), "file");
+  std::array<int, 2> ends{};
+  AUXREEL_CHECK(pipe(ends.data()) == 0);
+  const int room = fcntl(ends[1], F_GETPIPE_SZ);
+  bytes = bytes.first(std::min(bytes.size(), static_cast<std::size_t>(room)));
+  AUXREEL_CHECK(WriteAll(UniqueFd(ends[1]).get(), bytes));
+  return ReplaySource::Open(UniqueFd(ends[0]), "pipe");
 }
 
 void ForEachBatch(Source& source, const std::function<void(Batch)>& take) {

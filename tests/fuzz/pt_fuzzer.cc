@@ -32,19 +32,17 @@ constexpr auto kLetters = std::to_array<std::string_view>(
     {"be", "cre", "bexwpoI", "i97ibe", "i300nsr", "bZe", "ce", "i1000ie", "i7ig8l4e", "bG4L4e",
      "y50ibe", "bqe", "iqqe", "i100tcrAe", "bs5e"});
 
-Quirks QuirksOf(std::size_t bits) {
-  return {.cyc = (bits & 1) != 0,
-          .long_tnt_and_deferred_tips = (bits & 2) != 0,
-          .markers = (bits & 4) != 0,
-          .overflows = (bits & 8) != 0,
-          .psb_bytes = 128};
+Quirks WithShortPsbPeriod(Quirks quirks) {
+  quirks.psb_bytes = 128;
+  return quirks;
 }
 
 const Bytes& ProgramOf(const Choices& choices) {
   static std::array<Bytes, kPrograms> programs;
   const std::size_t number = choices.program % kPrograms;
   if (programs[number].empty()) {
-    programs[number] = MakeRandomRun(number, 0, QuirksOf(number)).code.Assemble();
+    programs[number] =
+        MakeRandomRun(number, 0, WithShortPsbPeriod(QuirksOf(number))).code.Assemble();
   }
   return programs[number];
 }
@@ -143,7 +141,7 @@ void ListPackets(ByteSpan trace) {
 std::vector<std::string> Seeds() {
   std::vector<std::string> seeds;
   for (std::uint8_t i = 0; i < 32; ++i) {
-    const RandomRun run = MakeRandomRun(i % kPrograms, 300, QuirksOf(i % 16));
+    const RandomRun run = MakeRandomRun(i % kPrograms, 300, WithShortPsbPeriod(QuirksOf(i % 16)));
     const auto recording = static_cast<std::uint8_t>((i & 1) | (i & 16) | i / 4 % 4 << 6);
     seeds.push_back(
         Packed(Choices{i, i, recording, i, 100, UINT16_MAX}).append(AsText(run.trace.bytes())));

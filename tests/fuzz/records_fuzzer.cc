@@ -84,7 +84,7 @@ void Question(const TaskTable& tasks, PerfTime time) {
     } else if (const auto* symbol = std::get_if<KsymbolRecord>(&sideband.body)) {
       address = symbol->address;
     }
-    const ByteSpan code = tasks.CodeAt(pid, address, time).bytes;
+    const ByteSpan code = tasks.CodeAt(pid, address, time);
     const Bytes touched(code.begin(), code.end());
     AUXREEL_CHECK(tasks.VersionOf(pid, time).id != 0);
   }

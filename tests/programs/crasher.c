@@ -1,20 +1,15 @@
-// Dies in LastWords, with no handler: of a bad store, or with an argument, of abort().
-
-#include <stdlib.h>
+// Dies in LastWords, with no handler, of a bad store.
 
 static int* volatile nowhere;
 
-void LastWords(int aborts) {
-  if (aborts) abort();
-  *nowhere = 1;
-}
+void LastWords(void) { *nowhere = 1; }
 
-void Doomed(int aborts) {
-  LastWords(aborts);
+void Doomed(void) {
+  LastWords();
   *nowhere = 2;
 }
 
-int main(int argc, char** argv) {
-  Doomed(argc > 1 && argv[1] != NULL);
+int main(void) {
+  Doomed();
   return 0;
 }

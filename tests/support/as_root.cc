@@ -4,19 +4,24 @@
 
 #include <filesystem>
 
+#include <fmt/core.h>
 #include <gtest/gtest.h>
 
 #include "tests/support/process.h"
 
 namespace auxreel::test {
 
+std::string AsRoot(const std::string& command) {
+  if (geteuid() == 0) return command;
+  return fmt::format(R"(sudo env "PATH=$PATH" {} {})", kInstrumentVariables, command);
+}
+
 bool RanAgainAsRoot() {
   if (geteuid() == 0) return false;
   const auto* test = ::testing::UnitTest::GetInstance()->current_test_info();
-  const Outcome outcome =
-      Shell("sudo '" + std::filesystem::read_symlink("/proc/self/exe").string() +
-            "' --gtest_filter=" + test->test_suite_name() + "." + test->name());
-  EXPECT_EQ(outcome.status, 0) << outcome.out << outcome.err;
+  Must(AsRoot(fmt::format("'{}' --gtest_filter={}.{}",
+                          std::filesystem::read_symlink("/proc/self/exe").string(),
+                          test->test_suite_name(), test->name())));
   return true;
 }
 

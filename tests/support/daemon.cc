@@ -52,12 +52,4 @@ bool Daemon::HasSubscribers(std::string_view recording, std::size_t count) const
   return WaitUntil([&] { return StatusOf(recording)["subscribers"].items.size() == count; });
 }
 
-std::size_t CountOf(std::string_view text, std::string_view part) {
-  std::size_t count = 0;
-  for (std::size_t at = text.find(part); at != std::string_view::npos; ++count) {
-    at = text.find(part, at + part.size());
-  }
-  return count;
-}
-
 }  // namespace auxreel::test

@@ -39,6 +39,4 @@ class Daemon {
   std::unique_ptr<Process> process_;
 };
 
-std::size_t CountOf(std::string_view text, std::string_view part);
-
 }  // namespace auxreel::test

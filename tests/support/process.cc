@@ -7,6 +7,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
 #include <thread>
 
@@ -102,6 +103,33 @@ bool WaitUntil(const std::function<bool()>& condition, std::chrono::seconds limi
 std::vector<std::string> Lines(std::string_view text) {
   const auto lines = Split(text, '\n');
   return {lines.begin(), lines.end()};
+}
+
+std::size_t CountOf(std::string_view text, std::string_view part) {
+  std::size_t count = 0;
+  for (std::size_t at = text.find(part); at != std::string_view::npos; ++count) {
+    at = text.find(part, at + part.size());
+  }
+  return count;
+}
+
+std::string Difference(const std::vector<std::string>& ours,
+                       const std::vector<std::string>& theirs) {
+  const auto [our, their] = std::ranges::mismatch(ours, theirs);
+  if (our == ours.end() && their == theirs.end()) return "";
+  return fmt::format("line {} of {} and {}: '{}' against '{}'", our - ours.begin() + 1, ours.size(),
+                     theirs.size(), our == ours.end() ? "" : *our,
+                     their == theirs.end() ? "" : *their);
+}
+
+Outcome Must(const std::string& command) {
+  Outcome outcome = Shell(command);
+  EXPECT_EQ(outcome.status, 0) << command << '\n' << outcome.out.substr(0, 4096) << outcome.err;
+  return outcome;
+}
+
+bool Says(const Process& process, std::string_view text) {
+  return WaitUntil([&] { return process.err().find(text) != std::string::npos; });
 }
 
 }  // namespace auxreel::test

@@ -51,10 +51,26 @@ class Process {
 // Runs a command line to its end.
 Outcome Shell(const std::string& command);
 
+// The same, for one that must succeed.
+Outcome Must(const std::string& command);
+
 // Polls until `condition` holds. The limit is generous, because it only bounds a failing test.
 [[nodiscard]] bool WaitUntil(const std::function<bool()>& condition,
                              std::chrono::seconds limit = std::chrono::seconds(120));
 
+// Waits for `text` on its standard error.
+[[nodiscard]] bool Says(const Process& process, std::string_view text);
+
+// Assignments for env(1) that keep sanitizers' reports and coverage going where they are collected.
+inline constexpr std::string_view kInstrumentVariables =
+    R"("ASAN_OPTIONS=$ASAN_OPTIONS" "UBSAN_OPTIONS=$UBSAN_OPTIONS" "TSAN_OPTIONS=$TSAN_OPTIONS" )"
+    R"("LLVM_PROFILE_FILE=$LLVM_PROFILE_FILE")";
+
 std::vector<std::string> Lines(std::string_view text);
+std::size_t CountOf(std::string_view text, std::string_view part);
+
+// The first line that differs. Empty if none does.
+std::string Difference(const std::vector<std::string>& ours,
+                       const std::vector<std::string>& theirs);
 
 }  // namespace auxreel::test

@@ -11,22 +11,15 @@
 
 #include "base/check.h"
 #include "base/file.h"
+#include "base/regular_file.h"
 #include "decoder/code/image_store.h"
 #include "decoder/symbols/symbolizer.h"
 #include "decoder/tasks/task_table.h"
 #include "proto/event/events.h"
+#include "tests/support/bytes.h"
 
 // For tests of what consumes events: a made-up process, and events in it.
 namespace auxreel::test {
-
-class StringSink final : public ByteSink {
- public:
-  Result<> Write(ByteSpan bytes) override {
-    text += AsText(bytes);
-    return {};
-  }
-  std::string text;
-};
 
 // Process 7, "app", with named functions of 0x100 bytes each, and a library without names.
 class Stage : private FileOpener {
@@ -116,19 +109,13 @@ class Stage : private FileOpener {
   Session session;
 
  private:
-  static Result<UniqueFd> FileOf(const std::string& content) {
-    UniqueFd file(memfd_create("stage", MFD_CLOEXEC));
-    AUXREEL_CHECK(pwrite(file.get(), content.data(), content.size(), 0) == std::ssize(content));
-    return file;
-  }
-
   [[nodiscard]] bool live() const override { return false; }
   Result<UniqueFd> OpenMapped(const MmapRecord& /*mapping*/) override { return Fail("no file"); }
   Result<UniqueFd> OpenAs(std::int32_t /*pid*/, const std::string& path) override {
-    return path.ends_with(".map") ? FileOf(perf_map_) : Fail("no file");
+    return path.ends_with(".map") ? MakeMemoryFile(AsBytes(perf_map_)) : Fail("no file");
   }
   Result<UniqueFd> OpenKernelFile(std::string_view name) override {
-    return name == "kallsyms" ? FileOf(kallsyms_) : Fail("no file");
+    return name == "kallsyms" ? MakeMemoryFile(AsBytes(kallsyms_)) : Fail("no file");
   }
   Result<Bytes> ReadBpfCode(std::uint64_t /*address*/) override { return Fail("no code"); }
 

@@ -18,6 +18,14 @@ struct Quirks {
   std::size_t psb_bytes = 512;
 };
 
+// Each of the low four bits turns one on.
+inline Quirks QuirksOf(std::size_t bits) {
+  return {.cyc = (bits & 1) != 0,
+          .long_tnt_and_deferred_tips = (bits & 2) != 0,
+          .markers = (bits & 4) != 0,
+          .overflows = (bits & 8) != 0};
+}
+
 struct RandomRun {
   Program code{0x400000};
   Trace trace;

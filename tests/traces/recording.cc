@@ -12,7 +12,7 @@ constexpr std::uint32_t kPmuType = 8;
 
 }  // namespace
 
-Recording::Recording(const Options& options) {
+Recording::Recording(const Options& options) : id_field_(options.id_field) {
   session_.hostname = "constructed";
   session_.arch = "x86_64";
   session_.cpu_id = options.cpu_id;
@@ -85,7 +85,7 @@ Recording& Recording::AddTrace(ByteSpan bytes, std::uint32_t stream) {
 
 std::size_t Recording::AddEvent(Attr attr, const std::string& name) {
   const bool per_cpu = session_.pt->per_cpu;
-  attr.sample_type |= PERF_SAMPLE_IP | PERF_SAMPLE_TID | PERF_SAMPLE_TIME | PERF_SAMPLE_IDENTIFIER;
+  attr.sample_type |= PERF_SAMPLE_IP | PERF_SAMPLE_TID | PERF_SAMPLE_TIME | id_field_;
   if (per_cpu) attr.sample_type |= PERF_SAMPLE_CPU;
   attr.sample_id_all = 1;
   EventInfo event{attr, name};

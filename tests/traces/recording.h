@@ -27,6 +27,7 @@ class Recording {
     bool snapshot = false;
     std::string cpu_id = "GenuineIntel,6,85,4";
     std::string filter;
+    std::uint64_t id_field = PERF_SAMPLE_IDENTIFIER;  // What tells whose a record is.
   };
 
   explicit Recording(const Options& options);
@@ -56,6 +57,7 @@ class Recording {
   [[nodiscard]] const TempDir& folder() const { return folder_; }
 
  private:
+  std::uint64_t id_field_;
   TempDir folder_;
   Session session_;
   Bytes records_;

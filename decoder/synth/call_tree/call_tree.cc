@@ -5,6 +5,8 @@
 #include <ranges>
 #include <utility>
 
+#include "base/hash.h"
+
 namespace auxreel {
 
 void CallTree::Clear() {
@@ -17,7 +19,7 @@ void CallTree::Clear() {
 
 std::size_t CallTree::SlotOf(NodeId parent, const Routine& routine) const {
   const std::size_t mask = slots_.size() - 1;
-  std::size_t slot = (std::uint64_t{parent} << 24 ^ routine.id) * 0x9e3779b97f4a7c15 >> 36 & mask;
+  std::size_t slot = Scatter(std::uint64_t{parent} << 24 ^ routine.id) >> 36 & mask;
   for (; slots_[slot] != kRoot; slot = (slot + 1) & mask) {
     const Node& node = nodes_[slots_[slot]];
     if (node.parent == parent && node.routine == &routine) break;

@@ -5,6 +5,8 @@
 
 #include <fmt/core.h>
 
+#include "base/text.h"
+
 namespace auxreel {
 namespace {
 
@@ -45,7 +47,7 @@ const Routine& Routines::Add(std::string name, const Function* function) {
 const Routine& Routines::AddFunction(const Function& function) {
   std::string name(function.name);
   if (name.empty()) {
-    const std::string_view file = function.dso.substr(function.dso.rfind('/') + 1);
+    const std::string_view file = FileName(function.dso);
     name = file.empty() ? "[unknown]" : file.starts_with('[') ? file : fmt::format("[{}]", file);
   }
   if (function.id >= by_function_.size()) by_function_.resize(function.id + 1);

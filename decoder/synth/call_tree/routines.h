@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/text.h"
 #include "decoder/symbols/symbolizer.h"
 #include "decoder/tasks/task_table.h"
 
@@ -36,7 +37,7 @@ struct Routine {
 
   [[nodiscard]] bool named() const { return function != nullptr && !function->name.empty(); }
   [[nodiscard]] std::string_view dso() const { return function != nullptr ? function->dso : ""; }
-  [[nodiscard]] std::string_view dso_name() const { return dso().substr(dso().rfind('/') + 1); }
+  [[nodiscard]] std::string_view dso_name() const { return FileName(dso()); }
 };
 
 // Makes each Routine once, and keeps it in place.

@@ -9,8 +9,6 @@ namespace {
 
 using Role = Routine::Role;
 
-constexpr std::uint64_t kLongestInstruction = 15;
-
 // Functions that reach each other by tail calls would otherwise nest without end.
 constexpr std::size_t kMaxTailCalls = 6;
 

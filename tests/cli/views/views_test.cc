@@ -32,9 +32,9 @@ class Views : public ::testing::Test {
 
   static std::string Folded(Profiler& profiler, Weight weight) {
     EXPECT_TRUE(profiler.Finish({}));
-    StringSink sink;
+    MemorySink sink;
     EXPECT_TRUE(WriteFolded(profiler.Take(weight).at(0), sink));
-    return sink.text;
+    return sink.text();
   }
 
   // request > parse > work, and request > lookup, in which `slow` happens.

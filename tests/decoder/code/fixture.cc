@@ -8,19 +8,15 @@
 #include "base/regular_file.h"
 #include "base/text.h"
 #include "proto/record/build_id.h"
+#include "tests/support/build_id.h"
+#include "tests/support/bytes.h"
 #include "tests/support/process.h"
 
 namespace auxreel::test {
 namespace {
 
-std::string Pack(const auto&... values) {
-  Bytes bytes;
-  (AppendValue(bytes, values), ...);
-  return std::string(AsText(bytes));
-}
-
 std::string JitRecord(std::uint32_t type, std::uint64_t time, const std::string& body) {
-  return Pack(type, static_cast<std::uint32_t>(16 + body.size()), time) + body;
+  return Packed(type, static_cast<std::uint32_t>(16 + body.size()), time) + body;
 }
 
 }  // namespace
@@ -67,23 +63,22 @@ std::uint64_t AddressByNm(const std::string& path, std::string_view linkage_name
 }
 
 BuildId BuildIdByReadelf(const std::string& path) {
-  return ParseBuildId(Trim(Shell("readelf -n " + path + " | sed -n 's/.*Build ID://p'").out))
-      .value();
+  return BuildIdFromHex(Trim(Shell("readelf -n " + path + " | sed -n 's/.*Build ID://p'").out));
 }
 
 std::string JitHeader(std::uint64_t time, bool tsc) {
-  return Pack(0x4a695444, 1, 40, EM_X86_64, 0, 7, time, std::uint64_t{tsc ? 1U : 0U});
+  return Packed(0x4a695444, 1, 40, EM_X86_64, 0, 7, time, std::uint64_t{tsc ? 1U : 0U});
 }
 
 std::string JitLoad(std::uint64_t time, std::uint64_t address, std::string_view name,
                     std::string_view code, std::uint64_t index) {
   return JitRecord(
       0, time,
-      Pack(7, 7, address, address, code.size(), index).append(name).append(1, '\0').append(code));
+      Packed(7, 7, address, address, code.size(), index).append(name).append(1, '\0').append(code));
 }
 
 std::string JitMove(std::uint64_t time, std::uint64_t to, std::uint64_t index) {
-  return JitRecord(1, time, Pack(7, 7, to, std::uint64_t{0}, to, std::uint64_t{0}, index));
+  return JitRecord(1, time, Packed(7, 7, to, std::uint64_t{0}, to, std::uint64_t{0}, index));
 }
 
 }  // namespace auxreel::test

@@ -53,7 +53,7 @@ struct World {
   // Up to `size` bytes.
   [[nodiscard]] std::string Code(std::int32_t pid, std::uint64_t address,
                                  std::uint64_t time = UINT64_MAX, std::size_t size = 1) const {
-    return std::string(AsText(tasks.CodeAt(pid, address, {time}).bytes).substr(0, size));
+    return std::string(AsText(tasks.CodeAt(pid, address, {time})).substr(0, size));
   }
 
   std::string_view Name(std::int32_t pid, std::uint64_t address, std::uint64_t time = UINT64_MAX) {

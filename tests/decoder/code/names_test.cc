@@ -41,10 +41,7 @@ extern "C" int weakly_aliased() __attribute__((weak, alias("__aliased")));
 
 class Names : public ::testing::Test {
  protected:
-  void Run(const std::string& command) {
-    const Outcome outcome = Shell("cd " + folder.path() + " && " + command);
-    ASSERT_EQ(outcome.status, 0) << outcome.err;
-  }
+  void Run(const std::string& command) { Must("cd " + folder.path() + " && " + command); }
 
   std::string NameIn(std::string_view path, std::uint64_t address,
                      StoredFilesOptions options = {}) {
@@ -170,6 +167,12 @@ TEST_F(Names, AFileWhoseFrameSectionIsMissingIsNotReadWhole) {
   EXPECT_TRUE(has_rule());
   library.replace(library.rfind(std::string_view(".eh_frame\0", 10)), 3, ".no");
   EXPECT_FALSE(has_rule()) << "libdw finds one only by reading all of the file";
+  // Nor does the unused first entry of the section table count, whatever it is named.
+  const auto header = Load<Elf64_Ehdr>(AsBytes(library).data());
+  const auto names =
+      Load<Elf64_Shdr>(&AsBytes(library)[header.e_shoff + header.e_shstrndx * sizeof(Elf64_Shdr)]);
+  library.replace(names.sh_offset, 10, std::string_view(".eh_frame\0", 10));
+  EXPECT_FALSE(has_rule());
   // Without section headers, all of the file is read, within a limit.
   Store(&library[offsetof(Elf64_Ehdr, e_shoff)], Elf64_Off{0});
   Store(&library[offsetof(Elf64_Ehdr, e_shnum)], std::array<Elf64_Half, 2>{});

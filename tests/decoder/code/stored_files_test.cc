@@ -10,8 +10,10 @@
 
 #include "base/file.h"
 #include "decoder/code/code_embedder.h"
+#include "decoder/code/embedded_format.h"
 #include "proto/perfdata/replay.h"
 #include "proto/perfdata/writer.h"
+#include "proto/perfdata/zstd_stream.h"
 #include "proto/record/build_id.h"
 #include "tests/decoder/code/fixture.h"
 #include "tests/support/process.h"
@@ -253,6 +255,29 @@ TEST_F(Embedded, ADamagedCopyIsRefused) {
   const auto decoding = Decode();
   EXPECT_EQ(decoding->Code(7, function), "");
   EXPECT_THAT(decoding->images.TakeNotices(), ElementsAre(HasSubstr("damaged")));
+}
+
+TEST_F(Embedded, CodeThatWouldFillTheMemoryIsNotUnpacked) {
+  Bytes frame;
+  ZstdCompressor(1).Compress(Bytes(embedded::kMaxPieceSize), ZstdCompressor::Then::kEnd, frame);
+  const auto writer = PerfDataWriter::Create(capture).value();
+  ASSERT_TRUE(writer->SetSession(*session));
+  const auto add = [&](const embedded::Item& item, ByteSpan rest = {}) {
+    Bytes payload = embedded::WriteItem(item);
+    Append(payload, rest);
+    ASSERT_TRUE(writer->WriteAttachment(OwnKind::kCode, payload));
+  };
+  // Each file is small enough by itself.
+  for (std::uint32_t file = 0; file < 257; ++file) {
+    add({file, embedded::EmbeddedHeader{.inode = file, .path = "/gone/lib.so"}});
+    add({file, embedded::Piece{0, embedded::kMaxPieceSize}}, frame);
+    add({file, embedded::Seal{embedded::kMaxPieceSize}});
+  }
+  ASSERT_TRUE(writer->Finish());
+
+  const auto decoding = Decode();
+  EXPECT_EQ(decoding->Code(7, function), "");
+  EXPECT_THAT(decoding->images.TakeNotices(), ElementsAre(HasSubstr("1000 times its size")));
 }
 
 TEST_F(Embedded, WithoutCodeTheBuildIdsAreStillListed) {

@@ -52,7 +52,7 @@ TEST_F(Tasks, ALibraryAtTheAddressOfAClosedOneIsToldApartByTime) {
   EXPECT_EQ(Code(7, 0x2000, 9), "");
   EXPECT_EQ(Code(7, 0x2000, 19), "a");
   EXPECT_EQ(Code(7, 0x2000, 20), "b");
-  EXPECT_EQ(tasks.CodeAt(7, 0x3000, {20}).offset, 0x2000);
+  EXPECT_EQ(tasks.MappingAt(7, 0x3000, {20}).value().OffsetOf(0x3000), 0x2000);
   EXPECT_EQ(Version(7, 10).until.ns, 20);
   EXPECT_NE(Version(7, 19).id, Version(7, 20).id);
 }
@@ -78,7 +78,6 @@ TEST_F(Tasks, AnInstructionMayCrossPagesAndMappings) {
 
   EXPECT_EQ(Code(7, 0x13fff, 1, 15), std::string(15, 'a'));
   EXPECT_EQ(Code(7, 0x17ffe, 1, 15), "aa" + std::string(13, 'b'));
-  EXPECT_EQ(tasks.CodeAt(7, 0x17ffe).image, 0);
   EXPECT_EQ(Code(7, 0x18ffe, 1, 15), "bb");
 }
 
@@ -96,7 +95,7 @@ TEST_F(Tasks, ForkInheritsAndExecStartsAfresh) {
   EXPECT_EQ(Code(8, 0x5000, 19), "");
   EXPECT_EQ(Code(8, 0x1000, 21), "");
   EXPECT_EQ(Code(7, 0x9000), "");
-  EXPECT_EQ(tasks.CodeAt(8, 0x9000).image, tasks.CodeAt(7, 0x5000).image);
+  EXPECT_EQ(tasks.MappingAt(8, 0x9000).value().image, tasks.MappingAt(7, 0x5000).value().image);
   EXPECT_NE(Version(8, 10).id, Version(7, 10).id);
   EXPECT_EQ(Version(8, 10).until.ns, 20);
 }
@@ -235,13 +234,13 @@ TEST_F(Tasks, ThePreambleRebuildsAMoment) {
   EXPECT_EQ(late.tasks.PidOf(5), 7);
   EXPECT_EQ(late.tasks.PidOf(9), std::nullopt);
   EXPECT_EQ(late.Code(7, 0x2000), "b");
-  EXPECT_EQ(late.tasks.CodeAt(7, 0x3000).offset, 0x2000);
+  EXPECT_EQ(late.tasks.MappingAt(7, 0x3000).value().OffsetOf(0x3000), 0x2000);
   EXPECT_EQ(late.Code(7, kText, 0, 2), "pk");
   EXPECT_EQ(late.Name(7, kModule), "bpf_prog_x");
 }
 
 TEST_F(Tasks, BareCodeIsSeenByEveryProcess) {
-  ASSERT_TRUE(images.AddBareCode(AsBytes("xyz"), 0x400));
+  ASSERT_TRUE(images.AddBareFile(TempDir().Write("code", "xyz"), 0x400));
   EXPECT_EQ(Code(0, 0x401, 0, 9), "yz");
   EXPECT_EQ(Code(55, 0x403), "");
   EXPECT_NE(Version(55, 0).id, 0);
@@ -322,6 +321,28 @@ TEST_F(Tasks, RewrittenJitCodeHasTheBytesAndNameOfItsTime) {
   EXPECT_EQ(Name(7, 0x5001, 1020), "second");
   EXPECT_EQ(Version(7, 1010).until.ns, 1020);
   EXPECT_NE(Version(7, 1019).id, Version(7, 1020).id);
+}
+
+TEST_F(Tasks, JitCodeEndsWhereALaterFunctionLiesOverIt) {
+  UseTsc();
+  files.Write("/jit-7.dump", JitHeader(0, true) + JitLoad(10, 0x5000, "old", std::string(99, 'o')) +
+                                 JitLoad(20, 0x5020, "new", "nn"));
+  At(1001, Map(7, 0x1000, 0x1000, "/jit-7.dump"));
+  At(1002, Map(7, 0x5000, 0x1000, "//anon"));
+
+  EXPECT_EQ(Code(7, 0x5000, 1020, 99), std::string(0x20, 'o'));
+  EXPECT_EQ(Code(7, 0x501f, 1020, 4), "onno");
+}
+
+TEST_F(Tasks, ADecoderThatLagsLearnsThatItsJitCodeHasBeenReplaced) {
+  files.is_live = true;
+  UseTsc();
+  files.Write("/jit-7.dump", JitHeader(0, true) + JitLoad(10, 0x5000, "first", "1") +
+                                 JitLoad(50, 0x5100, "other", "o"));
+  At(1001, Map(7, 0x1000, 0x1000, "/jit-7.dump"));
+  ASSERT_EQ(Version(7, 1020).until, kEndOfTime);
+  files.Append("/jit-7.dump", JitLoad(60, 0x5000, "second", "2"));
+  EXPECT_EQ(Version(7, 1030).until.ns, 1060);
 }
 
 TEST_F(Tasks, AJitDumpOnAnotherClockIsAlignedByItsMapping) {
@@ -423,7 +444,7 @@ TEST_F(Tasks, PagesAndDescriptorsStayWithinTheirLimits) {
     const std::string path = fmt::format("/lib{}", pid);
     files.Write(path, std::string(0x8000, static_cast<char>('a' + pid)));
     small.At(1, Map(pid, 0, 0x8000, path));
-    lent.push_back(small.tasks.CodeAt(pid, 0).bytes);
+    lent.push_back(small.tasks.CodeAt(pid, 0));
   }
   EXPECT_LE(small.images.usage().page_bytes, 40'000);
   EXPECT_EQ(small.images.usage().open_files, 3);

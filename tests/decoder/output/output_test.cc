@@ -26,12 +26,12 @@ class Output : public ::testing::Test {
  protected:
   // What `play` makes of an encoder, without the end marker.
   std::string Encode(const OutputOptions& options, const std::function<void(EventSink&)>& play) {
-    StringSink sink;
+    MemorySink sink;
     const auto encoder = MakeEncoder(options, stage.tasks, stage.symbols, sink);
     encoder->OnSession(stage.session);
     play(*encoder);
     EXPECT_TRUE(encoder->Flush());
-    return sink.text;
+    return sink.text();
   }
 
   std::string Encode(OutputFormat format, const SampleEvent& event) {
@@ -223,7 +223,7 @@ TEST_F(Output, PayloadsOfSynthesizedEvents) {
 }
 
 TEST_F(Output, InstructionBytesAndDisassembly) {
-  ASSERT_TRUE(stage.images.AddBareCode(AsBytes("\x48\x89\xe5\xc3"), 0x900000));
+  ASSERT_TRUE(stage.images.AddBareFile(TempDir().Write("code", "\x48\x89\xe5\xc3"), 0x900000));
   call = {0x900000, 0x900003, kCall, 3};
   const auto play = [&](EventSink& sink) { sink.OnBranches(run); };
   EXPECT_THAT(Encode({.format = kText, .insn = true, .disasm = true}, play),

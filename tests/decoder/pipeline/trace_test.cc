@@ -256,6 +256,22 @@ TEST(Live, TraceWaitsForTheRecordsOfItsTime) {
   EXPECT_THAT(Brief(live.Feed(second).events()), ElementsAre(Begin(0x1000), End(Loop()["end"])));
 }
 
+TEST(Live, ATscFromTheFutureIsAGapAndHoldsNothingUp) {
+  constexpr std::uint64_t kGuests = kStart << 10;
+  Trace trace;
+  trace.Psb(0x1000, kStart).Tnt("T").Tsc(kGuests).Tnt("TT").Psb(0x1000, kGuests).Tnt("TT");
+  trace.Psb(0x1000, kStart + 2000).Tnt("N").Disable();
+  Recording recording;
+  Batch batch = recording.Map(Loop()).AddTrace(trace).ToBatch();
+  batch.records_until = batch.trace_until = Recording::TimeOf(kStart + 9000);
+  batch.trace[0].reference = {kStart + 9000};
+
+  Decoding live("be");
+  EXPECT_THAT(Brief(live.Feed(batch).events()),
+              ElementsAre(Jump(0x1000, 0x1000), At("bad-trace", 0x1000), At("bad-trace", 0x1000),
+                          End(Loop()["end"])));
+}
+
 TEST(Live, ShedTraceIsCountedAndDecodingResumesAtAPsb) {
   Recording recording;
   recording.Map(Loop())
@@ -288,6 +304,36 @@ TEST(Timeless, AuxRecordsSayWhichThreadWroteWhichBytes) {
 
   EXPECT_THAT(Decode(recording, "ce"),
               ElementsAre(Field(&Event::tid, kPid), Field(&Event::tid, kPid + 1)));
+}
+
+TEST(Records, AnInheritedCounterStartsAgainInAThreadWithAnOldId) {
+  Recording recording;
+  Attr attr;
+  attr.sample_type = PERF_SAMPLE_READ;
+  attr.read_format = PERF_FORMAT_ID;
+  attr.inherit = 1;
+  const std::size_t event = recording.AddEvent(attr, "tick");
+  const auto count = [&](std::uint64_t value, std::uint64_t tsc) {
+    const std::array<std::uint64_t, 2> read{value, recording.IdOf(event)};
+    recording.AddSample(event, {.read = read}, tsc);
+  };
+  count(100, 10);
+  count(250, 20);
+  recording.Add(ExitRecord{{kPid, kPid, kPid, kPid}}, 30);
+  count(70, 40);
+
+  EXPECT_THAT(Decode(recording, "b"),
+              ElementsAre(Field(&Event::period, 100), Field(&Event::period, 150),
+                          Field(&Event::period, 70)));
+}
+
+TEST(Records, WithoutTraceTheLastOfARoundDoesNotWaitForTheNext) {
+  Recording recording;
+  recording.AddSample(recording.AddEvent({}, "tick"), {.ip = 1}, 0x10).session().pt.reset();
+  Batch round = recording.ToBatch();
+  round.records_until = Recording::TimeOf(0x10);
+
+  EXPECT_THAT(Brief(Decoding("b").Feed(round).events()), ElementsAre(At("tick", 1)));
 }
 
 TEST(Records, AreSortedAcrossBatchesAndLossesBecomeGaps) {

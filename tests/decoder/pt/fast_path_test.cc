@@ -61,6 +61,14 @@ TEST(FastPath, EndlessLoopsOfCallsAndOfJumps) {
   }
 }
 
+TEST(FastPath, AnEndlessLoopThroughACallToTheNextInstruction) {
+  Program code(0x1000);
+  code.Label("top").JumpIf("top").Label("loop").Call("next").Label("next").Jump("loop");
+  const Trace trace = Begun().Tnt(std::string(100, 'T') + std::string(200, 'N'));
+
+  EXPECT_LT(ExpectSameAsWalker(code, trace), 110U);
+}
+
 TEST(FastPath, MoreJumpsBetweenTwoDecisionsThanARunHolds) {
   Program code(0x1000);
   code.Label("top");

@@ -9,13 +9,6 @@
 namespace auxreel::test {
 namespace {
 
-Quirks QuirksOf(unsigned seed) {
-  return {.cyc = (seed & 1) != 0,
-          .long_tnt_and_deferred_tips = (seed & 2) != 0,
-          .markers = (seed & 4) != 0,
-          .overflows = (seed & 8) != 0};
-}
-
 Recording::Options OptionsOf(const Quirks& quirks) {
   return {.terms = pt_config::kPowerEvents | (quirks.cyc ? pt_config::kCyc : 0)};
 }

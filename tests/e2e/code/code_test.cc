@@ -26,10 +26,8 @@ class Code : public ::testing::Test {
  protected:
   // In the test's folder, with the test programs in $P.
   Outcome Run(const std::string& command) {
-    Outcome outcome = Shell(fmt::format("set -e; cd {0}; export HOME={0} P={1}; {2}", folder.path(),
-                                        BuildPath("tests/programs"), command));
-    EXPECT_EQ(outcome.status, 0) << command << "\n" << outcome.err;
-    return outcome;
+    return Must(fmt::format("set -e; cd {0}; export HOME={0} P={1}; {2}", folder.path(),
+                            BuildPath("tests/programs"), command));
   }
 
   // Leaves ./app, which calls `function` in ./libapp.so.

@@ -6,6 +6,8 @@
 #include <sys/socket.h>
 #include <sys/stat.h>
 
+#include <gtest/gtest.h>
+
 #include "base/check.h"
 #include "base/file.h"
 #include "base/text.h"
@@ -29,7 +31,11 @@ bool RawClient::ReadSome(std::size_t limit, std::chrono::milliseconds wait) {
 }
 
 const std::string& RawClient::ReadToEnd() {
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::minutes(4);
   while (ReadSome(1 << 16, std::chrono::seconds(1))) {
+    if (std::chrono::steady_clock::now() < deadline) continue;
+    ADD_FAILURE() << "the stream has no end after " << text_.size() << " bytes";
+    break;
   }
   return text_;
 }

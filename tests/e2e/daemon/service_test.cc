@@ -7,6 +7,7 @@
 #include <gmock/gmock.h>
 
 #include "tests/e2e/daemon/clients.h"
+#include "tests/support/sanitized.h"
 
 namespace auxreel::test {
 namespace {
@@ -173,9 +174,7 @@ TEST_F(Service, StartStatusAndStop) {
 }
 
 TEST_F(Service, PrivateRecordingsEndWithTheirConnectionsAndLeaveNothingOpen) {
-#ifdef __SANITIZE_THREAD__
-  GTEST_SKIP() << "it counts threads, and TSan starts one of its own beside a program's first";
-#endif
+  if (kThreadSanitized) GTEST_SKIP() << "it counts threads, and TSan starts one of its own";
   const Daemon daemon(dir_, "");
   const std::string count =
       fmt::format("ls /proc/{0}/fd /proc/{0}/task | wc -l", daemon.process().pid());

@@ -52,7 +52,8 @@ TEST_F(Streaming, EventsComeWhileTheProgramRuns) {
 TEST_F(Streaming, ASubscriberGetsExactlyTheBranchesOfACapture) {
   // The program's path depends on its environment, so both runs get the same.
   const std::string clean =
-      "exec() { builtin exec env -i PATH=\"$PATH\" AUXREEL_SOCKET=socket \"$@\"; }";
+      fmt::format(R"(exec() {{ builtin exec env -i PATH="$PATH" {} AUXREEL_SOCKET=socket "$@"; }})",
+                  kInstrumentVariables);
   const Daemon daemon(
       dir_,
       fmt::format("subscriber_buffer = '64K'\n[recording.t]\nemulate = ['{}', '2000']\n"

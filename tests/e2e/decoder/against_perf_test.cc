@@ -45,6 +45,20 @@ TEST(AgainstPerf, DeferredTipsAndLongTnt) {
   ExpectSameSamples(recording.Map(run.code).AddTrace(run.trace).WriteFile(), {"be"});
 }
 
+TEST(AgainstPerf, ReadsAConversionOfRecordsThatHadNoIdentifier) {
+  const RandomRun run = MakeRandomRun(7, 200, {});
+  const auto converted = [&](std::uint64_t id_field) {
+    Recording recording({.id_field = id_field});
+    return Output(fmt::format(
+        "auxreel decode {} --itrace=bi7i --format perf | perf script -i - -F comm,time,event,ip",
+        recording.Map(run.code).AddTrace(run.trace).WriteFile()));
+  };
+  const auto expected = converted(PERF_SAMPLE_IDENTIFIER);
+  ASSERT_THAT(expected, testing::Contains(testing::ContainsRegex("program .* instructions")));
+  EXPECT_EQ(converted(PERF_SAMPLE_ID), expected);
+  EXPECT_EQ(converted(0), expected);
+}
+
 TEST(AgainstPerf, EmulatedProgram) {
   const TempDir dir;
   const std::string file = dir / "perf.data";

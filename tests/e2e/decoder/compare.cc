@@ -10,21 +10,12 @@
 
 namespace auxreel::test {
 
-std::vector<std::string> Output(const std::string& command) {
-  const Outcome outcome = Shell(command);
-  EXPECT_EQ(outcome.status, 0) << command << "\n" << outcome.err;
-  return Lines(outcome.out);
-}
+std::vector<std::string> Output(const std::string& command) { return Lines(Must(command).out); }
 
 static void ExpectSameLines(const std::vector<std::string>& ours,
                             const std::vector<std::string>& perfs, std::size_t at_least) {
   EXPECT_GE(perfs.size(), at_least);
-  const auto [our, perf] = std::ranges::mismatch(ours, perfs);
-  if (our == ours.end() && perf == perfs.end()) return;
-  ADD_FAILURE() << "line " << our - ours.begin() << " of " << ours.size() << " and " << perfs.size()
-                << "\n  after " << (our != ours.begin() ? our[-1] : "") << "\n  ours  "
-                << (our != ours.end() ? *our : "") << "\n  perf  "
-                << (perf != perfs.end() ? *perf : "");
+  EXPECT_EQ(Difference(ours, perfs), "");
 }
 
 void ExpectSameSamples(const std::string& file, const Comparison& how) {

@@ -131,19 +131,16 @@ TEST_F(Faults, AFullDiskCostsAFlightRecorderOnlyTheSnapshotsThatDoNotFit) {
   const Process target("exec sleep 600");
   Process watch(fmt::format("cd {}; exec auxreel watch -p {} --when manual --keep 1 -o state",
                             dir_.path(), target.pid()));
-  const auto says = [&](std::string_view text) {
-    return WaitUntil([&] { return CountOf(watch.err(), text) > 0; });
-  };
-  ASSERT_TRUE(says("armed"));
+  ASSERT_TRUE(Says(watch, "armed"));
   watch.Signal(SIGUSR2);
-  ASSERT_TRUE(says("snapshot-000001.data"));
+  ASSERT_TRUE(Says(watch, "snapshot-000001.data"));
   Do("! cat /dev/zero > state/filler");
   watch.Signal(SIGUSR2);
-  ASSERT_TRUE(says("a snapshot is lost"));
+  ASSERT_TRUE(Says(watch, "a snapshot is lost"));
   EXPECT_THAT(watch.err(), HasSubstr("No space left on device"));
   Do("auxreel decode state/snapshot-000001.data && rm state/filler");
   watch.Signal(SIGUSR2);
-  EXPECT_TRUE(says("snapshot-000002.data"));
+  EXPECT_TRUE(Says(watch, "snapshot-000002.data"));
 }
 
 TEST_F(Faults, AReadOnlyFolderIsNamedBeforeAnythingRuns) {

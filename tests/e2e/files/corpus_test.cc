@@ -116,7 +116,8 @@ TEST_P(EveryFile, GivesTheSamplesThatPerfOrTheCorpusDoes) {
 }
 
 TEST_P(EveryFile, ReadsTheSameFromAPipeAndFromZstd) {
-  const std::string whole = Shell("auxreel decode " + path()).out;
+  const auto [status, whole, errors] = Shell("auxreel decode " + path());
+  ASSERT_EQ(status, GetParam() == kFileWithText ? 3 : 0) << errors;
   if (std::filesystem::is_directory(path())) {  // It cannot be piped, but has a second name.
     EXPECT_TRUE(Shell("auxreel decode " + path() + "/data").out == whole);
     return;
@@ -141,7 +142,7 @@ TEST_P(EveryFile, ConvertsToAFileFromWhichPerfReadsTheSameSamples) {
     const Outcome again = Decode(converted);
     EXPECT_EQ(again.status, 0) << again.err;
     EXPECT_TRUE(SampleKeys(again.out) == SampleKeys(jsonl));
-    if (has_trace()) return;
+    if (has_trace()) continue;
 
     EXPECT_EQ(Difference(samples, PerfsSamples(converted)), "");
     if (output[1] != 'o') continue;

@@ -100,13 +100,4 @@ std::vector<std::string> StacksInPerfDump(std::string_view dump) {
   return stacks;
 }
 
-std::string Difference(const std::vector<std::string>& ours,
-                       const std::vector<std::string>& theirs) {
-  const auto [our, their] = std::ranges::mismatch(ours, theirs);
-  if (our == ours.end() && their == theirs.end()) return "";
-  return fmt::format("line {} of {} and {}: '{}' against '{}'", our - ours.begin() + 1, ours.size(),
-                     theirs.size(), our == ours.end() ? "" : *our,
-                     their == theirs.end() ? "" : *their);
-}
-
 }  // namespace auxreel::test

@@ -27,8 +27,4 @@ bool IsPipeFormat(const std::string& path);
 // A command line on which perf reads `path`, through a real pipe if it is in pipe format.
 std::string PerfOn(const std::string& path, std::string_view arguments);
 
-// Empty if they are equal, or else the first difference.
-std::string Difference(const std::vector<std::string>& ours,
-                       const std::vector<std::string>& theirs);
-
 }  // namespace auxreel::test

@@ -7,6 +7,7 @@
 #include <fmt/core.h>
 #include <gmock/gmock.h>
 
+#include "base/file.h"
 #include "tests/support/as_root.h"
 #include "tests/support/paths.h"
 #include "tests/support/process.h"
@@ -51,6 +52,31 @@ TEST(List, ItNarrowsByKindOrName) {
               AllOf(HasSubstr("cpu-clock"), Not(HasSubstr("mem:"))));
   EXPECT_THAT(Lines(Shell("auxreel list 'M*-faults' | grep software").out), SizeIs(4));
   EXPECT_EQ(Shell("auxreel list no-such-event").status, 1);
+}
+
+TEST(Commands, FailuresHaveTheirStatusAndOneClearMessage) {
+  const TempDir dir;
+  dir.Write("perf.data", "this is the previous recording, and long enough to be looked into");
+  const auto expect = [&](const std::string& arguments, int status, const std::string& message) {
+    const Outcome outcome = Shell(fmt::format("cd {}; auxreel {}", dir.path(), arguments));
+    EXPECT_EQ(outcome.status, status) << arguments;
+    EXPECT_THAT(outcome.err, HasSubstr(message)) << arguments;
+    EXPECT_EQ(CountOf(outcome.err, "auxreel: "), 1) << outcome.err;
+  };
+  expect("decod", 2, "Did you mean 'decode'?");
+  expect("decode", 2, "FILE is missing");
+  expect("decode x --fromat text", 2, "Did you mean '--format'?");
+  expect("decode x --format json", 2, "Did you mean 'jsonl'?");
+  expect("decode x -j", 2, "'-j' needs a value");
+  expect("decode perf.data", 1, "perf.data");
+  expect("decode perf.data -o perf.data", 2, "is being read");
+  expect("capture --duration 5 -- true", 2, "with a unit");
+  expect("capture -o missing/x.data -- touch ran", 1, "cannot write missing/x.data");
+  expect("stream api --socket missing", 1, "The daemon is not running");
+  EXPECT_EQ(Shell("ls " + dir.path()).out, "perf.data\n");
+
+  expect("capture -e cpu-clock:u sh -c 'exit 7'", 7, "wrote perf.data");
+  EXPECT_THAT(ReadFile(dir / "perf.data.old").value(), HasSubstr("previous"));
 }
 
 TEST(Capture, EachMistakeGetsOneMessageWithItsRemedy) {

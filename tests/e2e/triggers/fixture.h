@@ -12,20 +12,16 @@
 
 #include "base/text.h"
 #include "proto/perfdata/stored_trigger.h"
+#include "tests/support/as_root.h"
 #include "tests/support/paths.h"
 #include "tests/support/process.h"
 
 namespace auxreel::test {
 
-// Triggers need root, which these tests get through sudo.
-inline std::string AsRoot(const std::string& command) {
-  return geteuid() == 0 ? command : "sudo -n env \"PATH=$PATH\" " + command;
-}
-
 class FlightTest : public testing::Test {
  protected:
   void SetUp() override {
-    if (Shell(AsRoot("true")).status != 0) GTEST_SKIP() << "needs root or sudo";
+    ASSERT_EQ(Shell(AsRoot("true")).status, 0) << "triggers need root or sudo";
   }
   void TearDown() override { TakeOwnership(); }
 
@@ -79,9 +75,5 @@ class FlightTest : public testing::Test {
   std::string binary_ = BuildPath("tests/programs/watched");
   std::optional<Process> program_;
 };
-
-inline bool Says(const Process& process, std::string_view text) {
-  return WaitUntil([&] { return process.err().find(text) != std::string::npos; });
-}
 
 }  // namespace auxreel::test

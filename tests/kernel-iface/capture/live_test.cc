@@ -91,6 +91,7 @@ struct Received {
       return false;
     }
     const auto batch = source.Next();
+    if (!batch) ADD_FAILURE() << batch.error().message;
     if (!batch || !*batch) return false;
     if ((*batch)->session) session = (*batch)->session;
     for (const Gap& gap : (*batch)->gaps) lost += gap.count;

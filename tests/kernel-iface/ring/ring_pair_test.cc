@@ -140,12 +140,13 @@ TEST_F(RingPairTest, AReopenedAreaContinuesTheStream) {
   EXPECT_THAT(Chunks(batch_), ElementsAre("!100:ab"));
 }
 
-TEST_F(RingPairTest, AnUnsoundSizeDoesNotReachTheBatch) {
+TEST_F(RingPairTest, AnUnsoundSizeBecomesAGap) {
   Bytes sound;
   WriteRecord(ItraceStartRecord{1, 1}, &sound);
   const perf_event_header header{.type = PERF_RECORD_COMM, .size = 200};
   Put(std::as_bytes(std::span(&header, 1)), data_, control_.data_head);
-  EXPECT_TRUE(Pair().DrainInto(batch_, {}).damaged);
+  Pair().DrainInto(batch_, {});
+  EXPECT_THAT(batch_.gaps, ElementsAre(testing::Field(&Gap::cause, GapCause::kBadTrace)));
   EXPECT_EQ(batch_.records, sound);
 }
 

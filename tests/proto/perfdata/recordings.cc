@@ -8,6 +8,7 @@
 #include <thread>
 
 #include "base/check.h"
+#include "base/regular_file.h"
 #include "proto/record/sample.h"
 
 namespace auxreel::test {
@@ -104,9 +105,7 @@ Replayed Replay(Result<std::unique_ptr<ReplaySource>> source) {
 Replayed ReplayFile(const std::string& path) { return Replay(ReplaySource::Open(path)); }
 
 Replayed ReplayBytes(ByteSpan bytes) {
-  UniqueFd file(memfd_create("recording", 0));
-  AUXREEL_CHECK(WriteAll(file.get(), bytes) && lseek(file.get(), 0, SEEK_SET) == 0);
-  return Replay(ReplaySource::Open(std::move(file), "file"));
+  return Replay(ReplaySource::Open(MakeMemoryFile(bytes).value(), "file"));
 }
 
 Replayed ReplayPiped(ByteSpan bytes) {

@@ -7,6 +7,7 @@
 #include "base/file.h"
 #include "proto/event/source.h"
 #include "proto/perfdata/replay.h"
+#include "tests/support/bytes.h"
 
 // Made-up recordings, and all that a replay of one yields.
 namespace auxreel::test {
@@ -23,14 +24,6 @@ Session TracingSession();
 void AddSample(std::uint64_t time, Bytes& out, std::size_t frames = 1);
 
 Bytes Counting(std::size_t size, std::size_t first = 0);
-
-struct MemorySink final : ByteSink {
-  Result<> Write(ByteSpan piece) override {
-    Append(bytes, piece);
-    return {};
-  }
-  Bytes bytes;
-};
 
 struct Replayed {
   Result<> verdict;
@@ -52,7 +45,7 @@ struct Replayed {
 Replayed Replay(Result<std::unique_ptr<ReplaySource>> source);
 Replayed ReplayFile(const std::string& path);
 
-// From a file that holds them, or through a real pipe.
+// From a file that holds them, or through a socket.
 Replayed ReplayBytes(ByteSpan bytes);
 Replayed ReplayPiped(ByteSpan bytes);
 

@@ -202,8 +202,8 @@ TEST(Replay, AStreamIsDeliveredAsItArrivesAndCanBeStopped) {
   ASSERT_EQ(pipe(ends.data()), 0);
   const UniqueFd sender(ends[1]);
   const Bytes preamble = PipePreamble(SamplingSession());
-  ASSERT_TRUE(WriteAll(sender.get(), ByteSpan(preamble).subspan(20)));
-  const auto source = ReplaySource::Open(UniqueFd(ends[0]), "socket", ByteSpan(preamble).first(20));
+  ASSERT_TRUE(WriteAll(sender.get(), preamble));
+  const auto source = ReplaySource::Open(UniqueFd(ends[0]), "socket");
   EXPECT_EQ((*source)->Next().value()->session->hostname, "host");
 
   Bytes records;

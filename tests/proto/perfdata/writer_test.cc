@@ -7,6 +7,7 @@
 
 #include "proto/record/build_id.h"
 #include "tests/proto/perfdata/recordings.h"
+#include "tests/support/build_id.h"
 #include "tests/support/paths.h"
 #include "tests/support/process.h"
 
@@ -71,7 +72,7 @@ TEST_P(EveryForm, TheSessionComesBack) {
   session.cpu_id = "GenuineIntel,6,85,4";
   session.command_line = {"auxreel", "", std::string(64, 'x')};
   session.pmu_names = {{8, "intel_pt"}};
-  session.build_ids = {{"/bin/x", *ParseBuildId("0102030405060708")}};
+  session.build_ids = {{"/bin/x", BuildIdFromHex("0102030405060708")}};
   ASSERT_TRUE(writer->SetSession(session));
 
   const Session read = *FinishAndRead().session;
@@ -215,7 +216,9 @@ TEST_P(EveryForm, RoundsPromiseNoMoreThanTheBatchesDid) {
   EXPECT_EQ(replayed.times.size(), 200);
   EXPECT_EQ(replayed.late_records, 0);
   EXPECT_LT(replayed.most_held, replayed.records.size() / 4);
-  EXPECT_THAT(Perf("script").err, testing::Not(HasSubstr("out of order")));
+  const Outcome script = Perf("script");
+  EXPECT_EQ(script.status, 0) << script.err;
+  EXPECT_THAT(script.err, testing::Not(HasSubstr("out of order")));
 }
 
 TEST_P(EveryForm, AnyCutGivesAllThatWasFlushedBeforeIt) {
@@ -281,7 +284,7 @@ TEST(PerfDataWriter, BuildIdsOfMapsAreListedForPerf) {
   const TempDir folder;
   Batch batch{.session = std::make_shared<Session>(SamplingSession())};
   AppendSideband(batch.session->events[0].attr,
-                 {MmapRecord{.build_id = *ParseBuildId("00112233445566778899aabbccddeeff"),
+                 {MmapRecord{.build_id = BuildIdFromHex("00112233445566778899aabbccddeeff"),
                              .path = "/opt/app"}},
                  batch.records);
   const auto writer = PerfDataWriter::Create(folder / "f").value();

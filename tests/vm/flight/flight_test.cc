@@ -7,7 +7,6 @@
 
 #include "proto/perfdata/stored_trigger.h"
 #include "proto/wire/value.h"
-#include "tests/support/daemon.h"
 #include "tests/support/paths.h"
 #include "tests/support/process.h"
 

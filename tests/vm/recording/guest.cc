@@ -21,11 +21,7 @@ void GuestTest::SetUp() {
 
 void GuestTest::TearDown() { std::filesystem::current_path("/"); }
 
-std::string GuestTest::Run(const std::string& command) {
-  const Outcome outcome = Shell(command);
-  EXPECT_EQ(outcome.status, 0) << command << '\n' << outcome.err;
-  return outcome.out;
-}
+std::string GuestTest::Run(const std::string& command) { return Must(command).out; }
 
 void GuestTest::Touch(const std::string& file) { const std::ofstream made(file); }
 

@@ -5,7 +5,8 @@
 #include <gmock/gmock.h>
 
 #include "proto/client/client.h"
-#include "tests/support/daemon.h"
+#include "tests/support/paths.h"
+#include "tests/support/process.h"
 
 namespace auxreel::test {
 namespace {
@@ -14,12 +15,6 @@ using ::testing::HasSubstr;
 
 constexpr std::string_view kMember = "setpriv --reuid 60001 --regid 60001 --groups auxreel ";
 constexpr std::string_view kTicksOfARound = " --itrace=be --format jsonl --symbol round_leaf";
-
-std::string Must(const std::string& command) {
-  const Outcome outcome = Shell(command);
-  EXPECT_EQ(outcome.status, 0) << command << '\n' << outcome.out << outcome.err;
-  return outcome.out;
-}
 
 // Polls slowly: under emulation, it takes the time of what it waits for.
 bool Eventually(const std::function<bool()>& condition) {
@@ -85,7 +80,7 @@ class Service : public ::testing::Test {
                      text));
   }
 
-  static std::string MainPid() { return Must("systemctl show -P MainPID auxreel"); }
+  static std::string MainPid() { return Must("systemctl show -P MainPID auxreel").out; }
 
   static std::string MemberStream(const Workload& workload,
                                   std::string_view more = kTicksOfARound) {
@@ -99,12 +94,14 @@ constexpr std::size_t kSamples = 12;
 std::size_t SamplesOf(const Process& client) { return CountOf(client.out(), R"("type":"sample")"); }
 
 TEST_F(Service, TheUnitsAreCleanAndHardened) {
-  EXPECT_EQ(Must("cat /proc/sys/kernel/perf_event_paranoid"), "3\n");
+  EXPECT_EQ(Must("cat /proc/sys/kernel/perf_event_paranoid").out, "3\n");
   EXPECT_EQ(Must("systemd-analyze verify --man=no --recursive-errors=no auxreel.service "
-                 "auxreel.socket 2>&1"),
+                 "auxreel.socket 2>&1")
+                .out,
             "");
-  std::puts(Must("systemd-analyze security --threshold=30 auxreel.service | tail -n 1").c_str());
-  EXPECT_EQ(Must("stat -c '%a %U:%G' /run/auxreel/auxreel.sock"), "660 root:auxreel\n");
+  std::puts(
+      Must("systemd-analyze security --threshold=30 auxreel.service | tail -n 1").out.c_str());
+  EXPECT_EQ(Must("stat -c '%a %U:%G' /run/auxreel/auxreel.sock").out, "660 root:auxreel\n");
   EXPECT_THAT(
       Shell("setpriv --reuid 60002 --regid 60002 --clear-groups /usr/bin/auxreel status").err,
       HasSubstr("Join the socket's group"));
@@ -177,7 +174,7 @@ TEST_F(Service, AMemberIsRefusedKernelTraceTracepointsAndASetuidProgram) {
 }
 
 TEST_F(Service, AnAdminRecordsTracepointsAndTheKernelByName) {
-  EXPECT_THAT(Must("/usr/bin/auxreel stream -a -e sched:sched_switch -g --duration 300ms"),
+  EXPECT_THAT(Must("/usr/bin/auxreel stream -a -e sched:sched_switch -g --duration 300ms").out,
               testing::AllOf(HasSubstr("next_comm="), HasSubstr("__schedule")));
 }
 
@@ -218,7 +215,7 @@ TEST_F(Service, TwoRecordingsOfOneTargetSharePt) {
   Process second(fmt::format("/usr/bin/auxreel stream -e intel_pt//u -p {} {}", workload.pid(),
                              kTicksOfARound));
   ASSERT_TRUE(Subscribed(2)) << second.err();
-  EXPECT_THAT(Must("/usr/bin/auxreel status"), HasSubstr("shares PT with first"));
+  EXPECT_THAT(Must("/usr/bin/auxreel status").out, HasSubstr("shares PT with first"));
   EXPECT_THAT(Shell("/usr/bin/auxreel stream -a -e intel_pt//u --duration 1ms").err,
               HasSubstr("in use by the recording"));
 

@@ -1,4 +1,4 @@
-#include "kernel-iface/pmu/event_names.h"
+#include "proto/record/event_names.h"
 
 #include <linux/perf_event.h>
 
