@@ -17,6 +17,7 @@ constexpr std::size_t kRecordHeaderSize = 16;
 constexpr std::uint64_t kTscTimestamps = 1;  // A flag in the file's header.
 constexpr std::uint32_t kCodeLoad = 0;
 constexpr std::uint32_t kCodeMove = 1;
+constexpr std::uint64_t kFirstStep = 1 << 20;  // Read at a time, until a record is longer.
 
 // The default clock of perf records and CLOCK_MONOTONIC both start at boot.
 constexpr std::uint64_t kMaxClockDifference = 60'000'000'000;
@@ -37,11 +38,15 @@ class JitDump::Log {
     const std::uint64_t size = std::min(FileSize((*file)->get()), kMaxFileSize);
     if (size <= std::exchange(seen_size_, size) || size <= offset_) return;
 
-    const Bytes added = ReadRange((*file)->get(), offset_, size - offset_);
-    ByteSpan rest = added;
-    while (const std::size_t used = offset_ == 0 ? ReadHeader(rest) : ReadRecord(rest)) {
-      offset_ += used;
-      rest = rest.subspan(used);
+    for (std::uint64_t step = kFirstStep; !damaged_;) {
+      const Bytes added = ReadRange((*file)->get(), offset_, std::min(size - offset_, step));
+      ByteSpan rest = added;
+      while (const std::size_t used = offset_ == 0 ? ReadHeader(rest) : ReadRecord(rest)) {
+        offset_ += used;
+        rest = rest.subspan(used);
+      }
+      if (added.size() < step) return;
+      if (rest.size() == step) step *= 2;
     }
   }
 

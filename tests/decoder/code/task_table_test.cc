@@ -379,6 +379,27 @@ TEST_F(Tasks, APerfMapGivesNamesAndNoCode) {
   EXPECT_EQ(Code(7, 0x5000), "");
 }
 
+TEST_F(Tasks, JitFilesOfMegabytesAreReadWhole) {
+  constexpr std::uint64_t kCount = 300;
+  const std::string padding(10'000, 'x');
+  std::string map;
+  std::string dump = JitHeader(0, true) + JitLoad(1, 0x400000, "huge", std::string(3 << 20, 'h'));
+  for (std::uint64_t i = 0; i < kCount; ++i) {
+    map += fmt::format("{:x} 1 {}{}\n", 0x5000 + i, padding, i);
+    dump += JitLoad(2, 0x6000 + i, padding + std::to_string(i), "c");
+  }
+  UseTsc();
+  files.Write("/tmp/perf-7.map", map);
+  files.Write("/jit-7.dump", dump);
+  At(1001, Map(7, 0x1000, 0x1000, "/jit-7.dump"));
+  At(1001, Map(7, 0x5000, 0x2000, "//anon"));
+
+  for (std::uint64_t i = 0; i < kCount; ++i) {
+    ASSERT_TRUE(Name(7, 0x5000 + i) == padding + std::to_string(i)) << i;
+    ASSERT_TRUE(Name(7, 0x6000 + i) == padding + std::to_string(i)) << i;
+  }
+}
+
 TEST_F(Tasks, ALivePerfMapIsReadOnAsItGrows) {
   files.is_live = true;
   files.Write("/tmp/perf-7.map", "5000 10 ha");

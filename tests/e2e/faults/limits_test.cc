@@ -1,4 +1,6 @@
 // Input past a limit of docs/limits.md is refused by name, with little memory, time or disk.
+#include <elf.h>
+#include <sys/mman.h>
 #include <sys/socket.h>
 
 #include <array>
@@ -6,11 +8,14 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include "base/file.h"
 #include "proto/perfdata/format.h"
 #include "proto/perfdata/zstd_stream.h"
 #include "proto/record/attr.h"
 #include "proto/record/record_builder.h"
 #include "proto/record/record_type.h"
+#include "proto/record/sample.h"
+#include "proto/record/sideband.h"
 #include "proto/wire/unix_socket.h"
 #include "tests/support/daemon.h"
 #include "tests/support/paths.h"
@@ -166,6 +171,44 @@ TEST_F(PastALimit, ZstdBombs) {
     ExpectRefusal("auxreel decode bomb", status, message);
     ExpectRefusal("cat bomb | auxreel dump -; exit ${PIPESTATUS[1]}", status, message);
   }
+}
+
+TEST_F(PastALimit, FilesThatNamesComeFromAreNotHeldInMemory) {
+  std::string program = ReadFile(BuildPath("tests/programs/ticker")).value();
+  const auto header = Load<Elf64_Ehdr>(AsBytes(program).data());
+  for (std::size_t i = 0; i < header.e_shnum; ++i) {
+    Store(&program[header.e_shoff + i * sizeof(Elf64_Shdr) + offsetof(Elf64_Shdr, sh_size)],
+          Elf64_Xword{3} << 29);
+  }
+  for (const auto& [name, start] : {std::pair<std::string, std::string>{"program", program},
+                                    {"tmp/perf-7.map", "20000 1000 early\n"},
+                                    {"jit-7.dump", ""}}) {
+    std::filesystem::resize_file(dir_.Write(name, start), std::uint64_t{4} << 30);
+  }
+
+  Attr attr;
+  attr.sample_type = PERF_SAMPLE_IP | PERF_SAMPLE_TID;
+  Bytes stream;
+  AppendValue(stream, std::array{kPerfMagic, kPipeHeaderSize});
+  RecordBuilder(stream, record_type::kAttr)
+      .PutBytes(std::as_bytes(std::span(&attr, 1)).first(attr.size));
+  for (std::uint64_t start = 0; const char* path : {"/program", "//anon", "/jit-7.dump"}) {
+    start += 0x10000;
+    AppendSideband(
+        attr,
+        {MmapRecord{
+            .pid = 7, .tid = 7, .start = start, .size = 0x1000, .prot = PROT_EXEC, .path = path}},
+        stream);
+  }
+  for (const std::uint64_t ip : {0x10000U, 0x20000U}) {
+    AppendSample(attr, {{.pid = 7, .tid = 7}, PERF_RECORD_MISC_USER, ip}, stream);
+  }
+  dir_.Write("stream", AsText(stream));
+
+  const Outcome outcome = Run("auxreel decode stream --symfs .");
+  EXPECT_EQ(outcome.status, 0) << outcome.err;
+  EXPECT_THAT(Lines(outcome.out),
+              testing::ElementsAre(HasSubstr("[unknown] (/program)"), HasSubstr("early")));
 }
 
 TEST_F(PastALimit, ABareTraceFromAPipeIsNotHeldInMemory) {

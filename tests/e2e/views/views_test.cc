@@ -206,9 +206,11 @@ TEST_F(Views, TheThreadOfABareBufferIsNotTheIdleTask) {
   // PSB, MODE.Exec, PSBEND, TIP.PGE to 0x1000 and TIP.PGD; the code is one indirect jump.
   Run(R"({ printf '\x02\x82%.0s' {1..8}; printf '\x99\x01\x02\x23\x71\0\x10\0\0\0\0\x01'; } >trace
          printf '\xff\xe0' >code)");
-  EXPECT_EQ(Run("auxreel decode --raw trace --image code@0x1000 --itrace=b --format jsonl | "
-                "jq -r '.comm // empty'"),
-            "raw\nraw\n");
+  for (const std::string from : {"auxreel decode trace", "zstd <trace | auxreel decode -"}) {
+    EXPECT_EQ(
+        Run(from + " --raw --image code@0x1000 --itrace=b --format jsonl | jq -r '.comm // empty'"),
+        "raw\nraw\n");
+  }
 }
 
 TEST_F(Views, APprofProfileHasTheDateAndTheTypeThatStoresFileItUnder) {
