@@ -11,17 +11,21 @@ namespace {
 // toml++ bounds the nesting of brackets but not that of dotted keys, and recurses over both.
 constexpr std::ptrdiff_t kMaxDots = 4096;
 
-Value Convert(const toml::node& node) {
+// No key takes a value that is nested this deep, so the config is refused whatever lies below.
+constexpr unsigned kMaxDepth = 16;
+
+Value Convert(const toml::node& node, unsigned depth = 0) {
   Value value;
+  if (depth == kMaxDepth) return value;
   if (const auto* table = node.as_table()) {
     value = Value::Object();
     for (const auto& [key, member] : *table) {
-      value.items.emplace_back(Convert(member)).key = key.str();
+      value.items.emplace_back(Convert(member, depth + 1)).key = key.str();
     }
     std::ranges::stable_sort(value.items, {}, &Value::line);
   } else if (const auto* list = node.as_array()) {
     value = Value::List();
-    for (const toml::node& item : *list) value.items.push_back(Convert(item));
+    for (const toml::node& item : *list) value.items.push_back(Convert(item, depth + 1));
   } else if (const auto* text = node.as_string()) {
     value = Value::Text(text->get());
   } else if (const auto* flag = node.as_boolean()) {

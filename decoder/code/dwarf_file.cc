@@ -17,20 +17,38 @@ std::uint64_t UnpackedSize(const ElfFile::Section& section) {
   return packed ? packing.ch_size : size;
 }
 
+// libdw takes for granted that a table of strings ends with a whole one.
+void EndLastString(const ElfFile::Section& section) {
+  if (!section.name.ends_with("_str") && !section.name.ends_with("_str.dwo")) return;
+  const Elf_Data* data = ElfFile::DataOf(section);
+  if (data == nullptr || data->d_buf == nullptr || data->d_size == 0) return;
+  static_cast<char*>(data->d_buf)[data->d_size - 1] = '\0';
+}
+
 }  // namespace
 
 std::unique_ptr<DwarfFile> DwarfFile::ReadAlone(int fd) {
   auto elf = ElfFile::Open(fd);
   if (!elf) return nullptr;
   auto file = std::make_unique<DwarfFile>(*std::move(elf));
-  for (const ElfFile::Section& section : file->elf_.Sections()) {
-    if (!section.name.starts_with(".debug_") && !section.name.starts_with(".zdebug_")) continue;
+  std::vector<ElfFile::Section> sections = file->elf_.Sections();
+  std::erase_if(sections, [](const ElfFile::Section& section) {
+    return !section.name.starts_with(".debug_") && !section.name.starts_with(".zdebug_");
+  });
+  for (const ElfFile::Section& section : sections) {
     const std::uint64_t size = UnpackedSize(section);
     if (size > ElfFile::kMaxSectionSize - file->bytes_) return nullptr;
     file->bytes_ += size;
   }
   if (file->bytes_ == 0) return nullptr;
   file->dwarf_.reset(dwarf_begin_elf(file->elf_.handle(), DWARF_C_READ, nullptr));
+  for (const ElfFile::Section& section : sections) {  // They are unpacked by now.
+    if (section.name.find("debug_info") != std::string_view::npos ||
+        section.name.find("debug_types") != std::string_view::npos) {
+      file->units_.push_back(AsText(ElfFile::BytesOf(section)));
+    }
+    EndLastString(section);
+  }
   elf_cntl(file->elf_.handle(), ELF_C_FDDONE);
   return file->dwarf_ ? std::move(file) : nullptr;
 }
@@ -59,6 +77,15 @@ std::unique_ptr<DwarfFile> DwarfFile::Read(int fd, FileOpener& opener, std::int3
     return file;
   }
   return nullptr;
+}
+
+bool DwarfFile::IsCutShort(const char* text) const {
+  const auto address = reinterpret_cast<std::uintptr_t>(text);
+  for (const std::string_view units : units_) {
+    const std::size_t offset = address - reinterpret_cast<std::uintptr_t>(units.data());
+    if (offset <= units.size()) return units.find('\0', offset) == units.npos;
+  }
+  return common_ && common_->IsCutShort(text);
 }
 
 }  // namespace auxreel

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <memory>
+#include <string_view>
+#include <vector>
 
 #include <elfutils/libdw.h>
 
@@ -21,12 +23,16 @@ class DwarfFile {
   [[nodiscard]] Dwarf* handle() const { return dwarf_.get(); }
   [[nodiscard]] std::size_t bytes() const { return bytes_; }
 
+  // Whether a string that libdw found in a unit runs off the end of the section.
+  [[nodiscard]] bool IsCutShort(const char* text) const;
+
  private:
   static std::unique_ptr<DwarfFile> ReadAlone(int fd);
 
   ElfFile elf_;
   std::unique_ptr<DwarfFile> common_;
   std::unique_ptr<Dwarf, int (*)(Dwarf*)> dwarf_{nullptr, &dwarf_end};
+  std::vector<std::string_view> units_;  // The sections that hold them.
   std::size_t bytes_ = 0;
 };
 

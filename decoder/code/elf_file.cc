@@ -25,11 +25,16 @@ bool ClaimsExtendedSectionCount(int fd) {
                                                   : claims(Load<Elf64_Ehdr>(start.data()));
 }
 
+// A damaged header can give a size that would wrap around.
+bool Covers(std::uint64_t start, std::uint64_t size, std::uint64_t place) {
+  return place >= start && place - start < size;
+}
+
 }  // namespace
 
 const GElf_Phdr* LoadSegments::Holding(std::uint64_t address) const {
   const auto found = std::ranges::find_if(
-      headers, [&](const GElf_Phdr& load) { return address - load.p_vaddr < load.p_filesz; });
+      headers, [&](const GElf_Phdr& load) { return Covers(load.p_vaddr, load.p_filesz, address); });
   return found == headers.end() ? nullptr : &*found;
 }
 
@@ -41,7 +46,7 @@ std::optional<std::uint64_t> LoadSegments::OffsetOf(std::uint64_t address) const
 
 std::optional<std::uint64_t> LoadSegments::AddressOf(std::uint64_t offset) const {
   for (const GElf_Phdr& load : headers) {
-    if (offset - load.p_offset < load.p_filesz) return offset - load.p_offset + load.p_vaddr;
+    if (Covers(load.p_offset, load.p_filesz, offset)) return offset - load.p_offset + load.p_vaddr;
   }
   return std::nullopt;
 }

@@ -89,9 +89,10 @@ const char* TextOf(Dwarf_Die& die, unsigned name) {
   return dwarf_formstring(dwarf_attr_integrate(&die, name, &attribute));
 }
 
-std::string NameOf(Dwarf_Die& call) {
+std::string NameOf(const DwarfFile& dwarf, Dwarf_Die& call) {
   for (const unsigned name : {DW_AT_linkage_name, DW_AT_MIPS_linkage_name, DW_AT_name}) {
-    if (const char* text = TextOf(call, name)) return Demangle(text).name;
+    const char* text = TextOf(call, name);
+    if (text != nullptr && !dwarf.IsCutShort(text)) return Demangle(text).name;
   }
   return "[inlined]";
 }
@@ -142,7 +143,10 @@ class SourceLines::File {
          dwarf_nextcu(dwarf->handle(), offset, &next, &header_size, nullptr, nullptr, nullptr) == 0;
          offset = next) {
       Dwarf_Die unit;
-      if (dwarf_offdie(dwarf->handle(), offset + header_size, &unit) != nullptr) units_.Add(unit);
+      if (dwarf_offdie(dwarf->handle(), offset + header_size, &unit) == nullptr) continue;
+      // libdw would read this string too, for the unit's lines.
+      const char* folder = TextOf(unit, DW_AT_comp_dir);
+      if (folder == nullptr || !dwarf->IsCutShort(folder)) units_.Add(unit);
     }
     units_.Finish();
     if (offset != 0) dwarf_ = std::move(dwarf);
@@ -170,7 +174,7 @@ class SourceLines::File {
     dwarf_getsrcfiles(unit, &files, nullptr);
     std::ranges::reverse(calls);
     for (Dwarf_Die& call : calls) {
-      frames.back().inlined_function = NameOf(call);
+      frames.back().inlined_function = NameOf(*dwarf_, call);
       const char* file = dwarf_filesrc(files, NumberOf(call, DW_AT_call_file), nullptr, nullptr);
       frames.push_back(
           {"", PathOf(*unit, file), static_cast<unsigned>(NumberOf(call, DW_AT_call_line))});

@@ -14,6 +14,7 @@ extern "C" {
 
 #include "base/byte_cursor.h"
 #include "base/text.h"
+#include "decoder/tasks/format_screen.h"
 #include "proto/perfdata/tracing_data.h"
 
 namespace auxreel {
@@ -60,47 +61,6 @@ TracepointField MakeField(const tep_format_field& from, bool common, bool swappe
     field.item_size = field.size;
   }
   return field;
-}
-
-std::optional<std::uint64_t> ConstantOf(const tep_print_arg* arg) {
-  if (arg == nullptr || arg->type != TEP_PRINT_ATOM) return std::nullopt;
-  const std::string_view text = arg->atom.atom;
-  return ParseUnsigned(text.substr(0, text.find_first_of("uUlL")));
-}
-
-// libtraceevent evaluates a print format on trust. These are the expressions with which a payload
-// can make it divide by zero, or read outside the record.
-bool IsSafe(const tep_print_arg* arg) {
-  if (arg == nullptr) return true;
-  const auto fits = [](const tep_print_arg* array, const tep_print_arg* count, std::uint64_t more) {
-    if (array->type == TEP_PRINT_DYNAMIC_ARRAY) {
-      return count->type == TEP_PRINT_DYNAMIC_ARRAY_LEN &&
-             count->dynarray.field == array->dynarray.field;
-    }
-    if (array->type != TEP_PRINT_FIELD || array->field.field == nullptr) return false;
-    return ConstantOf(count).value_or(UINT32_MAX) + more <= array->field.field->arraylen;
-  };
-  switch (arg->type) {
-    case TEP_PRINT_OP: {
-      const std::string_view op = arg->op.op;
-      if (op == "[") return fits(arg->op.left, arg->op.right, 1);
-      if ((op == "/" || op == "%") && ConstantOf(arg->op.right).value_or(0) == 0) return false;
-      return IsSafe(arg->op.left) && IsSafe(arg->op.right);
-    }
-    case TEP_PRINT_HEX:
-    case TEP_PRINT_HEX_STR:
-      return fits(arg->hex.field, arg->hex.size, 0);
-    case TEP_PRINT_INT_ARRAY:
-      return false;
-    case TEP_PRINT_TYPE:
-      return IsSafe(arg->typecast.item);
-    case TEP_PRINT_FLAGS:
-      return IsSafe(arg->flags.field);
-    case TEP_PRINT_SYMBOL:
-      return IsSafe(arg->symbol.field);
-    default:
-      return true;
-  }
 }
 
 }  // namespace
@@ -217,14 +177,13 @@ Tracepoints::Tracepoints(ByteSpan tracing_data) {
   tep_set_file_bigendian(handle_.get(), data->big_endian ? TEP_BIG_ENDIAN : TEP_LITTLE_ENDIAN);
   tep_set_long_size(handle_.get(), data->long_size);
   for (const auto& [system, text] : data->formats) {
+    const std::string_view sound = SoundPartOf(text);
     tep_event* event = nullptr;
-    tep_parse_format(handle_.get(), &event, text.data(), text.size(), system.c_str());
+    tep_parse_format(handle_.get(), &event, sound.data(), sound.size(), system.c_str());
     // An event whose print format is not understood has its fields all the same.
     if (event != nullptr) by_id_.try_emplace(static_cast<unsigned>(event->id), *event, swapped);
   }
-  if (!data->printk_formats.empty()) {
-    tep_parse_printk_formats(handle_.get(), data->printk_formats.c_str());
-  }
+  tep_parse_printk_formats(handle_.get(), SoundPrintkFormats(data->printk_formats).c_str());
 }
 
 const Tracepoint* Tracepoints::Find(const Attr& attr) const {

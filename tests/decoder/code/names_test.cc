@@ -1,3 +1,5 @@
+#include <dwarf.h>
+
 #include <random>
 #include <set>
 
@@ -153,6 +155,36 @@ TEST_F(Names, SourceLinesAndInlinedCallsAreThoseOfAddr2line) {
     }
     EXPECT_EQ(found, expected);
     EXPECT_THAT(functions, ::testing::ElementsAre("", "Inner"));
+  }
+}
+
+TEST_F(Names, NoStringIsReadPastTheEndOfItsSection) {
+  // One unit of DWARF 4. Its last attribute is the compiler's folder, in the given form.
+  constexpr std::string_view kUnit = R"(asm(R"asm(
+      .globl f; .file 1 "a.c"
+      f: 0: .loc 1 5
+      ret
+      .section .debug_abbrev
+      .byte 1, 0x11, 0,  0x10, 0x17,  0x11, 0x01,  0x12, 0x0b,  0x1b, {},  0, 0, 0
+      .section .debug_info
+      .long 2f - 1f
+      1: .short 4; .long 0; .byte 8,  1; .long 0; .quad 0b; .byte 1
+      {}
+      )asm");)";
+  for (const auto& [form, value, file] : std::vector<std::tuple<int, const char*, const char*>>{
+           {DW_FORM_string, R"(.asciz "/in"; 2:)", "/in/a.c"},
+           {DW_FORM_string, R"(.ascii "/in!"; 2:)", ""},
+           {DW_FORM_string, "2:", ""},
+           {DW_FORM_strp, R"(.long 0; 2: .section .debug_str; .ascii "/in!")", "/in/a.c"},
+           {DW_FORM_line_strp, R"(.long 0; 2: .section .debug_line_str; .ascii "/in!")", "/in/a.c"},
+       }) {
+    const std::string path = BuildLibrary(folder, "lib.so", fmt::format(kUnit, form, value));
+    const auto opener = MakeStoredFiles();
+    World world(*opener);
+    world.At(1, MapLibrary(7, path));
+    SourceLines lines(world.tasks);
+    const auto frames = lines.At(7, kLibrary + AddressByNm(path, "f"));
+    EXPECT_EQ(frames.empty() ? "" : frames[0].file, file) << value;
   }
 }
 

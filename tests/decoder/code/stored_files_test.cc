@@ -1,5 +1,6 @@
 #include "decoder/code/stored_files.h"
 
+#include <elf.h>
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
 #include <sys/utsname.h>
@@ -140,6 +141,17 @@ TEST(StoredKernel, AKcoreDirectoryGivesCodeAndNames) {
   decoding.At(0, Map(-1, kText, 0x1000, "[kernel.kallsyms]_text", kText));
   EXPECT_EQ(decoding.Code(7, kText + 2, 1, 9), "rnel");
   EXPECT_EQ(decoding.Name(7, kText + 2), "schedule");
+}
+
+TEST(StoredKernel, ASegmentOfKcoreDoesNotWrapAround) {
+  const TempDir folder;
+  std::string kcore = MakeKcore(kText + 0x10'0000, "kernel");
+  Store(&kcore[sizeof(Elf64_Ehdr) + offsetof(Elf64_Phdr, p_filesz)], UINT64_MAX);
+  folder.Write("kcore_dir/kcore", kcore);
+  Decoding decoding({.recording = folder.path()});
+  decoding.At(0, Map(-1, kText, 0x20'0000, "[kernel.kallsyms]_text", kText));
+  EXPECT_EQ(decoding.Code(7, kText, 1, 6), "");
+  EXPECT_EQ(decoding.Code(7, kText + 0x10'0000, 1, 6), "kernel");
 }
 
 // Records with files that exist only while the capture is made.

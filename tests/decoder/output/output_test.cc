@@ -235,16 +235,20 @@ class TracepointOutput : public Output {
  protected:
   SampleEvent SampleWith(std::string_view print_format, std::string_view raw,
                          bool big_endian = false) {
-    const std::string format =
-        "name: t\nID: 5\nformat:\n"
-        "\tfield:unsigned short common_type;\toffset:0;\tsize:2;\tsigned:0;\n\n"
-        "\tfield:short n;\toffset:2;\tsize:2;\tsigned:1;\n"
-        "\tfield:__data_loc char[] path;\toffset:4;\tsize:4;\tsigned:0;\n"
-        "\tfield:__u8 key[2];\toffset:8;\tsize:2;\tsigned:0;\n\nprint fmt: ";
-    stage.session.tracing_data = WriteTracingData(
-        {.big_endian = big_endian, .formats = {{"x", format + std::string(print_format) + '\n'}}});
+    stage.session.tracing_data =
+        WriteTracingData({.big_endian = big_endian,
+                          .formats = {{"x", format + std::string(print_format) + '\n'}},
+                          .printk_formats = printk_formats});
     return SampleOf(PERF_TYPE_TRACEPOINT, 5, PERF_SAMPLE_RAW, AsBytes(raw));
   }
+
+  std::string printk_formats;
+  std::string format =
+      "name: t\nID: 5\nformat:\n"
+      "\tfield:unsigned short common_type;\toffset:0;\tsize:2;\tsigned:0;\n\n"
+      "\tfield:short n;\toffset:2;\tsize:2;\tsigned:1;\n"
+      "\tfield:__data_loc char[] path;\toffset:4;\tsize:4;\tsigned:0;\n"
+      "\tfield:__u8 key[2];\toffset:8;\tsize:2;\tsigned:0;\n\nprint fmt: ";
 
   static constexpr std::string_view kLittle{"\5\0\xfe\xff\12\0\3\0\0\2hi\0", 13};
   static constexpr std::string_view kBig{"\0\5\xff\xfe\0\3\0\12\0\2hi\0", 13};
@@ -261,12 +265,35 @@ TEST_F(TracepointOutput, FieldsInEitherByteOrder) {
 
 TEST_F(TracepointOutput, FieldsAreShownWhereThePrintFormatCannotBe) {
   for (const char* format : {R"("%s", __print_from_the_future(REC->n))", R"("%d", 1 / REC->key[0])",
-                             R"("%d", REC->key[REC->n])"}) {
+                             R"("%d", REC->key[REC->n])", R"("%d", R%C->n)",
+                             R"("%s", __print_flags(REC->m, "|", {1, "a"}))",
+                             R"("%s", __print_symbolic((REC)-> m, {1, "a"}))",
+                             R"("%s", __print_symbolic(REC->n, {1 / 0, "a"}))"}) {
     EXPECT_THAT(Encode(kText, SampleWith(format, kLittle)), HasSubstr("e: n=-2 path=hi key=0,2\n"));
   }
   EXPECT_THAT(Encode(kText, SampleWith(R"("%s", __get_str(path))", kLittle.substr(0, 9))),
               HasSubstr("e: n=-2\n"))
       << "a payload that is cut short";
+}
+
+TEST_F(TracepointOutput, AFormatWithADamagedFieldIsLeftOut) {
+  const std::string sound = format;
+  for (const char* length : {"[2;", "[\"]", "[\x81]"}) {
+    format = std::string(sound).replace(sound.find("[2]"), 3, length);
+    EXPECT_THAT(Encode(kJsonl, SampleWith(R"("%d", REC->n)", kLittle)), Not(HasSubstr("fields")));
+  }
+}
+
+TEST_F(TracepointOutput, KernelStringsAreFoundAmongDamagedOnes) {
+  format.replace(format.find("short n;"), 8, "const char * n;");
+  format.replace(format.find("size:2;\tsigned:1"), 6, "size:8");
+  printk_formats = "0x1 : \"\"\n0x2:\n0x3 : \"\nnonsense\n0x4 : \"a\"\n0x5 : \"line\\n\"\n";
+  for (const auto& [address, text] : {std::pair{1, "<>"}, {4, "<a>"}, {5, "<line>"}}) {
+    std::string raw(10, '\0');
+    raw[0] = 5;
+    raw[2] = static_cast<char>(address);
+    EXPECT_THAT(Encode(kText, SampleWith(R"("<%s>", REC->n)", raw)), HasSubstr(text));
+  }
 }
 
 // Keeps each chunk apart, as the daemon does.
