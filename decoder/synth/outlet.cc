@@ -35,6 +35,7 @@ void Outlet::Adopt(const Session& recorded) {
         attr.branch_sample_type |= PERF_SAMPLE_BRANCH_ANY | PERF_SAMPLE_BRANCH_HW_INDEX;
       }
     }
+    if (attr.sample_type != recorded.events[i].attr.sample_type) widened_.insert(events.size());
     indexes_.push_back(events.Add(std::move(event)));
   }
   session_.events = std::move(events);
@@ -45,8 +46,14 @@ void Outlet::OnSideband(SidebandEvent event) {
   sink_.OnSideband(event);
 }
 
+bool Outlet::StillFits(Record sample) const {
+  if (widened_.empty()) return true;
+  const auto owner = keeps_records_ ? session_.events.FindOwner(sample) : std::nullopt;
+  return owner && !widened_.contains(*owner);
+}
+
 void Outlet::OnRecordedSample(SampleEvent event) {
-  if (!keeps_records_) event.record = {};
+  if (event.record && !StillFits(event.record)) event.record = {};
   OnSample(event);
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <set>
 #include <vector>
 
 #include "base/result.h"
@@ -49,6 +50,9 @@ class Outlet {
     if (summary_.samples - flushed_at_ == kSamplesPerFlush) static_cast<void>(Flush());
   }
 
+  // Whether a reader with our Session would take these recorded bytes for what they were.
+  [[nodiscard]] bool StillFits(Record sample) const;
+
   const Itrace& itrace_;
   EventSink& sink_;
   Session session_;
@@ -56,6 +60,7 @@ class Outlet {
   // Recorded and synthesized events differ in their fields, so a reader can tell their records
   // apart only by PERF_SAMPLE_IDENTIFIER. Where we had to add it, the recorded bytes no longer fit.
   bool keeps_records_ = true;
+  std::set<std::size_t> widened_;  // The recorded events whose samples we gave more fields.
   Summary summary_;
   std::uint64_t flushed_at_ = 0;
   Result<> result_;

@@ -59,6 +59,20 @@ TEST(AgainstPerf, ReadsAConversionOfRecordsThatHadNoIdentifier) {
   EXPECT_EQ(converted(0), expected);
 }
 
+TEST(AgainstPerf, ReadsAConversionOfSamplesFromEventsThatShouldHaveNone) {
+  Attr dummy;
+  dummy.type = PERF_TYPE_SOFTWARE;
+  dummy.config = PERF_COUNT_SW_DUMMY;
+  Recording recording;
+  recording.AddSample(0, {.ip = 0x1234}, Recording::kStart);
+  recording.AddSample(recording.AddEvent(dummy, "dummy"), {.ip = 0x5678}, Recording::kStart + 2);
+
+  EXPECT_THAT(Output(fmt::format("auxreel decode {} --itrace=b --format perf | "
+                                 "perf script -i - -F ip",
+                                 recording.WriteFile())),
+              testing::ElementsAre(testing::HasSubstr("1234"), testing::HasSubstr("5678")));
+}
+
 TEST(AgainstPerf, EmulatedProgram) {
   const TempDir dir;
   const std::string file = dir / "perf.data";
