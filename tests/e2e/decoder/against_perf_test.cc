@@ -67,10 +67,12 @@ TEST(AgainstPerf, ReadsAConversionOfSamplesFromEventsThatShouldHaveNone) {
   recording.AddSample(0, {.ip = 0x1234}, Recording::kStart);
   recording.AddSample(recording.AddEvent(dummy, "dummy"), {.ip = 0x5678}, Recording::kStart + 2);
 
+  // Only perf's raw dump shows the address in a sample of the trace's own PMU.
   EXPECT_THAT(Output(fmt::format("auxreel decode {} --itrace=b --format perf | "
-                                 "perf script -i - -F ip",
+                                 "perf script -i - -D | grep PERF_RECORD_SAMPLE",
                                  recording.WriteFile())),
-              testing::ElementsAre(testing::HasSubstr("1234"), testing::HasSubstr("5678")));
+              testing::ElementsAre(testing::HasSubstr("100/100: 0x1234 period: 1 addr: 0"),
+                                   testing::HasSubstr("100/100: 0x5678 period: 0 addr: 0")));
 }
 
 TEST(AgainstPerf, EmulatedProgram) {
