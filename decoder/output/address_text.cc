@@ -1,6 +1,7 @@
 #include "decoder/output/address_text.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace auxreel {
 
@@ -19,6 +20,9 @@ void AddressText::PutResolved(OutputBuffer& out, const AddressSpace& space, std:
   const std::size_t start = out.size();
   render_(out, address, symbol);
   const std::string_view text = out.text().substr(start);
+  // A change of the maps outdates every slot. Where processes come and go, their dead texts would
+  // otherwise bring the whole buffer into memory.
+  if (std::exchange(texts_as_of_, tasks_.map_changes()) != tasks_.map_changes()) texts_.Clear();
   if (texts_.size() + text.size() > kTextBytes) {
     texts_.Clear();
     std::ranges::fill(slots_, Slot{});

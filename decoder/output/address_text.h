@@ -66,6 +66,7 @@ class AddressText {
   Render render_;
   std::vector<Slot> slots_{std::size_t{1} << kSlotBits};
   OutputBuffer texts_{kTextBytes};
+  std::uint64_t texts_as_of_ = 0;  // In changes of the maps.
 };
 
 }  // namespace auxreel

@@ -136,6 +136,21 @@ TEST_F(Output, NamesFollowTheMaps) {
   EXPECT_THAT(Lines(text), ::testing::ElementsAre(HasSubstr("libx.so"), HasSubstr("liby.so")));
 }
 
+TEST_F(Output, KeptNamesEqualFreshOnesWhileProcessesComeAndGo) {
+  std::string fresh;
+  const std::string kept = Encode({kJsonl}, [&](EventSink& sink) {
+    for (std::int32_t other = 100; other < 120; ++other) {
+      const std::vector<Branch> branches = RandomBranches(300);
+      run.branches = branches;
+      sink.OnBranches(run);
+      fresh += Encode({kJsonl}, [&](EventSink& newcomer) { newcomer.OnBranches(run); });
+      stage.Map(other, Stage::kStripped, "/lib/liby.so");
+    }
+  });
+  EXPECT_EQ(Lines(kept).size(), 6000U);
+  EXPECT_TRUE(kept == fresh);
+}
+
 TEST_F(Output, ACallChain) {
   EXPECT_EQ(Encode(kText, stage.SampleIn({"main", "f"}, 5'000'000'000)),
             "app     7 [001]     5.000000000:       1000 cpu-clock: \n"
