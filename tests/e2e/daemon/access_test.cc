@@ -6,13 +6,16 @@
 #include "base/file.h"
 #include "tests/e2e/daemon/clients.h"
 #include "tests/support/as_root.h"
+#include "tests/support/kernel_addresses.h"
 
 namespace auxreel::test {
 namespace {
 
-using ::testing::AnyOf;
+using ::testing::Contains;
 using ::testing::HasSubstr;
+using ::testing::IsEmpty;
 using ::testing::Not;
+using ::testing::StartsWith;
 
 // Numbers that need no entry in /etc/passwd.
 constexpr std::string_view kMember = "setpriv --reuid 60001 --regid 60001 --groups 60010,60011 ";
@@ -151,11 +154,11 @@ TEST(Access, AMembersCallChainsHoldNoKernelAddress) {
   const std::string stream =
       fmt::format("stream -e cpu-clock -g --sideband --format jsonl --duration 1s -p {}",
                   host.Start(kMember, "dd if=/dev/zero of=/dev/null bs=1", "dd"));
-  EXPECT_THAT(host.Auxreel(kAdmin, stream).out, HasSubstr("\"0xffff"));
+  EXPECT_THAT(KernelAddressesIn(host.Auxreel(kAdmin, stream).out), Contains(StartsWith("ip=")));
   const std::string own = host.Auxreel(kMember, stream).out;
   EXPECT_THAT(own, HasSubstr("\"callchain\""));
-  EXPECT_THAT(own, Not(AnyOf(HasSubstr("\"0xffffffff8"), HasSubstr("kernel.kallsyms"))));
-  EXPECT_EQ(CountOf(own, "\"0xffff"), CountOf(own, "\"0xffffffffff600000\"")) << "but for vsyscall";
+  EXPECT_THAT(own, Not(HasSubstr("kernel.kallsyms")));
+  EXPECT_THAT(KernelAddressesIn(own), IsEmpty());
 }
 
 TEST(Access, APerfMapThatLinksToARootOnlyFileRevealsNothing) {

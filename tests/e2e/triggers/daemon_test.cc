@@ -5,6 +5,7 @@
 #include "base/file.h"
 #include "proto/wire/value.h"
 #include "tests/e2e/triggers/fixture.h"
+#include "tests/support/kernel_addresses.h"
 
 namespace auxreel::test {
 namespace {
@@ -214,8 +215,8 @@ TEST_F(DaemonFlight, AMemberProbesOnlyWhatIsTheirs) {
   Go();
 
   const std::string events = subscriber.Wait().out;
-  EXPECT_THAT(events, AllOf(HasSubstr(R"("function":"handle_request")"), HasSubstr("slow_path"),
-                            testing::Not(HasSubstr("\"0xffff"))));
+  EXPECT_THAT(events, AllOf(HasSubstr(R"("function":"handle_request")"), HasSubstr("slow_path")));
+  EXPECT_THAT(KernelAddressesIn(events), testing::IsEmpty());
   for (const std::string& line : Lines(events)) {
     const Value event = ParseJson(line).value();
     if (event["pid"].null()) continue;
