@@ -16,22 +16,12 @@ function(auxreel_instrument target)
     target_link_options(${target} PUBLIC -fsanitize=${AUXREEL_SANITIZE})
     # ASan cannot see an index that leaves a span or a string but stays inside its allocation.
     target_compile_definitions(${target} PUBLIC _GLIBCXX_ASSERTIONS)
-    # These builds are slow, and a third of the time goes to reading the same headers.
-    target_precompile_headers(${target} PRIVATE <algorithm> <chrono> <deque> <filesystem>
-      <functional> <map> <memory> <mutex> <optional> <set> <span> <thread> <unordered_map> <variant>
-      <vector> <fmt/format.h> <tl/expected.hpp>
-      "$<$<STREQUAL:${target},test_support>:<gmock/gmock.h$<ANGLE-R>>")
+    target_precompile_headers(${target} PRIVATE <tests/precompiled/standard.h>)
   endif()
   if(AUXREEL_COVERAGE)
     # One byte a region, kept in the mapped file: threads cannot miscount, and a kill loses nothing.
     target_compile_options(${target} PUBLIC -fprofile-instr-generate=/dev/null -fcoverage-mapping
       "SHELL:-mllvm -enable-single-byte-coverage" "SHELL:-mllvm -runtime-counter-relocation")
     target_link_options(${target} PUBLIC -fprofile-instr-generate)
-  endif()
-endfunction()
-
-function(auxreel_instrument_test target)
-  if(AUXREEL_SANITIZE)
-    target_precompile_headers(${target} REUSE_FROM test_support)
   endif()
 endfunction()

@@ -24,14 +24,16 @@ foreach(folder ${folders})
   add_executable(${target} ${sources})
   set_target_properties(${target} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
   target_link_libraries(${target} PRIVATE test_support GTest::gmock_main auxreel_kernel)
+  target_precompile_headers(${target} REUSE_FROM test_support)
   add_dependencies(${target} vm_programs)
   add_test(NAME ${target} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/guest.py --systemd
     --build ${PROJECT_BINARY_DIR} -- $<TARGET_FILE:${target}>)
-  set_tests_properties(${target} PROPERTIES LABELS vm RUN_SERIAL ON TIMEOUT 2400)
+  # A guest takes one core for minutes, so it starts first and the other tests run beside it.
+  set_tests_properties(${target} PROPERTIES LABELS vm COST 1000 TIMEOUT 2400)
 endforeach()
 
 # Debian lets only root open perf events, so on the host these may have been skipped.
 target_sources(vm_recording_test PRIVATE ../kernel-iface/capture/live_test.cc)
 add_test(NAME package COMMAND ${PROJECT_SOURCE_DIR}/systemd/debian/package.sh ${PROJECT_BINARY_DIR})
-set_tests_properties(package PROPERTIES LABELS vm FIXTURES_SETUP package)
+set_tests_properties(package PROPERTIES LABELS vm COST 1000 FIXTURES_SETUP package)
 set_tests_properties(vm_service_test PROPERTIES FIXTURES_REQUIRED package)
