@@ -80,6 +80,10 @@ void Builder::OnSideband(const SidebandEvent& event) {
   if (const auto* exit = std::get_if<ExitRecord>(&event.sideband.body)) {
     if (task_states_.contains(exit->tid)) task_states_[exit->tid].exited = true;
   }
+  // No tracepoint may name it again: a task's own events end before its last switch.
+  if (const auto* comm = std::get_if<CommRecord>(&event.sideband.body)) {
+    if (chart_.tasks.contains(comm->tid)) Meet(comm->tid, comm->name);
+  }
   const auto* change = std::get_if<SwitchRecord>(&event.sideband.body);
   if (change == nullptr || id.time.ns == 0 || id.tid < 0) return;
   if (!change->cpu_wide && !std::exchange(only_some_tasks_, true)) {

@@ -334,6 +334,17 @@ TEST_F(Constructed, TopologyPutsTheThreadsOfACoreTogether) {
   EXPECT_THAT(WordsOf("cpu", Save()), ElementsAre("CPU 0", "CPU 1", "CPU 2", "CPU 3"));
 }
 
+TEST_F(Constructed, ATaskHasTheNameThatItTookAfterItsLastSwitch) {
+  Switch(0, 0, 7);
+  Switch(100, kPreempted, 8);
+  Switch(200, 1, 7);
+  Add(CommRecord{.pid = 7, .tid = 7, .name = "dd", .exec = true}, 300);
+  Add(CommRecord{.pid = 9, .tid = 9, .name = "stranger"}, 300);
+  Read(400, 500, 1000);
+  EXPECT_THAT(Totals(Save(), ".tasks[] | select(.tid > 0) | .comm"), ElementsAre("dd", "db"));
+  EXPECT_THAT(Totals(Save() + " -p dd", ".tasks[] | .io.read.bytes"), ElementsAre("1000"));
+}
+
 TEST_F(Constructed, NamesStayText) {
   names[7] = "</text><script>";
   names[8] = "\"';\x1b[2J\n\xff&";
