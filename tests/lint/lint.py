@@ -1,18 +1,14 @@
 """Runs every static check over the named files, or over the whole tree."""
 
-import functools
-import hashlib
-import json
-import os
 import re
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from sources import includes, output
+from tidy import check_tidy
+
 CLANG_FORMAT = "clang-format-22"
-CLANG_TIDY = "clang-tidy-22"
-CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "auxreel" / "tidy"
 
 # The other top-level folders that each one may include.
 MAY_INCLUDE: dict[str, set[str]] = {
@@ -26,15 +22,6 @@ MAY_INCLUDE: dict[str, set[str]] = {
 
 # Libraries that stay in one place.
 HOME_OF_LIBRARY = {"boost/": "daemon/", "bpf/": "kernel-iface/bpf/"}
-
-
-def output(*command: str) -> str:
-    return subprocess.run(command, check=True, text=True, stdout=subprocess.PIPE).stdout
-
-
-@functools.cache
-def includes(path: Path) -> list[str]:
-    return re.findall(r'^#include ["<](.+)[">]', path.read_text(), re.MULTILINE)
 
 
 def wrong_includes(path: Path) -> list[str]:
@@ -66,43 +53,6 @@ def check_type_names(headers: list[Path]) -> bool:
                 print(f"{path}: {namespace}::{name} is also defined in {homes[namespace, name]}")
                 unique = False
     return unique
-
-
-def with_own_headers(source: Path) -> set[Path]:
-    found, todo = {source}, [source]
-    while todo:
-        new = {Path(name) for name in includes(todo.pop()) if Path(name).is_file()} - found
-        found |= new
-        todo.extend(new)
-    return found
-
-
-def tidy(source: Path, command: str, version: str) -> bool:
-    """Runs clang-tidy, unless it has passed the same content and settings before."""
-    digest = hashlib.sha256((version + command.replace(str(Path.cwd()), "")).encode())
-    for path in [Path(".clang-tidy"), *sorted(with_own_headers(source))]:
-        digest.update(path.read_bytes())
-    stamp = CACHE / digest.hexdigest()
-    if stamp.exists():
-        return True
-    result = subprocess.run(
-        [CLANG_TIDY, "--quiet", "-p", "build", "--extra-arg=-w", str(source)],
-        text=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
-    if result.returncode != 0:
-        print(result.stdout, flush=True)
-        return False
-    stamp.touch()
-    return True
-
-
-def check_tidy(sources: list[Path]) -> bool:
-    CACHE.mkdir(parents=True, exist_ok=True)
-    version = output(CLANG_TIDY, "--version").splitlines()[0]
-    database = json.loads(Path("build/compile_commands.json").read_text())
-    commands = {Path(entry["file"]): entry["command"] for entry in database}
-    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        jobs = [pool.submit(tidy, s, commands.get(s.resolve(), ""), version) for s in sources]
-    return all(job.result() for job in jobs)
 
 
 def check_with(command: list[str], files: list[Path]) -> bool:
