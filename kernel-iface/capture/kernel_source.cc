@@ -60,6 +60,7 @@ class KernelSource final : public Source {
     Batch first{.session = DescribeSession()};
     ReadExistingState(target_->Processes(), PerfTime(), first.records);
     queue_.Offer(std::move(first));
+    if (options_.before_trace) AUXREEL_TRY(options_.before_trace());
     events_->Start(EventSet::Kind::kData);
     if (command_) AUXREEL_TRY(command_->Release());
 

@@ -28,6 +28,9 @@ struct KernelSourceOptions {
   // Runs after that, while `spec.command` is forked and not yet executed.
   std::function<Result<>(std::int32_t pid)> before_exec;
 
+  // Runs once side-band records are live, and before trace and samples are.
+  std::function<Result<>()> before_trace;
+
   // For address filters that name a symbol.
   SymbolLocator locate_symbol;
 
