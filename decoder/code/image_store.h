@@ -61,6 +61,9 @@ class ImageStore {
   // The image's file, if it is to be had and is the one that was recorded.
   Result<SharedFd> Open(const Image& image);
 
+  // For unwinding: the same, or else what the recording carries of the file's frame information.
+  Result<SharedFd> OpenFrames(const Image& image);
+
   // In a live recording, closes the files that nobody maps. One that is deleted would keep its room
   // on the disk, and any would keep its file system mounted.
   void CloseUnmapped();
@@ -81,6 +84,7 @@ class ImageStore {
   struct Clock {
     std::optional<TimeConversion> tsc;
     bool monotonic = false;  // Whether records are stamped with CLOCK_MONOTONIC.
+    bool readable = false;   // Whether this host's clocks are the records': live, and not emulated.
   };
   [[nodiscard]] Clock clock() const;
 

@@ -1,8 +1,11 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include "base/bytes.h"
 #include "base/result.h"
@@ -11,6 +14,9 @@
 
 namespace auxreel {
 
+class Attachment;
+struct CarriedName;
+struct KernelCopy;
 struct Session;
 
 // How the decoder gets at code and names: through /proc for a live recording; in the capture
@@ -37,6 +43,40 @@ class FileOpener {
 
   // The machine code of the BPF function that a KSYMBOL record placed at `address`.
   virtual Result<Bytes> ReadBpfCode(std::uint64_t address) = 0;
+
+  // The rest is about what a recording carries in itself.
+
+  // Comes for each of a recording's attachments, before the events that need it.
+  virtual void OnAttachment(const Attachment& /*attachment*/) {}
+
+  // The function at `offset` of what `mapping` maps. It lives as long as the opener.
+  virtual const CarriedName* NameAt(const MmapRecord& /*mapping*/, std::uint64_t /*offset*/,
+                                    PerfTime /*time*/) {
+    return nullptr;
+  }
+
+  // For a file that OpenMapped() cannot give: one that has its frame information and nothing else.
+  virtual Result<UniqueFd> OpenFrames(const MmapRecord& /*mapping*/) {
+    return Fail("the recording does not have it");
+  }
+
+  // ReadBpfCode(), where programs that had the address in turn are told apart by their names.
+  virtual Result<Bytes> ReadNamedBpfCode(std::uint64_t address, std::string_view /*name*/) {
+    return ReadBpfCode(address);
+  }
+
+  // A reading of CLOCK_MONOTONIC on the clock of the records, if the recording relates the two.
+  virtual std::optional<PerfTime> FromMonotonic(std::uint64_t /*ns*/) { return std::nullopt; }
+
+  // The kernel's code from just before a live trace began, or null. Set before the opener is
+  // shared.
+  [[nodiscard]] const std::shared_ptr<const KernelCopy>& kernel_copy() const {
+    return kernel_copy_;
+  }
+  void set_kernel_copy(std::shared_ptr<const KernelCopy> copy) { kernel_copy_ = std::move(copy); }
+
+ private:
+  std::shared_ptr<const KernelCopy> kernel_copy_;
 };
 
 // Whether an open file has the inode that `mapping` names. True if it names none.

@@ -23,6 +23,8 @@ enum class OwnKind : std::uint16_t {
   kFirstAttachment = 16,
   kCode = 16,     // Code and symbols that travel with a capture.
   kTrigger = 17,  // Why a snapshot was taken.
+  kNames = 18,    // The functions that samples mention.
+  kClocks = 19,   // One moment on CLOCK_MONOTONIC and on the clock of the records.
 };
 
 // One record's share of a payload. A long payload takes several records, back to back, of which all
