@@ -1,6 +1,6 @@
 #include "cli/command.h"
 
-#include <cstdio>
+#include "base/message.h"
 
 namespace auxreel {
 
@@ -19,8 +19,6 @@ Arguments ArgumentsOf(const CommandInfo& info, Command& command) {
   return arguments;
 }
 
-void Notice(std::string_view text) {
-  std::fputs(fmt::format("auxreel: {}\n", text).c_str(), stderr);
-}
+void Notice(std::string_view text) { PrintMessage("auxreel", text); }
 
 }  // namespace auxreel

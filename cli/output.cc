@@ -1,52 +1,96 @@
 #include "cli/output.h"
 
-#include <fcntl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "proto/perfdata/zstd_stream.h"
+#include <algorithm>
+#include <filesystem>
+
+#include "base/regular_file.h"
+#include "base/text.h"
+#include "cli/command.h"
+#include "daemon/options/recording_options.h"
 
 namespace auxreel {
+namespace {
 
-Result<Output> Output::Open(const std::string& path) {
-  Output output;
-  output.path_ = IsStandardOutput(path) ? "standard output" : path;
-  if (!IsStandardOutput(path)) {
-    AUXREEL_ASSIGN(output.file_, OpenFile(path, O_WRONLY | O_CREAT));
-  }
-  return output;
+namespace fs = std::filesystem;
+
+bool IsSameFile(const std::string& a, const std::string& b) {
+  struct stat first{};
+  struct stat second{};
+  return stat(a.c_str(), &first) == 0 && stat(b.c_str(), &second) == 0 &&
+         first.st_dev == second.st_dev && first.st_ino == second.st_ino;
 }
 
-Result<> Output::Write(ByteSpan bytes) {
-  // A FIFO or a device has nothing to lose, and says EINVAL.
-  if (!std::exchange(written_, true) && file_ && ftruncate(file_.get(), 0) != 0 &&
-      errno != EINVAL) {
-    return FailErrno("cannot empty {}", path_);
-  }
-  const int fd = file_ ? file_.get() : STDOUT_FILENO;
-  auto written = path_.ends_with(".zst") ? WriteAll(fd, CompressFrame(bytes)) : WriteAll(fd, bytes);
-  if (!written) return WithContext(written.error(), path_);
-  return {};
+bool IsPartName(std::string_view name) {
+  return name == "data" || (name.starts_with("data.") && ParseUnsigned(name.substr(5), 10));
 }
 
-Result<> CheckWritable(const std::string& output) {
+// Of `perf record --threads` or `--kcore`, named by itself or by its `data`. Otherwise empty.
+std::string FolderOf(const std::string& input) {
+  std::error_code error;
+  if (fs::is_directory(input, error)) return input;
+  return FileName(input) == "data" ? fs::absolute(input, error).parent_path() : "";
+}
+
+// A new file with the name of a part would be read as one from then on.
+bool IsPartOf(const std::string& folder, const std::string& output) {
+  std::error_code error;
+  if (IsPartName(FileName(output)) &&
+      IsSameFile(folder, fs::absolute(output, error).parent_path())) {
+    return true;
+  }
+  const auto is_output = [&](const std::string& name) {
+    return IsSameFile(output, folder + "/" + name);
+  };
+  return std::ranges::any_of(
+             ListFolder(folder),
+             [&](const std::string& name) { return IsPartName(name) && is_output(name); }) ||
+         std::ranges::any_of(ListFolder(folder + "/kcore_dir"), [&](const std::string& name) {
+           return is_output("kcore_dir/" + name);
+         });
+}
+
+}  // namespace
+
+Result<> WriteOutput(const std::string& path, const std::function<Result<>(OutputFile&)>& write,
+                     const OutputPlan& plan) {
+  AUXREEL_ASSIGN(const auto file, OutputFile::Open(IsStandardOutput(path) ? "-" : path, plan.file));
+  Result<> result = write(*file);
+  const bool salvaged = !result && result.error().kind == ErrorKind::kDamaged && file->written();
+  if (result || salvaged) {
+    if (Result<> committed = file->Commit(plan.keep_old || salvaged); !committed) {
+      result = std::move(committed);
+    }
+  }
+  if (!file->partial().empty()) {
+    Notice(fmt::format("{} is as it was; what was recorded is in {}", path, file->partial()));
+  }
+  return result;
+}
+
+Result<> CheckWritable(const std::string& output, const OutputFileOptions& options) {
   if (IsStandardOutput(output)) return {};
-  struct stat status{};
-  const bool exists = stat(output.c_str(), &status) == 0;
-  if (exists && S_ISDIR(status.st_mode)) return SystemFailure(EISDIR, "cannot write " + output);
-  const std::string folder = output.substr(0, output.rfind('/') + 1) + ".";
-  if (access((exists ? output : folder).c_str(), W_OK) == 0) return {};
-  Failure failure = FailErrno("cannot write {}", output);
-  failure.value().message += "\nName another file with -o.";
-  return failure;
+  if (const auto old = OpenRegularFile(output);
+      old && AsText(ReadRange(old->get(), 0, 4)) == "\177ELF") {
+    return Fail(ErrorKind::kUsage,
+                "{} is a program or a library, which a recording may need.\nName another file "
+                "with -o.",
+                output);
+  }
+  return OutputFile::Check(output, options);
 }
 
-Result<> CheckNotInput(const std::string& output, const std::string& input) {
-  struct stat out{};
-  struct stat in{};
-  if (IsStandardOutput(output) || stat(output.c_str(), &out) != 0 || !S_ISREG(out.st_mode) ||
-      (input == "-" ? fstat(STDIN_FILENO, &in) : stat(input.c_str(), &in)) != 0 ||
-      in.st_dev != out.st_dev || in.st_ino != out.st_ino) {
+Result<> CheckNotInput(const std::string& output, const std::string& input,
+                       const RecordingOptions& options) {
+  std::error_code error;
+  if (IsStandardOutput(output) || fs::is_other(output, error)) return {};
+  const std::string folder = FolderOf(input);
+  const auto is_output = [&](const BareFile& image) { return IsSameFile(output, image.path); };
+  if (!IsSameFile(output, input == "-" ? "/dev/stdin" : input) &&
+      std::ranges::none_of(options.images, is_output) &&
+      (folder.empty() || !IsPartOf(folder, output))) {
     return {};
   }
   return Fail(ErrorKind::kUsage, "{} is the file that is being read.\nName another with -o.",

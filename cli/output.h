@@ -1,37 +1,36 @@
+// Where -o points: standard output for "" or "-", and else an OutputFile.
 #pragma once
 
+#include <functional>
 #include <string>
 
-#include "base/file.h"
 #include "base/result.h"
-#include "base/unique_fd.h"
+#include "proto/perfdata/output_file.h"
 
 namespace auxreel {
 
-// Where -o points: standard output for "" or "-", else a file of mode 0600. A name that ends in
-// ".zst" is compressed. What the file held is lost at the first Write(), and no sooner.
-class Output final : public ByteSink {
- public:
-  static Result<Output> Open(const std::string& path);
-
-  Result<> Write(ByteSpan bytes) override;
-
-  // Empties the file if nothing was written.
-  Result<> Finish() { return Write({}); }
-
- private:
-  std::string path_;
-  UniqueFd file_;
-  bool written_ = false;
-};
+struct RecordingOptions;
 
 inline bool IsStandardOutput(const std::string& path) { return path.empty() || path == "-"; }
 
-// Fails as writing would, so that no command is run for a recording that cannot be kept.
-Result<> CheckWritable(const std::string& output);
+struct OutputPlan {
+  OutputFileOptions file;
+  bool keep_old = false;  // A file that is replaced becomes NAME.old.
+};
 
-// Refuses to write over the file that is being read.
-Result<> CheckNotInput(const std::string& output, const std::string& input);
+// Replaces what is at `path` if `write` succeeds. What could be made of a damaged input takes its
+// place too, but keeps it as NAME.old.
+Result<> WriteOutput(const std::string& path, const std::function<Result<>(OutputFile&)>& write,
+                     const OutputPlan& plan = {});
+
+// Fails as writing would, so that no command is run for a recording that cannot be kept. Refuses
+// to replace a program or a library, since a recording's names and code may be read from any.
+Result<> CheckWritable(const std::string& output, const OutputFileOptions& options = {});
+
+// Refuses to write over a file that is being read, under whatever name: `input`, a part of the
+// folder that it is or belongs to, or an --image.
+Result<> CheckNotInput(const std::string& output, const std::string& input,
+                       const RecordingOptions& options);
 
 // Refuses to write bytes that are not text to a terminal.
 Result<> CheckNotTerminal(const std::string& output);

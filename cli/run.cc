@@ -54,10 +54,13 @@ SignalWatcher::Actions ActionsFor(Input& input, bool& progress_shown) {
   }};
 }
 
-Result<std::unique_ptr<PerfDataWriter>> CreateWriter(const std::string& path, bool compress,
-                                                     bool keep_old) {
-  return PerfDataWriter::Create(IsStandardOutput(path) ? "-" : path,
-                                {.zstd_level = compress ? kZstdLevel : 0, .keep_old = keep_old});
+OutputPlan PlanFor(const Input& input, bool perf) {
+  const bool live = input.files->live();
+  return {.file = {.live = live, .recording = perf}, .keep_old = live && perf};
+}
+
+std::unique_ptr<PerfDataWriter> MakeWriter(OutputFile& file, const Destination& to) {
+  return PerfDataWriter::To(file, {.zstd_level = to.compress ? kZstdLevel : 0});
 }
 
 Result<> Conclude(Result<> result, const std::string& summary, const std::string& path) {
@@ -80,18 +83,31 @@ Result<> Play(Playback& playback, EventSink& sink) {
   return playback.Into(sink, Notice);
 }
 
-Result<> CheckOutput(const OutputOptions& output, const std::string& path, bool compress) {
-  if (output.format == OutputFormat::kPerf) {
-    AUXREEL_TRY(CheckNotTerminal(path));
-  } else if (compress) {
-    return Fail(ErrorKind::kUsage,
-                "-z is for --format perf.\nEnd the file's name in .zst instead.");
+Result<> CheckFormat(const OutputOptions& output) {
+  if (output.format != OutputFormat::kPerf ||
+      !(output.insn || output.disasm || output.ipc || output.srcline)) {
+    return {};
   }
-  return CheckWritable(path);
+  return Fail(ErrorKind::kUsage,
+              "perf.data has no field for --insn, --disasm, --ipc or --srcline.\n"
+              "Add --format text or jsonl, or give them when the file is decoded.");
 }
 
-Result<> PlayToOutput(Playback& playback, const RecordingOptions& options, const std::string& path,
-                      bool compress, bool keep_old) {
+Result<> CheckOutput(const OutputOptions& output, const Destination& to, bool live) {
+  AUXREEL_TRY(CheckFormat(output));
+  if (output.format == OutputFormat::kPerf) {
+    AUXREEL_TRY(CheckNotTerminal(to.path));
+  } else if (to.compress) {
+    return Fail(ErrorKind::kUsage,
+                "-z is for --format perf.\nEnd the file's name in .zst instead.");
+  } else if (to.no_code) {
+    return Fail(ErrorKind::kUsage,
+                "--no-code is for --format perf.\nText and JSON Lines always show names.");
+  }
+  return CheckWritable(to.path, {.live = live});
+}
+
+Result<> PlayToOutput(Playback& playback, const RecordingOptions& options, const Destination& to) {
   std::optional<std::uint64_t> selected;
   const auto play = [&](EventSink& encoder) {
     if (options.filter.empty()) return Play(playback, encoder);
@@ -100,32 +116,30 @@ Result<> PlayToOutput(Playback& playback, const RecordingOptions& options, const
     selected = counter.count();
     return played;
   };
-  Result<> played;
-  if (options.output.format == OutputFormat::kPerf) {
-    AUXREEL_ASSIGN(const auto writer, CreateWriter(path, compress, keep_old));
-    played = play(*MakePerfFileEncoder(*writer, playback.tasks()));
-  } else {
-    AUXREEL_ASSIGN(Output sink, Output::Open(path));
-    played = play(*MakeEncoder(options.output, playback.tasks(), playback.symbols(), sink));
-    if (played) played = sink.Finish();
-  }
-  return Conclude(played, DescribeSummary(playback.summary(), selected), path);
+  const bool perf = options.output.format == OutputFormat::kPerf;
+  const auto write = [&](OutputFile& file) {
+    if (!perf)
+      return play(*MakeEncoder(options.output, playback.tasks(), playback.symbols(), file));
+    const auto writer = MakeWriter(file, to);
+    return play(*MakePerfFileEncoder(*writer, playback.tasks()));
+  };
+  const Result<> played = WriteOutput(to.path, write, PlanFor(playback.input(), perf));
+  return Conclude(played, DescribeSummary(playback.summary(), selected), to.path);
 }
 
-Result<> CopyToOutput(Input& input, const std::string& path, bool compress, bool keep_old,
-                      bool with_code) {
-  AUXREEL_ASSIGN(const auto writer, CreateWriter(path, compress, keep_old));
+Result<> CopyToOutput(Input& input, const Destination& to) {
   Summary totals;
-  const Result<> copied = [&] {
+  const auto write = [&](OutputFile& file) {
     const Supervisor supervisor(input);
-    return CopyRaw(input, *writer, with_code, Notice, totals);
-  }();
-  if (compress && totals.trace_bytes > 0 && !path.ends_with(".zst")) {
+    return CopyRaw(input, *MakeWriter(file, to), !to.no_code, Notice, totals);
+  };
+  const Result<> copied = WriteOutput(to.path, write, PlanFor(input, /*perf=*/true));
+  if (to.compress && totals.trace_bytes > 0 && !to.path.ends_with(".zst")) {
     Notice(
         "-z leaves raw trace uncompressed, as perf needs it. A name that ends in .zst "
         "compresses the whole file.");
   }
-  return Conclude(copied, DescribeSummary(totals), path);
+  return Conclude(copied, DescribeSummary(totals), to.path);
 }
 
 }  // namespace auxreel

@@ -29,15 +29,23 @@ class Supervisor {
 // Playback::Into(), under a Supervisor and with notices on standard error.
 Result<> Play(Playback& playback, EventSink& sink);
 
-// Refuses a format, a -o and a -z that do not go together, before anything is recorded or read.
-Result<> CheckOutput(const OutputOptions& output, const std::string& path, bool compress);
+// What -o, -z and --no-code say.
+struct Destination {
+  std::string path;
+  bool compress = false;
+  bool no_code = false;
+};
 
-// Plays in the format that `options` name, to the place that -o names, and prints the summary.
-Result<> PlayToOutput(Playback& playback, const RecordingOptions& options, const std::string& path,
-                      bool compress = false, bool keep_old = false);
+// Refuses what `output` would ignore, before anything is recorded or read.
+Result<> CheckFormat(const OutputOptions& output);
+
+// The same with a destination, which must be writable.
+Result<> CheckOutput(const OutputOptions& output, const Destination& to, bool live);
+
+// Plays in the format that `options` name, and prints the summary.
+Result<> PlayToOutput(Playback& playback, const RecordingOptions& options, const Destination& to);
 
 // Writes `input` as a perf.data with its trace undecoded, and prints the summary.
-Result<> CopyToOutput(Input& input, const std::string& path, bool compress, bool keep_old,
-                      bool with_code);
+Result<> CopyToOutput(Input& input, const Destination& to);
 
 }  // namespace auxreel

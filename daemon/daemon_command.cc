@@ -9,6 +9,7 @@
 #include <cstdio>
 
 #include "base/escape.h"
+#include "base/message.h"
 #include "daemon/access/peer.h"
 #include "daemon/log.h"
 #include "daemon/recording/recording.h"
@@ -111,8 +112,7 @@ Result<> DaemonCommand::CheckConfig() const {
     }
   }
   for (const std::string& conflict : FindConflicts(config)) add_error(conflict);
-  for (const std::string& warning : warnings)
-    fmt::print(stderr, "auxreeld: warning: {}\n", warning);
+  for (const std::string& warning : warnings) PrintMessage("auxreeld: warning", warning);
   if (!errors.empty()) return Fail("{}", errors);
 
   const std::size_t count = config.recordings.size();

@@ -11,11 +11,11 @@ class CaptureCommand final : public Command {
         "Records in this process, until the target exits, --duration has passed or Ctrl-C is "
         "pressed. Trace is stored raw unless --itrace or another format is given. With a command, "
         "the exit status is the command's.");
-    arguments.Value("-o,--output", "FILE", path_,
+    arguments.Value("-o,--output", "FILE", to_.path,
                     "perf.data by default, with the previous one kept as perf.data.old; standard "
                     "output for '-', and for the formats text and jsonl");
-    arguments.Flag("-z,--compress", compress_, "compress the records of a perf.data with zstd");
-    arguments.Flag("--no-code", no_code_, "leave the traced code out of the file");
+    arguments.Flag("-z,--compress", to_.compress, "compress the records of a perf.data with zstd");
+    arguments.Flag("--no-code", to_.no_code, "leave code and names out of the file");
     options_.output.format = OutputFormat::kPerf;
     DeclareOptions(arguments, options_,
                    option_set::kWhat | option_set::kEmulate | option_set::kItrace |
@@ -31,27 +31,31 @@ class CaptureCommand final : public Command {
 
   Result<int> Run() override {
     const bool perf = options_.output.format == OutputFormat::kPerf;
-    if (perf && path_.empty()) path_ = "perf.data";
-    AUXREEL_TRY(CheckOutput(options_.output, path_, compress_));
+    const bool raw = perf && !options_.itrace && options_.filter.empty();
+    if (perf && to_.path.empty()) to_.path = "perf.data";
+    AUXREEL_TRY(CheckOutput(options_.output, to_, /*live=*/true));
+    if (raw && options_.jobs) {
+      return Fail(ErrorKind::kUsage,
+                  "-j is for decoding, and this capture stores its trace raw.\n"
+                  "Add --itrace, or give -j to 'auxreel decode'.");
+    }
 
-    LiveSettings settings;
-    if (perf && !options_.itrace && options_.filter.empty()) {
+    if (raw) {
+      LiveSettings settings;
       // Nobody is waiting for the trace, and every flush would leave a small hole in it.
       settings.kernel.trace_flush_interval = {};
       AUXREEL_ASSIGN(Input input, OpenLiveInput(options_, settings));
-      AUXREEL_TRY(CopyToOutput(input, path_, compress_, /*keep_old=*/true, !no_code_));
+      AUXREEL_TRY(CopyToOutput(input, to_));
       return input.source->Status().exit_status.value_or(0);
     }
     AUXREEL_ASSIGN(Playback playback, Playback::Live(options_));
-    AUXREEL_TRY(PlayToOutput(playback, options_, path_, compress_, /*keep_old=*/true));
+    AUXREEL_TRY(PlayToOutput(playback, options_, to_));
     return playback.input().source->Status().exit_status.value_or(0);
   }
 
  private:
   RecordingOptions options_;
-  std::string path_;
-  bool compress_ = false;
-  bool no_code_ = false;
+  Destination to_;
 };
 
 }  // namespace

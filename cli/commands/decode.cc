@@ -20,8 +20,8 @@ class DecodeCommand final : public Command {
         "Prints the events of a recording in time order, with its trace decoded. With --format "
         "perf it also converts a new, foreign or damaged file to one that perf 6.1 reads.");
     arguments.Positional("FILE", file_, "a perf.data of any kind, or '-' for standard input");
-    arguments.Value("-o,--output", "OUT", path_, "a file to write, instead of standard output");
-    arguments.Flag("-z,--compress", compress_, "compress the records of a perf.data with zstd");
+    arguments.Value("-o,--output", "OUT", to_.path, "a file to write, instead of standard output");
+    arguments.Flag("-z,--compress", to_.compress, "compress the records of a perf.data with zstd");
     DeclareOptions(
         arguments, options_,
         option_set::kDecode | option_set::kBare | option_set::kOutput | option_set::kFilter);
@@ -35,25 +35,24 @@ class DecodeCommand final : public Command {
 
   Result<int> Run() override {
     const bool perf = options_.output.format == OutputFormat::kPerf;
-    AUXREEL_TRY(CheckOutput(options_.output, path_, compress_));
-    AUXREEL_TRY(CheckNotInput(path_, file_));
+    AUXREEL_TRY(CheckOutput(options_.output, to_, /*live=*/false));
+    AUXREEL_TRY(CheckNotInput(to_.path, file_, options_));
     AUXREEL_ASSIGN(Input input, OpenFileInput(file_, options_));
     if (perf && options_.filter.empty() && input.replay != nullptr &&
         !NeedsDecoding(*input.replay->session())) {
       // With nothing to decode, a copy keeps all that the file holds.
-      AUXREEL_TRY(CopyToOutput(input, path_, compress_, /*keep_old=*/false, /*with_code=*/false));
+      AUXREEL_TRY(CopyToOutput(input, to_));
       return 0;
     }
     AUXREEL_ASSIGN(Playback playback, Playback::Of(std::move(input), options_));
-    AUXREEL_TRY(PlayToOutput(playback, options_, path_, compress_));
+    AUXREEL_TRY(PlayToOutput(playback, options_, to_));
     return 0;
   }
 
  private:
   RecordingOptions options_;
   std::string file_;
-  std::string path_;
-  bool compress_ = false;
+  Destination to_;
 };
 
 }  // namespace

@@ -22,10 +22,12 @@ class DumpCommand final : public Command {
   }
 
   Result<int> Run() override {
-    AUXREEL_TRY(CheckNotInput(path_, file_));
-    AUXREEL_ASSIGN(Output output, Output::Open(path_));
-    AUXREEL_TRY(options_.raw ? DumpBareTrace(file_, counts_only_, output)
-                             : DumpPerfData(file_, counts_only_, output));
+    AUXREEL_TRY(CheckNotInput(path_, file_, options_));
+    AUXREEL_TRY(CheckWritable(path_));
+    AUXREEL_TRY(WriteOutput(path_, [&](ByteSink& sink) {
+      return options_.raw ? DumpBareTrace(file_, counts_only_, sink)
+                          : DumpPerfData(file_, counts_only_, sink);
+    }));
     return 0;
   }
 

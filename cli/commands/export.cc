@@ -65,12 +65,13 @@ class ExportCommand final : public Command {
  private:
   Result<> ExportTimeline() {
     AUXREEL_ASSIGN(Playback playback, input_.Open(kTimelineItrace));
-    AUXREEL_ASSIGN(Output sink, Output::Open(input_.output));
-    Timeline timeline(playback.tasks(), playback.symbols(), input_.view,
-                      min_duration_.value_or(std::chrono::nanoseconds(0)), sink);
-    return PlayThen(playback, timeline, [&] {
-      NoticeCoverage(timeline);
-      return sink.Finish();
+    return WriteOutput(input_.output, [&](ByteSink& sink) {
+      Timeline timeline(playback.tasks(), playback.symbols(), input_.view,
+                        min_duration_.value_or(std::chrono::nanoseconds(0)), sink);
+      return PlayThen(playback, timeline, [&] {
+        NoticeCoverage(timeline);
+        return Result<>();
+      });
     });
   }
 
@@ -95,14 +96,13 @@ class ExportCommand final : public Command {
       Notice(fmt::format("this shows {} alone; choose another event with --event.",
                          TerminalText(profile.event)));
     }
-    AUXREEL_ASSIGN(Output sink, Output::Open(input_.output));
-    if (format_ == "pprof") return WritePprof(profile, coverage, weight_, EndOf(input_.file), sink);
-    if (format_ == "flamegraph") {
+    return WriteOutput(input_.output, [&](ByteSink& sink) {
+      if (format_ == "folded") return WriteFolded(profile, sink);
+      if (format_ == "pprof")
+        return WritePprof(profile, coverage, weight_, EndOf(input_.file), sink);
       return WriteFlameGraph(profile, coverage, title_.empty() ? TableTitle(profile) : title_,
                              min_percent_, sink);
-    }
-    AUXREEL_TRY(WriteFolded(profile, sink));
-    return sink.Finish();
+    });
   }
 
   ViewArguments input_;

@@ -39,11 +39,12 @@ class ReportCommand final : public Command {
     const std::vector<Profile> profiles = profiler.Take(weight_);
     if (profiles.empty()) Notice("no sample or trace is in the recording and the selection.");
     for (const Profile& profile : profiles) NoticeLimit(profile);
-    AUXREEL_ASSIGN(Output sink, Output::Open(input_.output));
-    ChunkWriter out(sink);
     const auto write = format_ == "json" ? WriteReportJson : WriteReportText;
-    write(profiles, profiler.coverage(), options_, out);
-    return out.Flush();
+    return WriteOutput(input_.output, [&](ByteSink& sink) {
+      ChunkWriter out(sink);
+      write(profiles, profiler.coverage(), options_, out);
+      return out.Flush();
+    });
   }
 
   ViewArguments input_;

@@ -1,7 +1,6 @@
 #include "cli/command.h"
 #include "cli/output.h"
 #include "cli/remote.h"
-#include "proto/perfdata/output_file.h"
 
 namespace auxreel {
 namespace {
@@ -24,12 +23,12 @@ class SnapshotCommand final : public Command {
       return Fail(ErrorKind::kUsage, "a snapshot needs a file.\nName one with -o FILE.");
     }
     AUXREEL_TRY(CheckNotTerminal(path_));
-    AUXREEL_ASSIGN(const auto file, OutputFile::Open(path_));
+    AUXREEL_TRY(CheckWritable(path_));
     AUXREEL_ASSIGN(
         Stream stream,
         Client(socket_).Open({"snapshot", Value::Object().Set("recording", Value::Text(name_))}));
-    AUXREEL_TRY(CopyStream(stream, *file));
-    AUXREEL_TRY(file->Close());
+    AUXREEL_TRY(WriteOutput(path_, [&](ByteSink& sink) { return CopyStream(stream, sink); },
+                            {.file = {.recording = true}}));
     return 0;
   }
 

@@ -1,6 +1,7 @@
 #include "cli/command.h"
 #include "cli/output.h"
 #include "cli/remote.h"
+#include "cli/run.h"
 #include "cli/signals.h"
 #include "cli/summary.h"
 #include "daemon/recording/raw_copy.h"
@@ -22,8 +23,8 @@ std::string DescribeTotals(const Value& end) {
 }
 
 // The daemon speaks pipe format, so a seekable file is made by reading that back as it comes.
-Result<> SaveAsPerfData(Stream& stream, const std::string& path, bool compress) {
-  AUXREEL_ASSIGN(const auto writer, PerfDataWriter::Create(path, {.zstd_level = compress ? 1 : 0}));
+Result<> SaveAsPerfData(Stream& stream, OutputFile& file, bool compress) {
+  const auto writer = PerfDataWriter::To(file, {.zstd_level = compress ? 1 : 0});
   return ReplayStream(stream, [&](Input input) {
     Summary totals;
     return CopyRaw(input, *writer, /*with_code=*/false, Notice, totals);
@@ -55,18 +56,17 @@ class StreamCommand final : public Command {
     const bool perf = options_.output.format == OutputFormat::kPerf;
     const bool seekable = perf && !IsStandardOutput(path_);
     if (perf || compress_) AUXREEL_TRY(CheckNotTerminal(path_));
-    AUXREEL_TRY(CheckWritable(path_));
+    AUXREEL_TRY(CheckFormat(options_.output));
+    const OutputPlan plan{.file = {.live = true, .recording = perf}};
+    AUXREEL_TRY(CheckWritable(path_, plan.file));
     AUXREEL_ASSIGN(Stream stream, Open(compress_ && !seekable && !path_.ends_with(".zst")));
     ShowNotices(stream);
 
     const SignalWatcher watcher({.stop = [&stream] { stream.AskToEnd(); }});
-    Result<> copied;
-    if (seekable) {
-      copied = SaveAsPerfData(stream, path_, compress_);
-    } else {
-      AUXREEL_ASSIGN(Output output, Output::Open(path_));
-      copied = CopyStream(stream, output).and_then([&] { return output.Finish(); });
-    }
+    const auto write = [&](OutputFile& file) {
+      return seekable ? SaveAsPerfData(stream, file, compress_) : CopyStream(stream, file);
+    };
+    const Result<> copied = WriteOutput(path_, write, plan);
     const Value& end = stream.end();
     if (copied && !end["reason"].text.empty()) Notice("the recording ended: " + end["reason"].text);
     if (!end.null()) Notice(DescribeTotals(end));

@@ -41,7 +41,7 @@ class TimechartCommand final : public Command {
       return Fail(ErrorKind::kUsage, "--to must be later than --from.");
     }
     if (format_ == "svg") AUXREEL_TRY(CheckNotTerminal(path_));
-    AUXREEL_TRY(CheckNotInput(path_, file_));
+    AUXREEL_TRY(CheckNotInput(path_, file_, recording_));
     AUXREEL_TRY(CheckWritable(path_));
     AUXREEL_ASSIGN(Playback playback, Playback::OfFile(file_, recording_));
     playback.decode_options().itrace = {};  // Nothing is drawn from trace.
@@ -53,10 +53,9 @@ class TimechartCommand final : public Command {
     if (const Result<> checked = CheckContent(chart); !checked) {
       return Failure(played ? checked.error() : played.error());
     }
-    AUXREEL_ASSIGN(Output output, Output::Open(path_));
-    AUXREEL_TRY(output.Write(
-        AsBytes(format_ == "svg" ? DrawSvg(chart, options_) : WriteJson(chart, options_))));
-    AUXREEL_TRY(output.Finish());
+    const std::string text =
+        format_ == "svg" ? DrawSvg(chart, options_) : WriteJson(chart, options_);
+    AUXREEL_TRY(WriteOutput(path_, [&](ByteSink& sink) { return sink.Write(AsBytes(text)); }));
     for (const std::string& sentence : chart.coverage.Sentences()) Notice(sentence);
     return played.map([] { return 0; });
   }

@@ -50,7 +50,7 @@ Result<Playback> ViewArguments::Open(std::string_view letters) {
   if (view.from && view.to && *view.from > *view.to) {
     return Fail(ErrorKind::kUsage, "--from is later than --to.\nBoth count from the first event.");
   }
-  AUXREEL_TRY(CheckNotInput(output, file));
+  AUXREEL_TRY(CheckNotInput(output, file, recording));
   AUXREEL_TRY(CheckWritable(output));
   SelectFromView();
   AUXREEL_ASSIGN(Playback playback, Playback::OfFile(file, recording, letters));
@@ -59,8 +59,7 @@ Result<Playback> ViewArguments::Open(std::string_view letters) {
 }
 
 Result<> ViewArguments::Print(std::string_view text) const {
-  AUXREEL_ASSIGN(Output sink, Output::Open(output));
-  return sink.Write(AsBytes(text));
+  return WriteOutput(output, [&](ByteSink& sink) { return sink.Write(AsBytes(text)); });
 }
 
 void FunctionArguments::Declare(Arguments& arguments) {

@@ -6,6 +6,7 @@
 
 #include <fmt/format.h>
 
+#include "base/message.h"
 #include "base/text.h"
 #include "base/units.h"
 
@@ -162,7 +163,7 @@ std::string Arguments::Help() const {
 
 int ReportError(std::string_view program, const Error& error) {
   if (error.kind == ErrorKind::kClosedPipe) return 0;
-  std::fputs(fmt::format("{}: {}\n", program, error.message).c_str(), stderr);
+  PrintMessage(program, error.message);
   return error.kind == ErrorKind::kUsage ? 2 : error.kind == ErrorKind::kDamaged ? 3 : 1;
 }
 

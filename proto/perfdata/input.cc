@@ -7,11 +7,11 @@
 
 #include <algorithm>
 #include <array>
-#include <cstdlib>
 #include <utility>
 
 #include "base/check.h"
 #include "base/file.h"
+#include "base/temporary_file.h"
 #include "base/units.h"
 
 namespace auxreel {
@@ -20,11 +20,6 @@ namespace {
 // What we unpack onto the disk. Recordings shrink some ten times, and zeros 30,000 times.
 constexpr std::uint64_t kMaxRatio = 1000;
 constexpr std::uint64_t kAnyRatioUpTo = 64 << 20;
-
-std::string TemporaryFolder() {
-  const char* folder = std::getenv("TMPDIR");
-  return folder != nullptr && *folder != '\0' ? folder : "/var/tmp";
-}
 
 Failure TemporaryFileFailure(int errnum) {
   Failure failure =
@@ -36,11 +31,9 @@ Failure TemporaryFileFailure(int errnum) {
 }  // namespace
 
 Result<SharedFd> MakeTemporaryFile() {
-  std::string path = TemporaryFolder() + "/auxreel-XXXXXX";
-  UniqueFd fd(mkostemp(path.data(), O_CLOEXEC));
-  if (!fd) return TemporaryFileFailure(errno);
-  unlink(path.c_str());
-  return std::make_shared<const UniqueFd>(std::move(fd));
+  auto file = TemporaryFile::In(TemporaryFolder());
+  if (!file) return TemporaryFileFailure(file.error().errnum);
+  return std::make_shared<const UniqueFd>(std::move(*file).Release());
 }
 
 Result<> WriteTemporary(const UniqueFd& file, std::uint64_t offset, ByteSpan bytes) {

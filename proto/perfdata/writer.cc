@@ -80,8 +80,12 @@ class Rounds {
 
 class Writer final : public PerfDataWriter {
  public:
-  Writer(ByteSink& sink, std::unique_ptr<OutputFile> file, const WriterOptions& options)
-      : file_(std::move(file)), out_(sink, options.zstd_level, seekable() ? sizeof header_ : 0) {}
+  Writer(ByteSink& sink, OutputFile* file, const WriterOptions& options)
+      : file_(file), out_(sink, options.zstd_level, seekable() ? sizeof header_ : 0) {}
+  Writer(std::unique_ptr<OutputFile> file, const WriterOptions& options)
+      : Writer(*file, file.get(), options) {
+    own_file_ = std::move(file);
+  }
 
   Result<> WriteBatch(const Batch& batch) override {
     if (batch.session) AUXREEL_TRY(SetSession(*batch.session));
@@ -159,7 +163,11 @@ class Writer final : public PerfDataWriter {
   }
 
   void AddBuildId(const FileBuildId& build_id) override {
-    build_ids_.try_emplace({build_id.path, build_id.id}, build_id);
+    if (!build_ids_.try_emplace({build_id.path, build_id.id}, build_id).second || !session_) return;
+    // Here and now, since a pipe has no list at its end, and a file that is cut has lost it.
+    Bytes record;
+    AppendBuildId(record_type::kBuildId, build_id, record);
+    WriteDescription(record);
   }
 
   Result<> EndRound() override {
@@ -173,7 +181,6 @@ class Writer final : public PerfDataWriter {
 
   Result<> Flush() override {
     out_.Flush();
-    if (file_ && session_ && out_.status()) out_.Check(file_->Flush());
     return out_.status();
   }
 
@@ -184,9 +191,10 @@ class Writer final : public PerfDataWriter {
     out_.Write(marker);
     if (seekable()) WriteClosingSections();
     out_.Flush();
-    if (file_ && out_.status()) out_.Check(file_->Close());
+    if (file_ && out_.status()) out_.Check(file_->End());
     // Last, so that a header never points at what a full disk kept us from writing.
     if (seekable() && out_.status()) out_.Check(file_->WriteHead(BytesOf(header_)));
+    if (own_file_ && out_.status()) out_.Check(own_file_->Commit());
     return out_.status();
   }
 
@@ -213,21 +221,24 @@ class Writer final : public PerfDataWriter {
     WriteUpdate(session);
     out_.Write(BytesOf(kFinishedInit));
     out_.Flush();
-    if (out_.status()) out_.Check(file_->Flush());
-    if (out_.status()) out_.Check(file_->Commit());
   }
 
   void WriteUpdate(const Session& session) {
     const Session* known = session_ ? &*session_ : nullptr;
     Bytes records;
     AppendDescription(known, session, records);
-    if (seekable() && !records.empty()) {
-      // A file that is cut loses its closing sections, and perf allows no such records in its data.
-      const Bytes description = std::exchange(records, {});
-      AppendOwnRecords(OwnKind::kSession, description, records);
-    }
+    WriteDescription(records);
+    records.clear();
     AppendBufferSetup(known, session, records);
     out_.Write(records);
+  }
+
+  void WriteDescription(ByteSpan records) {
+    if (!seekable() || records.empty()) return out_.Write(records);
+    // A file that is cut loses its closing sections, and perf allows no such records in its data.
+    Bytes wrapped;
+    AppendOwnRecords(OwnKind::kSession, records, wrapped);
+    out_.Write(wrapped);
   }
 
   void Note(Record record) {
@@ -249,7 +260,8 @@ class Writer final : public PerfDataWriter {
     if (map.build_id.size == 0) return;
     constexpr std::string_view kKernel = "[kernel.kallsyms]";  // Its map adds a symbol's name.
     const std::string_view path = map.path.starts_with(kKernel) ? kKernel : map.path;
-    AddBuildId({.path = std::string(path), .id = map.build_id, .cpu_mode = cpu_mode});
+    const FileBuildId file{.path = std::string(path), .id = map.build_id, .cpu_mode = cpu_mode};
+    build_ids_.try_emplace({file.path, file.id}, file);
   }
 
   Result<> Attach(OwnKind kind, std::uint64_t size, const auto& read) {
@@ -298,7 +310,8 @@ class Writer final : public PerfDataWriter {
     }
   }
 
-  std::unique_ptr<OutputFile> file_;
+  OutputFile* file_;
+  std::unique_ptr<OutputFile> own_file_;
   FileHeader header_;
   RecordOutput out_;
   std::optional<Session> session_;
@@ -319,16 +332,17 @@ class Writer final : public PerfDataWriter {
 
 Result<std::unique_ptr<PerfDataWriter>> PerfDataWriter::Create(const std::string& path,
                                                                const WriterOptions& options) {
-  AUXREEL_ASSIGN(auto file, OutputFile::Open(path, options.keep_old));
-  OutputFile& sink = *file;
-  return std::make_unique<Writer>(sink, std::move(file), options);
+  AUXREEL_ASSIGN(auto file, OutputFile::Open(path, {.live = true, .recording = true}));
+  return std::make_unique<Writer>(std::move(file), options);
+}
+
+std::unique_ptr<PerfDataWriter> PerfDataWriter::To(OutputFile& file, const WriterOptions& options) {
+  return std::make_unique<Writer>(file, &file, options);
 }
 
 std::unique_ptr<PerfDataWriter> PerfDataWriter::ToFile(UniqueFd file, const std::string& name,
                                                        const WriterOptions& options) {
-  auto output = OutputFile::Adopt(std::move(file), name);
-  OutputFile& sink = *output;
-  return std::make_unique<Writer>(sink, std::move(output), options);
+  return std::make_unique<Writer>(OutputFile::Adopt(std::move(file), name), options);
 }
 
 std::unique_ptr<PerfDataWriter> PerfDataWriter::ToSink(ByteSink& sink,

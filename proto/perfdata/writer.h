@@ -13,17 +13,21 @@
 
 namespace auxreel {
 
+class OutputFile;
+
 struct WriterOptions {
-  int zstd_level = 0;     // Above zero: -z, which compresses records and leaves raw trace as it is.
-  bool keep_old = false;  // Keeps a file that is in the way as NAME.old.
+  int zstd_level = 0;  // Above zero: -z, which compresses records and leaves raw trace as it is.
 };
 
 // Writes a perf.data that perf 6.1 reads, and that we read up to its last whole record wherever it
 // is cut. After a failure every call gives the same error. Owned by one thread.
 class PerfDataWriter {
  public:
-  // A seekable file of mode 0600, compressed whole if its name ends in ".zst"; pipe format for "-",
-  // a FIFO or a device. What is at `path` stays untouched until the first SetSession().
+  // File format, or pipe format for standard output, a FIFO or a device. The caller commits `file`,
+  // which must outlive the writer.
+  static std::unique_ptr<PerfDataWriter> To(OutputFile& file, const WriterOptions& options = {});
+
+  // The same for a live file at `path`, which Finish() commits.
   static Result<std::unique_ptr<PerfDataWriter>> Create(const std::string& path,
                                                         const WriterOptions& options = {});
 

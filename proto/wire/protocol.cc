@@ -4,6 +4,8 @@
 #include <array>
 #include <cstdlib>
 
+#include "base/message.h"
+
 namespace auxreel {
 namespace {
 
@@ -75,7 +77,7 @@ std::string ReplyLine(const Result<Value>& parameters) {
     reply.Set("parameters", *parameters);
   } else {
     reply.Set("error", Value::Text(NameOf(RefusalOf(parameters.error()))))
-        .Set("message", Value::Text(parameters.error().message));
+        .Set("message", Value::Text(SafeMessage(parameters.error().message)));
   }
   return ToJson(reply) + '\n';
 }

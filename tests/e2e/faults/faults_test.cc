@@ -165,7 +165,7 @@ TEST_F(Faults, AReadOnlyFolderIsNamedBeforeAnythingRuns) {
   const Daemon daemon(dir_, fmt::format("[recording.made]\n{0}[recording.new]\n{0}", keys));
   EXPECT_EQ(TicksIn(daemon.Run("auxreel stream made --format jsonl").out), kCalls);
   EXPECT_THAT(daemon.process().err(), HasSubstr("Read-only file system"));
-  ExpectFailure("auxreel stream new --socket socket", 1, "Read-only file system.\nSet state_dir");
+  ExpectFailure("auxreel stream new --socket socket", 1, "Read-only file system.\n  Set state_dir");
 }
 
 TEST_F(Faults, AProgramThatIsTruncatedWhileMappedKeepsWhatWasDecoded) {

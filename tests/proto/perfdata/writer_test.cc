@@ -261,17 +261,19 @@ TEST(PerfDataWriter, ALargeBufferReachesTheSinkWithoutACopy) {
   EXPECT_EQ(sink.latest, records.data());
 }
 
-TEST(PerfDataWriter, AnExistingFileStaysUntilTheRecordingStarts) {
+TEST(PerfDataWriter, AnExistingFileStaysUntilTheRecordingIsWhole) {
   const TempDir folder;
   const std::string path = folder.Write("perf.data", "precious");
-  ASSERT_TRUE(PerfDataWriter::Create(path, {.keep_old = true}).value()->Finish());
+  ASSERT_TRUE(PerfDataWriter::Create(path).value()->Finish());
   EXPECT_EQ(ReadFile(path), "precious");
 
-  const auto writer = PerfDataWriter::Create(path, {.keep_old = true}).value();
+  const auto writer = PerfDataWriter::Create(path).value();
   ASSERT_TRUE(writer->SetSession(SamplingSession()));
-  EXPECT_EQ(ReadFile(path + ".old"), "precious");
+  EXPECT_EQ(ReadFile(path), "precious");
+  EXPECT_THAT(ReadFile(path + ".partial").value(), testing::StartsWith("PERFILE2"));
+  ASSERT_TRUE(writer->Finish());
   EXPECT_EQ(Shell("cd " + folder.path() + " && ls -A && stat -c %a perf.data").out,
-            "perf.data\nperf.data.old\n600\n");
+            "perf.data\n600\n");
 }
 
 TEST(PerfDataWriter, AFolderThatIsMissingIsToldAtOnce) {
