@@ -24,7 +24,9 @@ std::string DescribeSummary(const Summary& summary, std::optional<std::uint64_t>
   if (summary.trace_bytes > 0) {
     text += (text.empty() ? "" : ", ") + FormatSize(summary.trace_bytes) + " of trace";
   }
+  if (summary.NothingLost()) return text + "; nothing lost";
   std::string losses;
+  static_assert(kLossCounts.size() == 9, "each needs its words here");
   const auto add = [&](std::uint64_t amount, const std::string& part) {
     if (amount > 0) losses += (losses.empty() ? "" : ", ") + part;
   };
@@ -34,9 +36,15 @@ std::string DescribeSummary(const Summary& summary, std::optional<std::uint64_t>
   }
   add(summary.lost_records, Counted(summary.lost_records, "record") + " lost");
   add(summary.dropped_trace_bytes, FormatSize(summary.dropped_trace_bytes) + " of trace dropped");
+  add(summary.dropped_samples, Counted(summary.dropped_samples, "sample") + " dropped");
+  add(summary.undecoded_trace_bytes,
+      FormatSize(summary.undecoded_trace_bytes) + " of trace not decoded");
+  add(summary.partial_aux_records, Counted(summary.partial_aux_records, "partial AUX record"));
+  add(summary.cut_stacks, Counted(summary.cut_stacks, "stack") + " cut");
+  add(summary.trimmed_samples, Counted(summary.trimmed_samples, "sample") + " trimmed to fit");
   add(summary.unreadable_records, Counted(summary.unreadable_records, "unreadable record"));
   add(summary.throttles, "throttled " + Counted(summary.throttles, "time"));
-  return text + "; " + (losses.empty() ? "nothing lost" : losses);
+  return text + "; " + losses;
 }
 
 std::string DescribeTriggers(const TriggerStatus& counts) {

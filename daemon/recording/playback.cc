@@ -2,7 +2,6 @@
 
 #include "decoder/output/filter.h"
 #include "decoder/pipeline/pipeline.h"
-#include "decoder/unwind/unwinding_sink.h"
 
 namespace auxreel {
 
@@ -35,8 +34,7 @@ Result<Playback> Playback::Of(Input input, const RecordingOptions& options,
 
 Result<> Playback::Into(EventSink& sink, const NoticeSink& notice) {
   const auto filter = filter_.empty() ? nullptr : MakeFilter(filter_, tasks(), symbols(), sink);
-  UnwindingSink unwinding(tasks(), filter ? *filter : sink);
-  Pipeline pipeline(decode_, programs_->images, tasks(), unwinding);
+  Pipeline pipeline(decode_, programs_->images, tasks(), filter ? *filter : sink);
   const auto pass_notices = [&] {
     for (const std::string& text : input_.source->TakeNotices()) notice(text);
     for (const std::string& text : programs_->images.TakeNotices()) notice(text);
@@ -51,7 +49,7 @@ Result<> Playback::Into(EventSink& sink, const NoticeSink& notice) {
   }
   const Result<> finished = pipeline.Finish();
   pass_notices();
-  if (const auto text = unwinding.Notice()) notice(*text);
+  if (const auto text = pipeline.Advice()) notice(*text);
   summary_ = pipeline.summary();
   return !fed && (finished || fed.error().kind != ErrorKind::kDamaged) ? fed : finished;
 }

@@ -5,7 +5,6 @@
 
 #include "daemon/log.h"
 #include "daemon/triggers/tripwire.h"
-#include "decoder/unwind/unwinding_sink.h"
 
 namespace auxreel {
 namespace {
@@ -71,8 +70,7 @@ Result<> Recording::Begin(std::shared_ptr<FileOpener> files,
   if (config_.rotation) {
     AUXREEL_ASSIGN(files_, RotatingFiles::Open(*config_.rotation, *programs_));
   }
-  unwinding_ = std::make_unique<UnwindingSink>(programs_->tasks, audience_);
-  pipeline_ = std::make_unique<Pipeline>(decode, programs_->images, programs_->tasks, *unwinding_);
+  pipeline_ = std::make_unique<Pipeline>(decode, programs_->images, programs_->tasks, audience_);
   audience_.Begin({.programs = programs_.get(),
                    .leeway = [this, source = std::move(source)] { return LeewayOf(source()); },
                    .also = files_ ? &files_->sink() : nullptr,
@@ -193,7 +191,6 @@ void Recording::End(const Result<>& result) {
   if (files_) files_->Close();
   if (pipeline_) std::ignore = Pulse();
   pipeline_.reset();
-  unwinding_.reset();
   files_.reset();
   programs_.reset();
   Log(failed ? LogLevel::kWarning : LogLevel::kInfo, "{}: {}{}{}", config_.name,

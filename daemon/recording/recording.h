@@ -88,7 +88,6 @@ class Recording {
 
   std::unique_ptr<Programs> programs_;
   std::unique_ptr<RotatingFiles> files_;
-  std::unique_ptr<EventSink> unwinding_;
   std::unique_ptr<Pipeline> pipeline_;
   Clock::time_point deadline_ = Clock::time_point::max();
   std::chrono::nanoseconds cpu_charged_until_{};

@@ -5,6 +5,16 @@
 
 namespace auxreel {
 
+void AddressText::PutFrame(OutputBuffer& out, const AddressSpace& space, std::uint64_t address,
+                           std::uint64_t site) {
+  if (site == address) return Put(out, space, address);
+  const Symbol caller = symbols_.Resolve(space.pid, site, space.time);
+  if (caller.function == symbols_.Resolve(space.pid, address, space.time).function) {
+    return Put(out, space, address);
+  }
+  render_(out, address, caller);
+}
+
 void AddressText::PutResolved(OutputBuffer& out, const AddressSpace& space, std::uint64_t address) {
   if (space.foreign) {
     render_(out, address, {&symbols_.function(0)});

@@ -36,6 +36,10 @@ class AddressText {
     }
   }
 
+  // An address of a call chain, under the name of `site`, where its call is.
+  void PutFrame(OutputBuffer& out, const AddressSpace& space, std::uint64_t address,
+                std::uint64_t site);
+
  private:
   static constexpr int kSlotBits = 15;
   static constexpr std::size_t kTextBytes = 4 << 20;

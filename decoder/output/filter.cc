@@ -4,9 +4,11 @@
 
 #include <algorithm>
 #include <optional>
+#include <unordered_map>
 #include <utility>
 
 #include "base/text.h"
+#include "decoder/symbols/demangle.h"
 #include "decoder/symbols/symbolizer.h"
 #include "decoder/synth/sample_kind.h"
 #include "decoder/tasks/task_table.h"
@@ -65,12 +67,13 @@ class Filter final : public ForwardingSink {
       next().OnBranches(run);
       return;
     }
-    const auto taken_at = [&](std::uint64_t address, PerfTime time) {
-      return TakesFunction(*symbols_.Resolve(run.pid, address, OrLatest(time)).function);
+    const auto at = [&](std::uint64_t address, PerfTime time) -> const Function& {
+      return *symbols_.Resolve(run.pid, address, OrLatest(time)).function;
     };
     taken_.clear();
     for (const Branch& branch : run.branches) {
-      if (taken_at(branch.from, branch.time) || taken_at(branch.to, branch.time)) {
+      if (TakesFunction(at(branch.from, branch.time)) ||
+          TakesTarget(run.pid, at(branch.to, branch.time))) {
         taken_.push_back(branch);
       }
     }
@@ -110,11 +113,12 @@ class Filter final : public ForwardingSink {
   bool TakesSample(const SampleEvent& event) {
     const Sample& sample = event.sample;
     const EventVerdict verdict = events_[event.event];
-    const auto taken_at = [&](std::uint64_t address) {
-      return TakesFunction(*symbols_.Resolve(sample, address).function);
+    const auto at = [&](std::uint64_t address) -> const Function& {
+      return *symbols_.Resolve(sample, address).function;
     };
     return verdict.taken && TakesThread(sample.pid, sample.tid, sample.time) &&
-           (!SelectsCode() || taken_at(sample.ip) || (verdict.branch && taken_at(sample.addr)));
+           (!SelectsCode() || TakesFunction(at(sample.ip)) ||
+            (verdict.branch && TakesTarget(sample.pid, at(sample.addr))));
   }
 
   [[nodiscard]] bool SelectsCode() const {
@@ -128,11 +132,29 @@ class Filter final : public ForwardingSink {
     return *taken;
   }
 
+  // A branch to a stub is on its way to the function behind it, whose library may be gone from the
+  // recording: the stub's own name then has to do.
+  bool TakesTarget(std::int32_t pid, const Function& function) {
+    if (TakesFunction(function)) return true;
+    if (!function.plt || filter_.symbols.empty()) return false;
+    const auto [verdict, added] = stubs_.try_emplace(function.id);
+    if (!added) return verdict->second;
+    const auto stem = [](std::string_view name) { return name.substr(0, name.rfind('@')); };
+    const Function named{.name = stem(function.name),
+                         .signature = stem(function.signature),
+                         .linkage_name = stem(function.linkage_name),
+                         .dso = function.dso};
+    const auto taken = [&](const Function* target) { return TakesFunction(*target); };
+    return verdict->second = filter_.TakesFunction(named) ||
+                             std::ranges::any_of(symbols_.TargetsOf(pid, function), taken);
+  }
+
   EventFilter filter_;
   const TaskTable& tasks_;
   Symbolizer& symbols_;
   std::vector<EventVerdict> events_;
-  std::vector<std::optional<bool>> functions_;  // By id.
+  std::vector<std::optional<bool>> functions_;     // By id.
+  std::unordered_map<std::uint32_t, bool> stubs_;  // The same, for what they lead to.
   std::vector<Branch> taken_;
   bool record_passed_ = false;
 };
@@ -145,7 +167,11 @@ bool EventFilter::TakesFunction(const Function& function) const {
     return Matches(wanted, function.dso) || Matches(wanted, file);
   };
   const auto is_named = [&](const std::string& wanted) {
-    return !function.name.empty() && (IsNamed(function, wanted) || Matches(wanted, function.name));
+    const auto matches = [&](const auto& names) {
+      return Matches(wanted, names.name) || Matches(wanted, WithoutVersion(names.name));
+    };
+    return !function.name.empty() && (IsNamed(function, wanted) || matches(function) ||
+                                      std::ranges::any_of(function.aliases, matches));
   };
   return Takes(dsos, in_dso) && Takes(symbols, is_named);
 }

@@ -133,6 +133,19 @@ void WriteBody(JsonWriter& json, const SampleId& id, const ThrottleRecord& throt
   json.Flag("throttled", throttle.throttled);
 }
 
+void WriteLosses(JsonWriter& json, const Summary& losses) {
+  json.OpenGroup("losses");
+  json.OpenGroup("gaps");
+  for (std::size_t cause = 0; cause < losses.gaps.size(); ++cause) {
+    if (losses.gaps[cause] > 0) json.Number(kGapCauseNames[cause], losses.gaps[cause]);
+  }
+  json.Close();
+  for (const auto& [key, member] : kLossCounts) {
+    if (losses.*member > 0) json.Number(key, losses.*member);
+  }
+  json.Close();
+}
+
 // Opens an object, which the caller ends with EndLine().
 void StartLine(OutputBuffer& out, std::string_view type, PerfTime time, std::int32_t cpu) {
   out.Put('{');
@@ -158,8 +171,7 @@ class JsonlEncoder final : public LineEncoder {
  public:
   JsonlEncoder(const OutputOptions& options, const TaskTable& tasks, Symbolizer& symbols,
                ByteSink& sink)
-      : LineEncoder(options, tasks, sink),
-        symbols_(symbols),
+      : LineEncoder(options, tasks, symbols, sink),
         ips_(tasks, symbols, PutPlace<kIpKeys>),
         addrs_(tasks, symbols, PutPlace<kAddrKeys>) {}
 
@@ -185,6 +197,7 @@ class JsonlEncoder final : public LineEncoder {
     flags_.Put(out, event.flags);
     if (!branch) WriteRaw(json, style, sample.raw);
     if (!sample.callchain.empty()) WriteCallChain(json, sample);
+    if (event.stack_cut) json.Flag("callchain_cut", true);
     if (!sample.branch_stack.empty()) WriteBranchStack(json, sample);
     WriteOtherFields(style.attr, sample, x86(), json);
     WriteSource(json, WantedSource(SpaceOf(sample), sample.ip));
@@ -266,12 +279,13 @@ class JsonlEncoder final : public LineEncoder {
   }
 
   void WriteEnd(OutputBuffer& out, std::uint64_t samples, std::uint64_t gaps,
-                std::string_view reason) const override {
+                std::string_view reason, const Summary& losses) const override {
     out.Put(R"({"type":"end")");
     JsonWriter json(out);
     json.Number("samples", samples);
     json.Number("gaps", gaps);
     if (!reason.empty()) json.Text("reason", reason);
+    if (!losses.NothingLost()) WriteLosses(json, losses);
     EndLine(out);
   }
 
@@ -301,8 +315,9 @@ class JsonlEncoder final : public LineEncoder {
     ForEachFrame(sample, [&](const ChainFrame& frame) {
       space.foreign = frame.foreign;
       json.OpenGroup("");
-      ips_.Put(json.Start(""), space, frame.address);
-      WriteSource(json, WantedSource(space, frame.address, !frame.interrupted));
+      const std::uint64_t site = SiteOf(space, frame);
+      ips_.PutFrame(json.Start(""), space, frame.address, site);
+      WriteSource(json, WantedSource(space, site));
       json.Close();
     });
     json.Close();
@@ -314,7 +329,7 @@ class JsonlEncoder final : public LineEncoder {
     const auto write_end = [&](std::string_view key, std::string_view symbol_key,
                                std::uint64_t address) {
       json.Hex(key, address);
-      const std::string_view name = symbols_.Resolve(sample, address).function->name;
+      const std::string_view name = symbols().Resolve(sample, address).function->name;
       if (!name.empty()) json.Text(symbol_key, name);
     };
     json.OpenList("branch_stack");
@@ -345,7 +360,6 @@ class JsonlEncoder final : public LineEncoder {
     }
   }
 
-  Symbolizer& symbols_;
   AddressText ips_;
   AddressText addrs_;
   FlagsText flags_{PutFlags};

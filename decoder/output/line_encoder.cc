@@ -53,8 +53,8 @@ void LineEncoder::OnTrigger(const Trigger& trigger) {
   writer_.AddedOther();
 }
 
-Result<> LineEncoder::Finish(const Summary& /*summary*/) {
-  WriteEnd(writer_.buffer(), writer_.samples(), writer_.gaps(), {});
+Result<> LineEncoder::Finish(const Summary& summary) {
+  WriteEnd(writer_.buffer(), writer_.samples(), writer_.gaps(), {}, summary);
   return Flush();
 }
 
@@ -74,7 +74,7 @@ Bytes LineEncoder::EncodeGap(const Gap& gap) const {
 Bytes LineEncoder::EncodeEnd(std::uint64_t samples, std::uint64_t gaps,
                              std::string_view reason) const {
   OutputBuffer out;
-  WriteEnd(out, samples, gaps, reason);
+  WriteEnd(out, samples, gaps, reason, {});
   return out.ToBytes();
 }
 

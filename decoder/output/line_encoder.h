@@ -18,8 +18,9 @@ namespace auxreel {
 // What `text` and `jsonl` have in common: all but how an event is spelled.
 class LineEncoder : public Encoder {
  public:
-  LineEncoder(const OutputOptions& options, const TaskTable& tasks, ByteSink& sink)
-      : options_(options), tasks_(tasks), writer_(sink), lines_(tasks) {}
+  LineEncoder(const OutputOptions& options, const TaskTable& tasks, Symbolizer& symbols,
+              ByteSink& sink)
+      : options_(options), tasks_(tasks), symbols_(symbols), writer_(sink), lines_(tasks) {}
 
   void OnSession(const Session& session) final;
   void OnSideband(const SidebandEvent& event) final;
@@ -58,18 +59,23 @@ class LineEncoder : public Encoder {
   virtual void WriteGap(OutputBuffer& out, const Gap& gap) const = 0;
   virtual void WriteTrigger(OutputBuffer& out, const Trigger& trigger) const = 0;
   virtual void WriteEnd(OutputBuffer& out, std::uint64_t samples, std::uint64_t gaps,
-                        std::string_view reason) const = 0;
+                        std::string_view reason, const Summary& losses) const = 0;
 
   [[nodiscard]] std::string_view CommOf(std::int32_t tid, PerfTime time) const;
 
   // Nothing unless the options ask for it.
   [[nodiscard]] std::optional<SampledInstruction> WantedInstruction(const SampleEvent& event) const;
 
-  // The same. An address that follows a call stands for the call.
-  std::span<const SourceFrame> WantedSource(const AddressSpace& space, std::uint64_t address,
-                                            bool follows_call = false) {
+  // The same.
+  std::span<const SourceFrame> WantedSource(const AddressSpace& space, std::uint64_t address) {
     if (!options_.srcline || space.foreign) return {};
-    return lines_.At(space.pid, address - (follows_call ? 1 : 0));
+    return lines_.At(space.pid, address);
+  }
+
+  // Where a frame's name and line are looked up.
+  std::uint64_t SiteOf(const AddressSpace& space, const ChainFrame& frame) {
+    if (frame.interrupted || frame.foreign) return frame.address;
+    return symbols_.CallSiteOf(space.pid, frame.address, space.time);
   }
 
   static AddressSpace SpaceOf(const Sample& sample) {
@@ -77,11 +83,13 @@ class LineEncoder : public Encoder {
   }
 
   [[nodiscard]] const OutputOptions& options() const { return options_; }
+  [[nodiscard]] Symbolizer& symbols() const { return symbols_; }
   [[nodiscard]] bool x86() const { return x86_; }
 
  private:
   OutputOptions options_;
   const TaskTable& tasks_;
+  Symbolizer& symbols_;
   ChunkWriter writer_;
   SourceLines lines_;
   Tracepoints tracepoints_;

@@ -211,7 +211,7 @@ class TextEncoder final : public LineEncoder {
  public:
   TextEncoder(const OutputOptions& options, const TaskTable& tasks, Symbolizer& symbols,
               ByteSink& sink)
-      : LineEncoder(options, tasks, sink), places_(tasks, symbols, PutPlace) {}
+      : LineEncoder(options, tasks, symbols, sink), places_(tasks, symbols, PutPlace) {}
 
  private:
   [[nodiscard]] std::string Label(std::string_view name, std::size_t widest) const override {
@@ -316,7 +316,7 @@ class TextEncoder final : public LineEncoder {
   }
 
   void WriteEnd(OutputBuffer& /*out*/, std::uint64_t /*samples*/, std::uint64_t /*gaps*/,
-                std::string_view /*reason*/) const override {}
+                std::string_view /*reason*/, const Summary& /*losses*/) const override {}
 
   void PutThread(OutputBuffer& out, const SampleId& id, std::size_t width) const {
     const std::string_view comm = CommOf(id.tid, id.time);
@@ -348,6 +348,7 @@ class TextEncoder final : public LineEncoder {
     TextFields fields(out);
     if (style.kind != SampleKind::kBranch && sample.addr != 0) fields.Hex("addr", sample.addr);
     if (IsGuestMode(sample.misc)) fields.Flag("guest", true);
+    if (event.stack_cut) fields.Flag("callchain_cut", true);
     WriteOtherFields(style.attr, sample, x86(), fields);
     for (const BranchEntry& entry : sample.branch_stack) PutBranchEntry(out, entry);
     if (const auto instruction = WantedInstruction(event)) {
@@ -369,9 +370,10 @@ class TextEncoder final : public LineEncoder {
     ForEachFrame(sample, [&](const ChainFrame& frame) {
       space.foreign = frame.foreign;
       out.Put('\t');
-      places_.Put(out, space, frame.address);
+      const std::uint64_t site = SiteOf(space, frame);
+      places_.PutFrame(out, space, frame.address, site);
       out.Put('\n');
-      PutSource(out, WantedSource(space, frame.address, !frame.interrupted));
+      PutSource(out, WantedSource(space, site));
     });
     out.Put('\n');
   }

@@ -47,6 +47,7 @@ Result<> Merger::Drain(Lane& lane) {
 }
 
 Result<> Merger::Run(Lane& lane, PerfTime limit) {
+  ++turn_count_;
   while (!outlet_.failed()) {
     if (const auto next = DeliverDecoded(lane, limit)) {
       turns_.emplace(*next, &lane);

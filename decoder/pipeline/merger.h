@@ -51,6 +51,8 @@ class Merger {
   // For trace without times: all that the lane has, now.
   Result<> Drain(Lane& lane);
 
+  [[nodiscard]] std::uint64_t turns() const { return turn_count_; }
+
  private:
   using Turn = std::pair<PerfTime, Lane*>;
   struct Later {
@@ -73,6 +75,7 @@ class Merger {
   std::vector<Lane*> waiting_;
   PerfTime waiting_from_ = kEndOfTime;
   std::size_t active_ = 0;
+  std::uint64_t turn_count_ = 0;
 };
 
 }  // namespace auxreel

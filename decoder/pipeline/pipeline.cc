@@ -9,6 +9,7 @@
 #include "decoder/pipeline/trace_decoding.h"
 #include "decoder/synth/outlet.h"
 #include "decoder/tasks/task_table.h"
+#include "decoder/unwind/sample_stacks.h"
 #include "proto/record/record_type.h"
 
 namespace auxreel {
@@ -16,24 +17,6 @@ namespace {
 
 // Records wait for the trace of their time, but not beyond this. Later trace is then late.
 constexpr std::size_t kMaxWaitingBytes = 64 << 20;
-
-std::optional<Gap> LossIn(const Sideband& sideband) {
-  const SampleId& id = sideband.id;
-  Gap gap{
-      .cause = GapCause::kRingFull, .time = id.time, .cpu = id.cpu, .pid = id.pid, .tid = id.tid};
-  if (const auto* lost = std::get_if<LostRecord>(&sideband.body)) {
-    gap.count = lost->count;
-  } else if (const auto* samples = std::get_if<LostSamplesRecord>(&sideband.body)) {
-    gap.count = samples->count;
-  } else if (const auto* aux = std::get_if<AuxRecord>(&sideband.body);
-             aux != nullptr && (aux->flags & PERF_AUX_FLAG_TRUNCATED) != 0) {
-    gap.cause = GapCause::kAuxFull;
-    gap.error = TraceError::kLost;
-  } else {
-    return std::nullopt;
-  }
-  return gap;
-}
 
 }  // namespace
 
@@ -44,12 +27,14 @@ class Pipeline::Stages {
         images_(images),
         tasks_(tasks),
         outlet_(options_.itrace, sink),
+        stacks_(tasks),
         samples_([this](SampleEvent& event) { DeliverSample(event); }) {}
 
   Result<> Feed(Batch batch, TracePolicy policy) {
     if (batch.session) Adopt(std::move(batch.session));
     if (!recorded_) return {};
     if (batch.trigger) outlet_.OnTrigger(*batch.trigger);
+    for (const Gap& gap : batch.gaps) outlet_.summary().trace_bytes += gap.bytes;
     for (const AuxChunk& chunk : batch.trace) AUXREEL_TRY(TakeChunk(chunk, policy, batch));
     outlet_.summary().unreadable_records +=
         queue_.Add(recorded_->events, std::move(batch.records), std::move(batch.gaps));
@@ -71,6 +56,8 @@ class Pipeline::Stages {
   }
 
   const Summary& summary() { return outlet_.summary(); }
+  [[nodiscard]] std::uint64_t CountTurns() const { return trace_ ? trace_->turns() : 0; }
+  [[nodiscard]] std::optional<std::string> Advice() const { return stacks_.Advice(); }
 
  private:
   void Adopt(std::shared_ptr<const Session> session) {
@@ -87,12 +74,16 @@ class Pipeline::Stages {
 
   Result<> TakeChunk(const AuxChunk& chunk, TracePolicy policy, Batch& batch) {
     outlet_.summary().trace_bytes += chunk.bytes.size();
-    if (!trace_) return {};
+    if (!trace_) {
+      outlet_.summary().undecoded_trace_bytes += chunk.bytes.size();
+      return {};
+    }
     if (policy == TracePolicy::kDecode)
       return trace_->AddChunk(chunk, /*stored=*/batch.trace_until == kEndOfTime);
     trace_->DropChunk(chunk);
-    outlet_.summary().dropped_trace_bytes += chunk.bytes.size();
-    if (policy == TracePolicy::kShed) {
+    if (policy == TracePolicy::kIgnore) {
+      outlet_.summary().dropped_trace_bytes += chunk.bytes.size();
+    } else {
       batch.gaps.push_back({.cause = GapCause::kOverload,
                             .error = TraceError::kLost,
                             .time = std::min(trace_until_, records_until_),
@@ -167,6 +158,11 @@ class Pipeline::Stages {
     const Attr& attr = recorded_->events[event.event].attr;
     event.event = outlet_.IndexOfRecorded(event.event);
     if (trace_ && noticed_) noticed_ = trace_->Notice(attr, event);
+    if (!trace_ && !event.shares_record) {
+      outlet_.summary().trace_bytes += event.sample.aux.size();
+      outlet_.summary().undecoded_trace_bytes += event.sample.aux.size();
+    }
+    stacks_.Complete(*recorded_, attr, event);
     outlet_.OnRecordedSample(event);
   }
 
@@ -174,12 +170,11 @@ class Pipeline::Stages {
     const auto sideband = ParseSideband(attr, record);
     if (!sideband) return false;
     if (trace_ && noticed_) noticed_ = trace_->Notice(*sideband, record);
+    outlet_.summary().Count(*sideband);
     if (const auto gap = LossIn(*sideband)) {
       outlet_.OnGap(*gap);
       return true;
     }
-    const auto* throttle = std::get_if<ThrottleRecord>(&sideband->body);
-    if (throttle != nullptr && throttle->throttled) ++outlet_.summary().throttles;
     if (const auto* exit = std::get_if<ExitRecord>(&sideband->body)) samples_.OnExit(exit->tid);
     tasks_.Apply(*sideband);
     outlet_.OnSideband({*sideband, record});
@@ -191,6 +186,7 @@ class Pipeline::Stages {
   TaskTable& tasks_;
   Outlet outlet_;
   std::shared_ptr<const Session> recorded_;
+  SampleStacks stacks_;
   RecordQueue queue_;
   SampleDelivery samples_;
   std::unique_ptr<TraceDecoding> trace_;
@@ -214,5 +210,9 @@ Result<> Pipeline::Feed(Batch batch, TracePolicy policy) {
 Result<> Pipeline::Finish() { return stages_->Finish(); }
 
 const Summary& Pipeline::summary() const { return stages_->summary(); }
+
+std::optional<std::string> Pipeline::Advice() const { return stages_->Advice(); }
+
+std::uint64_t Pipeline::CountTurns() const { return stages_->CountTurns(); }
 
 }  // namespace auxreel

@@ -1,6 +1,9 @@
 #pragma once
 
+#include <cstdint>
 #include <memory>
+#include <optional>
+#include <string>
 
 #include "base/result.h"
 #include "decoder/pt/engine.h"
@@ -53,6 +56,12 @@ class Pipeline {
   Result<> Finish();
 
   [[nodiscard]] const Summary& summary() const;
+
+  // For the user, at the end: how to record so that stacks are not cut.
+  [[nodiscard]] std::optional<std::string> Advice() const;
+
+  // For tests: how often the merge has turned to a stream.
+  [[nodiscard]] std::uint64_t CountTurns() const;
 
  private:
   class Stages;

@@ -74,6 +74,7 @@ void SampleDelivery::Complete(const EventTable& events, const Waiting& waiting,
                                    event.sample.callchain.end() - 2);
   if (!frames.empty()) chain.push_back(PERF_CONTEXT_USER);
   const std::size_t room = (kMaxRecordSize - record.size()) / sizeof(std::uint64_t);
+  event.stack_cut = frames.empty() || frames.size() > room;
   frames = frames.first(std::min(frames.size(), room));
   chain.insert(chain.end(), frames.begin(), frames.end());
   event.sample.callchain = chain;

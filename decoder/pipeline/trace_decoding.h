@@ -50,6 +50,8 @@ class TraceDecoding {
   void Close();
   Result<> Finish();
 
+  [[nodiscard]] std::uint64_t turns() const { return merger_.turns(); }
+
  private:
   using Lane = Merger::Lane;
 

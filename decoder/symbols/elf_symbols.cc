@@ -121,6 +121,12 @@ std::optional<std::uint64_t> SlotOfStub(ByteSpan stub, std::uint64_t address, bo
   skip("\xf2", 1);          // bnd
   if (at + kJumpSize > stub.size()) return std::nullopt;
 
+  // With retpolines, lld's stub loads the slot into %r11 and jumps to a thunk.
+  if (is_64_bit && at + 1 + kJumpSize <= stub.size() &&
+      AsText(stub.subspan(at)).starts_with("\x4c\x8b\x1d")) {
+    return address + at + 1 + kJumpSize +
+           static_cast<std::uint64_t>(Load<std::int32_t>(&stub[at + 3]));
+  }
   const std::string_view opcode = AsText(stub.subspan(at, 2));
   const auto operand = static_cast<std::uint64_t>(Load<std::int32_t>(&stub[at + 2]));
   if (opcode == "\xff\x25") {
@@ -146,8 +152,11 @@ SymbolTable ReadPltStubs(const ElfFile& elf, const SymbolTable& defined) {
   for (const Section& section : sections) {
     if (!section.name.starts_with(".plt") && section.name != ".iplt") continue;
     const ByteSpan code = ElfFile::BytesOf(section);
-    // A short stub is a jump and a two-byte no-op.
-    const std::size_t size = code.size() >= 8 && AsText(code.subspan(6, 2)) == "\x66\x90" ? 8 : 16;
+    // A short stub is a jump and padding, so another follows after 8 bytes, or nothing does.
+    const auto is_short_at = [&](std::size_t at) {
+      return at + 8 <= code.size() && SlotOfStub(code.subspan(at, 8), 0, is_64_bit, got);
+    };
+    const std::size_t size = is_short_at(0) && (code.size() == 8 || is_short_at(8)) ? 8 : 16;
     for (std::size_t at = 0; at + size <= code.size(); at += size) {
       const std::uint64_t address = section.header.sh_addr + at;
       const auto slot = SlotOfStub(code.subspan(at, size), address, is_64_bit, got);

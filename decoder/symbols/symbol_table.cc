@@ -16,6 +16,12 @@ constexpr std::uint32_t kUnsized = UINT32_MAX;
 // The last symbol of the kernel or of a module must not claim the space up to the next module.
 constexpr std::uint64_t kMaxUnsizedReach = 1 << 20;
 
+// The kernel's linker script names the ends of some sections, as in "__entry_text_start".
+bool MarksASection(std::string_view name) {
+  return name.starts_with("__") && (name.ends_with("_text_start") || name.ends_with("_text_end") ||
+                                    name.ends_with("_thunk_start") || name.ends_with("_thunk_end"));
+}
+
 }  // namespace
 
 std::uint32_t SymbolTable::AddText(std::string_view text) {
@@ -42,8 +48,10 @@ bool SymbolTable::IsBetterAlias(const Entry& a, const Entry& b) const {
   const auto rank = [&](const Entry& entry) {
     using Rank = std::tuple<bool, Binding, std::size_t, std::size_t>;
     // Of names without a size, such as the kernel's, each but the last ends where it starts.
-    if (entry.enclosing == kUnsized) return Rank(false, Binding::kWeak, 0, entry.name);
     const std::string_view name = NameOf(entry);
+    if (entry.enclosing == kUnsized) {
+      return Rank(false, Binding::kWeak, MarksASection(name) ? 0 : 1, entry.name);
+    }
     const std::size_t underscores = std::min(name.find_first_not_of('_'), name.size());
     return Rank(true, entry.binding, ~underscores, name.size());
   };
@@ -100,6 +108,14 @@ std::string_view SymbolTable::NameOf(const Entry& entry) const {
   if (entry.name >= text_.size()) return {};
   const char* name = text_.data() + entry.name;
   return {name, strnlen(name, kMaxNameLength)};
+}
+
+std::vector<std::string_view> SymbolTable::AliasesOf(const Entry& entry) const {
+  std::vector<std::string_view> names;
+  for (const Entry& other : std::ranges::equal_range(entries_, entry.start, {}, &Entry::start)) {
+    if (&other != &entry) names.push_back(NameOf(other));
+  }
+  return names;
 }
 
 SymbolTable ParseKallsyms(std::string_view text) {

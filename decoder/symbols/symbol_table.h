@@ -40,6 +40,9 @@ class SymbolTable {
 
   [[nodiscard]] std::string_view NameOf(const Entry& entry) const;
 
+  // The names of the other symbols that start where `entry` does.
+  [[nodiscard]] std::vector<std::string_view> AliasesOf(const Entry& entry) const;
+
   // By address, with every alias.
   [[nodiscard]] std::span<const Entry> entries() const { return entries_; }
 

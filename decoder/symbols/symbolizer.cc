@@ -1,5 +1,7 @@
 #include "decoder/symbols/symbolizer.h"
 
+#include <algorithm>
+#include <array>
 #include <chrono>
 #include <deque>
 #include <map>
@@ -21,6 +23,7 @@ namespace {
 constexpr std::size_t kMaxTableBytes = std::size_t{256} << 20;
 constexpr std::size_t kMaxTextBytes = std::size_t{256} << 20;
 constexpr auto kPerfMapRetry = std::chrono::milliseconds(10);
+constexpr std::array<std::size_t, 5> kIndirectCallLengths{2, 3, 4, 6, 7};  // Without prefixes.
 
 // Gives each function its one Function, whose text stays where it is.
 class FunctionPool {
@@ -29,7 +32,8 @@ class FunctionPool {
 
   // `place` keeps apart functions of one name and size in one dso.
   const Function* Intern(std::string_view dso, std::string_view linkage_name = {},
-                         std::uint64_t place = 0, std::uint64_t size = 0, bool plt = false) {
+                         std::uint64_t place = 0, std::uint64_t size = 0, bool plt = false,
+                         std::span<const std::string_view> aliases = {}) {
     if (const auto known = index_.find({place, size, linkage_name, dso}); known != index_.end()) {
       return known->second;
     }
@@ -37,9 +41,9 @@ class FunctionPool {
       return linkage_name.empty() ? &functions_.front() : Intern(dso);
     }
     const DemangledName names = Demangle(linkage_name);
-    const Function& function = functions_.emplace_back(
-        Function{static_cast<std::uint32_t>(functions_.size()), Keep(names.name),
-                 Keep(names.signature), Keep(linkage_name), Keep(dso), size, plt});
+    const Function& function = functions_.emplace_back(Function{
+        static_cast<std::uint32_t>(functions_.size()), Keep(names.name), Keep(names.signature),
+        Keep(linkage_name), Keep(dso), size, plt, KeepAliases(aliases)});
     return index_[{place, size, function.linkage_name, function.dso}] = &function;
   }
 
@@ -52,9 +56,22 @@ class FunctionPool {
     return *kept;
   }
 
+  std::span<const Function::Alias> KeepAliases(std::span<const std::string_view> linkage_names) {
+    if (linkage_names.empty()) return {};
+    std::vector<Function::Alias>& kept = aliases_.emplace_back();
+    for (const std::string_view linkage_name : linkage_names) {
+      if (text_bytes_ >= kMaxTextBytes) break;
+      const DemangledName names = Demangle(linkage_name);
+      kept.push_back({Keep(names.name), Keep(names.signature), Keep(linkage_name)});
+      text_bytes_ += sizeof(Function::Alias);
+    }
+    return kept;
+  }
+
   using Key = std::tuple<std::uint64_t, std::uint64_t, std::string_view, std::string_view>;
 
   std::deque<Function> functions_;
+  std::deque<std::vector<Function::Alias>> aliases_;
   std::map<Key, const Function*> index_;
   std::unordered_set<std::string> texts_;
   std::size_t text_bytes_ = 0;
@@ -68,10 +85,24 @@ struct ImageNames {
   std::unordered_map<const void*, const Function*> functions;  // By table entry.
   ElfSymbols elf;
 
+  // What a stub can lead to, by name without a version. Made when one is first followed.
+  std::optional<std::unordered_multimap<std::string_view, const SymbolTable::Entry*>> exported;
+
   PerfMap perf_map;
   std::optional<PerfTime> perf_map_read_for;
   std::chrono::steady_clock::time_point next_attempt;
 };
+
+// Whether these x86 bytes can end with a call: E8 and an offset, FF /2 with any operand, or
+// SYSCALL.
+bool EndsWithCall(ByteSpan code) {
+  const auto back = [&](std::size_t count) { return static_cast<unsigned>(code.last(count)[0]); };
+  const auto is_indirect = [&](std::size_t length) {
+    return back(length) == 0xff && (back(length - 1) >> 3 & 7) == 2;
+  };
+  return back(5) == 0xe8 || std::ranges::any_of(kIndirectCallLengths, is_indirect) ||
+         (back(2) == 0x0f && back(1) == 0x05);
+}
 
 }  // namespace
 
@@ -116,9 +147,47 @@ class Symbolizer::State {
     return answer;
   }
 
+  std::vector<const Function*> FindExported(std::int32_t pid, std::string_view name) {
+    std::vector<const Function*> found;
+    for (const Mapping& mapping : tasks_.MappingsOf(pid)) {
+      const Image& image = *mapping.image;
+      if (!mapping.executable || image.kind() != Image::Kind::kFile) continue;
+      ImageNames& names = names_.Get(image, [&] { return ReadNames(image); });
+      if (!names.exported) IndexExported(names);
+      for (auto [at, end] = names.exported->equal_range(name); at != end; ++at) {
+        // The best name of its address stands for it.
+        const SymbolTable::Entry* entry = names.elf.table.Find(at->second->start);
+        if (entry != nullptr) found.push_back(FunctionOf(names, image, names.elf.table, *entry));
+      }
+    }
+    return found;
+  }
+
   FunctionPool pool;
 
  private:
+  // A file's stubs also lead to its own indirect functions, whatever their binding.
+  static void IndexExported(ImageNames& names) {
+    names.exported.emplace();
+    for (const SymbolTable::Entry& entry : names.elf.table.entries()) {
+      if (entry.type == SymbolTable::Type::kIndirectFunction ||
+          (entry.type == SymbolTable::Type::kFunction &&
+           entry.binding != SymbolTable::Binding::kLocal)) {
+        names.exported->emplace(WithoutVersion(names.elf.table.NameOf(entry)), &entry);
+      }
+    }
+  }
+
+  const Function* FunctionOf(ImageNames& names, const Image& image, const SymbolTable& table,
+                             const SymbolTable::Entry& entry) {
+    const Function*& function = names.functions[&entry];
+    if (function == nullptr) {
+      function = pool.Intern(image.name(), table.NameOf(entry), entry.start, entry.size,
+                             &table == &names.elf.stubs, table.AliasesOf(entry));
+    }
+    return function;
+  }
+
   std::unique_ptr<ImageNames> ReadNames(const Image& image) {
     auto names = std::make_unique<ImageNames>();
     names->unnamed = pool.Intern(image.name());
@@ -137,12 +206,8 @@ class Symbolizer::State {
     for (const SymbolTable* table : {&names.elf.stubs, &names.elf.table}) {
       const SymbolTable::Entry* entry = table->Find(*linked);
       if (entry == nullptr) continue;
-      const Function*& function = names.functions[entry];
-      if (function == nullptr) {
-        function = pool.Intern(mapping.image->name(), table->NameOf(*entry), entry->start,
-                               entry->size, table == &names.elf.stubs);
-      }
-      return Symbol{function, address - (*linked - entry->start)};
+      return Symbol{FunctionOf(names, *mapping.image, *table, *entry),
+                    address - (*linked - entry->start)};
     }
     return std::nullopt;
   }
@@ -193,15 +258,32 @@ Symbol Symbolizer::ResolveAndCache(std::int32_t pid, std::uint64_t address, Perf
   return symbol;
 }
 
+std::uint64_t Symbolizer::CallSiteOf(std::int32_t pid, std::uint64_t return_address,
+                                     PerfTime time) {
+  constexpr std::size_t kLongest = kIndirectCallLengths.back();
+  if (return_address < kLongest) return return_address;
+  if (Resolve(pid, return_address, time).start != return_address) return return_address - 1;
+  const ByteSpan before = tasks_.CodeAt(pid, return_address - kLongest, time);
+  const bool follows_call = before.size() < kLongest || EndsWithCall(before.first(kLongest));
+  return return_address - (follows_call ? 1 : 0);
+}
+
+std::vector<const Function*> Symbolizer::TargetsOf(std::int32_t pid, const Function& stub) {
+  return state_->FindExported(pid, stub.linkage_name.substr(0, stub.linkage_name.find('@')));
+}
+
 const Function& Symbolizer::function(std::uint32_t id) const {
   return state_->pool.functions()[id];
 }
 
 bool IsNamed(const Function& function, std::string_view wanted) {
-  for (const std::string_view name : {function.name, function.signature, function.linkage_name}) {
-    if (!name.empty() && (name == wanted || WithoutVersion(name) == wanted)) return true;
-  }
-  return false;
+  const auto is_wanted = [&](std::string_view name) {
+    return !name.empty() && (name == wanted || WithoutVersion(name) == wanted);
+  };
+  const auto has_name = [&](const auto& names) {
+    return is_wanted(names.name) || is_wanted(names.signature) || is_wanted(names.linkage_name);
+  };
+  return has_name(function) || std::ranges::any_of(function.aliases, has_name);
 }
 
 }  // namespace auxreel

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <span>
 #include <string_view>
 #include <vector>
 
@@ -14,6 +15,12 @@ namespace auxreel {
 // A function, the same wherever and by whomever it is mapped. It and its text, which is untrusted,
 // live as long as the Symbolizer. What has no name in a dso is one Function, with empty names.
 struct Function {
+  struct Alias {
+    std::string_view name;
+    std::string_view signature;
+    std::string_view linkage_name;
+  };
+
   std::uint32_t id = 0;           // Dense, from 0, which stands for an address that is not mapped.
   std::string_view name;          // Demangled, as perf prints it: "ns::Parse".
   std::string_view signature;     // With the argument list: "ns::Parse(char const*)".
@@ -21,6 +28,9 @@ struct Function {
   std::string_view dso;           // "/usr/bin/api", "[kernel.kallsyms]"; empty for id 0.
   std::uint64_t size = 0;
   bool plt = false;  // A stub, named "puts@plt".
+
+  // The other symbols at its address: "_IO_puts" and "puts", or functions that a linker folded.
+  std::span<const Alias> aliases;
 };
 
 struct Symbol {
@@ -53,6 +63,15 @@ class Symbolizer {
     return Resolve(sample.pid, address, OrLatest(sample.time));
   }
 
+  // Where to look up an address of a call chain other than the first: one byte back, in the call,
+  // since a call that never returns may be its function's last instruction. The start of a function
+  // that no call precedes stays as it is: an interrupt or a signal put it there.
+  std::uint64_t CallSiteOf(std::int32_t pid, std::uint64_t return_address,
+                           PerfTime time = kEndOfTime);
+
+  // What a stub may lead to: each function of its name that the process has mapped.
+  std::vector<const Function*> TargetsOf(std::int32_t pid, const Function& stub);
+
   [[nodiscard]] const Function& function(std::uint32_t id) const;
 
  private:
@@ -73,8 +92,8 @@ class Symbolizer {
   std::unique_ptr<State> state_;
 };
 
-// Whether `wanted`, as a user would write it, names `function`: by any of its three names, with or
-// without a symbol version.
+// Whether `wanted`, as a user would write it, names `function`: by any of its three names or those
+// of an alias, with or without a symbol version.
 bool IsNamed(const Function& function, std::string_view wanted);
 
 }  // namespace auxreel

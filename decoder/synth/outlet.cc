@@ -67,8 +67,7 @@ void Outlet::OnBranches(BranchRun run) {
 }
 
 void Outlet::OnGap(const Gap& gap) {
-  ++summary_.gaps[static_cast<std::size_t>(gap.cause)];
-  if (gap.cause == GapCause::kRingFull) summary_.lost_records += gap.count;
+  summary_.Count(gap);
   const bool hidden = (gap.error == TraceError::kOverflow && itrace_.hide_overflow) ||
                       (gap.error == TraceError::kLost && itrace_.hide_lost);
   const bool is_loss = gap.error == TraceError::kNone || gap.error == TraceError::kLost;

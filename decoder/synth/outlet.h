@@ -28,6 +28,7 @@ class Outlet {
   void OnSideband(SidebandEvent event);
   void OnRecordedSample(SampleEvent event);
   void OnSample(const SampleEvent& event) {
+    if (event.stack_cut) ++summary_.cut_stacks;
     sink_.OnSample(event);
     Count(1);
   }

@@ -457,6 +457,11 @@ std::optional<Mapping> TaskTable::MappingAt(std::int32_t pid, std::uint64_t addr
   return state_->MappingAt(pid, address, time);
 }
 
+std::vector<Mapping> TaskTable::MappingsOf(std::int32_t pid) const {
+  const MemoryMap* space = state_->FindSpace(pid, kEndOfTime);
+  return space != nullptr ? space->Mappings(kEndOfTime) : std::vector<Mapping>();
+}
+
 const JitDump* TaskTable::JitDumpOf(std::int32_t pid, PerfTime time) const {
   const MemoryMap* space = state_->FindSpace(pid, time);
   return space != nullptr ? space->jit_dump() : nullptr;

@@ -61,6 +61,9 @@ class TaskTable {
   [[nodiscard]] std::optional<Mapping> MappingAt(std::int32_t pid, std::uint64_t address,
                                                  PerfTime time = kEndOfTime) const;
 
+  // A process's own, at present, by address.
+  [[nodiscard]] std::vector<Mapping> MappingsOf(std::int32_t pid) const;
+
   [[nodiscard]] const JitDump* JitDumpOf(std::int32_t pid, PerfTime time = kEndOfTime) const;
 
   // Records without a time that bring an empty table to this one's state at `time`: what a late

@@ -79,6 +79,8 @@ Unwinder::End Unwinder::Unwind(const Attr& attr, const Sample& sample,
     const FrameRule* rule =
         mapping ? RulesOf(*mapping->image).At(mapping->OffsetOf(inside)) : nullptr;
     if (rule != nullptr && rule->outermost()) return End::kComplete;
+    // The System V ABI marks the outermost frame with a frame pointer of zero.
+    if (rule == nullptr && frame.values[special.frame_pointer] == 0) return End::kComplete;
     stack.overrun = false;
     const FrameRegisters caller =
         rule != nullptr ? rule->Apply(frame, stack) : FollowFramePointer(frame, stack, special);

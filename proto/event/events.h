@@ -7,6 +7,7 @@
 #include "base/result.h"
 #include "proto/event/gap.h"
 #include "proto/event/session.h"
+#include "proto/event/summary.h"
 #include "proto/event/trigger.h"
 #include "proto/record/record.h"
 #include "proto/record/sample.h"
@@ -90,22 +91,14 @@ struct SampleEvent {
   std::uint16_t instruction_length = 0;
   std::uint64_t ipc_instructions = 0;  // Since the event's previous sample with an IPC.
   std::uint64_t ipc_cycles = 0;        // Zero: no IPC here.
+
+  // The call chain lacks its outer callers, or may: it ended at a limit, not at the stack's root.
+  bool stack_cut = false;
 };
 
 struct SidebandEvent {
   Sideband sideband;
   Record record;
-};
-
-// Totals of a stream, also of the gaps that the --itrace letters hid.
-struct Summary {
-  std::uint64_t samples = 0;  // Branches included.
-  std::array<std::uint64_t, kGapCauseNames.size()> gaps{};
-  std::uint64_t lost_records = 0;
-  std::uint64_t throttles = 0;
-  std::uint64_t unreadable_records = 0;  // Of sound size, with an unknown id or a wrong length.
-  std::uint64_t trace_bytes = 0;
-  std::uint64_t dropped_trace_bytes = 0;
 };
 
 // Receives events in time order, on one thread. Arguments are valid only during the call. A sink

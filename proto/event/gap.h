@@ -17,10 +17,13 @@ enum class GapCause : std::uint8_t {
   kBadTrace,    // The trace is damaged, or does not fit the code.
   kOverload,    // One of our queues was full.
   kSlowClient,  // This subscriber fell behind.
+  kNoPsb,       // Trace with no PSB before it, which is where decoding can start.
+  kNoThread,    // No record tells which thread ran.
 };
 
-inline constexpr std::array<std::string_view, 7> kGapCauseNames{
-    "overflow", "aux-full", "ring-full", "no-code", "bad-trace", "overload", "slow-client"};
+inline constexpr std::array<std::string_view, 9> kGapCauseNames{
+    "overflow", "aux-full",    "ring-full", "no-code",  "bad-trace",
+    "overload", "slow-client", "no-psb",    "no-thread"};
 
 constexpr std::string_view NameOf(GapCause cause) {
   return kGapCauseNames[static_cast<std::size_t>(cause)];

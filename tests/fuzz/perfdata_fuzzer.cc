@@ -8,7 +8,6 @@
 #include "base/text.h"
 #include "decoder/output/encoder.h"
 #include "decoder/pipeline/pipeline.h"
-#include "decoder/unwind/unwinding_sink.h"
 #include "proto/perfdata/byte_order.h"
 #include "proto/perfdata/format.h"
 #include "proto/perfdata/host_features.h"
@@ -66,11 +65,10 @@ Bytes Encode(ReplaySource& source, OutputFormat format, bool detail) {
   MemorySink sink;
   const auto encoder = MakeEncoder({format, detail, detail, detail, detail, detail}, world.tasks,
                                    world.symbols, sink);
-  UnwindingSink unwinder(world.tasks, *encoder);
   Pipeline pipeline({.itrace = ParseItrace(detail ? "crxwpoIeG4L4" : "cxwpoIe").value(),
                      .ipc = detail,
                      .cache_bytes = 0},
-                    world.images, world.tasks, unwinder);
+                    world.images, world.tasks, *encoder);
   ForEachBatch(source, [&](Batch batch) { AUXREEL_CHECK(pipeline.Feed(std::move(batch))); });
   std::ignore = encoder->Preamble();
   AUXREEL_CHECK(pipeline.Finish());

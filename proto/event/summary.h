@@ -1,0 +1,58 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+#include "proto/event/gap.h"
+#include "proto/record/sideband.h"
+
+// The totals of a stream. "Nothing lost" may be said only if `gaps` and kLossCounts are all zero.
+namespace auxreel {
+
+struct Summary {
+  std::uint64_t samples = 0;                                // Branches included.
+  std::array<std::uint64_t, kGapCauseNames.size()> gaps{};  // Also those that --itrace hid.
+  std::uint64_t lost_records = 0;                           // By the kernel: LOST, LOST_SAMPLES.
+  std::uint64_t throttles = 0;
+  std::uint64_t unreadable_records = 0;  // Of sound size, with an unknown id or a wrong length.
+  std::uint64_t trace_bytes = 0;
+  std::uint64_t dropped_trace_bytes = 0;    // They never reached the decoder.
+  std::uint64_t dropped_samples = 0;        // By our own queues; other records count too.
+  std::uint64_t undecoded_trace_bytes = 0;  // The decoder had them, and had to pass them over.
+  std::uint64_t partial_aux_records = 0;    // The tracer says that its trace has holes.
+  std::uint64_t cut_stacks = 0;             // See SampleEvent::stack_cut.
+  std::uint64_t trimmed_samples = 0;        // They lost fields, to fit a record.
+
+  // The gap, and the records or bytes that it stands for.
+  void Count(const Gap& gap);
+
+  // What a record tells of and is no gap: throttling, and holes in trace. See also LossIn().
+  void Count(const Sideband& sideband);
+
+  [[nodiscard]] bool NothingLost() const;
+};
+
+// The gap that a LOST, LOST_SAMPLES or truncated AUX record stands for.
+std::optional<Gap> LossIn(const Sideband& sideband);
+
+struct LossCount {
+  std::string_view key;  // In JSON.
+  std::uint64_t Summary::* member;
+};
+
+// Every count of loss but `gaps`, for those who store or print them all. It only grows at its end.
+inline constexpr auto kLossCounts = std::to_array<LossCount>({
+    {"lost_records", &Summary::lost_records},
+    {"throttles", &Summary::throttles},
+    {"unreadable_records", &Summary::unreadable_records},
+    {"dropped_trace_bytes", &Summary::dropped_trace_bytes},
+    {"dropped_samples", &Summary::dropped_samples},
+    {"undecoded_trace_bytes", &Summary::undecoded_trace_bytes},
+    {"partial_aux_records", &Summary::partial_aux_records},
+    {"cut_stacks", &Summary::cut_stacks},
+    {"trimmed_samples", &Summary::trimmed_samples},
+});
+
+}  // namespace auxreel
