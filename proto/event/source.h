@@ -89,7 +89,9 @@ struct TriggerStatus {
   std::uint64_t fired = 0;
   std::uint64_t snapshots = 0;
   std::uint64_t suppressed = 0;
-  std::uint64_t failed = 0;  // Their snapshots could not be written.
+  std::uint64_t failed = 0;      // Their snapshots could not be written.
+  std::uint64_t incomplete = 0;  // Of the snapshots, those that lack some of their window.
+  std::uint64_t untimed = 0;     // Watched calls whose start or end was not seen.
 };
 
 struct SourceStatus {
