@@ -1,7 +1,7 @@
 # Runs inside qemu, so it has no sanitizers, and its own build of the little that it shares.
 file(GLOB sources CONFIGURE_DEPENDS *.cc)
-set(shared_sources base/check.cc base/file.cc base/result.cc base/text.cc proto/record/sample.cc
-  proto/record/read_values.cc proto/record/sideband.cc
+set(shared_sources base/check.cc base/escape.cc base/file.cc base/result.cc base/text.cc
+  proto/record/sample.cc proto/record/read_values.cc proto/record/sideband.cc
   kernel-iface/emulator/launch.cc kernel-iface/procfs/lines.cc)
 list(TRANSFORM shared_sources PREPEND ${PROJECT_SOURCE_DIR}/)
 
