@@ -23,7 +23,7 @@ Result<Peer> IdentifyPeer(int socket) {
   if (getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &credentials, &size) != 0) {
     return FailErrno("cannot tell who the client is");
   }
-  Peer peer{.uid = credentials.uid, .gid = credentials.gid};
+  Peer peer{.uid = credentials.uid, .gid = credentials.gid, .pid = credentials.pid};
   size = 0;
   while (getsockopt(socket, SOL_SOCKET, SO_PEERGROUPS, peer.groups.data(), &size) != 0) {
     if (errno != ERANGE) return FailErrno("cannot tell the client's groups");

@@ -15,6 +15,7 @@ struct Peer {
   uid_t uid = 0;
   gid_t gid = 0;
   std::vector<gid_t> groups;  // With `gid`.
+  pid_t pid = 0;              // It grants nothing, since it may be another process's by now.
   bool in_our_pid_namespace = true;
 };
 

@@ -69,7 +69,7 @@ Result<LiveSettings> Rules::MayRecord(const Peer& peer, const RecordingConfig& r
                   "Ask from the daemon's namespace, or use 'auxreel capture'.",
                   ids[0]);
   }
-  if (IsAdmin(peer)) return LiveSettings{};
+  if (IsAdmin(peer)) return LiveSettings{.kernel = {.reader_pid = peer.pid}};
   if (const auto what = BeyondAMember(request)) {
     return Refuse(Refusal::kPermissionDenied,
                   "only root and the daemon's admins may {}.\n"
@@ -91,7 +91,15 @@ Result<LiveSettings> Rules::MayRecord(const Peer& peer, const RecordingConfig& r
       !planned && (planned.error().errnum == EACCES || planned.error().errnum == EPERM)) {
     return MakeRefusal(Refusal::kPermissionDenied, planned.error().message);
   }
-  return LiveSettings{.kernel = {.user_only = true, .before_enable = check},
+  const auto may_record = [peer](std::int32_t pid) {
+    return HeldTask::Hold(pid).and_then(
+        [&](const HeldTask& task) { return task.CheckOwner(peer); });
+  };
+  return LiveSettings{.kernel = {.user_only = true,
+                                 .owner = peer.uid,
+                                 .may_record = may_record,
+                                 .reader_pid = peer.pid,
+                                 .before_enable = check},
                       .client = FileRights{peer.uid, peer.gid, peer.groups}};
 }
 

@@ -171,8 +171,8 @@ void Table::Row(const char* names, const char* value, const char* help, Setter s
 }
 
 void DeclareTarget(Table& table, CaptureSpec& spec) {
-  table.Row("-p,--pid", "PID", "processes, with their threads and future children",
-            IdsInto(spec.pids), Table::kNumeric | Table::kRepeats);
+  table.Row("-p,--pid", "PID", "processes, with their threads and descendants", IdsInto(spec.pids),
+            Table::kNumeric | Table::kRepeats);
   table.Row("-t,--tid", "TID", "threads", IdsInto(spec.tids), Table::kNumeric | Table::kRepeats);
   table.Row("-a,--all-cpus", "", "all that runs on any CPU", Into(spec.all_cpus));
   table.Row("-C,--cpu", "CPUS", "all that runs on these CPUs, such as 0,2-3", Into(spec.cpus),

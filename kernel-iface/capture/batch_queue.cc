@@ -18,12 +18,13 @@ std::uint64_t SizeOf(const Batch& batch) {
 
 }  // namespace
 
-void BatchQueue::Offer(Batch batch) {
+void BatchQueue::Offer(Batch batch, bool may_drop) {
   const std::uint64_t size = SizeOf(batch);
   Count(&StageCounts::in, size);
   // A snapshot is what the recording is for, so it only has to find some room.
   const std::size_t queued = queue_.bytes();
-  if (queued == 0 || queued + (batch.snapshot ? 0 : size) + reserve_ <= queue_.capacity()) {
+  if (!may_drop || queued == 0 ||
+      queued + (batch.snapshot ? 0 : size) + reserve_ <= queue_.capacity()) {
     Deliver(std::move(batch));
   } else {
     Shed(std::move(batch));

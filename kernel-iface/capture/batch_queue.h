@@ -18,7 +18,8 @@ class BatchQueue {
  public:
   explicit BatchQueue(std::size_t capacity) : queue_(capacity), reserve_(capacity / 4) {}
 
-  void Offer(Batch batch);
+  // The tail of a recording is not `may_drop`: no later batch could say what was dropped.
+  void Offer(Batch batch, bool may_drop = true);
 
   // The last batch, which is never dropped.
   void Close(Batch batch);

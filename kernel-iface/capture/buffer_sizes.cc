@@ -67,7 +67,11 @@ Result<BufferSizes> ChooseBufferSizes(const CaptureSpec& spec, const Plan& plan,
   BufferSizes floor = Smallest(plan);
   const auto rounded = [](std::uint64_t size) { return std::bit_ceil(std::max(size, kPageSize)); };
   if (spec.ring_size) sizes.ring = floor.ring = rounded(*spec.ring_size);
-  if (spec.aux_size && plan.has_aux()) sizes.aux = floor.aux = rounded(*spec.aux_size);
+  if (spec.aux_size && plan.has_aux()) {
+    // The driver stops only where a page ends, and cannot tell a whole lap from none.
+    const std::uint64_t least = plan.overwrite_aux ? kPageSize : 4 * kPageSize;
+    sizes.aux = floor.aux = rounded(std::max(*spec.aux_size, least));
+  }
   return Shrink(sizes, floor, count, std::min(lockable, kMaxDefaultTotal));
 }
 

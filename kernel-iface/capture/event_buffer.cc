@@ -35,8 +35,11 @@ Result<> SetFilter(int fd, const EventConfig& config) {
 
 }  // namespace
 
-EventBuffer::EventBuffer(BufferContext& context, StreamLabel label, PerfTime now)
-    : context_(context), label_(label), progress_(context.plan.scope == Scope::kCpus, now) {}
+Instant BufferContext::Now() const {
+  const Tsc tsc{__builtin_ia32_rdtsc()};
+  if (plan.pt && plan.pt->time) return {plan.pt->time->ToPerfTime(tsc), tsc};
+  return {MonotonicNow(), tsc};
+}
 
 EventBuffer::~EventBuffer() {
   if (watched_ >= 0) context_.poller.Forget(watched_);
@@ -86,7 +89,7 @@ UniqueFd EventBuffer::Open(const EventConfig& config, const Subject& subject, in
 
 Result<> EventBuffer::Adopt(UniqueFd fd, std::size_t index, const Subject& subject) {
   const EventConfig& config = context_.plan.events[index];
-  if (!rings_) {
+  if (!drain_) {
     AUXREEL_TRY(Map(fd.get(), config.writes_aux));
   } else if (ioctl(fd.get(), PERF_EVENT_IOC_SET_OUTPUT, events_.front().fd.get()) != 0) {
     return FailErrno("cannot give {} its buffer", config.name);
@@ -94,15 +97,25 @@ Result<> EventBuffer::Adopt(UniqueFd fd, std::size_t index, const Subject& subje
   AUXREEL_TRY(SetFilter(fd.get(), config));
   std::uint64_t id = 0;
   ioctl(fd.get(), PERF_EVENT_IOC_ID, &id);
-  context_.instances.AddInstance(index, {.id = id,
-                                         .buffer = static_cast<std::int32_t>(label_.stream),
-                                         .cpu = label_.cpu,
-                                         .tid = subject.tid});
+  if (config.writes_aux) writers_.Add(subject.tid, fd.get(), config.attr);
+  // The event of a whole CPU is never switched in, so it cannot fail to start unseen.
+  if (config.attr.context_switch && (subject.tid >= 0 || subject.cgroup_fd >= 0)) {
+    writers_.AddReference(subject.tid, fd.get(), config.attr);
+  }
   const bool holds_open =
       subject.tid >= 0 ? subject.follow || !config.everywhere : context_.plan.scope == Scope::kCpus;
   if (holds_open && !subject.bystander) living_.push_back(fd.get());
-  events_.push_back({std::move(fd), &config, id});
+  events_.push_back({std::move(fd), index, id, subject.tid});
   return {};
+}
+
+void EventBuffer::ListInstances() {
+  for (const OpenEvent& event : events_) {
+    context_.instances.AddInstance(event.index, {.id = event.id,
+                                                 .buffer = static_cast<std::int32_t>(label_.stream),
+                                                 .cpu = label_.cpu,
+                                                 .tid = event.subject});
+  }
 }
 
 Result<> EventBuffer::Map(int fd, bool with_aux) {
@@ -124,103 +137,30 @@ Result<> EventBuffer::Map(int fd, bool with_aux) {
     aux_ = MappedPages::Map(fd, control.aux_offset, sizes.aux,
                             PROT_READ | (overwrite ? 0 : PROT_WRITE));
     if (!aux_) return failure();
-    aux.emplace(control, aux_->bytes());
+    aux.emplace(control, aux_->bytes(), kPageSize);
   }
-  rings_.emplace(DataRing(control, ring_->bytes().subspan(kPageSize)), aux, label_,
-                 overwrite ? RingPair::AuxMode::kOverwrite : RingPair::AuxMode::kStream);
+  drain_.emplace(RingPair(DataRing(control, ring_->bytes().subspan(kPageSize)), aux, label_,
+                          overwrite ? RingPair::AuxMode::kOverwrite : RingPair::AuxMode::kStream),
+                 label_, context_.plan, context_.instances, context_.census, context_.Now().time);
   return {};
 }
 
 void EventBuffer::Start(Kind kind) { Control(kind, PERF_EVENT_IOC_ENABLE, false); }
 void EventBuffer::Enable(Kind kind) { Control(kind, PERF_EVENT_IOC_ENABLE, true); }
-void EventBuffer::Disable(Kind kind) { Control(kind, PERF_EVENT_IOC_DISABLE, true); }
+
+void EventBuffer::Disable(Kind kind) {
+  Control(kind, PERF_EVENT_IOC_DISABLE, true);
+  writers_.ForgetTimes();
+}
 
 void EventBuffer::Control(Kind kind, unsigned long request, bool also_waiting) const {
   for (const OpenEvent& event : events_) {
-    const EventConfig& config = *event.config;
-    const bool chosen =
-        kind == Kind::kTrace ? config.writes_aux : config.sideband == (kind == Kind::kSideband);
+    const EventConfig& config = context_.plan.events[event.index];
+    const bool chosen = config.sideband == (kind == Kind::kSideband);
     if (chosen && !config.member && (also_waiting || !config.attr.enable_on_exec)) {
       ioctl(event.fd.get(), request, 0);
     }
   }
-}
-
-void EventBuffer::CycleTrace(PerfTime now) {
-  // One at a time, so that the thread that is running goes untraced for just two calls.
-  for (const OpenEvent& event : events_) {
-    if (!event.config->writes_aux) continue;
-    ioctl(event.fd.get(), PERF_EVENT_IOC_DISABLE, 0);
-    ioctl(event.fd.get(), PERF_EVENT_IOC_ENABLE, 0);
-  }
-  progress_.Published(now);
-}
-
-bool EventBuffer::Drain(Batch& batch, Instant now, Findings& findings) {
-  if (!rings_) return false;
-  const RingPair::Drained drained = rings_->DrainInto(batch, now.tsc);
-  const std::uint64_t lost_before = reported_lost_;
-  Observe(drained.records, findings);
-  context_.aux_flags |= drained.aux_flags;
-  if (drained.aux_full && !drained.truncated) {
-    // An event that starts with no room is stopped without a record.
-    batch.gaps.push_back({.cause = GapCause::kAuxFull,
-                          .error = TraceError::kLost,
-                          .time = now.time,
-                          .cpu = label_.cpu,
-                          .tid = label_.tid});
-    rings_->MarkLoss();
-  }
-  // The news of a truncation may be among the records that were lost.
-  return drained.aux_full ||
-         (aux_ && !context_.plan.overwrite_aux && reported_lost_ != lost_before);
-}
-
-void EventBuffer::Observe(ByteSpan records, Findings& findings) {
-  // All our events have the same trailer.
-  const Attr& attr = context_.plan.events.front().attr;
-  const auto time_of = [&](Record record) {
-    return ReadSampleId(attr, record).value_or(SampleId()).time;
-  };
-  bool after_loss = false;
-  for (const Record record : Records(records)) {
-    if (std::exchange(after_loss, false)) {
-      findings.records_resumed =
-          std::max(findings.records_resumed.value_or(PerfTime()), PerfTime{time_of(record).ns - 1});
-    }
-    switch (record.type()) {
-      case PERF_RECORD_LOST:
-        if (const auto lost = ParseSideband(attr, record)) {
-          reported_lost_ += std::get<LostRecord>(lost->body).count;
-        }
-        after_loss = true;
-        [[fallthrough]];
-      case PERF_RECORD_ITRACE_START:
-        progress_.TaskIn();
-        break;
-      case PERF_RECORD_SWITCH:
-        if ((record.misc() & PERF_RECORD_MISC_SWITCH_OUT) == 0) {
-          progress_.TaskIn();
-          break;
-        }
-        [[fallthrough]];
-      case PERF_RECORD_EXIT:
-        progress_.TaskOut(time_of(record));
-        break;
-      case PERF_RECORD_AUX:
-        progress_.Published(time_of(record));
-        break;
-      case PERF_RECORD_FORK:
-        findings.forked = true;
-        break;
-      default:
-        break;
-    }
-  }
-}
-
-void EventBuffer::Snapshot(Batch& batch, Instant now) {
-  if (rings_) rings_->SnapshotInto(batch, now.tsc);
 }
 
 void EventBuffer::ReportFinalLoss(Batch& batch, PerfTime now) {
@@ -230,16 +170,16 @@ void EventBuffer::ReportFinalLoss(Batch& batch, PerfTime now) {
     const ssize_t size = read(event.fd.get(), words.data(), kMaxRecordSize);
     if (size <= 0) continue;
     const ReadValues values(
-        event.config->attr.read_format,
+        context_.plan.events[event.index].attr.read_format,
         std::span(words).first(static_cast<std::size_t>(size) / sizeof words[0]));
     for (std::size_t member = 0; member < values.size(); ++member) {
       if (values[member].id == event.id) lost += values[member].lost;
     }
   }
-  if (lost <= reported_lost_) return;
+  if (!drain_ || lost <= drain_->reported_lost()) return;
   const OpenEvent& first = events_.front();
-  AppendSideband(first.config->attr,
-                 {LostRecord{first.id, lost - reported_lost_},
+  AppendSideband(context_.plan.events[first.index].attr,
+                 {LostRecord{first.id, lost - drain_->reported_lost()},
                   {.tid = label_.tid, .time = now, .id = first.id, .cpu = label_.cpu}},
                  batch.records);
 }
@@ -256,13 +196,9 @@ bool EventBuffer::Ended() {
   return false;
 }
 
-PerfTime EventBuffer::TraceUntil(PerfTime horizon) {
-  return aux_ ? progress_.Until(horizon) : horizon;
-}
-
-StreamLabel EventBuffer::Successor() const {
+StreamLabel EventBuffer::Successor() {
   StreamLabel label = label_;
-  if (rings_) label.start = rings_->stream_offset();
+  if (drain_) label.start = drain_->rings().stream_offset();
   return label;
 }
 

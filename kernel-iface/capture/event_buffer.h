@@ -5,13 +5,13 @@
 #include <vector>
 
 #include "base/result.h"
+#include "kernel-iface/capture/buffer_drain.h"
 #include "kernel-iface/capture/buffer_sizes.h"
 #include "kernel-iface/capture/mapping.h"
 #include "kernel-iface/capture/plan.h"
 #include "kernel-iface/capture/poller.h"
 #include "kernel-iface/capture/target.h"
-#include "kernel-iface/capture/trace_progress.h"
-#include "kernel-iface/ring/ring_pair.h"
+#include "kernel-iface/capture/trace_writers.h"
 
 namespace auxreel {
 
@@ -22,28 +22,19 @@ struct BufferContext {
   Poller& poller;
   BufferSizes sizes;
   std::size_t buffer_count = 0;
-  EventTable instances;         // Of all the events that were ever opened.
-  std::uint64_t aux_flags = 0;  // Of all AUX records so far.
+  EventTable instances;  // Of all the events that were ever opened.
+  Census census;
+
+  [[nodiscard]] Instant Now() const;
 };
 
-// A moment, by the two clocks of a recording.
-struct Instant {
-  PerfTime time;
-  Tsc tsc;
-};
-
-// What a drain saw that the recording must act on.
-struct Findings {
-  std::optional<PerfTime> records_resumed;  // Records were lost, until this time.
-  bool forked = false;
-};
-
-// The ring and AUX area of one CPU or thread, with the events that write to them.
+// The ring and AUX area of one CPU or thread, with the events that write to them. BufferSet's locks
+// guard it: the drain lock drain() and Ended(), the control lock the events, and both Attach().
 class EventBuffer {
  public:
-  enum class Kind { kSideband, kData, kTrace };  // Trace is one of the data events.
+  enum class Kind { kSideband, kData };  // Trace is one of the data events.
 
-  EventBuffer(BufferContext& context, StreamLabel label, PerfTime now);
+  EventBuffer(BufferContext& context, StreamLabel label) : context_(context), label_(label) {}
   EventBuffer(const EventBuffer&) = delete;
   EventBuffer& operator=(const EventBuffer&) = delete;
   ~EventBuffer();
@@ -52,18 +43,13 @@ class EventBuffer {
   // over.
   Result<> Attach(const Subject& subject);
 
+  // Adds the events that have been opened to the context's instances.
+  void ListInstances();
+
   // Enables the events, except those that wait for an exec.
   void Start(Kind kind);
   void Enable(Kind kind);
   void Disable(Kind kind);
-
-  // Stops and starts the trace, which publishes it, and revives it after a truncation.
-  void CycleTrace(PerfTime now);
-
-  // Returns whether the trace needs CycleTrace().
-  bool Drain(Batch& batch, Instant now, Findings& findings);
-  [[nodiscard]] bool HasRecords() const { return rings_ && rings_->HasRecords(); }
-  void Snapshot(Batch& batch, Instant now);
 
   // The kernel tells of lost records only ahead of a later one. This tells of the last ones.
   void ReportFinalLoss(Batch& batch, PerfTime now);
@@ -71,14 +57,27 @@ class EventBuffer {
   // Whether all of its tasks have exited. Call it when the poller has news.
   bool Ended();
 
-  [[nodiscard]] PerfTime TraceUntil(PerfTime horizon);
-  [[nodiscard]] StreamLabel Successor() const;
+  // What Ended() last found, with no system call.
+  [[nodiscard]] bool has_ended() const { return watched_ < 0; }
+
+  // Null until an event has been opened.
+  [[nodiscard]] BufferDrain* drain() { return drain_ ? &*drain_ : nullptr; }
+
+  // The same, where there is an AUX area.
+  [[nodiscard]] BufferDrain* trace_drain() { return aux_ ? drain() : nullptr; }
+
+  [[nodiscard]] TraceWriters& writers() { return writers_; }
+  [[nodiscard]] const StreamLabel& label() const { return label_; }
+
+  // The label of a buffer that takes this one's place.
+  [[nodiscard]] StreamLabel Successor();
 
  private:
   struct OpenEvent {
     UniqueFd fd;
-    const EventConfig* config;
+    std::size_t index;  // In the plan.
     std::uint64_t id;
+    std::int32_t subject;
   };
 
   [[nodiscard]] bool Applies(const EventConfig& config, const Subject& subject) const;
@@ -86,16 +85,14 @@ class EventBuffer {
   Result<> Adopt(UniqueFd fd, std::size_t index, const Subject& subject);
   Result<> Map(int fd, bool with_aux);
   void Control(Kind kind, unsigned long request, bool also_waiting) const;
-  void Observe(ByteSpan records, Findings& findings);
 
   BufferContext& context_;
   StreamLabel label_;
   std::vector<OpenEvent> events_;
+  TraceWriters writers_;
   std::optional<MappedPages> ring_;
   std::optional<MappedPages> aux_;
-  std::optional<RingPair> rings_;
-  TraceProgress progress_;
-  std::uint64_t reported_lost_ = 0;
+  std::optional<BufferDrain> drain_;
 
   // A wake-up reaches every event of a ring, so the poller needs only one that has not hung up:
   // the last of these.

@@ -1,32 +1,20 @@
 #include "kernel-iface/capture/event_set.h"
 
-#include <fcntl.h>
 #include <sys/resource.h>
-#include <sys/stat.h>
 
 #include <algorithm>
-#include <chrono>
-#include <set>
-#include <thread>
+#include <atomic>
 #include <utility>
 
-#include "base/file.h"
+#include "kernel-iface/capture/promises.h"
+#include "kernel-iface/capture/service_thread.h"
 
 namespace auxreel {
 namespace {
 
-// A thread that starts in one pass is attached in the next, and what it starts after that inherits.
-// A busy process always has new threads, so the passes must end; but it takes many to catch up with
-// a chain of threads that each start the next at once.
-constexpr int kMaxAttachPasses = 64;
-constexpr int kQuietPasses = 10;
-constexpr std::chrono::milliseconds kQuietInterval{10};
+using Clock = std::chrono::steady_clock;
 
-// Zero if there is no such file. sysfs and cgroupfs do not use a number twice.
-ino_t InodeOf(const std::string& path) {
-  struct stat status{};
-  return stat(path.c_str(), &status) == 0 ? status.st_ino : 0;
-}
+constexpr std::chrono::milliseconds kChangeCheckInterval{100};
 
 void RaiseDescriptorLimit() {
   rlimit limit{};
@@ -35,19 +23,39 @@ void RaiseDescriptorLimit() {
   setrlimit(RLIMIT_NOFILE, &limit);
 }
 
-}  // namespace
-
-EventSet::EventSet(BufferContext context, const Target& target)
-    : context_(std::move(context)),
-      target_(target),
-      watches_cpus_(context_.plan.scope == Scope::kCpus ||
-                    std::ranges::any_of(context_.plan.events, &EventConfig::cpu_wide)) {
-  for (const EventConfig& event : context_.plan.events)
-    context_.instances.Add({event.attr, event.name});
+// Closing an event that has AUX samples waits for an RCU grace period, which threads can share.
+void CloseTogether(std::vector<std::unique_ptr<EventBuffer>>& buffers) {
+  constexpr std::size_t kMaxThreads = 32;
+  std::atomic<std::size_t> next = 0;
+  std::vector<std::jthread> closers(std::min(buffers.size(), kMaxThreads));
+  for (std::jthread& closer : closers) {
+    closer = std::jthread([&] {
+      for (std::size_t index = 0; (index = next++) < buffers.size();) buffers[index].reset();
+    });
+  }
 }
 
-Result<std::unique_ptr<EventSet>> EventSet::Open(const CaptureSpec& spec, const Host& host,
-                                                 const Plan& plan, const Target& target,
+}  // namespace
+
+EventSet::EventSet(BufferContext context, const KernelSourceOptions& options, Target& target)
+    : options_(options), plan_(context.plan), set_(std::move(context)), attacher_(set_, target) {
+  for (const EventConfig& event : plan_.events) {
+    set_.context.instances.Add({event.attr, event.name});
+  }
+  set_.host_session = DescribeHost(set_.context.host);
+  set_.host_session.pt = plan_.pt;
+  set_.host_session.tracing_data = plan_.tracing_data;
+}
+
+EventSet::~EventSet() {
+  EndControl();
+  const auto samples_aux = [](const EventConfig& event) { return event.attr.Has(PERF_SAMPLE_AUX); };
+  if (std::ranges::any_of(plan_.events, samples_aux)) CloseTogether(set_.buffers);
+}
+
+Result<std::unique_ptr<EventSet>> EventSet::Open(const CaptureSpec& spec,
+                                                 const KernelSourceOptions& options,
+                                                 const Host& host, const Plan& plan, Target& target,
                                                  Poller& poller) {
   RaiseDescriptorLimit();
   const std::size_t count = plan.scope == Scope::kThreads ? target.Threads().size()
@@ -55,9 +63,13 @@ Result<std::unique_ptr<EventSet>> EventSet::Open(const CaptureSpec& spec, const 
                                                           : host.online_cpus.size();
   AUXREEL_ASSIGN(BufferSizes sizes, ChooseBufferSizes(spec, plan, count, host.rights.lockable()));
   for (;;) {
-    std::unique_ptr<EventSet> set(new EventSet({host, plan, poller, sizes, count}, target));
-    const Result<> attached = set->AttachAll();
-    if (attached) return set;
+    std::unique_ptr<EventSet> set(
+        new EventSet({host, plan, poller, sizes, count}, options, target));
+    const Result<> attached = set->attacher_.AttachAll();
+    if (attached) {
+      if (plan.has_aux()) set->trace_.emplace(set->set_);
+      return set;
+    }
     // Other recordings may hold a part of the lock limit, and only trying tells.
     AUXREEL_ASSIGN(const BufferSizes smaller,
                    ChooseBufferSizes(spec, plan, count, sizes.Total(count) - 1));
@@ -68,210 +80,175 @@ Result<std::unique_ptr<EventSet>> EventSet::Open(const CaptureSpec& spec, const 
   }
 }
 
-Instant EventSet::Now() const {
-  const Tsc tsc{__builtin_ia32_rdtsc()};
-  if (const auto& pt = context_.plan.pt; pt && pt->time) return {pt->time->ToPerfTime(tsc), tsc};
-  return {MonotonicNow(), tsc};
-}
-
-Result<> EventSet::AttachAll() {
-  const Scope scope = context_.plan.scope;
-  AUXREEL_TRY(OpenCgroup());
-  if (scope != Scope::kThreads) {
-    // A task's events outlast hotplug, and can be opened for a CPU that is offline.
-    for (const std::int32_t cpu : context_.host.present_cpus) AddSlot(cpu, -1);
-  }
-  if (scope != Scope::kCpus) AUXREEL_TRY(AttachThreads());
-  if (watches_cpus_) {
-    for (Slot& slot : slots_) {
-      if (std::ranges::binary_search(context_.host.online_cpus, slot.cpu)) {
-        AUXREEL_TRY(AttachCpu(slot));
-      }
-    }
-  }
-  for (std::size_t index = 0; index < context_.instances.size(); ++index) {
-    const bool opened = !context_.instances[index].instances.empty();
-    if (opened && !context_.plan.events[index].everywhere) return {};
-  }
-  if (!context_.plan.cpus.empty()) {
-    return Fail("none of the events can run on CPUs {}.\n'auxreel doctor' shows each PMU's CPUs.",
-                FormatCpuList(context_.plan.cpus));
-  }
-  return Fail("the target exited as it was being attached.\nGive a short program after '--'.");
-}
-
-Result<> EventSet::AttachThreads() {
-  const bool per_thread = context_.plan.scope == Scope::kThreads;
-  std::set<std::int32_t> attached;
-  for (int pass = 0, quiet = 0; pass < kMaxAttachPasses; ++pass) {
-    const std::size_t before = attached.size();
-    auto threads = target_.Threads();
-    // The newest is the likeliest to start another.
-    if (pass > 0) std::ranges::sort(threads, std::greater(), &Subject::tid);
-    for (Subject thread : threads) {
-      if (!attached.insert(thread.tid).second) continue;
-      thread.late = pass > 0 && !per_thread;
-      has_late_threads_ |= thread.late;
-      for (const Slot& slot :
-           per_thread ? std::span(&AddSlot(-1, thread.tid), 1) : std::span(slots_)) {
-        AUXREEL_TRY(slot.buffer->Attach(thread));
-      }
-    }
-    quiet = attached.size() == before ? quiet + 1 : 0;
-    if (quiet == 0) continue;
-    // A thread that was being made as its parent was attached has inherited nothing, and is not yet
-    // in /proc. Where threads are seen to start, give it time to appear.
-    if (attached.size() == 1 || quiet > (has_late_threads_ ? kQuietPasses : 1)) break;
-    std::this_thread::sleep_for(kQuietInterval);
-  }
-  return {};
-}
-
-Result<> EventSet::AttachCpu(Slot& slot) {
-  slot.cpu_life = LifeOfCpu(slot.cpu);
-  return slot.buffer->Attach({.cgroup_fd = cgroup_.get()});
-}
-
-EventSet::Slot& EventSet::AddSlot(std::int32_t cpu, std::int32_t tid) {
-  const StreamLabel label{
-      .stream = static_cast<std::uint32_t>(slots_.size()), .cpu = cpu, .tid = tid};
-  return slots_.emplace_back(Slot{std::make_unique<EventBuffer>(context_, label, Now().time), cpu});
-}
-
-Result<> EventSet::OpenCgroup() {
-  if (target_.cgroup().empty()) return {};
-  cgroup_life_ = InodeOf(target_.cgroup());
-  AUXREEL_ASSIGN(cgroup_, OpenFile(target_.cgroup(), O_RDONLY | O_DIRECTORY));
-  return {};
-}
-
-// Zero while it is offline, and a new number each time that it comes back. The kernel tells a
-// CPU's events nothing of that, and they stay dead; but it makes this folder anew.
-ino_t EventSet::LifeOfCpu(std::int32_t cpu) const {
-  return InodeOf(fmt::format("{}/devices/system/cpu/cpu{}/topology", context_.host.sysfs, cpu));
-}
-
 void EventSet::Start(Kind kind) {
-  for (const Slot& slot : slots_) slot.buffer->Start(kind);
+  for (const auto& buffer : set_.buffers) buffer->Start(kind);
+  if (kind == Kind::kData && (trace_ || attacher_.follows_changes())) {
+    control_ = StartServiceThread("auxreel-control", [this] { RunControl(); });
+  }
+}
+
+std::shared_ptr<const Session> EventSet::TakeFirstSession() {
+  set_.PublishSessionLocked();
+  return std::move(set_.drained.session);
+}
+
+bool EventSet::flushes() const {
+  return trace_ && !plan_.overwrite_aux && options_.trace_flush_interval.count() > 0;
+}
+
+void EventSet::RunControl() {
+  Clock::time_point next_check =
+      attacher_.follows_changes() ? Clock::now() + kChangeCheckInterval : Clock::time_point::max();
+  while (true) {
+    {
+      std::unique_lock lock(set_.mutex);
+      control_wanted_.wait_until(lock, next_check, [&] { return has_work_ || control_ending_; });
+      if (control_ending_) return;
+      has_work_ = false;
+    }
+    const std::lock_guard lock(control_mutex_);
+    if (trace_ && !paused_) trace_->Restart();
+    if (flushes() && !paused_) trace_->Flush(options_.trace_flush_interval);
+    if (Clock::now() < next_check) continue;
+    attacher_.FollowChanges(paused_);
+    next_check = Clock::now() + kChangeCheckInterval;
+  }
+}
+
+void EventSet::EndControl() {
+  {
+    const std::lock_guard lock(set_.mutex);
+    control_ending_ = true;
+  }
+  control_wanted_.notify_one();
+  if (control_.joinable()) control_.join();
 }
 
 void EventSet::SetPaused(bool paused) {
-  if (std::exchange(paused_, paused) == paused) return;
-  for (const Slot& slot : slots_) {
-    if (paused) {
-      slot.buffer->Disable(Kind::kData);
-    } else if (!frozen_) {
-      slot.buffer->Enable(Kind::kData);
+  const std::lock_guard control(control_mutex_);
+  if (finished_ || paused == paused_) return;
+  if (paused) {
+    for (const auto& buffer : set_.buffers) buffer->Disable(Kind::kData);
+  }
+  {
+    // Nothing waits to be published, so the pause makes no buffer look due for a flush.
+    const std::lock_guard lock(set_.mutex);
+    paused_ = paused;
+    const PerfTime now = Now().time;
+    for (const auto& buffer : set_.buffers) {
+      BufferDrain* drain = buffer->trace_drain();
+      if (drain == nullptr) continue;
+      drain->progress().Published(now);
+      if (plan_.scope == Scope::kTasks) drain->Distrust();  // See TraceControl::Stop().
     }
   }
-}
-
-void EventSet::Freeze() {
-  frozen_ = true;
-  for (const Slot& slot : slots_) slot.buffer->Disable(Kind::kTrace);
-}
-
-void EventSet::FlushTraceOlderThan(PerfTime time, PerfTime horizon) {
-  if (paused_) return;
-  for (const Slot& slot : slots_) {
-    if (slot.buffer->TraceUntil(horizon) < time) slot.buffer->CycleTrace(horizon);
+  if (!paused) {
+    for (const auto& buffer : set_.buffers) buffer->Enable(Kind::kData);
   }
 }
 
-Findings EventSet::Drain(Batch& batch) {
-  const Instant now = Now();
-  Findings findings;
-  for (const Slot& slot : slots_) {
-    if (slot.buffer->Drain(batch, now, findings) && !paused_) slot.buffer->CycleTrace(now.time);
-  }
-  if (!std::exchange(frozen_, false)) return findings;
-  batch.snapshot = true;
-  for (const Slot& slot : slots_) {
-    slot.buffer->Snapshot(batch, now);
-    if (!paused_) slot.buffer->Enable(Kind::kData);
-  }
-  return findings;
+void EventSet::Snapshot() {
+  const std::lock_guard control(control_mutex_);
+  if (!finished_) TakeSnapshot();
 }
 
-bool EventSet::HasRecords() const {
-  return std::ranges::any_of(slots_, [](const Slot& slot) { return slot.buffer->HasRecords(); });
+void EventSet::TakeSnapshot() {
+  if (!plan_.pt || !plan_.pt->snapshot) return;
+  const PerfTime now = Now().time;
+  const PerfTime since =
+      options_.snapshot_reach ? Before(now, *options_.snapshot_reach) : PerfTime();
+  Batch batch = trace_->Snapshot(since, paused_);
+  // Snapshots that are asked for one by one have nothing between them anyway. A flight recorder's
+  // next window may span this moment.
+  if (!options_.snapshot_reach) batch.gaps.clear();
+  const std::lock_guard lock(set_.mutex);
+  snapshots_.push_back({now, std::move(batch)});
+  set_.context.poller.Wake();
 }
 
-void EventSet::Close(Batch& batch) {
-  SetPaused(true);
-  batch.snapshot = context_.plan.pt && context_.plan.pt->snapshot;
-  for (const Slot& slot : slots_) {
-    Retire(*slot.buffer, batch);
-    if (batch.snapshot) slot.buffer->Snapshot(batch, Now());
-  }
-  slots_.clear();
-}
-
-void EventSet::Retire(EventBuffer& buffer, Batch& batch) {
-  buffer.Disable(Kind::kData);
-  buffer.Disable(Kind::kSideband);
-  const Instant now = Now();
-  Findings unused;
-  buffer.Drain(batch, now, unused);
-  buffer.ReportFinalLoss(batch, now.time);
-}
-
-bool EventSet::FollowChanges(Batch& batch, std::vector<std::string>& notices) {
-  if (!watches_cpus_ || frozen_) return false;
-  const ino_t cgroup_life = cgroup_ ? InodeOf(target_.cgroup()) : 0;
-  const bool new_cgroup = cgroup_life != 0 && cgroup_life != cgroup_life_ && OpenCgroup();
-  if (new_cgroup) {
-    notices.push_back(fmt::format("{} was made anew; recording it from here on", target_.cgroup()));
-  }
-  // We cannot know whether anything ran before we noticed, so it counts as a loss of unknown size.
-  const auto missed = [&](std::int32_t cpu) {
-    batch.gaps.push_back({.cause = GapCause::kOverload, .time = Now().time, .cpu = cpu});
-  };
-  if (new_cgroup) missed(-1);
-  bool reopened = false;
-  for (Slot& slot : slots_) {
-    const ino_t life = LifeOfCpu(slot.cpu);
-    if (life == 0 || (life == slot.cpu_life && !new_cgroup)) continue;
-    const Result<> done = Reopen(slot, batch);
-    if (!done && done.error().errnum == ENODEV) {
-      slot.cpu_life = 0;  // It is still on its way up, or down.
-      continue;
+EventSet::Sweep EventSet::Drain() {
+  std::unique_lock lock(set_.mutex);
+  const PerfTime horizon = Promises::Horizon(Now().time);
+  set_.DrainLocked();
+  Sweep sweep{.batch = std::exchange(set_.drained, {}),
+              .findings = std::exchange(set_.findings, {}),
+              .notices = std::exchange(set_.notices, {}),
+              .horizon = horizon,
+              .trace_until = horizon};
+  if (plan_.pt && plan_.pt->snapshot) {
+    // A later snapshot may reach back to the last one.
+    sweep.trace_until = {};
+    if (!snapshots_.empty()) {
+      Batch& taken = snapshots_.front().batch;
+      sweep.batch.snapshot = true;
+      sweep.batch.trace = std::move(taken.trace);
+      std::ranges::copy(taken.gaps, std::back_inserter(sweep.batch.gaps));
+      sweep.trace_until = std::min(horizon, snapshots_.front().time);
+      snapshots_.pop_front();
     }
-    if (!done) {
-      notices.push_back(fmt::format("CPU {} is not recorded: {}", slot.cpu, done.error().message));
-    } else if (!new_cgroup) {
-      notices.push_back(fmt::format("CPU {} came online; recording it from here on", slot.cpu));
+  } else if (!plan_.overwrite_aux && !paused_) {
+    for (const auto& buffer : set_.buffers) {
+      BufferDrain* drain = buffer->trace_drain();
+      if (drain == nullptr) continue;
+      sweep.trace_until = std::min(sweep.trace_until, drain->progress().Until(horizon));
     }
-    if (!done || !new_cgroup) missed(slot.cpu);
-    reopened = true;
   }
-  return reopened;
+  const bool stale =
+      flushes() && sweep.trace_until < Before(horizon, options_.trace_flush_interval);
+  if (paused_ || (!stale && !sweep.findings.needs_restart)) return sweep;
+  has_work_ = true;
+  lock.unlock();
+  control_wanted_.notify_one();
+  return sweep;
 }
 
-Result<> EventSet::Reopen(Slot& slot, Batch& batch) {
-  if (context_.plan.scope == Scope::kCpus) {
-    // PT stays busy until the old event is both closed and unmapped.
-    Retire(*slot.buffer, batch);
-    slot.buffer = std::make_unique<EventBuffer>(context_, slot.buffer->Successor(), Now().time);
-  }
-  Result<> attached = AttachCpu(slot);
-  slot.buffer->Enable(Kind::kSideband);
-  if (!paused_) slot.buffer->Enable(Kind::kData);
-  return attached;
+bool EventSet::HasSnapshots() {
+  const std::lock_guard lock(set_.mutex);
+  return !snapshots_.empty();
+}
+
+bool EventSet::HasRecords() {
+  const std::lock_guard lock(set_.mutex);
+  return std::ranges::any_of(set_.buffers, [](const auto& buffer) {
+    return buffer->drain() != nullptr && buffer->drain()->rings().HasRecords();
+  });
 }
 
 bool EventSet::TasksEnded() {
-  if (context_.plan.scope == Scope::kCpus) return false;
+  if (plan_.scope == Scope::kCpus) return false;
+  const std::lock_guard lock(set_.mutex);
   bool ended = true;
-  for (const Slot& slot : slots_) ended &= slot.buffer->Ended();
+  for (const auto& buffer : set_.buffers) ended &= buffer->Ended();
   return ended;
 }
 
-PerfTime EventSet::TraceUntil(PerfTime horizon) {
-  PerfTime until = horizon;
-  if (paused_) return until;
-  for (const Slot& slot : slots_) until = std::min(until, slot.buffer->TraceUntil(horizon));
-  return until;
+void EventSet::Finish() {
+  EndControl();
+  if (const std::lock_guard control(control_mutex_); trace_ && !paused_) {
+    // For its gaps: threads may have run untraced since the last sweep.
+    {
+      const std::lock_guard lock(set_.mutex);
+      set_.DrainLocked();
+    }
+    trace_->Restart(/*ending=*/true);
+  }
+  SetPaused(true);
+  const std::lock_guard control(control_mutex_);
+  finished_ = true;
+  {
+    const std::lock_guard lock(set_.mutex);
+    for (const auto& buffer : set_.buffers) set_.RetireLocked(*buffer);
+  }
+  TakeSnapshot();
+}
+
+std::vector<std::int32_t> EventSet::NewProcesses() {
+  const std::lock_guard lock(set_.mutex);
+  std::vector<std::int32_t> pids;
+  for (const auto& [pid, threads] : set_.context.census.by_process) {
+    if (threads > 0) pids.push_back(pid);
+  }
+  return pids;
 }
 
 }  // namespace auxreel

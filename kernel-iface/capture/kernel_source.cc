@@ -1,21 +1,25 @@
 #include "kernel-iface/capture/kernel_source.h"
 
-#include <pthread.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <atomic>
-#include <csignal>
+#include <ctime>
 #include <mutex>
+#include <shared_mutex>
 #include <thread>
 #include <utility>
 
 #include "kernel-iface/capture/batch_queue.h"
 #include "kernel-iface/capture/child_command.h"
+#include "kernel-iface/capture/descriptor_budget.h"
 #include "kernel-iface/capture/event_set.h"
+#include "kernel-iface/capture/own_trace.h"
+#include "kernel-iface/capture/owner_guard.h"
 #include "kernel-iface/capture/promises.h"
 #include "kernel-iface/capture/record_sieve.h"
-#include "kernel-iface/procfs/existing_state.h"
+#include "kernel-iface/capture/service_thread.h"
+#include "kernel-iface/capture/state_reader.h"
 
 namespace auxreel {
 namespace {
@@ -31,8 +35,23 @@ constexpr milliseconds kGlanceInterval{16};
 constexpr milliseconds kIdleInterval{100};
 constexpr milliseconds kIdleAfter{2000};
 
-constexpr milliseconds kChangeCheckInterval{100};
-constexpr milliseconds kMinRereadInterval{250};
+// How long the host has been suspended since it booted.
+std::chrono::seconds TimeSuspended() {
+  timespec boot{};
+  clock_gettime(CLOCK_BOOTTIME, &boot);
+  return std::chrono::floor<std::chrono::seconds>(std::chrono::seconds(boot.tv_sec) +
+                                                  std::chrono::nanoseconds(boot.tv_nsec) -
+                                                  Clock::now().time_since_epoch());
+}
+
+// Puts `earlier` in front of `batch`.
+void Prepend(Batch earlier, Batch& batch) {
+  batch.records.insert(batch.records.begin(), earlier.records.begin(), earlier.records.end());
+  batch.trace.insert(batch.trace.begin(), earlier.trace.begin(), earlier.trace.end());
+  batch.gaps.insert(batch.gaps.begin(), earlier.gaps.begin(), earlier.gaps.end());
+  if (!batch.session) batch.session = std::move(earlier.session);
+  batch.snapshot |= earlier.snapshot;
+}
 
 class KernelSource final : public Source {
  public:
@@ -46,7 +65,8 @@ class KernelSource final : public Source {
         notices_(plan_.notices) {}
 
   ~KernelSource() override {
-    KernelSource::Stop();
+    abandoned_ = true;
+    poller_.Wake();
     if (drain_.joinable()) drain_.join();
   }
 
@@ -57,8 +77,9 @@ class KernelSource final : public Source {
 
     // Side-band first: whatever changes after /proc has been read is then in a ring.
     events_->Start(EventSet::Kind::kSideband);
-    Batch first{.session = DescribeSession()};
-    ReadExistingState(target_->Processes(), PerfTime(), first.records);
+    Batch first{.session = events_->TakeFirstSession()};
+    instances_ = first.session->events;
+    for (std::string& notice : state_->ReadAtStart(first.records)) Notice(std::move(notice));
     queue_.Offer(std::move(first));
     if (options_.before_trace) AUXREEL_TRY(options_.before_trace());
     events_->Start(EventSet::Kind::kData);
@@ -66,11 +87,16 @@ class KernelSource final : public Source {
 
     last_data_ = Clock::now();
     if (spec_.duration) deadline_ = last_data_ + std::min(*spec_.duration, deadline_ - last_data_);
-    StartDrainThread();
+    drain_ = StartServiceThread("auxreel-drain", [this] { Run(); });
     return {};
   }
 
-  Result<std::optional<Batch>> Next() override { return queue_.Take(); }
+  Result<std::optional<Batch>> Next() override {
+    std::optional<Batch> batch = queue_.Take();
+    if (!batch && failure_) return Failure(*failure_);
+    if (batch && own_trace_) own_trace_->Cut(*batch);
+    return batch;
+  }
 
   void Stop() override {
     stop_ = true;
@@ -78,15 +104,13 @@ class KernelSource final : public Source {
   }
 
   void Snapshot() override {
-    if (!spec_.snapshot) return;
-    const std::lock_guard lock(events_mutex_);
-    events_->Freeze();
-    poller_.Wake();
+    const std::shared_lock lock(open_mutex_);
+    if (events_) events_->Snapshot();
   }
 
   void SetPaused(bool paused) override {
-    const std::lock_guard lock(events_mutex_);
-    events_->SetPaused(paused);
+    const std::shared_lock lock(open_mutex_);
+    if (events_) events_->SetPaused(paused);
   }
 
   [[nodiscard]] SourceStatus Status() const override {
@@ -111,61 +135,46 @@ class KernelSource final : public Source {
       AUXREEL_TRY(poller_.Watch(command_->exit_fd()));
     }
     const auto pid = command_ ? std::optional(command_->pid()) : std::nullopt;
-    AUXREEL_ASSIGN(target_, Target::Resolve(spec_, plan_.scope, pid, host_.procfs));
-    AUXREEL_ASSIGN(events_, EventSet::Open(spec_, host_, plan_, *target_, poller_));
-    sieve_.emplace(plan_, events_->instances(),
+    AUXREEL_ASSIGN(target_, Target::Resolve(spec_, options_, plan_.scope, pid, host_.procfs));
+    AUXREEL_ASSIGN(events_, EventSet::Open(spec_, options_, host_, plan_, *target_, poller_));
+    state_.emplace(host_, plan_, *target_);
+    sieve_.emplace(plan_, instances_,
                    RecordSieve::Rules{.duplicates = events_->has_late_threads(),
                                       .kernel_samples = options_.user_only,
                                       .recorder = plan_.scope == Scope::kCpus ? getpid() : 0});
+    if (options_.owner) guard_.emplace(*options_.owner, host_.procfs, target_->NamedProcesses());
+    if (plan_.scope == Scope::kCpus && plan_.pt && plan_.pt->time && !plan_.overwrite_aux &&
+        options_.trace_flush_interval.count() > 0) {
+      own_trace_.emplace(getpid(), plan_.events.front().attr, *plan_.pt->time);
+      if (target_->cgroup().empty()) {
+        Notice(
+            fmt::format("the trace of the recorder itself, process {}, is left out but for "
+                        "fragments; a raw capture keeps it",
+                        getpid()));
+      }
+    }
     return {};
   }
 
-  void StartDrainThread() {
-    // Signals are for the program's own threads. A new thread starts with its creator's mask.
-    sigset_t all;
-    sigset_t before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    drain_ = std::thread([this] { Run(); });
-    pthread_sigmask(SIG_SETMASK, &before, nullptr);
-    pthread_setname_np(drain_.native_handle(), "auxreel-drain");
-  }
-
-  [[nodiscard]] std::shared_ptr<const Session> DescribeSession() const {
-    auto session = std::make_shared<Session>(DescribeHost(host_));
-    session->events = events_->instances();
-    session->pt = plan_.pt;
-    session->tracing_data = plan_.tracing_data;
-    return session;
-  }
-
-  void ReadExistingState(const std::vector<std::int32_t>& pids, PerfTime time, Bytes& out) {
-    ExistingState state(host_.procfs, plan_.events.front().attr, {time, plan_.wants_data_maps()},
-                        out);
-    const bool at_start = time == PerfTime();
-    if (at_start && plan_.sees_kernel()) {
-      if (const Result<> added = state.AddKernel(); !added) Notice(added.error().message);
-      state.AddBpfPrograms();
-    }
-    bool complained = !at_start;
-    for (const std::int32_t pid : pids) {
-      const Result<> added = state.AddProcess(pid);
-      if (!added && !std::exchange(complained, true)) Notice(added.error().message);
-    }
-  }
-
   void Run() {
-    while (Wait()) {
+    while (!failure_ && Wait()) {
       if (SweepIsDue()) Sweep();
+      while (!failure_ && events_->HasSnapshots() && !held_) Sweep();
     }
-
+    events_->Finish();
+    // The guard may hold a batch back for a few milliseconds.
+    for (bool first = true; !failure_ && (first || held_ || events_->HasSnapshots());
+         first = false) {
+      if (held_) std::this_thread::sleep_for(kBusyInterval);
+      Sweep(/*last=*/true);
+    }
     Batch last{.records_until = kEndOfTime, .trace_until = kEndOfTime};
+    if (!failure_) state_->Finish(last.records);
+    if (target_->is_own_command() && command_->Wait()) TellOfSurvivors();
     {
-      const std::lock_guard lock(events_mutex_);
-      events_->Close(last);
+      const std::lock_guard lock(open_mutex_);
+      events_.reset();
     }
-    TellOfAuxFlags();
-    sieve_->Sift(last.records);
     if (command_) EndCommand();
     queue_.Close(std::move(last));
   }
@@ -177,69 +186,79 @@ class KernelSource final : public Source {
                                      : (IsIdle() ? kGlanceInterval : kBusyInterval);
     if (poller_.Wait(std::min(interval, deadline_ - Clock::now()))) {
       next_idle_sweep_ = {};
-      const std::lock_guard lock(events_mutex_);
       // A command's events hang up a moment before it can be waited for.
-      const bool own_tasks = command_ && spec_.pids.empty() && spec_.tids.empty();
-      if (events_->TasksEnded() && !own_tasks) return false;
+      if (events_->TasksEnded() && !target_->is_own_command()) return false;
       if (command_ && command_->Wait()) return false;
     }
-    return !stop_ && Clock::now() < deadline_;
+    // The TSC and the kernel's clock part ways, and trace could not be put in order any more.
+    if (plan_.pt && plan_.pt->time &&
+        TimeSuspended() > suspended_at_start_ + std::chrono::seconds(1)) {
+      failure_ = Error{.message =
+                           "the host was suspended, which resets the clock of the trace.\n"
+                           "Start the recording again."};
+    }
+    return !stop_ && !abandoned_ && Clock::now() < deadline_;
   }
 
   [[nodiscard]] bool IsIdle() const { return Clock::now() - last_data_ >= kIdleAfter; }
 
-  // Only this thread changes the buffers, so it needs no lock to look at them.
   [[nodiscard]] bool SweepIsDue() const {
     return !IsIdle() || Clock::now() >= next_idle_sweep_ || events_->HasRecords();
   }
 
-  void Sweep() {
+  void Sweep(bool last = false) {
     next_idle_sweep_ = Clock::now() + kIdleInterval - kGlanceInterval;
-    Batch batch;
-    const PerfTime promised = promises_.records_until();
-    const Findings findings = DrainEvents(batch);
+    EventSet::Sweep sweep = events_->Drain();
+    Batch& batch = sweep.batch;
+    if (batch.session) instances_ = batch.session->events;
     sieve_->Sift(batch.records);
     if (!batch.records.empty() || !batch.trace.empty()) last_data_ = Clock::now();
+    TellOf(sweep);
 
-    if (findings.forked && plan_.scope == Scope::kThreads && !std::exchange(told_of_fork_, true)) {
-      Notice("the target started a thread or a child, which --per-thread does not follow");
+    const PerfTime promised = promises_.records_until();
+    if (sweep.findings.records_resumed) state_->MarkStale(*sweep.findings.records_resumed, false);
+    if (queue_.TakeSidebandLoss() || batch.session) {
+      state_->MarkStale(promised, /*urgent=*/batch.session != nullptr);
     }
-    TellOfAuxFlags();
-    if (findings.records_resumed) stale_since_ = findings.records_resumed;
-    if (queue_.TakeSidebandLoss() || batch.session) stale_since_ = promised;
-    if (stale_since_ && (batch.session || Clock::now() >= next_reread_)) {
-      RereadState(std::max({*stale_since_, promised, PerfTime{1}}), batch.records);
+    const PerfTime horizon = std::min(sweep.horizon, state_->Poll(promised, batch.records));
+    if (!PassesGuard(batch)) return;
+
+    if (plan_.has_aux() && !plan_.overwrite_aux) {
+      promises_.AfterSweep(horizon, events_->Now().time, sweep.trace_until);
+    } else {
+      promises_.AfterSweep(horizon, sweep.trace_until);
     }
     promises_.Stamp(batch);
-    queue_.Offer(std::move(batch));
+    queue_.Offer(std::move(batch), /*may_drop=*/!last);
     ++sweeps_;
   }
 
-  Findings DrainEvents(Batch& batch) {
-    const std::lock_guard lock(events_mutex_);
-    if (const Clock::time_point now = Clock::now(); now >= next_change_check_) {
-      next_change_check_ = now + kChangeCheckInterval;
-      std::vector<std::string> notices;
-      if (events_->FollowChanges(batch, notices)) batch.session = DescribeSession();
-      for (std::string& notice : notices) Notice(std::move(notice));
+  bool PassesGuard(Batch& batch) {
+    if (!guard_) return true;
+    if (held_) Prepend(*std::exchange(held_, std::nullopt), batch);
+    const auto verdict = guard_->Check(batch, instances_, Clock::now());
+    if (verdict == OwnerGuard::Verdict::kDeliver) return true;
+    if (verdict) {
+      held_ = std::move(batch);
+    } else {
+      failure_ = verdict.error();
     }
-    const PerfTime horizon = Promises::Horizon(events_->Now().time);
-    const Findings findings = events_->Drain(batch);
-    if (!plan_.has_aux() || plan_.overwrite_aux) {
-      // A later snapshot may reach back to this one.
-      promises_.AfterSweep(horizon, spec_.snapshot && !batch.snapshot ? PerfTime() : horizon);
-      return findings;
-    }
-    if (const auto interval = options_.trace_flush_interval; interval.count() > 0) {
-      events_->FlushTraceOlderThan(Before(horizon, interval), horizon);
-    }
-    promises_.AfterSweep(horizon, events_->Now().time, events_->TraceUntil(horizon));
-    return findings;
+    return false;
   }
 
-  void TellOfAuxFlags() {
-    const std::uint64_t flags = events_->aux_flags();
-    const std::uint64_t fresh = flags & ~std::exchange(told_aux_flags_, flags);
+  void TellOf(EventSet::Sweep& sweep) {
+    for (std::string& notice : sweep.notices) Notice(std::move(notice));
+    if (sweep.findings.forked && plan_.scope == Scope::kThreads && !plan_.attaches_new_threads &&
+        !std::exchange(told_of_fork_, true)) {
+      Notice(
+          "the target started a thread or a child, which is not recorded; "
+          "leave out --per-thread to follow them");
+    }
+    TellOfAuxFlags(sweep.findings.aux_flags);
+  }
+
+  void TellOfAuxFlags(std::uint64_t flags) {
+    const std::uint64_t fresh = flags & ~std::exchange(told_aux_flags_, told_aux_flags_ | flags);
     if ((fresh & PERF_AUX_FLAG_PARTIAL) != 0) {
       Notice("some AUX records are partial: the trace has holes, as when a virtual machine ran");
     }
@@ -248,20 +267,27 @@ class KernelSource final : public Source {
     }
   }
 
-  // Side-band records were lost. The rings fill while /proc is read, so that gets a twentieth of
-  // the time at most.
-  void RereadState(PerfTime time, Bytes& out) {
-    const Clock::time_point start = Clock::now();
-    ReadExistingState(target_->ProcessesNow(options_.user_only), time, out);
-    stale_since_.reset();
-    next_reread_ =
-        start + std::max<Clock::duration>(kMinRereadInterval, 20 * (Clock::now() - start));
+  // As when a server makes itself a daemon.
+  void TellOfSurvivors() {
+    std::vector<std::int32_t> pids = events_->NewProcesses();
+    std::erase_if(pids, [&](std::int32_t pid) {
+      const auto task = host_.procfs.Find(pid);
+      return !task || !task->has_memory;
+    });
+    if (pids.empty()) return;
+    Notice(
+        fmt::format("the command has ended, and left {} running unrecorded; record what a "
+                    "command leaves with -p, or keep it in the foreground",
+                    ListProcesses(pids)));
   }
 
+  // A failure of ours is no reason for the command to end.
   void EndCommand() {
-    const std::optional<int> status = command_->Terminate();
-    if (!status)
+    const bool asked = stop_ || Clock::now() >= deadline_ || (!abandoned_ && !failure_);
+    const std::optional<int> status = asked ? command_->Terminate() : command_->Wait();
+    if (asked && !status) {
       Notice(fmt::format("process {} did not end on SIGTERM, and runs on", command_->pid()));
+    }
     const std::lock_guard lock(news_mutex_);
     exit_status_ = status;
   }
@@ -276,27 +302,33 @@ class KernelSource final : public Source {
   const KernelSourceOptions options_;
   const Host host_;
   const Plan plan_;
+  const std::chrono::seconds suspended_at_start_ = TimeSuspended();
   Poller poller_;
   BatchQueue queue_;
   std::atomic<bool> stop_ = false;
+  std::atomic<bool> abandoned_ = false;
   std::atomic<std::uint64_t> sweeps_ = 0;
+  std::optional<OwnTraceCutter> own_trace_;  // The reader's.
 
   // The drain thread's, once it runs.
   std::unique_ptr<ChildCommand> command_;
   std::optional<Target> target_;
+  EventTable instances_;
+  std::optional<StateReader> state_;
   std::optional<RecordSieve> sieve_;
+  std::optional<OwnerGuard> guard_;
+  std::optional<Batch> held_;
+  std::optional<Error> failure_;  // The reader's, once the queue is closed.
   Promises promises_;
-  std::optional<PerfTime> stale_since_;  // What readers know of tasks and maps may be wrong.
   Clock::time_point deadline_ = Clock::time_point::max();
   Clock::time_point last_data_;
-  Clock::time_point next_change_check_;
-  Clock::time_point next_reread_;
   Clock::time_point next_idle_sweep_;
   std::uint64_t told_aux_flags_ = 0;
   bool told_of_fork_ = false;
 
-  // A lock rather than a message to the drain, because Snapshot() must act at once.
-  std::mutex events_mutex_;
+  // The drain thread closes the events as soon as the recording ends, since PT stays busy until
+  // then.
+  std::shared_mutex open_mutex_;
   std::unique_ptr<EventSet> events_;
 
   mutable std::mutex news_mutex_;
@@ -325,7 +357,7 @@ Result<std::optional<PtUse>> PlannedPtUse(const CaptureSpec& spec,
 Result<std::unique_ptr<Source>> OpenKernelSource(const CaptureSpec& spec,
                                                  const KernelSourceOptions& options) {
   Host host = Host::Probe();
-  AUXREEL_ASSIGN(Plan plan, MakePlan(spec, options, host));
+  AUXREEL_ASSIGN(Plan plan, MakePlanThatFits(spec, options, host));
   AUXREEL_ASSIGN(Poller poller, Poller::Make());
   auto source = std::make_unique<KernelSource>(spec, options, std::move(host), std::move(plan),
                                                std::move(poller));

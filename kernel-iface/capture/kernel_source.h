@@ -1,5 +1,7 @@
 #pragma once
 
+#include <sys/types.h>
+
 #include <chrono>
 #include <cstdint>
 #include <functional>
@@ -22,6 +24,16 @@ struct KernelSourceOptions {
   // spec that asks for more (`:k`, tracepoints, branch stacks, a CPU-wide target) is refused.
   bool user_only = false;
 
+  // The user for whom we record, where that is not ourselves. The recording fails as soon as one of
+  // its processes is no longer theirs to debug, and nothing from after that moment is delivered.
+  std::optional<uid_t> owner;
+
+  // Asked of each process that is part of the target only as another's descendant.
+  std::function<Result<>(std::int32_t pid)> may_record;
+
+  // The process that reads the recording, which like ourselves is no part of any family.
+  std::int32_t reader_pid = 0;
+
   // Runs once the events are open and still disabled. Its failure is OpenKernelSource()'s.
   std::function<Result<>()> before_enable;
 
@@ -34,10 +46,13 @@ struct KernelSourceOptions {
   // For address filters that name a symbol.
   SymbolLocator locate_symbol;
 
-  // PT publishes only when it stops, so trace that has waited this long is flushed by stopping and
-  // starting the event, which leaves some microseconds untraced. Zero never flushes; then
-  // Batch::trace_until stands still for as long as a traced thread runs quietly.
+  // PT publishes only when it stops, so trace that has waited this long is flushed. Zero says that
+  // nobody decodes the trace as it comes: it is never flushed, Batch::trace_until stands still for
+  // as long as a traced thread runs quietly, and the trace of whole CPUs keeps our own work.
   std::chrono::milliseconds trace_flush_interval{100};
+
+  // A snapshot leaves out the rings that nothing has been written to for this long.
+  std::optional<std::chrono::nanoseconds> snapshot_reach;
 
   // How often the rings are read while data comes, if that is to be less often than usual.
   std::optional<std::chrono::milliseconds> busy_sweep_interval;
@@ -61,16 +76,17 @@ struct PtUse {
 Result<std::optional<PtUse>> PlannedPtUse(const CaptureSpec& spec,
                                           const KernelSourceOptions& options = {});
 
-// Starts recording, and returns once the events are live. `spec.command` is run with our stdio; if
-// the recording ends first, the command gets SIGTERM. Otherwise the source ends with its tasks,
-// after `spec.duration`, or at Stop(). A busy PMU is an error with errnum EBUSY.
+// Starts recording, and returns once the events are live. The source ends with its tasks, after
+// `spec.duration`, or at Stop(). `spec.command` is run with our stdio, and gets SIGTERM in the last
+// two cases; a source that fails, or is destroyed without Stop(), leaves it running. A busy PMU is
+// an error with errnum EBUSY.
 //
 // Times are CLOCK_MONOTONIC's, unless Session::pt has a conversion: then they follow the TSC.
 //
-// `spec.snapshot` needs PT. Samples and side-band records flow as ever. Snapshot() stops the trace
-// before it returns; the drain thread copies it into a batch marked `snapshot`, and starts it
-// again. Calls that come before it has done so
-// share that batch. The end of the recording takes a snapshot too.
+// `spec.snapshot` needs PT. Samples and side-band records flow as ever. Snapshot() copies the rings
+// before it returns, and each call gives a batch marked `snapshot`. A chunk's `reference` is when
+// its ring was copied, and it is `after_loss` if older trace has been overwritten. The end of the
+// recording takes a snapshot too.
 Result<std::unique_ptr<Source>> OpenKernelSource(const CaptureSpec& spec,
                                                  const KernelSourceOptions& options = {});
 

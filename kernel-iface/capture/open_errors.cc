@@ -70,6 +70,18 @@ std::string WhyUnsupported(int errnum, const EventConfig& event, const Host& hos
       event.member ? " in this group" : "");
 }
 
+// x86_add_exclusive() keeps PT and LBR apart, all over the host, on CPUs such as Skylake.
+std::string WhyBusy(const EventConfig& event) {
+  if (event.attr.Has(PERF_SAMPLE_BRANCH_STACK)) {
+    return "on this CPU, branch records (LBR) and Intel PT exclude each other, and PT is in use "
+           "by this recording or another.\nLeave out -b and lbr: --itrace=l and L make branch "
+           "stacks from a trace.";
+  }
+  return "its PMU is busy: another recording traces the same task or CPU, or one traces tasks and "
+         "the other whole CPUs. On some CPUs, any use of branch records (LBR) bars Intel PT too.\n"
+         "Stop the other one; 'auxreel doctor' lists who holds perf events.";
+}
+
 std::string Why(int errnum, const EventConfig& event, std::int32_t tid, const Host& host) {
   switch (errnum) {
     case EACCES:
@@ -82,9 +94,7 @@ std::string Why(int errnum, const EventConfig& event, std::int32_t tid, const Ho
     case E2BIG:
       return WhyUnsupported(errnum, event, host);
     case EBUSY:
-      return "its PMU is busy: another recording traces the same task or CPU, or one traces tasks "
-             "and the other whole CPUs.\nStop the other one; 'auxreel doctor' lists who holds perf "
-             "events.";
+      return WhyBusy(event);
     case ENOSPC:
       return "all of the CPU's breakpoint registers are taken.\nUse at most 4, less those of a "
              "debugger.";

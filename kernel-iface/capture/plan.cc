@@ -38,8 +38,8 @@ Result<Scope> ScopeOf(const CaptureSpec& spec) {
 
 class Planner {
  public:
-  Planner(CaptureSpec spec, const KernelSourceOptions& options, const Host& host)
-      : spec_(std::move(spec)), options_(options), host_(host) {}
+  Planner(CaptureSpec spec, const KernelSourceOptions& options, const Host& host, bool wakeups)
+      : spec_(std::move(spec)), options_(options), host_(host), wakeups_(wakeups) {}
 
   Result<Plan> Make() && {
     AUXREEL_ASSIGN(plan_.scope, ScopeOf(spec_));
@@ -110,9 +110,9 @@ class Planner {
     // Of a process, the side-band's switch records tell most of what the tracepoints would.
     const bool tracepoints =
         host_.catalog.tracefs && host_.rights.raw_tracepoints() && !options_.user_only;
-    if (spec_.sched && (tracepoints || plan_.scope == Scope::kCpus)) {
+    if (spec_.sched && ((tracepoints && wakeups_) || plan_.scope == Scope::kCpus)) {
       AUXREEL_TRY(Add(SchedulerEvents(host_)));
-    } else if (spec_.sched) {
+    } else if (spec_.sched && !tracepoints) {
       Notice("switches are recorded but no wake-ups, which need tracepoints: see 'auxreel doctor'");
     }
     if (spec_.power) AUXREEL_TRY(Add(PowerEvents(host_)));
@@ -229,6 +229,8 @@ class Planner {
                           PERF_SAMPLE_TIME | PERF_SAMPLE_CPU;
       attr.sample_id_all = 1;
       attr.read_format |= PERF_FORMAT_ID | (counts_lost ? std::uint64_t{PERF_FORMAT_LOST} : 0);
+      // TraceWriters compares these times.
+      if (plan_.has_aux()) attr.read_format |= PERF_FORMAT_TOTAL_TIME_RUNNING;
       const bool on_tasks = plan_.scope != Scope::kCpus && !event.cpu_wide;
       attr.disabled = !event.member;
       attr.enable_on_exec = !event.member && on_tasks && own_command;
@@ -259,6 +261,7 @@ class Planner {
   CaptureSpec spec_;
   const KernelSourceOptions& options_;
   const Host& host_;
+  bool wakeups_;
   Plan plan_;
 };
 
@@ -281,8 +284,9 @@ bool TargetsTasks(const CaptureSpec& spec) {
   return !spec.pids.empty() || !spec.tids.empty() || (!cpus && !spec.command.empty());
 }
 
-Result<Plan> MakePlan(CaptureSpec spec, const KernelSourceOptions& options, const Host& host) {
-  return Planner(std::move(spec), options, host).Make();
+Result<Plan> MakePlan(CaptureSpec spec, const KernelSourceOptions& options, const Host& host,
+                      bool wakeups) {
+  return Planner(std::move(spec), options, host, wakeups).Make();
 }
 
 }  // namespace auxreel

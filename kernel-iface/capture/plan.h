@@ -28,6 +28,7 @@ struct Plan {
   CpuList cpus;                     // Of -C. None: all.
   std::vector<EventConfig> events;  // The one that writes AUX, if any, is first.
   bool overwrite_aux = false;
+  bool attaches_new_threads = false;  // Of kThreads, whose events cannot be inherited.
   std::optional<PtInfo> pt;
   Bytes tracing_data;
   std::vector<std::string> notices;
@@ -37,7 +38,9 @@ struct Plan {
   [[nodiscard]] bool wants_data_maps() const;
 };
 
-// Works out the attrs, and refuses what cannot work on `host`. Does not look at the target.
-Result<Plan> MakePlan(CaptureSpec spec, const KernelSourceOptions& options, const Host& host);
+// Works out the attrs, and refuses what cannot work on `host`. Does not look at the target. Without
+// `wakeups`, --sched of tasks is their switch records alone.
+Result<Plan> MakePlan(CaptureSpec spec, const KernelSourceOptions& options, const Host& host,
+                      bool wakeups = true);
 
 }  // namespace auxreel

@@ -21,6 +21,9 @@ class TraceProgress {
   }
   void Published(PerfTime time) { published_ = std::max(published_, time); }
 
+  [[nodiscard]] bool running() const { return running_; }
+  [[nodiscard]] bool HasRunSince(PerfTime time) const { return running_ || last_out_ > time; }
+
   // `horizon` is a time before which all records are in. A task that went out after it may have
   // handed the running event straight to a sibling, whose record is yet to come.
   PerfTime Until(PerfTime horizon) {

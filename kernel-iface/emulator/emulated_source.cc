@@ -165,7 +165,8 @@ class EmulatedSource final : public Source {
         deadline_(spec.duration ? Clock::now() + *spec.duration : Clock::time_point::max()) {}
 
   ~EmulatedSource() override {
-    if (ended_) return;
+    // Without Stop(), we have failed, and the command runs on untraced.
+    if (ended_ || !stop_requested_) return;
     kill(pid_, SIGKILL);
     waitpid(pid_, nullptr, 0);
   }

@@ -20,8 +20,9 @@ struct EmulatorOptions {
 };
 
 // Starts `spec.command` and records it with its threads and children, until it exits. The only
-// event is intel_pt, with its terms. Stop(), `spec.duration` and the destructor end the command.
-// While nobody calls Next(), the command waits: nothing is lost.
+// event is intel_pt, with its terms. Stop() and `spec.duration` end the command; a source that is
+// destroyed without them leaves it running. While nobody calls Next(), the command waits: nothing
+// is lost.
 Result<std::unique_ptr<Source>> OpenEmulatedSource(const CaptureSpec& spec,
                                                    const EmulatorOptions& options = {});
 

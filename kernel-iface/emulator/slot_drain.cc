@@ -123,10 +123,8 @@ void SlotDrain::EndTraceInBlock(const Slot& slot, const Reader& reader, Swept& s
 }
 
 void SlotDrain::ReportUntraced(Swept& swept) {
-  const std::uint32_t count = shared_.untraced_threads.exchange(0);
-  if (count == 0) return;
-  swept.batch.gaps.push_back(
-      {.cause = GapCause::kOverload, .time = TimeOf(shared_.clock), .count = count});
+  if (shared_.untraced_threads.exchange(0) == 0) return;
+  swept.batch.gaps.push_back({.cause = GapCause::kOverload, .time = TimeOf(shared_.clock)});
   if (std::exchange(told_of_untraced_, true)) return;
   swept.notices.push_back(fmt::format(
       "the emulator traces at most {} threads at a time; the others run untraced", kMaxThreads));

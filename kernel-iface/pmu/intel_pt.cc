@@ -90,6 +90,10 @@ Result<> CheckPtTerms(const Pmu& pmu, const Attr& attr) {
                   ListBits(allowed));
     }
   }
+  if (TermOf(pmu, "fup_on_ptw", attr) != 0 && TermOf(pmu, "ptw", attr) == 0) {
+    return Fail(ErrorKind::kUsage,
+                "'fup_on_ptw' adds an address to PTWRITE packets, which are off.\nAdd 'ptw'.");
+  }
   if (TermOf(pmu, "branch", attr) != 0 && TermOf(pmu, "pt", attr) == 0) {
     return Fail(ErrorKind::kUsage,
                 "the kernel refuses 'pt=0' beside 'branch'.\nLeave 'pt=0' out; 'branch=0' turns "

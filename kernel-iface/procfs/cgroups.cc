@@ -73,6 +73,17 @@ Result<std::string> FindUnitCgroup(const std::string& root, const std::string& u
       name);
 }
 
+std::string ServiceCgroupOf(const Procfs& procfs, std::int32_t pid) {
+  constexpr std::string_view kUnified = "0::";
+  const std::string list = ReadFile(fmt::format("{}/{}/cgroup", procfs.folder(), pid)).value_or("");
+  for (const std::string_view line : Split(list, '\n')) {
+    if (line.starts_with(kUnified) && line.ends_with(".service")) {
+      return std::string(line.substr(kUnified.size()));
+    }
+  }
+  return {};
+}
+
 std::vector<std::int32_t> ProcessesInCgroup(const std::string& folder) {
   std::vector<std::int32_t> pids;
   for (const std::string& cgroup : Subtree(folder)) {

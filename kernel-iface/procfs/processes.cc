@@ -36,6 +36,7 @@ std::optional<Procfs::Task> Procfs::Find(std::int32_t tid) const {
   task.pid = static_cast<std::int32_t>(ParseUnsigned(first("Tgid")).value_or(0));
   task.parent_pid = static_cast<std::int32_t>(ParseUnsigned(first("PPid")).value_or(0));
   task.zombie = first("State") == "Z";
+  task.has_memory = !first("VmSize").empty();
   return task;
 }
 
@@ -45,12 +46,12 @@ std::vector<std::int32_t> Procfs::ThreadsOf(std::int32_t pid) const {
   return NumberedEntries(fmt::format("{}/{}/task", folder_, pid));
 }
 
-std::vector<std::int32_t> Procfs::Family(std::vector<std::int32_t> roots) const {
+std::vector<std::int32_t> Procfs::Family(std::vector<std::int32_t> roots,
+                                         const std::set<std::int32_t>& except) const {
   std::multimap<std::int32_t, std::int32_t> children;
   for (const std::int32_t pid : Processes()) {
-    if (const auto task = Find(pid); task && std::ranges::count(roots, pid) == 0) {
-      children.emplace(task->parent_pid, pid);
-    }
+    if (except.contains(pid) || std::ranges::count(roots, pid) > 0) continue;
+    if (const auto task = Find(pid)) children.emplace(task->parent_pid, pid);
   }
   for (std::size_t next = 0; next < roots.size(); ++next) {
     while (auto child = children.extract(roots[next])) roots.push_back(child.mapped());

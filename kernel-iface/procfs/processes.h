@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -18,14 +19,16 @@ class Procfs {
     std::int32_t pid = 0;
     std::int32_t parent_pid = 0;
     bool zombie = false;
+    bool has_memory = false;  // Not so once it has begun to exit.
   };
   [[nodiscard]] std::optional<Task> Find(std::int32_t tid) const;
 
   [[nodiscard]] std::vector<std::int32_t> Processes() const;
   [[nodiscard]] std::vector<std::int32_t> ThreadsOf(std::int32_t pid) const;
 
-  // `roots`, their children, and so on.
-  [[nodiscard]] std::vector<std::int32_t> Family(std::vector<std::int32_t> roots) const;
+  // `roots`, their children, and so on; but no descendant in `except`, nor any of its own.
+  [[nodiscard]] std::vector<std::int32_t> Family(std::vector<std::int32_t> roots,
+                                                 const std::set<std::int32_t>& except = {}) const;
 
   // Whose the files of a process are: root's once it is not dumpable, as after a setuid exec.
   [[nodiscard]] std::optional<uid_t> OwnerOf(std::int32_t pid) const;

@@ -24,20 +24,33 @@ RingPair::RingPair(DataRing data, std::optional<AuxRing> aux, StreamLabel label,
 
 RingPair::Drained RingPair::DrainInto(Batch& batch, Tsc now) {
   // The AUX head is read first, because a record is published before the trace that it describes.
-  const bool streaming = aux_ && mode_ == AuxMode::kStream;
-  Drained drained{.trace_bytes = streaming ? aux_->Unread().size() : 0};
+  const std::uint64_t head = aux_head();
+  Drained drained;
   DrainRecords(batch, drained);
-  if (!streaming) return drained;
-  drained.aux_full = drained.truncated || drained.trace_bytes + 1 >= aux_->capacity();
-  DrainTrace(drained.trace_bytes, batch, now);
+  if (!aux_ || mode_ != AuxMode::kStream) return drained;
+  drained.aux_full = DrainTrace(head, batch, now) || drained.truncated;
   return drained;
 }
 
-void RingPair::SnapshotInto(Batch& batch, Tsc now) {
-  if (!aux_) return;
-  if (const WrappedBytes window = aux_->Window(); window.size() > 0) {
-    AddChunk(window, false, batch, now);
-  }
+bool RingPair::SnapshotInto(Batch& batch, Tsc now, const std::function<bool()>& publish_head) {
+  if (!aux_) return true;
+  const std::uint64_t head = aux_->head();
+  const std::size_t capacity = aux_->capacity();
+  const WrappedBytes window = aux_->Window(head);
+  const std::size_t size = window.size();
+  if (size == 0) return true;
+
+  // The head is an offset, so it cannot show a whole lap. The newest bytes do: they go last.
+  const std::size_t newest_size = std::min({size, capacity / 8, std::size_t{4096}});
+  const WrappedBytes newest = aux_->At(head - newest_size, newest_size);
+  const Bytes newest_before = newest.Copy();
+  const TraceBytes copy(window.Copy());
+  if (publish_head && (!publish_head() || newest.Copy() != newest_before)) return false;
+
+  const std::size_t written = (aux_->head() - head) & (capacity - 1);
+  const std::size_t kept = std::min(size, capacity - written);
+  AddChunk(copy.Slice(size - kept, kept), size == capacity || kept < size, batch, now);
+  return true;
 }
 
 void RingPair::MarkLoss() {
@@ -72,33 +85,47 @@ void RingPair::DrainRecords(Batch& batch, Drained& drained) {
   drained.records = ByteSpan(out).subspan(start);
 }
 
-void RingPair::DrainTrace(std::size_t size, Batch& batch, Tsc now) {
-  while (size > 0) {
-    bool after_loss = false;
-    while (!truncations_.empty() && truncations_.front() <= aux_->position()) {
-      truncations_.pop_front();
-      after_loss = true;
-    }
-    const std::size_t count =
-        truncations_.empty() ? size : std::min(size, truncations_.front() - aux_->position());
-    AddChunk(aux_->At(aux_->position(), count), after_loss, batch, now);
-    aux_->Release(count);
-    size -= count;
+// Returns whether trace may have been lost with no record to tell of it.
+bool RingPair::DrainTrace(std::uint64_t head, Batch& batch, Tsc now) {
+  const std::size_t capacity = aux_->capacity();
+  const std::uint64_t tail = aux_->tail();
+  const std::uint64_t start = aux_->position();
+  const std::size_t size = std::min<std::uint64_t>(head - start, capacity);
+  if (size == 0) return false;
+  const TraceBytes copy(aux_->At(start, size).Copy());
+
+  // A producer that keeps to the tail never gets here.
+  if (const std::uint64_t latest = aux_->head(); latest - start > capacity) {
+    aux_->Release(latest - start);
+    std::erase_if(truncations_, [&](std::uint64_t position) { return position <= latest; });
+    MarkLoss();
+    return true;
   }
+  aux_->Release(size);
+
+  for (std::size_t done = 0; done < size;) {
+    bool after_loss = false;
+    for (; !truncations_.empty() && truncations_.front() <= start + done; after_loss = true) {
+      truncations_.pop_front();
+    }
+    const std::size_t end =
+        truncations_.empty() ? size : std::min(size, truncations_.front() - start);
+    AddChunk(copy.Slice(done, end - done), after_loss, batch, now);
+    done = end;
+  }
+  // With its head on the last free byte, perf_aux_output_begin() refuses a start, with no record.
+  return aux_->head() - tail == capacity - 1;
 }
 
-void RingPair::AddChunk(const WrappedBytes& bytes, bool after_loss, Batch& batch, Tsc now) {
-  Bytes copy;
-  copy.reserve(bytes.size());
-  bytes.AppendTo(copy);
+void RingPair::AddChunk(TraceBytes bytes, bool after_loss, Batch& batch, Tsc now) {
+  const std::uint64_t offset = std::exchange(stream_offset_, stream_offset_ + bytes.size());
   batch.trace.push_back({.stream = label_.stream,
                          .cpu = label_.cpu,
                          .tid = label_.tid,
-                         .offset = stream_offset_,
+                         .offset = offset,
                          .reference = now,
                          .after_loss = after_loss,
-                         .bytes = TraceBytes(std::move(copy))});
-  stream_offset_ += bytes.size();
+                         .bytes = std::move(bytes)});
 }
 
 }  // namespace auxreel

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <deque>
+#include <functional>
 #include <optional>
 
 #include "kernel-iface/ring/rings.h"
@@ -17,17 +18,17 @@ struct StreamLabel {
   std::uint64_t start = 0;  // The stream offset of the area's first byte, if it follows another.
 };
 
-// A data ring and the AUX area beside it, emptied into batches. Owned by the drain thread.
+// A data ring and the AUX area beside it, emptied into batches. One thread at a time drains it.
+// Beside that, one at a time may take snapshots of an overwrite area.
 class RingPair {
  public:
   enum class AuxMode { kStream, kOverwrite };
 
   struct Drained {
-    ByteSpan records;  // Those just added to the batch; valid until it next grows.
-    std::uint64_t trace_bytes = 0;
+    ByteSpan records;             // Those just added to the batch; valid until it next grows.
     std::uint64_t aux_flags = 0;  // Of all the AUX records among them.
     bool truncated = false;       // A record says that the producer stopped for lack of AUX space.
-    bool aux_full = false;        // That, or the AUX area was found without a free byte.
+    bool aux_full = false;        // That, or the AUX area had no free byte before it was drained.
   };
 
   explicit RingPair(DataRing data, std::optional<AuxRing> aux = std::nullopt,
@@ -40,8 +41,12 @@ class RingPair {
 
   [[nodiscard]] bool HasRecords() const { return data_.Unread().size() > 0; }
 
-  // Copies the overwrite area, whose producer must be stopped.
-  void SnapshotInto(Batch& batch, Tsc now);
+  // Copies the overwrite area up to its head, which must have just been published. The producer may
+  // run on if `publish_head` makes it publish again: what it has written over meanwhile is left
+  // out. False, and no chunk, if that fails or the producer has gone all the way round.
+  bool SnapshotInto(Batch& batch, Tsc now, const std::function<bool()>& publish_head = {});
+
+  [[nodiscard]] std::uint64_t aux_head() const { return aux_ ? aux_->head() : 0; }
 
   // Marks the next chunk `after_loss`, for a loss that no record tells of.
   void MarkLoss();
@@ -51,8 +56,8 @@ class RingPair {
 
  private:
   void DrainRecords(Batch& batch, Drained& drained);
-  void DrainTrace(std::size_t size, Batch& batch, Tsc now);
-  void AddChunk(const WrappedBytes& bytes, bool after_loss, Batch& batch, Tsc now);
+  bool DrainTrace(std::uint64_t head, Batch& batch, Tsc now);
+  void AddChunk(TraceBytes bytes, bool after_loss, Batch& batch, Tsc now);
 
   DataRing data_;
   std::optional<AuxRing> aux_;

@@ -17,6 +17,7 @@ struct WrappedBytes {
 
   [[nodiscard]] std::size_t size() const { return first.size() + second.size(); }
   void AppendTo(Bytes& out) const;
+  [[nodiscard]] Bytes Copy() const;
 };
 
 // What the two rings share: a head and a tail that grow for ever, and are masked to index.
@@ -35,15 +36,20 @@ class Ring {
   [[nodiscard]] std::uint64_t position() const { return position_; }
   [[nodiscard]] std::size_t capacity() const { return area_.size(); }
 
- protected:
-  Ring(__u64& head, __u64& tail, ByteSpan area);
+  // Any thread may ask.
+  [[nodiscard]] std::uint64_t head() const;
 
-  [[nodiscard]] std::uint64_t LoadHead() const;
+  // What the producer has been told of position().
+  [[nodiscard]] std::uint64_t tail() const { return position_ & -tail_step_; }
+
+ protected:
+  Ring(__u64& head, __u64& tail, ByteSpan area, std::uint64_t tail_step);
 
  private:
   __u64* head_;
   __u64* tail_;
   ByteSpan area_;
+  std::uint64_t tail_step_;
   std::uint64_t position_;
 };
 
@@ -51,17 +57,21 @@ class Ring {
 class DataRing : public Ring {
  public:
   DataRing(perf_event_mmap_page& control, ByteSpan area)
-      : Ring(control.data_head, control.data_tail, area) {}
+      : Ring(control.data_head, control.data_tail, area, 1) {}
 };
 
 // Holds trace.
 class AuxRing : public Ring {
  public:
-  AuxRing(perf_event_mmap_page& control, ByteSpan area)
-      : Ring(control.aux_head, control.aux_tail, area) {}
+  // The tail stands only at multiples of `tail_step`, a power of two. For the PT driver that must
+  // be a page: pt_buffer_reset_markers() rounds the free space down to whole pages, and with the
+  // tail inside a page it can put its STOP behind the head, so that the CPU writes over unread
+  // trace.
+  AuxRing(perf_event_mmap_page& control, ByteSpan area, std::uint64_t tail_step = 1)
+      : Ring(control.aux_head, control.aux_tail, area, tail_step) {}
 
-  // All that an overwrite ring holds, oldest first. The producer must be stopped.
-  [[nodiscard]] WrappedBytes Window() const;
+  // All that an overwrite ring held when its head was `head`, oldest first.
+  [[nodiscard]] WrappedBytes Window(std::uint64_t head) const;
 };
 
 }  // namespace auxreel

@@ -90,6 +90,42 @@ TEST(Access, AMemberRecordsOnlyTheirOwnDumpableProcesses) {
   host.ExpectRefusal(stream("-p", secretive), "not dumpable");
 }
 
+TEST(Access, AMembersRecordingEndsWhenItsTargetStopsBeingDumpable) {
+  if (RanAgainAsRoot()) return;
+  Host host;
+  // The name that it then takes stands for a secret.
+  const pid_t pid = host.Start(
+      kMember,
+      "/usr/bin/python3 -c 'import ctypes, signal; prctl = ctypes.CDLL(None).prctl; "
+      "signal.pthread_sigmask(signal.SIG_BLOCK, [10]); prctl(15, b\"open\"); signal.sigwait([10]); "
+      "prctl(4, 0); prctl(15, b\"the_secret\"); sum(range(10**11))'",
+      "open");
+  Process stream(host.daemon().Here(
+      fmt::format("exec {}./auxreel stream -e cpu-clock --sideband -p {}", kMember, pid)));
+  ASSERT_TRUE(WaitUntil([&] { return CountOf(stream.out(), "open") > 0; }));
+  kill(pid, SIGUSR1);
+  const Outcome outcome = stream.Wait();
+  EXPECT_EQ(outcome.status, 1);
+  EXPECT_THAT(outcome.err, HasSubstr("has stopped being dumpable"));
+  EXPECT_THAT(outcome.out, Not(HasSubstr("the_secret")));
+}
+
+TEST(Access, AChildThatIsNotAMembersIsLeftOutByName) {
+  if (RanAgainAsRoot()) return;
+  Host host;
+  const pid_t pid =
+      host.Start(kMember,
+                 "/usr/bin/python3 -c 'import ctypes, os, time; prctl = ctypes.CDLL(None).prctl; "
+                 "prctl(4, 0); child = os.fork(); child and prctl(4, 1); "
+                 "prctl(15, b\"parent\" if child else b\"the_secret\"); time.sleep(600)'",
+                 "parent");
+  const Outcome outcome = host.Auxreel(
+      kMember, fmt::format("stream -e cpu-clock --sideband --duration 100ms -p {}", pid));
+  EXPECT_EQ(outcome.status, 0);
+  EXPECT_THAT(outcome.err, HasSubstr("is left out"));
+  EXPECT_THAT(outcome.out, testing::AllOf(HasSubstr("parent"), Not(HasSubstr("the_secret"))));
+}
+
 TEST(Access, AMemberIsRefusedAllThatShowsTheKernelOrOthers) {
   if (RanAgainAsRoot()) return;
   Host host;

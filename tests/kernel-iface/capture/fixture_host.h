@@ -80,6 +80,16 @@ class FixtureHost : public testing::Test {
     }
   }
 
+  // Its threads are numbered from `pid` on.
+  void AddProcess(std::int32_t pid, std::int32_t parent = 1, std::int32_t threads = 1) {
+    dir_.Write(fmt::format("proc/{}/status", pid),
+               fmt::format("State:\tS\nTgid:\t{}\nPPid:\t{}\nVmSize:\t4 kB\n", pid, parent));
+    dir_.Write(fmt::format("proc/{}/maps", pid), "");
+    for (std::int32_t tid = pid; tid < pid + threads; ++tid) {
+      std::filesystem::create_directories(dir_ / fmt::format("proc/{}/task/{}", pid, tid));
+    }
+  }
+
   [[nodiscard]] Host MakeHost() const {
     Host host(dir_ / "sys", dir_ / "proc");
     host.rights = rights_;

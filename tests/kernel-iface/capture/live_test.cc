@@ -246,6 +246,40 @@ TEST_F(LiveTest, TwoThousandThreadsDoNotHitTheSoftLimit) {
   EXPECT_GE(got_.session->events[0].instances.size(), std::size_t{kThreads});
 }
 
+TEST_F(LiveTest, AServersWorkersAreRecordedWithIt) {
+  const Child server([&] {
+    for (int generation = 0; generation < 2 && fork() == 0;) ++generation;
+    done_.Open();
+    go_.Pass();
+    Hit(4);
+  });
+  for (int process = 0; process < 3; ++process) done_.Pass();
+  const auto source = Open(Breakpoint(server.pid()));
+  go_.Open(3);
+  got_.TakeAll(*source);
+  EXPECT_THAT(got_.by_thread, AllOf(testing::SizeIs(3), Each(Pair(testing::_, 4))));
+}
+
+TEST_F(LiveTest, ACommandOutlivesASourceThatIsGivenUp) {
+  const test::TempDir dir;
+  const std::string script =
+      fmt::format("cd {}; until [ -e go ]; do sleep 0.01; done; touch survived", dir.path());
+  Open({.command = {"sh", "-c", script}, .events = {{"cs"}}}).reset();
+  dir.Write("go", "");
+  EXPECT_TRUE(test::WaitUntil([&] { return std::filesystem::exists(dir / "survived"); }));
+}
+
+TEST_F(LiveTest, WhatACommandLeavesRunningIsNamed) {
+  const test::TempDir dir;
+  const std::string script =
+      fmt::format("cd {}; sleep 600 >/dev/null 2>&1 & printf $! >pid", dir.path());
+  const auto source = Open({.command = {"sh", "-c", script}, .events = {{"cs"}}});
+  got_.TakeAll(*source);
+  const std::string pid = ReadFile(dir / "pid").value();
+  kill(std::stoi(pid), SIGKILL);
+  EXPECT_THAT(source->TakeNotices(), Contains(HasSubstr("left process " + pid + " running")));
+}
+
 TEST_F(LiveTest, AThreadIsRecordedWithoutItsSiblings) {
   const Child child([&] {
     const std::jthread sibling([&] {

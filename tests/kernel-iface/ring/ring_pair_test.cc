@@ -55,8 +55,16 @@ class RingPairTest : public testing::Test {
 
   std::vector<std::string> Snapshot() {
     Batch batch;
-    Pair(RingPair::AuxMode::kOverwrite).SnapshotInto(batch, {});
+    EXPECT_TRUE(Pair(RingPair::AuxMode::kOverwrite).SnapshotInto(batch, {}));
     return Chunks(batch);
+  }
+
+  // The producer writes `meanwhile` while the area is copied.
+  bool SnapshotWhileRunning(std::string_view meanwhile) {
+    return Pair(RingPair::AuxMode::kOverwrite).SnapshotInto(batch_, {}, [&] {
+      OverwriteTrace(meanwhile);
+      return true;
+    });
   }
 
   perf_event_mmap_page control_{};
@@ -155,9 +163,41 @@ TEST_F(RingPairTest, SnapshotsRunFromOldestToNewest) {
   OverwriteTrace("0123456789");
   EXPECT_THAT(Snapshot(), ElementsAre("0:0123456789"));
   OverwriteTrace("abcdef");
-  EXPECT_THAT(Snapshot(), ElementsAre("0:0123456789abcdef"));
+  EXPECT_THAT(Snapshot(), ElementsAre("!0:0123456789abcdef"));
   OverwriteTrace("XYZ");
-  EXPECT_THAT(Snapshot(), ElementsAre("0:3456789abcdefXYZ"));
+  EXPECT_THAT(Snapshot(), ElementsAre("!0:3456789abcdefXYZ"));
+}
+
+TEST_F(RingPairTest, ASnapshotLeavesOutWhatWasOverwrittenAsItWasCopied) {
+  OverwriteTrace("0123456789abcdefXYZ");
+  ASSERT_TRUE(SnapshotWhileRunning("....."));
+  EXPECT_THAT(Chunks(batch_), ElementsAre("!0:89abcdefXYZ"));
+}
+
+TEST_F(RingPairTest, ASnapshotNoticesAWholeLap) {
+  OverwriteTrace("0123456789abcdefXYZ");
+  EXPECT_FALSE(SnapshotWhileRunning("ghijklmnopqrstuv"));
+  EXPECT_THAT(batch_.trace, testing::IsEmpty());
+}
+
+TEST_F(RingPairTest, TheProducerSeesTheTailOnlyAtWholePages) {
+  constexpr std::uint64_t kPage = 4;
+  RingPair pair(DataRing(control_, data_), AuxRing(control_, aux_, kPage));
+  for (const std::string_view text : {"abc", "def", "g", "hijklmno"}) {
+    WriteTrace(text);
+    pair.DrainInto(batch_, {});
+    EXPECT_EQ(control_.aux_tail, control_.aux_head / kPage * kPage);
+  }
+  EXPECT_THAT(Chunks(batch_), ElementsAre("0:abc", "3:def", "6:g", "7:hijklmno"));
+}
+
+TEST_F(RingPairTest, TraceThatWasWrittenOverIsNotDelivered) {
+  RingPair pair = Pair();
+  WriteTrace("0123456789abcdefXYZ");
+  EXPECT_TRUE(pair.DrainInto(batch_, {}).aux_full);
+  WriteTrace("new");
+  pair.DrainInto(batch_, {});
+  EXPECT_THAT(Chunks(batch_), ElementsAre("!0:new"));
 }
 
 TEST_F(RingPairTest, AnOverwriteAreaIsNotDrained) {

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <optional>
+
+#include "kernel-iface/capture/buffer_set.h"
+#include "kernel-iface/capture/cpu_visitor.h"
+
+namespace auxreel {
+
+// All that is done to a running trace: restarting it after a loss, flushing it, and copying it for
+// a snapshot. Used under EventSet's control lock.
+class TraceControl {
+ public:
+  // `set` must outlive it.
+  explicit TraceControl(BufferSet& set);
+
+  // Gets every thread traced again where an AUX area has been full. What ran untraced is a gap.
+  // When the recording is `ending`, a trace that has stopped stays so.
+  void Restart(bool ending = false);
+
+  // Publishes the trace of buffers that have held it for longer than `interval`.
+  void Flush(std::chrono::nanoseconds interval);
+
+  // Copies the overwrite areas that have been written to after `since`. If `stopped`, so are their
+  // events, and they stay so. The batch has a gap for each running trace that had to be stopped.
+  Batch Snapshot(PerfTime since, bool stopped);
+
+ private:
+  // A buffer, as its records showed it at one moment.
+  struct Look {
+    EventBuffer* buffer;
+    bool running;
+    std::int32_t cpu;
+    Subjects writers;  // Those that can be running.
+    bool few_heirs;    // So few threads have inherited those that they stop quickly.
+  };
+
+  Look LookLocked(EventBuffer& buffer);
+  void Restart(EventBuffer& buffer, BufferDrain::Needs needs);
+  void Stop(EventBuffer& buffer, const Subjects& subjects);
+  bool CopyWhileRunning(const Look& look, Batch& batch);
+
+  BufferSet& set_;
+  const Scope scope_;
+  std::optional<CpuVisitor> visitor_;  // A CPU's own event runs on through a context switch.
+};
+
+}  // namespace auxreel
