@@ -1,5 +1,5 @@
 #!/usr/bin/python3
-"""Runs a command as root in a QEMU guest: Debian's kernel, a stand-in intel_pt, the host's files.
+"""Runs a command as root in a QEMU guest: Debian's kernel, virtual PT, the host's files.
 
 The guest sees the host's file system, and what it writes there is lost when it ends. The programs
 of build/bin and build/tests/vm are also in /vm/bin, which any user of the guest can reach.
@@ -7,7 +7,6 @@ of build/bin and build/tests/vm are also in /vm/bin, which any user of the guest
 
 import argparse
 import fcntl
-import hashlib
 import lzma
 import os
 import re
@@ -33,25 +32,19 @@ def run(*command: str | Path, cwd: Path | None = None) -> str:
     return done.stdout
 
 
-def dependencies(package: str, pattern: str) -> list[str]:
-    return re.findall(rf"Depends: ({pattern}\S*)", run("apt-cache", "depends", package))
-
-
 def unpack_kernel(series: str) -> Path:
-    """The kernel and its headers, unpacked and not installed: the host's boot stays as it is."""
-    folder = CACHE / series
+    """The kernel, unpacked and not installed: the host's boot stays as it is."""
+    folder = CACHE / f"linux-{series}"
     if folder.exists():
         return folder
     print(f"guest: downloading Linux {series} into {folder}", file=sys.stderr)
     run(*([] if os.geteuid() == 0 else ["sudo"]), "apt-get", "update", "-qq")
-    image = dependencies(META_PACKAGES[series], "linux-image-")[0]
-    headers = image.replace("image", "headers")
+    needs = run("apt-cache", "depends", META_PACKAGES[series])
+    image = re.findall(r"Depends: (linux-image-\S*)", needs)[0]
     with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
         work = Path(scratch)
-        run("apt-get", "download", image, headers,
-            *dependencies(headers, "linux-(?:headers|kbuild)-"), cwd=work)
-        for package in work.glob("*.deb"):
-            run("dpkg", "-x", package, work / "all")
+        run("apt-get", "download", image, cwd=work)
+        run("dpkg", "-x", next(work.glob("*.deb")), work / "all")
         kept = work / "kept"
         (kept / "modules").mkdir(parents=True)
         modules = {path.name.split(".")[0]: path for path in (work / "all").rglob("*.ko*")}
@@ -59,10 +52,6 @@ def unpack_kernel(series: str) -> Path:
         for name in MODULES:
             keep_module(name, modules, loaded, kept / "modules")
         next((work / "all/boot").glob("vmlinuz-*")).rename(kept / "vmlinuz")
-        (work / "all/usr").rename(kept / "usr")
-        shutil.rmtree(kept / "usr/lib/modules", ignore_errors=True)
-        makefile = next(kept.glob("usr/src/*-amd64/Makefile"))
-        makefile.write_text(makefile.read_text().replace(" /usr/src", f" {folder}/usr/src"))
         kept.rename(folder)
     return folder
 
@@ -80,28 +69,6 @@ def keep_module(name: str, modules: dict[str, Path], loaded: list[str], into: Pa
     (into / f"{len(loaded):02}-{name}.ko").write_bytes(code)
 
 
-def make_initramfs(kernel: Path) -> Path:
-    sources = [HERE / "init.sh", *sorted((HERE / "standin").iterdir())]
-    digest = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
-    archive = kernel / f"initramfs-{digest[:16]}"
-    if archive.exists():
-        return archive
-    with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
-        module, root = Path(scratch, "module"), Path(scratch, "root")
-        shutil.copytree(HERE / "standin", module)
-        (module / "Kbuild").write_text("obj-m := standin_pt.o\n")
-        run("make", "-C", next(kernel.glob("usr/src/*-amd64")), f"M={module}",
-            "CONFIG_DEBUG_INFO_BTF_MODULES=", "modules")
-        shutil.copytree(kernel / "modules", root / "modules")
-        shutil.copy(module / "standin_pt.ko", root / "modules/99-standin_pt.ko")
-        (root / "bin").mkdir()
-        shutil.copy("/bin/busybox", root / "bin")
-        Path(shutil.copy(HERE / "init.sh", root / "init")).chmod(0o755)
-        run("sh", "-c", "find . | cpio --quiet -o -H newc -R 0:0 >../archive", cwd=root)
-        Path(scratch, "archive").rename(archive)
-    return archive
-
-
 def pack_busy_files(programs: list[Path], archive: Path) -> None:
     """The programs that tests run most, with their libraries, for the guest to keep in memory.
 
@@ -116,14 +83,24 @@ def pack_busy_files(programs: list[Path], archive: Path) -> None:
             tar.add(path)
 
 
-def write_job(job: Path, build: Path, command: list[str], systemd: bool) -> None:
-    (job / "programs").mkdir()
+def make_initramfs(job: Path, kernel: Path, build: Path, command: list[str]) -> None:
+    """The kernel unpacks an archive far faster than 9p would bring its files."""
+    root = job / "root"
+    shutil.copytree(kernel / "modules", root / "modules")
+    (root / "bin").mkdir()
+    shutil.copy("/bin/busybox", root / "bin")
+    Path(shutil.copy(HERE / "init.sh", root / "init")).chmod(0o755)
+    (root / "programs").mkdir()
     for program in [*build.glob("bin/*"), *build.glob("tests/vm/*")]:
         if program.is_file() and os.access(program, os.X_OK):
-            shutil.copy(program, job / "programs")
+            shutil.copy(program, root / "programs")
     found = [shutil.which(name, path="/usr/bin") for name in [command[0], *BUSY_PROGRAMS]]
     pack_busy_files([Path(path).absolute() for path in found if path] +
-                    list(build.absolute().glob("bin/*")), job / "busy.tar")
+                    list(build.absolute().glob("bin/*")), root / "busy.tar")
+    run("sh", "-c", "find . | cpio --quiet -o -H newc -R 0:0 >../initramfs", cwd=root)
+
+
+def write_job(job: Path, command: list[str], systemd: bool) -> None:
     environment = {"PATH": "/vm/bin:/usr/sbin:/usr/bin", "HOME": "/vm/tmp", "TMPDIR": "/vm/tmp"}
     environment |= {k: v for k, v in os.environ.items() if k.startswith(("AUXREEL_", "GTEST_"))}
     settings = [f"{name}={value}" for name, value in environment.items()]
@@ -133,44 +110,57 @@ def write_job(job: Path, build: Path, command: list[str], systemd: bool) -> None
         (job / "systemd").touch()
 
 
-def boot(kernel: Path, initramfs: Path, job: Path, seconds: int) -> int:
-    # The kernel unpacks archives that follow one another, and far faster than 9p would bring them.
-    shutil.copy(initramfs, job / "initramfs")
-    run("sh", "-c", "find programs busy.tar | cpio --quiet -o -H newc -R 0:0 >>initramfs", cwd=job)
+def kernel_arguments(mitigations: bool) -> str:
+    return " ".join([
+        "console=ttyS0 quiet panic=-1 oops=panic nowatchdog no_timer_check cryptomgr.notests",
+        # Only then does the kernel tell how to turn the TSC into its own time.
+        "tsc=reliable",
+        # The PMI handler takes milliseconds here, for which the kernel would lower the sample rate.
+        "sysctl.kernel.perf_cpu_time_max_percent=0",
+        *([] if mitigations else ["mitigations=off norandmaps"]),
+    ])
+
+
+def boot(kernel: Path, job: Path, arguments: argparse.Namespace) -> int:
     share = "local,security_model=none,multidevs=remap"
     qemu = [
-        "qemu-system-x86_64", "-smp", "2", "-m", "1536",
-        # With a thread for each CPU, QEMU 7.2 can keep a stale translation of code that the other
-        # CPU patches. The kernel does that for each tracepoint, and then traps there for ever.
+        "qemu-system-x86_64", "-smp", str(arguments.cpus), "-m", "2048",
+        # The CPUs take turns on one thread, so the plugin needs no locks. With a thread for each,
+        # QEMU 7.2 can also keep a stale translation of code that another CPU patches.
         "-accel", "tcg,thread=single",
-        # perf records no trace unless the vendor is Intel.
-        "-cpu", "max,vendor=GenuineIntel,family=6,model=85,la57=off",
+        "-cpu", "max,vendor=GenuineIntel,family=6,model=85,stepping=4,la57=off",
+        "-plugin", f"{arguments.build}/tests/virtual-pt.so",
         "-nodefaults", "-nic", "none", "-display", "none", "-no-reboot",
         "-serial", f"file:{job}/console", "-serial", "stdio",
         "-kernel", f"{kernel}/vmlinuz", "-initrd", f"{job}/initramfs",
-        # With fixed addresses, QEMU need not translate a program again each time that it starts.
-        "-append", "console=ttyS0 quiet panic=-1 oops=panic mitigations=off tsc=reliable "
-        "nowatchdog no_timer_check cryptomgr.notests norandmaps",
+        "-append", kernel_arguments(arguments.mitigations),
         "-virtfs", f"{share},path=/,mount_tag=host,readonly=on",
         "-virtfs", f"{share},path={job},mount_tag=job",
+        "-virtfs", f"{share},path={arguments.out or job},mount_tag=out",
     ]
     try:
-        subprocess.run(qemu, stdin=subprocess.DEVNULL, timeout=seconds)
+        subprocess.run(qemu, stdin=subprocess.DEVNULL, timeout=arguments.timeout)
     except subprocess.TimeoutExpired:
-        print(f"guest: still running after {seconds} s", file=sys.stderr)
+        print(f"guest: still running after {arguments.timeout} s", file=sys.stderr)
     if (job / "status").exists():
         return int((job / "status").read_text())
-    console = (job / "console").read_text(errors="replace")
-    sys.exit(f"guest: the command did not finish. The console said:\n{console[-6000:]}")
+    console = job / "console"
+    said = console.read_text(errors="replace")[-6000:] if console.exists() else ""
+    sys.exit(f"guest: the command did not finish. The console said:\n{said}")
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kernel", choices=META_PACKAGES,
                         default=os.environ.get("AUXREEL_VM_KERNEL", "6.1"))
+    parser.add_argument("--cpus", type=int, default=2)
+    parser.add_argument("--mitigations", action="store_true",
+                        help="the kernel's defaults: retpolines, PTI, random addresses")
     parser.add_argument("--systemd", action="store_true", help="with systemd as PID 1")
+    parser.add_argument("--out", type=Path, metavar="FOLDER",
+                        help="the guest's /vm/out, for files that are to last")
     parser.add_argument("--build", type=Path, default=HERE.parents[1] / "build")
-    parser.add_argument("--timeout", type=int, default=900, metavar="SECONDS")
+    parser.add_argument("--timeout", type=int, default=1800, metavar="SECONDS")
     parser.add_argument("command", nargs="+")
     arguments = parser.parse_args()
 
@@ -178,10 +168,12 @@ def main() -> int:
     with (CACHE / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         kernel = unpack_kernel(arguments.kernel)
-        initramfs = make_initramfs(kernel)
+    if arguments.out:
+        arguments.out.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as job:
-        write_job(Path(job), arguments.build, arguments.command, arguments.systemd)
-        return boot(kernel, initramfs, Path(job), arguments.timeout)
+        make_initramfs(Path(job), kernel, arguments.build, arguments.command)
+        write_job(Path(job), arguments.command, arguments.systemd)
+        return boot(kernel, Path(job), arguments)
 
 
 if __name__ == "__main__":

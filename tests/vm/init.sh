@@ -19,8 +19,9 @@ cd /new
 # Address filters do not work on an overlay, so programs and temporary files get a tmpfs.
 mkdir -p vm
 mount -t tmpfs -o mode=755 vm vm
-mkdir -m 1777 vm/tmp vm/job
+mkdir -m 1777 vm/tmp vm/job vm/out
 mount -t 9p -o "$share" job vm/job
+mount -t 9p -o "$share" out vm/out
 cp -R /programs vm/bin
 chmod -R a+rX vm/bin
 

@@ -1,6 +1,6 @@
 // The kernel's code, from a real /proc/kcore.
 
-#include "tests/vm/recording/guest.h"
+#include "tests/vm/support/guest_test.h"
 
 namespace auxreel::test {
 namespace {
