@@ -11,6 +11,18 @@
 namespace auxreel {
 namespace {
 
+// Without the kernel's code, its trace would decode to nothing but gaps.
+Result<> CheckKernelCode(const std::optional<PtClaim>& claim) {
+  if (!claim || !claim->use || !claim->use->kernel) return {};
+  const auto core = OpenFile("/proc/kcore", O_RDONLY);
+  if (core) return {};
+  return Fail(
+      "kernel trace cannot be decoded: {}.\n"
+      "Record intel_pt//u, or give auxreeld CAP_SYS_RAWIO as its packaged unit does. A kernel in "
+      "lockdown never shows its code.",
+      core.error().message);
+}
+
 Result<Input> OpenInput(const RecordingConfig& config, LiveSettings settings) {
   if (!config.replay.empty()) {
     if (std::error_code ignored; std::filesystem::is_other(config.replay, ignored)) {
@@ -44,6 +56,7 @@ Result<> Launcher::Launch(const std::shared_ptr<Recording>& recording, bool conf
   const auto member = settings.client ? std::optional(settings.client->uid) : std::nullopt;
   Running running{.first_name = config.name, .claim = ClaimOf(config, member)};
   Feeder::Plan plan{.changed = changed_};
+  AUXREEL_TRY(CheckKernelCode(running.claim));
 
   if (running.claim) {
     std::vector<Running*> users;

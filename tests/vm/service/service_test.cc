@@ -1,50 +1,23 @@
-// The package, installed on a stock system: systemd as PID 1, and perf_event_paranoid at 3.
+// The package: its units, its sandbox, and who may do what through it.
+
+#include "tests/vm/service/service.h"
+
 #include <csignal>
-
-#include <fmt/core.h>
-#include <gmock/gmock.h>
-
-#include "proto/client/client.h"
-#include "tests/support/paths.h"
-#include "tests/support/process.h"
+#include <filesystem>
 
 namespace auxreel::test {
 namespace {
 
 using ::testing::HasSubstr;
 
-constexpr std::string_view kMember = "setpriv --reuid 60001 --regid 60001 --groups auxreel ";
-constexpr std::string_view kTicksOfARound = " --itrace=be --format jsonl --symbol round_leaf";
+constexpr std::string_view kLastSteps = " --itrace=be --format jsonl --symbol last_step";
+constexpr std::size_t kCalls = 6;
 
-// Polls slowly: under emulation, it takes the time of what it waits for.
-bool Eventually(const std::function<bool()>& condition) {
-  return WaitUntil([&] { return condition() || sleep(1) != 0; }, std::chrono::minutes(5));
-}
-
-bool Eventually(const std::string& command) {
-  return Eventually([&] { return Shell(command).status == 0; });
-}
-
-std::vector<Value> Recordings() {
-  return Client().Call({"status"}).value_or(Value{})["recordings"].items;
-}
-
-bool Subscribed(std::size_t count) {
-  return Eventually([&] {
-    std::size_t found = 0;
-    for (const Value& item : Recordings()) {
-      if (item["state"].text == "running") found += item["subscribers"].items.size();
-    }
-    return found == count;
-  });
-}
-
-// A member's process that leaves trace once Go() is called.
+// A member's process that calls last_step() once Go() is called.
 class Workload {
  public:
-  explicit Workload(std::string_view steps = "rounds=3")
-      : process_(fmt::format("chmod 777 {0}; exec {1}/vm/bin/workload touch={0}/up wait={0}/go {2} "
-                             "touch={0}/done wait={0}/never",
+  explicit Workload(std::string_view steps = "last=6 touch=done halt")
+      : process_(fmt::format("cd {}; chmod 777 .; exec {}/vm/bin/workload touch=up wait=go {}",
                              dir_.path(), kMember, steps)) {
     EXPECT_TRUE(WaitUntil([&] { return std::filesystem::exists(dir_ / "up"); }));
   }
@@ -61,37 +34,17 @@ class Workload {
   Process process_;
 };
 
-class Service : public ::testing::Test {
- protected:
-  static void SetUpTestSuite() {
-    // The real dpkg, with a database of its own: reading the host's takes a minute here.
-    Must(
-        fmt::format("mkdir -p /vm/tmp/dpkg/{{info,updates}} && touch /vm/tmp/dpkg/status && "
-                    "dpkg --admindir /vm/tmp/dpkg --force-depends -i {}",
-                    BuildPath("auxreel_*_amd64.deb")));
-  }
+// For a subscriber who joins a trace that runs, and so starts at its next PSB.
+constexpr std::string_view kOverAndOver = "until=never work=300 last=6 touch=done sleep=50";
 
-  void TearDown() override {
-    if (HasFailure()) std::puts(Shell("journalctl -u auxreel -n 12 --no-pager").out.c_str());
-  }
+std::string MainPid() { return Must("systemctl show -P MainPID auxreel").out; }
 
-  static void Configure(const std::string& text) {
-    Must(fmt::format("cat >/etc/auxreel/auxreel.toml <<'END'\n{}\nEND\nsystemctl reload auxreel",
-                     text));
-  }
+std::string MemberStream(const Workload& workload, std::string_view more = kLastSteps) {
+  return fmt::format("exec {}/usr/bin/auxreel stream -p {} {}", kMember, workload.pid(), more);
+}
 
-  static std::string MainPid() { return Must("systemctl show -P MainPID auxreel").out; }
-
-  static std::string MemberStream(const Workload& workload,
-                                  std::string_view more = kTicksOfARound) {
-    return fmt::format("exec {}/usr/bin/auxreel stream -p {} {}", kMember, workload.pid(), more);
-  }
-};
-
-// Rounds of 1, 2 and 3 loops, with a call and a return in each loop.
-constexpr std::size_t kSamples = 12;
-
-std::size_t SamplesOf(const Process& client) { return CountOf(client.out(), R"("type":"sample")"); }
+std::size_t CallsOf(const Process& client) { return CountOf(client.out(), R"(["call"])"); }
+std::size_t ReturnsOf(const Process& client) { return CountOf(client.out(), R"(["return"])"); }
 
 TEST_F(Service, TheUnitsAreCleanAndHardened) {
   EXPECT_EQ(Must("cat /proc/sys/kernel/perf_event_paranoid").out, "3\n");
@@ -116,27 +69,29 @@ TEST_F(Service, AMemberStreamsTheirOwnTraceAndStoppingDeliversTheTail) {
   Must("systemctl stop auxreel.service");
   const Outcome outcome = client.Wait();
   EXPECT_EQ(outcome.status, 0) << outcome.err;
-  EXPECT_EQ(SamplesOf(client), kSamples) << outcome.out;
-  EXPECT_THAT(outcome.out, HasSubstr(R"({"type":"end","samples":12,"gaps":0)"));
+  EXPECT_EQ(CallsOf(client), kCalls) << outcome.out;
+  EXPECT_EQ(ReturnsOf(client), kCalls);
+  EXPECT_THAT(outcome.out, HasSubstr(fmt::format(R"({{"type":"end","samples":{},"gaps":0)",
+                                                 CountOf(outcome.out, R"("type":"sample")"))));
   Must("/usr/bin/auxreel status");  // The socket starts it again.
 }
 
 TEST_F(Service, AMembersRecordingGivesWayToAConfiguredOneAndIsToldWhy) {
-  const Workload workload;
+  const Workload workload(kOverAndOver);
   Process member(MemberStream(workload));
   ASSERT_TRUE(Subscribed(1)) << member.err();
-  Configure("[recording.host]\nall_cpus = true\nevents = ['intel_pt//u']\nitrace = 'be'");
+  WriteConfig("[recording.host]\nall_cpus = true\nevents = ['intel_pt//u']\nitrace = 'be'");
   const Outcome outcome = member.Wait();
   EXPECT_EQ(outcome.status, 1);
   EXPECT_THAT(outcome.err, HasSubstr("the configured recording 'host' needs Intel PT"));
   EXPECT_THAT(outcome.out, HasSubstr(R"("reason":"displaced)"));
 
-  const Process admin("/usr/bin/auxreel stream host --format jsonl --symbol round_leaf");
+  const Process admin("/usr/bin/auxreel stream host --format jsonl --symbol last_step");
   ASSERT_TRUE(Subscribed(1)) << admin.err();
   workload.Go();
-  EXPECT_TRUE(WaitUntil([&] { return SamplesOf(admin) == kSamples; })) << admin.out();
+  EXPECT_TRUE(Eventually([&] { return CallsOf(admin) >= kCalls; })) << admin.out();
   EXPECT_THAT(Shell(MemberStream(workload)).err, HasSubstr("in use by the recording 'host'"));
-  Configure("");
+  WriteConfig("");
 }
 
 TEST_F(Service, AKillAndAHangAreEachFollowedByARestart) {
@@ -179,16 +134,27 @@ TEST_F(Service, AnAdminRecordsTracepointsAndTheKernelByName) {
 }
 
 TEST_F(Service, AUnitIsTracedAndAProgramEmulatedFromInsideTheSandbox) {
-  Must("systemd-run --unit api /vm/bin/workload nap=100 rounds=100000");
-  Configure(
+  Must("systemd-run --unit api /vm/bin/workload until=/never work=3000 last=1 sleep=50");
+  WriteConfig(
       "[recording.api]\nunit = 'api.service'\nitrace = 'c'\nduty = '300ms/400ms'\nmax_disk = '1M'\n"
       "[recording.demo]\nemulate = ['/bin/true']\n"
       "start = 'on-subscribe'");
   Must("/usr/bin/auxreel stream demo --symbol exit | grep exit");
   EXPECT_TRUE(Eventually([] { return Recordings().at(0)["stages"]["files"]["out"].number() > 0; }));
   Must("systemctl stop api; /usr/bin/auxreel stop api");
-  Must("/usr/bin/auxreel decode /var/lib/auxreel/api/00000001-* | grep round_leaf");
-  Configure("");
+  Must("/usr/bin/auxreel decode /var/lib/auxreel/api/00000001-* | grep step");
+  WriteConfig("");
+}
+
+TEST_F(Service, ATriggerProbesAFunctionFromInsideTheSandbox) {
+  const Workload workload("mark=100 touch=done halt");
+  WriteConfig(fmt::format("[recording.marks]\npid = {}\nwhen = ['call:mark']", workload.pid()));
+  ASSERT_TRUE(Eventually("/usr/bin/auxreel status | grep -w armed"));
+  workload.Go();
+  EXPECT_TRUE(Eventually("test -e /var/lib/auxreel/marks/snapshot-000001.data"));
+  EXPECT_TRUE(
+      IsPieceOfPath(DecodeByUs("/var/lib/auxreel/marks/snapshot-000001.data").by_cpu, TruePaths()));
+  WriteConfig("");
 }
 
 TEST_F(Service, TheTighterDropInWorksAtParanoidLevelTwo) {
@@ -201,7 +167,13 @@ TEST_F(Service, TheTighterDropInWorksAtParanoidLevelTwo) {
   const Process client(MemberStream(workload));
   ASSERT_TRUE(Subscribed(1)) << client.err();
   workload.Go();
-  EXPECT_TRUE(WaitUntil([&] { return SamplesOf(client) == kSamples; })) << client.out();
+  EXPECT_TRUE(WaitUntil([&] { return CallsOf(client) == kCalls; })) << client.out();
+
+  // It does without the kernel's code.
+  const Outcome kernel = Shell("/usr/bin/auxreel stream -p 1 -e intel_pt//k --duration 1s");
+  EXPECT_EQ(kernel.status, 1);
+  EXPECT_THAT(kernel.err, testing::AllOf(HasSubstr("/proc/kcore"), HasSubstr("CAP_SYS_RAWIO"),
+                                         HasSubstr("intel_pt//u")));
   Must(
       "sysctl -q kernel.perf_event_paranoid=3 && "
       "rm /run/systemd/system/auxreel.service.d/perfmon.conf && systemctl daemon-reload && "
@@ -209,21 +181,22 @@ TEST_F(Service, TheTighterDropInWorksAtParanoidLevelTwo) {
 }
 
 TEST_F(Service, TwoRecordingsOfOneTargetSharePt) {
-  const Workload workload;
+  const Workload workload(kOverAndOver);
   Must(fmt::format("/usr/bin/auxreel start first -p {} --itrace=c", workload.pid()));
-  Process first("/usr/bin/auxreel stream first --format jsonl --symbol round_leaf");
-  Process second(fmt::format("/usr/bin/auxreel stream -e intel_pt//u -p {} {}", workload.pid(),
-                             kTicksOfARound));
+  Process first("/usr/bin/auxreel stream first --format jsonl --symbol last_step");
+  Process second(
+      fmt::format("/usr/bin/auxreel stream -e intel_pt//u -p {} {}", workload.pid(), kLastSteps));
   ASSERT_TRUE(Subscribed(2)) << second.err();
   EXPECT_THAT(Must("/usr/bin/auxreel status").out, HasSubstr("shares PT with first"));
   EXPECT_THAT(Shell("/usr/bin/auxreel stream -a -e intel_pt//u --duration 1ms").err,
               HasSubstr("in use by the recording"));
 
   workload.Go();
-  EXPECT_TRUE(WaitUntil([&] { return SamplesOf(second) == kSamples; })) << second.out();
+  EXPECT_TRUE(WaitUntil([&] { return ReturnsOf(second) >= kCalls; })) << second.out();
   Must("/usr/bin/auxreel stop first");
   first.Wait();
-  EXPECT_EQ(SamplesOf(first), kSamples / 2);
+  EXPECT_GE(CallsOf(first), kCalls);
+  EXPECT_EQ(ReturnsOf(first), 0);
   EXPECT_TRUE(second.Running());
 }
 
