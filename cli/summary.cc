@@ -48,9 +48,14 @@ std::string DescribeSummary(const Summary& summary, std::optional<std::uint64_t>
 }
 
 std::string DescribeTriggers(const TriggerStatus& counts) {
-  return fmt::format("{}: {}, {} suppressed, {} lost", Counted(counts.fired, "trigger"),
-                     Counted(counts.snapshots, "snapshot"), FormatCount(counts.suppressed),
-                     FormatCount(counts.failed));
+  std::string snapshots = Counted(counts.snapshots, "snapshot");
+  if (counts.incomplete != 0)
+    snapshots += fmt::format(" ({} incomplete)", FormatCount(counts.incomplete));
+  std::string text =
+      fmt::format("{}: {}, {} suppressed, {} lost", Counted(counts.fired, "trigger"), snapshots,
+                  FormatCount(counts.suppressed), FormatCount(counts.failed));
+  if (counts.untimed != 0) text += fmt::format("; {} not timed", Counted(counts.untimed, "call"));
+  return text;
 }
 
 }  // namespace auxreel

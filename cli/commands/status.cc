@@ -64,7 +64,9 @@ std::string AsTable(const Value& status) {
              DescribeTriggers({.fired = triggers["fired"].number(),
                                .snapshots = triggers["snapshots"].number(),
                                .suppressed = triggers["suppressed"].number(),
-                               .failed = triggers["failed"].number()}));
+                               .failed = triggers["failed"].number(),
+                               .incomplete = triggers["incomplete"].number(),
+                               .untimed = triggers["untimed"].number()}));
     }
     if (const Value& wait = item["retry_in_seconds"]; !wait.null()) {
       remark(fmt::format("next try in {} s", wait.text));
@@ -149,6 +151,10 @@ std::string AsPrometheus(const Value& status) {
         metrics.Add("triggers_total", "Triggers that fired.", {recording, {"outcome", outcome}},
                     triggers[outcome].text);
       }
+      metrics.Add("incomplete_snapshots_total", "Snapshots that lack some of what fired.",
+                  {recording}, triggers["incomplete"].text);
+      metrics.Add("untimed_calls_total", "Watched calls whose start or end was not seen.",
+                  {recording}, triggers["untimed"].text);
     }
     for (const Value& stage : item["stages"].items) {
       for (const char* flow : {"in", "out", "dropped"}) {

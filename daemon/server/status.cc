@@ -94,7 +94,9 @@ Value DescribeEntry(const Entry& entry, const Launcher& launcher) {
                              .Set("fired", Value::Number(triggers->fired))
                              .Set("snapshots", Value::Number(triggers->snapshots))
                              .Set("suppressed", Value::Number(triggers->suppressed))
-                             .Set("failed", Value::Number(triggers->failed)));
+                             .Set("failed", Value::Number(triggers->failed))
+                             .Set("incomplete", Value::Number(triggers->incomplete))
+                             .Set("untimed", Value::Number(triggers->untimed)));
   }
 
   Value stages = Value::Object();

@@ -4,7 +4,9 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <utility>
 
+#include "base/escape.h"
 #include "base/regular_file.h"
 #include "daemon/triggers/command_files.h"
 #include "kernel-iface/capture/plan.h"
@@ -14,6 +16,19 @@ namespace auxreel {
 namespace {
 
 static_assert(FlightOptions::kMaxConditions == kMaxTriggers);
+
+constexpr std::size_t kMaxNotices = 64;
+
+// A leader that is still there after its EXIT record has run a program with privileges.
+bool OutlivesItsLeader(std::int32_t pid, std::int32_t exited) {
+  const auto lives = [&](std::int32_t tid) {
+    const auto task = Procfs().Find(tid);
+    return task && !task->zombie;
+  };
+  return !lives(pid) && std::ranges::any_of(Procfs().ThreadsOf(pid), [&](std::int32_t tid) {
+    return tid != exited && lives(tid);
+  });
+}
 
 bool HasFunction(const Condition& condition) { return !condition.function.empty(); }
 
@@ -27,7 +42,8 @@ Result<std::unique_ptr<TriggerProbes>> LoadProbes(const std::vector<Condition>& 
   for (std::size_t index = 0; index < conditions.size(); ++index) {
     const Condition& condition = conditions[index];
     const auto threshold = static_cast<__u64>(condition.threshold.count());
-    settings.slow_call_ns[index] = threshold;
+    settings.slow_call_ns[index] =
+        condition.kind == Condition::Kind::kSlowCall ? threshold : UINT64_MAX;
     settings.signals |= condition.signals;
     needs.exits |= condition.kind == Condition::Kind::kExit;
     if (condition.kind == Condition::Kind::kOffCpu &&
@@ -72,17 +88,50 @@ Result<> Arming::AddCommand(std::int32_t pid) {
   return CheckConditions();
 }
 
+Result<> Arming::Begin() {
+  functions_.TakeNewFiles();  // Nobody expects the calls from before the start.
+  return CheckConditions();
+}
+
 void Arming::Follow(const Sideband& record) {
   if (const auto* map = std::get_if<MmapRecord>(&record.body)) {
     ProbeIfPermitted(map->pid, [&] { AddMapping(*map); });
   } else if (const auto* fork = std::get_if<ForkRecord>(&record.body)) {
     if (fork->pid != fork->tid || fork->existed) return;
+    exited_.erase(fork->pid);
     ProbeIfPermitted(fork->pid, [&] { functions_.AddChild(fork->parent_pid, fork->pid); });
   } else if (const auto* exit = std::get_if<ExitRecord>(&record.body)) {
-    if (exit->pid != exit->tid) return;
-    processes_.erase(exit->pid);
-    functions_.RemoveProcess(exit->pid);
+    if (exit->pid != exit->tid && leaderless_.erase(exit->pid) == 0) return;
+    if (OutlivesItsLeader(exit->pid, exit->tid)) {
+      leaderless_.insert(exit->pid);
+    } else {
+      exited_.insert(exit->pid);
+      processes_.erase(exit->pid);
+    }
   }
+}
+
+void Arming::EndSweep(const std::vector<TriggerHit>& new_callers) {
+  for (const TriggerHit& hit : new_callers) AddCaller(hit);
+  for (const std::int32_t pid : std::exchange(exited_, {})) functions_.RemoveProcess(pid);
+  functions_.CloseRetired();
+}
+
+std::vector<std::string> Arming::TakeNotices() {
+  std::vector<std::string> notices;
+  for (const auto& [pid, path] : functions_.TakeNewFiles()) {
+    if (told_of_files_.size() == kMaxNotices || !told_of_files_.insert(path).second) continue;
+    notices.push_back(fmt::format(
+        "process {} ran {} for a moment without probes, and calls in that time were missed", pid,
+        TerminalText(path)));
+  }
+  for (const auto& [function, path] : functions_.Inlined()) {
+    if (!told_of_inlining_.insert(function).second) continue;
+    notices.push_back(fmt::format(
+        "'{}' is also inlined in {}, and those calls fire nothing; to see them, watch its callers",
+        TerminalText(function), TerminalText(path)));
+  }
+  return notices;
 }
 
 bool Arming::MayProbe(std::int32_t pid) const {
@@ -124,7 +173,8 @@ void Arming::AddCaller(const TriggerHit& hit) {
   if (!mapping || !mapping->executable || mapping->image->kind() != Image::Kind::kFile) return;
   if (const auto file = tasks_.images().Open(*mapping->image)) {
     ProbeIfPermitted(hit.pid, [&] {
-      functions_.AddCaller(hit.pid, *file, mapping->OffsetOf(hit.return_address), hit.trigger);
+      functions_.AddCaller(hit.pid, *file, mapping->image->name(),
+                           mapping->OffsetOf(hit.return_address), hit.trigger);
     });
   }
 }

@@ -5,6 +5,7 @@
 #include <memory>
 #include <optional>
 #include <set>
+#include <string>
 #include <vector>
 
 #include "daemon/triggers/condition.h"
@@ -29,16 +30,24 @@ class Arming {
   // For the recording's command, while it is held before its exec.
   Result<> AddCommand(std::int32_t pid);
 
-  void Follow(const Sideband& record);
-  void AddCaller(const TriggerHit& hit);
+  // Once the processes that exist have been followed. Fails if a condition names a file or a
+  // function that is not there.
+  Result<> Begin();
 
-  // Fails if a condition names a file or a function that is not there.
-  [[nodiscard]] Result<> CheckConditions() const;
+  void Follow(const Sideband& record);
+
+  // After each sweep's records, with the callers that have been seen in the time that they cover.
+  void EndSweep(const std::vector<TriggerHit>& new_callers);
+
+  // Of calls that may have been missed.
+  std::vector<std::string> TakeNotices();
 
   // Why not every probe is live.
   [[nodiscard]] std::optional<Error> Shortcoming() const;
 
  private:
+  [[nodiscard]] Result<> CheckConditions() const;
+  void AddCaller(const TriggerHit& hit);
   [[nodiscard]] bool MayProbe(std::int32_t pid) const;
   void ProbeIfPermitted(std::int32_t pid, const std::function<void()>& probe);
   void AddProcess(std::int32_t pid);
@@ -52,6 +61,10 @@ class Arming {
   FunctionProbes functions_;
   std::set<std::int32_t> named_;  // The processes of -p and -t, and the command.
   std::set<std::int32_t> processes_;
+  std::set<std::int32_t> leaderless_;  // Their first threads have exited.
+  std::set<std::int32_t> exited_;      // In this sweep.
+  std::set<std::string> told_of_files_;
+  std::set<std::string> told_of_inlining_;
   std::optional<Error> missing_file_;
   std::optional<Error> unwatched_;
 };

@@ -10,9 +10,9 @@
 
 #include "base/escape.h"
 #include "base/regular_file.h"
-#include "base/units.h"
 #include "daemon/triggers/arming.h"
 #include "daemon/triggers/flight_spec.h"
+#include "daemon/triggers/snapshot_coverage.h"
 #include "daemon/triggers/snapshot_folder.h"
 #include "daemon/triggers/trace_window.h"
 #include "daemon/triggers/window.h"
@@ -36,17 +36,17 @@ constexpr std::uint64_t kDefaultMaxDisk = std::uint64_t{1} << 30;
 // Nobody waits for the records, so they are fetched seldom.
 constexpr std::chrono::milliseconds kSweepInterval = 50ms;
 
-std::string Length(std::uint64_t ns) { return FormatDuration(nanoseconds(ns)); }
-
-std::string Describe(const Trigger& trigger) {
-  std::string text = trigger.when;
-  if (trigger.tid > 0) text += fmt::format(", thread {}", trigger.tid);
-  if (trigger.start != PerfTime()) text += ", for " + Length(trigger.time.ns - trigger.start.ns);
-  text += "; frozen after " + Length(trigger.freeze_ns);
-  if (trigger.suppressed != 0) text += fmt::format("; {} suppressed before it", trigger.suppressed);
-  if (trigger.missing_ns == 0) return text;
-  return text + fmt::format("; the ring did not reach back to the start: {} is missing",
-                            Length(trigger.missing_ns));
+// What to add to a time on CLOCK_MONOTONIC to get the records' time.
+std::uint64_t ClockOffset(const Session& session) {
+  if (!session.pt || !session.pt->time) return 0;
+  // The closest of a few readings, since we may be preempted between the two clocks.
+  std::pair<std::uint64_t, std::uint64_t> best{UINT64_MAX, 0};
+  for (int reading = 0; reading < 3; ++reading) {
+    const PerfTime before = MonotonicNow();
+    const PerfTime time = session.pt->time->ToPerfTime({__builtin_ia32_rdtsc()});
+    best = std::min(best, {MonotonicNow().ns - before.ns, time.ns - before.ns});
+  }
+  return best.second;
 }
 
 class Recorder final : public FlightRecorder {
@@ -76,12 +76,16 @@ class Recorder final : public FlightRecorder {
     }
     kernel.before_exec = [this](std::int32_t pid) { return arming_.AddCommand(pid); };
     kernel.busy_sweep_interval = kSweepInterval;
+    kernel.snapshot_reach = History();
     AUXREEL_ASSIGN(source_, OpenKernelSource(spec_, kernel));
     tripwire_.emplace(options_, spec_.pids.empty() ? spec_.tids : std::vector<std::int32_t>(),
-                      arming_.probes(), [this] { source_->Snapshot(); });
+                      arming_.probes(),
+                      spec_.snapshot ? Tripwire::kMaxWaiting : Tripwire::kMaxWaitingWithoutTrace,
+                      [this] { source_->Snapshot(); });
     AUXREEL_TRY(Pull());  // The processes that exist, and so their probes.
-    AUXREEL_TRY(arming_.CheckConditions());
+    AUXREEL_TRY(arming_.Begin());
     if (!spec_.snapshot) Notice("without Intel PT, snapshots hold samples and not exact calls");
+    for (std::string& notice : arming_.TakeNotices()) Notice(std::move(notice));
     TellWhetherArmed();
     return {};
   }
@@ -91,14 +95,11 @@ class Recorder final : public FlightRecorder {
       if (ended_) return std::nullopt;
       AUXREEL_TRY(Pull());
       TellWhetherArmed();
+      for (std::string& notice : arming_.TakeNotices()) Notice(std::move(notice));
     }
     Batch out;
-    if (OldestIsReady()) {
-      TakeSnapshot(out);
-    } else if (!ended_ && waiting_.empty()) {
-      const nanoseconds kept = std::max(Reach(), kLongestCall) + 2 * options_.LongestThreshold();
-      window_.DropBefore(Before(window_.complete_until(), kept), passed_on_);
-    }
+    if (OldestIsReady()) out = TakeSnapshot();
+    if (!ended_) window_.DropBefore(KeptSince(), passed_on_);
     out.records = std::exchange(passed_on_, {});
     if (told_session_ != window_.session()) out.session = told_session_ = window_.session();
     out.records_until = out.trace_until = window_.passed_until();
@@ -142,36 +143,47 @@ class Recorder final : public FlightRecorder {
     Collect();
     if (snapshot) HandOut(trace);
 
-    for (const TriggerHit& hit : std::exchange(new_callers_, tripwire_->TakeNewCallers())) {
-      arming_.AddCaller(hit);  // A sweep late, so that the caller's map is known.
-    }
+    arming_.EndSweep(CallersWithKnownMaps());
     return {};
+  }
+
+  std::vector<TriggerHit> CallersWithKnownMaps() {
+    for (const TriggerHit& hit : tripwire_->TakeNewCallers()) new_callers_.push_back(hit);
+    if (new_callers_.empty()) return {};
+    const std::uint64_t offset = ClockOffset(*window_.session());
+    const auto known = std::ranges::partition(new_callers_, [&](const TriggerHit& hit) {
+      return hit.time + offset >= window_.complete_until().ns;
+    });
+    std::vector<TriggerHit> callers(known.begin(), known.end());
+    new_callers_.erase(known.begin(), known.end());
+    return callers;
   }
 
   void Collect() {
     for (Tripwire::Fired& fired : tripwire_->TakeFired()) {
       Trigger& trigger = fired.trigger;
-      if (const auto& pt = window_.session()->pt; pt && pt->time) {
-        const std::uint64_t offset =
-            pt->time->ToPerfTime({__builtin_ia32_rdtsc()}).ns - MonotonicNow().ns;
-        trigger.time.ns += offset;
-        if (trigger.start != PerfTime()) trigger.start.ns += offset;
-      }
+      const std::uint64_t offset = ClockOffset(*window_.session());
+      trigger.time.ns += offset;
+      if (trigger.start != PerfTime()) trigger.start.ns += offset;
       const PerfTime end{trigger.time.ns + trigger.freeze_ns};
       Waiting& waiting = waiting_.emplace_back(std::move(fired), end);
       if (!spec_.snapshot) waiting.trace.emplace();
     }
   }
 
-  // Rings that were frozen for one trigger serve all that fired before they were copied.
+  // A copy of the rings serves the triggers from before it was made. One that is empty bears no
+  // time, but copies come in the order of their freezes.
   void HandOut(const std::vector<AuxChunk>& trace) {
-    const auto& pt = window_.session()->pt;
-    const bool timed = pt && pt->time && !trace.empty();
+    const auto oldest =
+        std::ranges::find_if(waiting_, [](const Waiting& any) { return !any.trace; });
+    if (oldest == waiting_.end()) return;
+    const Tsc copied = trace.empty() ? oldest->freeze_began
+                                     : std::ranges::max(trace, {}, &AuxChunk::reference).reference;
+    const auto& time = window_.session()->pt->time;
     for (Waiting& waiting : waiting_) {
-      const PerfTime copied = timed ? pt->time->ToPerfTime(trace.front().reference) : waiting.end;
-      if (waiting.trace || (copied < waiting.trigger.time && !ended_)) continue;
+      if (waiting.trace || (copied < waiting.freeze_began && !ended_)) continue;
       waiting.trace = trace;
-      waiting.end = std::max(waiting.end, copied);
+      if (time) waiting.end = std::max(waiting.end, time->ToPerfTime(copied));
     }
   }
 
@@ -184,43 +196,68 @@ class Recorder final : public FlightRecorder {
 
   [[nodiscard]] nanoseconds Reach() const { return options_.window.value_or(kDefaultWindow); }
 
-  [[nodiscard]] PerfTime WantedStart() const {
-    PerfTime start = kEndOfTime;
-    for (const Waiting& waiting : waiting_) {
-      start = std::min(start, Before(waiting.trigger.time, Reach()));
-      if (waiting.trigger.start == PerfTime()) continue;
-      start = std::min(start, Before(waiting.trigger.start, options_.LongestThreshold()));
-    }
+  // As far back as the snapshot of a call that is under way may have to reach.
+  [[nodiscard]] nanoseconds History() const {
+    return std::max(Reach(), kLongestCall) + 2 * options_.LongestThreshold();
+  }
+
+  [[nodiscard]] PerfTime WantedStart(const Trigger& trigger) const {
+    const PerfTime start = Before(trigger.time, Reach());
+    if (trigger.start == PerfTime()) return start;
+    return std::min(start, Before(trigger.start, options_.LongestThreshold()));
+  }
+
+  [[nodiscard]] PerfTime KeptSince() const {
+    PerfTime start = Before(window_.complete_until(), History());
+    for (const Waiting& waiting : waiting_) start = std::min(start, WantedStart(waiting.trigger));
     return start;
   }
 
-  void TakeSnapshot(Batch& out) {
-    window_.DropBefore(WantedStart(), passed_on_);
+  // The hole that a freeze leaves in the trace is the next snapshot's.
+  [[nodiscard]] PerfTime GapsUntil(const Waiting& waiting) const {
+    const auto& pt = window_.session()->pt;
+    return pt && pt->time ? pt->time->ToPerfTime(waiting.freeze_began) : waiting.trigger.time;
+  }
+
+  // Writes the oldest snapshot, and returns what subscribers get of it beside the records.
+  Batch TakeSnapshot() {
     Waiting waiting = std::move(waiting_.front());
     waiting_.pop_front();
-    Batch snapshot{.session = window_.session(),
-                   .records = window_.Snapshot(waiting.end, passed_on_),
-                   .trace = std::move(waiting.trace).value_or(std::vector<AuxChunk>()),
-                   .gaps = window_.TakeGaps(waiting.end),
-                   .snapshot = spec_.snapshot,
-                   .trigger = std::move(waiting.trigger)};
-    TrimTrace(snapshot.trace, *snapshot.session, window_.start());
-    Trigger& trigger = *snapshot.trigger;
-    if (trigger.start != PerfTime()) {
-      const PerfTime since =
-          std::clamp(std::max(window_.start(), TracedSince(snapshot)), trigger.start, trigger.time);
-      trigger.missing_ns = since.ns - trigger.start.ns;
+    const PerfTime wanted = WantedStart(waiting.trigger);
+    SnapshotExtent extent{std::max(wanted, window_.start()), waiting.end};
+    Batch out{.trace = std::move(waiting.trace).value_or(std::vector<AuxChunk>()),
+              .snapshot = spec_.snapshot,
+              .trigger = waiting.trigger};
+    std::erase_if(out.trace, [&](const AuxChunk& chunk) {
+      return chunk.cpu >= 0 && window_.IsIdleSince(chunk.cpu, extent.start);
+    });
+    extent.trace_starts = TrimTrace(out.trace, *window_.session(), extent.start);
+
+    Batch snapshot = out;
+    snapshot.session = window_.session();
+    snapshot.records = window_.Snapshot(extent, passed_on_);
+    snapshot.gaps = window_.Gaps(std::min(wanted, extent.Earliest()), GapsUntil(waiting), out.gaps);
+    // A recording that is younger than the window lacks nothing, unless the slow call is older.
+    const bool cut_short =
+        waiting.trigger.start != PerfTime() && waiting.trigger.start < extent.start;
+    const auto coverage = SnapshotCoverage::Of(
+        snapshot, wanted, cut_short ? extent.start : window_.overflowed_until());
+    coverage.MarkIn(snapshot);
+    coverage.MarkIn(out);
+    if (Trigger& sent = *out.trigger; sent.start != PerfTime() && !spec_.snapshot) {
+      const PerfTime since = std::clamp(window_.skipped_until(), sent.start, sent.time);
+      sent.missing_ns = std::max(sent.missing_ns, since.ns - sent.start.ns);
     }
 
+    using enum Tripwire::Outcome;
     const Result<std::string> place = Store(snapshot, waiting.taker);
-    tripwire_->Done(place.has_value());
+    tripwire_->Done(!place ? kFailed : coverage.incomplete() ? kIncomplete : kWhole);
     if (place) {
-      Notice(fmt::format("{}: {}", *place, TerminalText(Describe(trigger))));
+      Notice(fmt::format("{}: {}", *place, TerminalText(coverage.Describe(*snapshot.trigger))));
     } else if (std::exchange(last_failure_, place.error().message) != place.error().message) {
       Notice("a snapshot is lost: " + place.error().message);
     }
-    out = std::move(snapshot);
-    out.session = nullptr;
+    return out;
   }
 
   // Says where it went.

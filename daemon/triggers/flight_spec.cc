@@ -18,6 +18,10 @@ constexpr std::int64_t kSamplesInThreshold = 4;
 constexpr std::int64_t kMinFrequency = 999;
 constexpr std::int64_t kMaxFrequency = 10'000;
 
+// Bytes of stack in a sample. The ring gives each all of this, so frequent ones get less.
+constexpr int kLongStack = 16 << 10;
+constexpr int kShortStack = 8 << 10;
+
 // A ring holds a slow call and as much again before it, if a copy of all rings fits in the queue.
 void SizeRings(const FlightOptions& options, const Host& host, std::size_t queue_bytes,
                CaptureSpec& spec) {
@@ -46,12 +50,13 @@ void AddSampling(const FlightOptions& options, bool sees_kernel, bool task_targe
     return task_target ? fmt::format("call-graph=dwarf,stack-size={},", stack_bytes)
                        : "call-graph=fp,";
   };
+  const int stack = frequency <= 2 * kMinFrequency ? kLongStack : kShortStack;
   const std::string rate = spec.frequency || spec.period ? "" : fmt::format("freq={},", frequency);
-  spec.events = {{fmt::format("cpu-clock/{}{}name=cpu-clock/", rate, chains(4096))}};
+  spec.events = {{fmt::format("cpu-clock/{}{}name=cpu-clock/", rate, chains(stack))}};
   if (!sees_kernel) return;
   // Where each thread was when it stopped running.
   spec.events.push_back(
-      {fmt::format("context-switches/period=1,{}name=context-switches/", chains(1024))});
+      {fmt::format("context-switches/period=1,{}name=context-switches/", chains(kShortStack))});
 }
 
 }  // namespace

@@ -1,19 +1,29 @@
 #include "daemon/triggers/function_probes.h"
 
+#include <sys/resource.h>
 #include <sys/stat.h>
 
 #include <algorithm>
 #include <filesystem>
 
-#include "decoder/symbols/function_exits.h"
+#include "base/regular_file.h"
+#include "decoder/symbols/inlined_calls.h"
+#include "decoder/unwind/frame_rules.h"
+#include "kernel-iface/procfs/processes.h"
 
 namespace auxreel {
 namespace {
 
-using Kind = TriggerProbes::Site;
+using Site = TriggerProbes::Site;
 
-constexpr std::size_t kMaxCallers = 32;  // In one file.
 constexpr std::size_t kMaxRememberedFiles = 4096;
+constexpr std::size_t kMaxEvents = 16384;
+constexpr int kMaxThreadListings = 4;
+constexpr int kMaxAncestors = 8;
+
+// Closing an event closes all that were inherited from it. By then, the records of a process's
+// children have been read, and they have events of their own.
+constexpr std::chrono::seconds kKeptAfterExit{2};
 
 struct stat StatusOf(const UniqueFd& file) {
   struct stat status{};
@@ -26,26 +36,44 @@ std::pair<dev_t, ino_t> KeyOf(const UniqueFd& file) {
   return {status.st_dev, status.st_ino};
 }
 
-// Exits are probed where they are, and never by replacing the return address, which breaks
-// exceptions and stacks that move. The entry comes last, so that no call is seen without its end.
-std::vector<std::pair<std::uint64_t, Kind>> SitesToTime(int file, const ElfSymbols& symbols,
-                                                        const ElfFunction& function) {
-  std::vector<std::pair<std::uint64_t, Kind>> sites;
-  const FunctionExits exits = FindExits(file, function);
-  for (const std::uint64_t offset : exits.returns) {
-    if (offset != function.file_offset) sites.emplace_back(offset, Kind::kRet);
-  }
-  if (exits.may_jump_out) {
-    // Of too many, those that really call it are found as they do.
-    const auto callers = FindReturnSites(file, symbols, function);
-    for (const std::uint64_t offset : callers) {
-      if (callers.size() <= kMaxCallers / 2) sites.emplace_back(offset, Kind::kAfterCall);
-    }
-  }
-  sites.emplace_back(function.file_offset,
-                     exits.may_jump_out ? Kind::kEntryReportingCallers : Kind::kEntry);
-  return sites;
+// The recording itself, and its snapshots, need the other descriptors.
+std::size_t EventBudget() {
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  return std::min<std::size_t>(limit.rlim_cur / 4, kMaxEvents);
 }
+
+// Where a caller has taken in a function's first lines, it calls the rest as "NAME.part.0". So does
+// the function itself, and one call would fire twice. True if there are such parts.
+bool DropInlinedParts(std::vector<ElfFunction>& functions) {
+  const auto is_part = [](const ElfFunction& function) {
+    return function.signature.find(".part.") != std::string::npos;
+  };
+  return std::ranges::all_of(functions, is_part) || std::erase_if(functions, is_part) > 0;
+}
+
+bool IsAnyInlined(int file, const std::vector<ElfFunction>& functions, FileOpener& opener,
+                  std::int32_t pid) {
+  constexpr std::uint64_t kMaxFileSize = 64 << 20;  // All of its DWARF is read into memory.
+  const auto dwarf = FileSize(file) <= kMaxFileSize ? DwarfFile::Read(file, opener, pid) : nullptr;
+  return dwarf && std::ranges::any_of(functions, [&](const ElfFunction& function) {
+           return IsAlsoInlined(*dwarf, function.address);
+         });
+}
+
+// A finder, with the call frame information that it asks.
+class FileCode {
+ public:
+  FileCode(int file, const ElfSymbols& symbols, FileOpener& opener, std::int32_t pid)
+      : rules_(file, opener, pid),
+        finder_(file, symbols, [this](std::uint64_t at) { return rules_.At(at) != nullptr; }) {}
+
+  ExitFinder& finder() { return finder_; }
+
+ private:
+  FrameRules rules_;
+  ExitFinder finder_;
+};
 
 }  // namespace
 
@@ -54,7 +82,11 @@ FunctionProbes::FunctionProbes(const std::vector<Condition>& conditions, FileOpe
     : conditions_(conditions), opener_(opener), probes_(probes), searches_(conditions.size()) {}
 
 void FunctionProbes::AddFile(std::int32_t pid, const File& file, const std::string& path) {
-  if (const auto sites = SitesIn(pid, file, path)) Attach(pid, KeyOf(*file), sites);
+  const auto probed = Examine(pid, file, path);
+  if (!probed) return;
+  const FileKey key = KeyOf(*file);
+  if (!processes_[pid].files.contains(key)) new_files_.push_back({pid, path});
+  AttachWithAncestors(pid, key, probed);
 }
 
 Result<> FunctionProbes::AddNamedFiles(std::int32_t pid) {
@@ -71,29 +103,47 @@ Result<> FunctionProbes::AddNamedFiles(std::int32_t pid) {
   return {};
 }
 
+// It has inherited its parent's probes, unless it was forked before those were placed. With events
+// of its own it also keeps them when its parent is gone.
 void FunctionProbes::AddChild(std::int32_t parent, std::int32_t child) {
+  RemoveProcess(child);
+  processes_[child].parent = parent;
   const auto found = processes_.find(parent);
   if (found == processes_.end()) return;
-  for (const auto& [key, sites] : found->second.files) Attach(child, key, sites);
+  for (const auto& [key, file] : found->second.files) Attach(child, key, file.first);
 }
 
 void FunctionProbes::RemoveProcess(std::int32_t pid) {
-  if (auto process = processes_.extract(pid)) probe_count_ -= process.mapped().probes.size();
-  std::erase_if(searched_, [](const auto& file) { return file.second.expired(); });
+  auto process = processes_.extract(pid);
+  if (!process || process.mapped().files.empty()) return;
+  retired_.emplace_back(Clock::now(), std::move(process.mapped()));
 }
 
-void FunctionProbes::AddCaller(std::int32_t pid, const File& file, std::uint64_t offset,
-                               std::size_t condition) {
-  const FileKey key = KeyOf(*file);
-  auto sites = searched_[key].lock();
-  if (!sites) searched_[key] = sites = std::make_shared<Sites>(file);
-  const Site site{offset, Kind::kAfterCall, condition};
-  const auto callers = std::ranges::count_if(
-      sites->sites, [](const Site& other) { return std::get<Kind>(other) == Kind::kAfterCall; });
-  if (std::cmp_less(callers, kMaxCallers) && std::ranges::count(sites->sites, site) == 0) {
-    sites->sites.push_back(site);
+void FunctionProbes::CloseRetired() {
+  while (!retired_.empty() && Clock::now() - retired_.front().first > kKeptAfterExit) {
+    event_count_ -= retired_.front().second.events.size();
+    retired_.pop_front();
   }
-  Attach(pid, key, sites);
+  std::erase_if(examined_, [](const auto& file) { return file.second.expired(); });
+}
+
+void FunctionProbes::AddCaller(std::int32_t pid, const File& file, const std::string& path,
+                               std::uint64_t offset, std::size_t condition) {
+  auto probed = Examine(pid, file, path);
+  const FileKey key = KeyOf(*file);
+  if (!probed) examined_[key] = probed = std::make_shared<ProbedFile>(file);
+  const auto has_it = [&](const Probe& probe) {
+    return probe.condition == condition && probe.sites.kind == Site::kAfterCall &&
+           std::ranges::count(probe.sites.offsets, offset) > 0;
+  };
+  if (std::ranges::none_of(probed->probes, has_it) && probed->callers.size() < kMaxCallersInFile &&
+      probed->callers.emplace(offset, condition).second) {
+    const auto symbols = ReadElfSymbols(file->get(), opener_, pid, path);
+    if (symbols && FileCode(file->get(), *symbols, opener_, pid).finder().IsReturnSite(offset)) {
+      probed->probes.push_back({{Site::kAfterCall, {offset}}, condition});
+    }
+  }
+  AttachWithAncestors(pid, key, probed);
 }
 
 Result<> FunctionProbes::CheckAllFound() const {
@@ -107,6 +157,15 @@ Result<> FunctionProbes::CheckAllFound() const {
   return {};
 }
 
+std::vector<std::pair<std::string, std::string>> FunctionProbes::Inlined() const {
+  std::vector<std::pair<std::string, std::string>> inlined;
+  for (std::size_t index = 0; index < conditions_.size(); ++index) {
+    const std::string& path = searches_[index].inlined_in;
+    if (!path.empty()) inlined.emplace_back(conditions_[index].function, path);
+  }
+  return inlined;
+}
+
 std::optional<Error> FunctionProbes::Shortcoming() const {
   for (const auto& [pid, process] : processes_) {
     if (process.shortcoming) return process.shortcoming;
@@ -114,83 +173,111 @@ std::optional<Error> FunctionProbes::Shortcoming() const {
   return std::nullopt;
 }
 
-std::shared_ptr<FunctionProbes::Sites> FunctionProbes::SitesIn(std::int32_t pid, const File& file,
-                                                               const std::string& path) {
+// Null if the file needs no probes.
+std::shared_ptr<FunctionProbes::ProbedFile> FunctionProbes::Examine(std::int32_t pid,
+                                                                    const File& file,
+                                                                    const std::string& path) {
   const FileKey key = KeyOf(*file);
   const timespec change = StatusOf(*file).st_ctim;
   const std::int64_t changed = change.tv_sec * 1'000'000'000 + change.tv_nsec;
-  if (const auto known = searched_.find(key); known != searched_.end()) {
-    if (auto sites = known->second.lock()) return sites;
+  if (const auto known = examined_.find(key); known != examined_.end()) {
+    if (auto probed = known->second.lock()) return probed;
   }
-  const auto empty = without_sites_.find(key);
-  if (empty != without_sites_.end() && empty->second == changed) return nullptr;
+  const auto empty = without_probes_.find(key);
+  if (empty != without_probes_.end() && empty->second == changed) return nullptr;
 
-  auto sites = std::make_shared<Sites>(file);
+  auto probed = std::make_shared<ProbedFile>(file);
   const auto symbols = ReadElfSymbols(file->get(), opener_, pid, path);
   for (std::size_t index = 0; symbols && index < conditions_.size(); ++index) {
     const Condition& condition = conditions_[index];
     if (condition.function.empty()) continue;
     if (!condition.file.empty() && searches_[index].named_file != key) continue;
-    const auto functions = FindFunctions(*symbols, path, condition.function);
-    if (!functions) NoteMiss(index, functions.error());
-    for (const ElfFunction& function : functions.value_or(std::vector<ElfFunction>())) {
-      if (function.indirect) {
-        searches_[index].best_error = Error{fmt::format(
-            "'{}' in {} only chooses one of several versions, when the program starts.\n"
-            "Name the version that runs; 'auxreel report' shows it.",
-            condition.function, path)};
-        continue;
-      }
-      searches_[index].found = true;
-      if (condition.kind == Condition::Kind::kCall) {
-        sites->sites.emplace_back(function.file_offset, Kind::kCall, index);
-        continue;
-      }
-      for (const auto& [offset, kind] : SitesToTime(file->get(), *symbols, function)) {
-        sites->sites.emplace_back(offset, kind, index);
-      }
+    auto sites =
+        FindFunctionsAndClones(*symbols, path, condition.function).and_then([&](auto functions) {
+          if (DropInlinedParts(functions) || IsAnyInlined(file->get(), functions, opener_, pid)) {
+            searches_[index].inlined_in = path;
+          }
+          FileCode code(file->get(), *symbols, opener_, pid);
+          return FindProbeSites(condition, functions, code.finder());
+        });
+    if (!sites) {
+      NoteMiss(index, sites.error());
+      continue;
     }
+    searches_[index].found = true;
+    for (ProbeSites& alike : *sites) probed->probes.push_back({std::move(alike), index});
   }
-  if (!sites->sites.empty()) return (searched_[key] = sites).lock();
-  if (without_sites_.size() == kMaxRememberedFiles) without_sites_.clear();
-  without_sites_[key] = changed;
+  if (!probed->probes.empty()) return (examined_[key] = probed).lock();
+  if (without_probes_.size() == kMaxRememberedFiles) without_probes_.clear();
+  without_probes_[key] = changed;
   return nullptr;
 }
 
 // The program comes before its libraries, so its error stands unless another has a suggestion.
 void FunctionProbes::NoteMiss(std::size_t condition, const Error& error) {
-  const auto helps = [](const Error& any) {
-    return any.message.find("\nDid you mean") != std::string::npos ||
-           any.message.find("\nName the version") != std::string::npos;
+  const auto rank = [](const Error& any) {
+    return any.message.find("\nName the ") != std::string::npos      ? 2
+           : any.message.find("\nDid you mean") != std::string::npos ? 1
+                                                                     : 0;
   };
   std::optional<Error>& best = searches_[condition].best_error;
-  if (!best || (helps(error) && !helps(*best))) best = error;
+  if (!best || rank(error) > rank(*best)) best = error;
+}
+
+// What one child loads or calls, the next is likely to. It inherits what its parent has.
+void FunctionProbes::AttachWithAncestors(std::int32_t pid, const FileKey& key,
+                                         const std::shared_ptr<ProbedFile>& file) {
+  for (int level = 0; level <= kMaxAncestors && processes_.contains(pid); ++level) {
+    Attach(pid, key, file);
+    pid = processes_[pid].parent;
+  }
 }
 
 void FunctionProbes::Attach(std::int32_t pid, const FileKey& key,
-                            const std::shared_ptr<Sites>& sites) {
+                            const std::shared_ptr<ProbedFile>& file) {
   Process& process = processes_[pid];
-  process.files[key] = sites;
-  if (probes_ == nullptr) return;
-  for (const Site& site : sites->sites) {
-    if (process.probes.contains({key, site})) continue;
-    const auto [offset, kind, condition] = site;
-    auto probe = probe_count_ < kMaxProbes
-                     ? probes_->Attach(pid, sites->file->get(), offset, kind, condition)
-                     : Fail(
-                           "process {} would need more than {} uprobes in all.\n"
-                           "Watch fewer processes or functions.",
-                           pid, kMaxProbes);
-    if (probe) {
-      process.probes[{key, site}] = *std::move(probe);
-      ++probe_count_;
-    } else if (probe.error().errnum == ESRCH) {
-      return;
-    } else if (kind != Kind::kAfterCall) {
-      process.shortcoming = WithContext(probe.error(), conditions_[condition].text).value();
-      return;
-    }
+  std::size_t& given = process.files.try_emplace(key, file, 0).first->second.second;
+  for (; probes_ != nullptr && given < file->probes.size(); ++given) {
+    Probe& probe = file->probes[given];
+    const Result<> attached = GiveToThreads(pid, file->file, probe, process);
+    // Calls that end at a place without a probe are counted as untimed.
+    if (attached || probe.sites.kind == Site::kAfterCall) continue;
+    process.shortcoming = WithContext(attached.error(), conditions_[probe.condition].text).value();
+    return;
   }
+}
+
+// One thread's event would do for the process, but a child inherits from the thread that forks.
+Result<> FunctionProbes::GiveToThreads(std::int32_t pid, const File& file, Probe& probe,
+                                       Process& process) {
+  const std::size_t budget = EventBudget() / (probe.sites.kind == Site::kAfterCall ? 2 : 1);
+  const auto give = [&](std::int32_t tid) -> Result<> {
+    if (event_count_ >= budget) {
+      return Fail(
+          "process {} would need more than {} descriptors for probes in all.\n"
+          "Watch fewer processes or functions, or raise the limit of open files.",
+          pid, budget);
+    }
+    if (!probe.placed) {
+      AUXREEL_ASSIGN(probe.placed, probes_->Place(tid, file->get(), probe.sites.offsets,
+                                                  probe.sites.kind, probe.condition));
+    }
+    event_count_ -= process.events.size();
+    Result<> given = probe.placed->GiveTo(tid, process.events);
+    event_count_ += process.events.size();
+    return given;
+  };
+  // A thread that has no event yet may start another meanwhile.
+  std::set<std::int32_t> done;
+  for (int listing = 0; listing < kMaxThreadListings; ++listing) {
+    const std::size_t before = done.size();
+    for (const std::int32_t tid : Procfs().ThreadsOf(pid)) {
+      if (!done.insert(tid).second) continue;
+      if (Result<> given = give(tid); !given && given.error().errnum != ESRCH) return given;
+    }
+    if (done.size() == before) break;
+  }
+  return {};
 }
 
 }  // namespace auxreel

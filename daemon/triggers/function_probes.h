@@ -2,28 +2,31 @@
 
 #include <sys/types.h>
 
+#include <chrono>
 #include <cstdint>
+#include <deque>
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
-#include <tuple>
+#include <utility>
 #include <vector>
 
 #include "base/result.h"
 #include "daemon/triggers/condition.h"
+#include "daemon/triggers/probe_sites.h"
 #include "decoder/code/image_store.h"
 #include "kernel-iface/bpf/trigger_probes.h"
 
 namespace auxreel {
 
 // Finds the functions of conditions in the files of watched processes, and keeps uprobes on them.
-// A probe is for one process, so that no other that maps the file is touched. Owned by one thread.
+// A probe is given to a process and inherited by its children, so that no other that maps the file
+// is touched. Owned by one thread.
 class FunctionProbes {
  public:
   using File = SharedFd;
-
-  static constexpr std::size_t kMaxProbes = 400;
 
   // Without `probes` it only looks the functions up.
   FunctionProbes(const std::vector<Condition>& conditions, FileOpener& opener,
@@ -38,28 +41,51 @@ class FunctionProbes {
   void AddChild(std::int32_t parent, std::int32_t child);
   void RemoveProcess(std::int32_t pid);
 
-  // A call of the condition's function came from just before `offset` in this file.
-  void AddCaller(std::int32_t pid, const File& file, std::uint64_t offset, std::size_t condition);
+  // At the entry of the condition's function, the stack pointed at `offset` in this file.
+  void AddCaller(std::int32_t pid, const File& file, const std::string& path, std::uint64_t offset,
+                 std::size_t condition);
+
+  // Lets go of what processes that have exited hold, once their children can do without.
+  void CloseRetired();
+
+  // The files that have got probes in a process that had not inherited them. Each is given once.
+  struct NewFile {
+    std::int32_t pid;
+    std::string path;
+  };
+  std::vector<NewFile> TakeNewFiles() { return std::exchange(new_files_, {}); }
 
   // Fails, with a suggestion, if a function is in none of the files so far.
   [[nodiscard]] Result<> CheckAllFound() const;
+
+  // The functions that are known to have been inlined somewhere, each with such a file.
+  [[nodiscard]] std::vector<std::pair<std::string, std::string>> Inlined() const;
 
   // Why a live process lacks a probe that it needs, if one does.
   [[nodiscard]] std::optional<Error> Shortcoming() const;
 
  private:
-  using Site = std::tuple<std::uint64_t, TriggerProbes::Site, std::size_t>;  // Offset, condition.
+  using Clock = std::chrono::steady_clock;
   using FileKey = std::pair<dev_t, ino_t>;
 
+  struct Probe {
+    ProbeSites sites;
+    std::size_t condition = 0;
+    std::shared_ptr<Uprobe> placed;
+  };
+
   // Holds the file open, so that its inode number is not used again.
-  struct Sites {
+  struct ProbedFile {
     File file;
-    std::vector<Site> sites;
+    std::vector<Probe> probes;
+    std::set<std::pair<std::uint64_t, std::size_t>> callers;  // Looked at: offset and condition.
   };
 
   struct Process {
-    std::map<FileKey, std::shared_ptr<Sites>> files;
-    std::map<std::pair<FileKey, Site>, TriggerProbes::Probe> probes;
+    std::int32_t parent = 0;
+    // With how many of the file's probes it has been given.
+    std::map<FileKey, std::pair<std::shared_ptr<ProbedFile>, std::size_t>> files;
+    std::vector<UniqueFd> events;  // After `files`, so as to be closed first.
     std::optional<Error> shortcoming;
   };
 
@@ -67,20 +93,26 @@ class FunctionProbes {
     bool found = false;
     std::optional<Error> best_error;
     std::optional<FileKey> named_file;
+    std::string inlined_in;
   };
 
-  std::shared_ptr<Sites> SitesIn(std::int32_t pid, const File& file, const std::string& path);
+  std::shared_ptr<ProbedFile> Examine(std::int32_t pid, const File& file, const std::string& path);
   void NoteMiss(std::size_t condition, const Error& error);
-  void Attach(std::int32_t pid, const FileKey& key, const std::shared_ptr<Sites>& sites);
+  void AttachWithAncestors(std::int32_t pid, const FileKey& key,
+                           const std::shared_ptr<ProbedFile>& file);
+  void Attach(std::int32_t pid, const FileKey& key, const std::shared_ptr<ProbedFile>& file);
+  Result<> GiveToThreads(std::int32_t pid, const File& file, Probe& probe, Process& process);
 
   const std::vector<Condition>& conditions_;
   FileOpener& opener_;
   TriggerProbes* probes_;
   std::vector<Search> searches_;
-  std::map<FileKey, std::weak_ptr<Sites>> searched_;
-  std::map<FileKey, std::int64_t> without_sites_;  // With their times of change.
+  std::map<FileKey, std::weak_ptr<ProbedFile>> examined_;
+  std::map<FileKey, std::int64_t> without_probes_;  // With their times of change.
   std::map<std::int32_t, Process> processes_;
-  std::size_t probe_count_ = 0;
+  std::deque<std::pair<Clock::time_point, Process>> retired_;
+  std::size_t event_count_ = 0;
+  std::vector<NewFile> new_files_;
 };
 
 }  // namespace auxreel

@@ -1,8 +1,6 @@
 #include "daemon/triggers/trace_window.h"
 
 #include <algorithm>
-#include <bit>
-#include <optional>
 
 #include "decoder/pt/packet.h"
 
@@ -10,7 +8,7 @@ namespace auxreel {
 namespace {
 
 struct SyncPoint {
-  std::size_t offset;
+  std::size_t offset = 0;
   PerfTime time;
 };
 
@@ -36,10 +34,23 @@ std::vector<SyncPoint> TimedPsbs(const AuxChunk& chunk, const Session& session) 
   return points;
 }
 
-// When the thread last left `cpu` before `limit`; `limit` itself if it was on it then.
-PerfTime LastSeenOn(std::int32_t cpu, std::int32_t tid, PerfTime limit, const Batch& snapshot) {
-  PerfTime came;
-  PerfTime left;
+// From when on the chunk holds all that its ring was given.
+std::optional<PerfTime> WholeSince(const AuxChunk* chunk, const Session& session) {
+  if (chunk == nullptr) return kEndOfTime;
+  if (!chunk->after_loss) return PerfTime();
+  const auto points = TimedPsbs(*chunk, session);
+  return points.empty() ? std::nullopt : std::optional(points.front().time);
+}
+
+struct Turn {
+  std::int32_t cpu;
+  PerfTime from;
+  PerfTime until = kEndOfTime;
+};
+
+// When the thread was on which CPU, in the order of time.
+std::vector<Turn> TurnsOf(std::int32_t tid, const Batch& snapshot) {
+  std::vector<Turn> turns;
   for (const Record record : Records(snapshot.records)) {
     if (record.type() != PERF_RECORD_SWITCH && record.type() != PERF_RECORD_SWITCH_CPU_WIDE &&
         record.type() != PERF_RECORD_ITRACE_START) {
@@ -48,39 +59,61 @@ PerfTime LastSeenOn(std::int32_t cpu, std::int32_t tid, PerfTime limit, const Ba
     const auto owner = snapshot.session->events.FindOwner(record);
     const auto id =
         owner ? ReadSampleId(snapshot.session->events[*owner].attr, record) : std::nullopt;
-    if (!id || id->cpu != cpu || id->tid != tid || id->time >= limit) continue;
-    PerfTime& latest = (record.misc() & PERF_RECORD_MISC_SWITCH_OUT) != 0 ? left : came;
-    latest = std::max(latest, id->time);
+    if (!id || id->tid != tid) continue;
+    if (!turns.empty()) turns.back().until = std::min(turns.back().until, id->time);
+    if ((record.misc() & PERF_RECORD_MISC_SWITCH_OUT) == 0) turns.push_back({id->cpu, id->time});
   }
-  return came > left ? limit : left;
+  return turns;
 }
 
 }  // namespace
 
-void TrimTrace(std::vector<AuxChunk>& trace, const Session& session, PerfTime start) {
+std::map<std::int32_t, PerfTime> TrimTrace(std::vector<AuxChunk>& trace, const Session& session,
+                                           PerfTime start) {
+  std::map<std::int32_t, PerfTime> starts;
   for (AuxChunk& chunk : trace) {
-    std::size_t cut = 0;
-    for (const SyncPoint& point : TimedPsbs(chunk, session)) {
-      if (point.time <= start) cut = point.offset;
+    const auto points = TimedPsbs(chunk, session);
+    SyncPoint first = points.empty() ? SyncPoint{} : points.front();
+    for (const SyncPoint& point : points) {
+      if (point.time <= start) first = point;
     }
-    chunk.offset += cut;
-    chunk.bytes = chunk.bytes.Slice(cut, chunk.bytes.size() - cut);
+    chunk.offset += first.offset;
+    chunk.bytes = chunk.bytes.Slice(first.offset, chunk.bytes.size() - first.offset);
+    PerfTime& earliest = starts.try_emplace(chunk.cpu, kEndOfTime).first->second;
+    earliest = std::min(earliest, first.time);
   }
+  return starts;
 }
 
-PerfTime TracedSince(const Batch& snapshot) {
+std::optional<PerfTime> TracedSince(const Batch& snapshot, PerfTime start) {
+  // The trigger's time was converted from another clock.
+  constexpr std::uint64_t kSlackNs = 200'000;
   const Trigger& trigger = *snapshot.trigger;
-  PerfTime since;
-  for (const AuxChunk& chunk : snapshot.trace) {
-    if (!std::has_single_bit(chunk.bytes.size())) continue;  // A ring that wrapped comes whole.
-    const auto points = TimedPsbs(chunk, *snapshot.session);
-    if (points.empty()) continue;
-    const PerfTime first = points.front().time;
-    if (chunk.cpu >= 0)
-      since = std::max(since, LastSeenOn(chunk.cpu, trigger.tid, first, snapshot));
-    if (chunk.cpu < 0 && chunk.tid == trigger.tid) since = std::max(since, first);
+  const Session& session = *snapshot.session;
+  if (trigger.tid <= 0) return PerfTime();
+  const auto whole_since = [&](auto AuxChunk::* field, std::int32_t value) {
+    const auto chunk = std::ranges::find(snapshot.trace, value, field);
+    return WholeSince(chunk != snapshot.trace.end() ? &*chunk : nullptr, session);
+  };
+  const bool was_running = !trigger.function.empty();
+  if (!session.pt->per_cpu) {
+    const auto since = whole_since(&AuxChunk::tid, trigger.tid);
+    return since == kEndOfTime && !was_running ? PerfTime() : since;
   }
-  return since;
+
+  PerfTime since;
+  bool seen_running = false;
+  std::map<std::int32_t, std::optional<PerfTime>> rings;
+  for (const Turn& turn : TurnsOf(trigger.tid, snapshot)) {
+    seen_running |=
+        turn.from.ns <= trigger.time.ns + kSlackNs && turn.until.ns >= trigger.time.ns - kSlackNs;
+    if (turn.until < start || turn.from > trigger.time) continue;
+    if (!rings.contains(turn.cpu)) rings[turn.cpu] = whole_since(&AuxChunk::cpu, turn.cpu);
+    const std::optional<PerfTime> whole = rings[turn.cpu];
+    if (!whole) return std::nullopt;
+    if (turn.from < *whole) since = std::max(since, std::min(turn.until, *whole));
+  }
+  return was_running && !seen_running ? kEndOfTime : since;
 }
 
 }  // namespace auxreel

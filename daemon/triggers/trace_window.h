@@ -1,5 +1,8 @@
 #pragma once
 
+#include <cstdint>
+#include <map>
+#include <optional>
 #include <vector>
 
 #include "proto/event/source.h"
@@ -7,12 +10,14 @@
 // What the trace of a snapshot covers.
 namespace auxreel {
 
-// The ring of a quiet thread reaches back to times of which no maps are left. Cuts each chunk at
-// its last PSB before `start`. Trace that has no times stays whole.
-void TrimTrace(std::vector<AuxChunk>& trace, const Session& session, PerfTime start);
+// Cuts each chunk at its last PSB before `start`. Returns when the trace then begins, as
+// SnapshotExtent has it. Trace that has no times stays whole, and begins at zero.
+std::map<std::int32_t, PerfTime> TrimTrace(std::vector<AuxChunk>& trace, const Session& session,
+                                           PerfTime start);
 
-// From when on `snapshot` has all the trace of the thread that fired, as far as rings that have
-// wrapped decide that. Zero if none stands in the way.
-PerfTime TracedSince(const Batch& snapshot);
+// From when on `snapshot` has the trace of the thread that fired, but for its gaps. That is zero
+// if nothing stands in the way, and later than the trigger if the ring has gone past it, is not
+// there, or never had it. Nothing if a ring has wrapped, and the trace has no times to tell where.
+std::optional<PerfTime> TracedSince(const Batch& snapshot, PerfTime start);
 
 }  // namespace auxreel

@@ -16,10 +16,11 @@ constexpr std::size_t kMaxNewCallers = 1024;
 }  // namespace
 
 Tripwire::Tripwire(const FlightOptions& options, std::vector<std::int32_t> tids,
-                   TriggerProbes* probes, std::function<void()> freeze)
+                   TriggerProbes* probes, std::size_t max_waiting, std::function<void()> freeze)
     : options_(options),
       tids_(std::move(tids)),
       probes_(probes),
+      max_waiting_(max_waiting),
       freeze_(std::move(freeze)),
       stop_(eventfd(0, EFD_CLOEXEC)) {
   if (probes_ == nullptr) return;
@@ -40,48 +41,60 @@ void Tripwire::Stop() {
   eventfd_write(stop_.get(), 1);
   if (thread_.joinable()) thread_.join();
   const std::lock_guard lock(mutex_);
-  stopped_ = true;
+  if (!std::exchange(stopped_, true) && probes_ != nullptr)
+    counts_.untimed = probes_->CountOpenCalls();
 }
 
 void Tripwire::Listen() {
   std::array<pollfd, 2> sources{{{stop_.get(), POLLIN}, {probes_->hit_fd(), POLLIN}}};
-  const std::function take = [this](const TriggerHit& hit) { OnHit(hit); };
-  while (sources[0].revents == 0) {
+  // After the stop, a storm is followed only until it has been caught up with.
+  for (PerfTime stopped_at = kEndOfTime;;) {
     poll(sources.data(), sources.size(), -1);
-    probes_->TakeHits(take);
+    if (sources[0].revents != 0) stopped_at = std::min(stopped_at, MonotonicNow());
+    const std::vector<TriggerHit> hits = probes_->TakeHits();
+    OnHits(hits);
+    if (stopped_at != kEndOfTime && (hits.empty() || hits.back().time > stopped_at.ns)) return;
   }
 }
 
-void Tripwire::OnHit(const TriggerHit& hit) {
+// One freeze serves them all: another would only have less of their past.
+void Tripwire::OnHits(const std::vector<TriggerHit>& hits) {
   const std::lock_guard lock(mutex_);
+  const std::size_t earlier = fired_.size();
+  for (const TriggerHit& hit : hits) OnHit(hit);
+  if (fired_.size() > earlier) FreezeFor(std::span(fired_).subspan(earlier));
+}
+
+void Tripwire::OnHit(const TriggerHit& hit) {
   if (hit.kind == kHitNewCaller) {
     if (new_callers_.size() < kMaxNewCallers) new_callers_.push_back(hit);
     return;
   }
   const bool of_process = hit.kind == kHitExit || hit.kind == kHitSignal;
   if (!of_process && !tids_.empty() && std::ranges::count(tids_, hit.tid) == 0) return;
-  if (waiting_ >= kMaxWaiting || hit.time < quiet_until_.ns) {
+  if (waiting_ >= max_waiting_ || hit.time < quiet_until_.ns) {
     ++counts_.suppressed;
     return;
   }
   quiet_until_.ns = hit.time + static_cast<std::uint64_t>(
                                    options_.cooldown.value_or(std::chrono::seconds(0)).count());
   const Condition& condition = ConditionOf(hit);
-  Fire({.when = condition.text,
-        .function = condition.function,
-        .pid = hit.pid,
-        .tid = hit.tid,
-        .start = {hit.start},
-        .time = {hit.time},
-        .signal = hit.signal},
-       nullptr);
+  Admit({.when = condition.text,
+         .function = condition.function,
+         .pid = hit.pid,
+         .tid = hit.tid,
+         .start = {hit.start},
+         .time = {hit.time},
+         .signal = hit.signal},
+        nullptr);
 }
 
 void Tripwire::FireByHand(SnapshotTaker taker) {
   std::unique_lock lock(mutex_);
   // These have room of their own, so that a storm of triggers does not keep a person out.
-  if (!stopped_ && waiting_ < 2 * kMaxWaiting) {
-    return Fire({.when = "manual", .time = MonotonicNow()}, std::move(taker));
+  if (!stopped_ && waiting_ < 2 * max_waiting_) {
+    Admit({.when = "manual", .time = MonotonicNow()}, std::move(taker));
+    return FreezeFor(std::span(fired_).last(1));
   }
   ++counts_.suppressed;
   const char* reason = stopped_ ? "the recording has ended" : "too many are waiting. Try again.";
@@ -89,10 +102,18 @@ void Tripwire::FireByHand(SnapshotTaker taker) {
   if (taker) taker(Fail("there is no snapshot: {}", reason));
 }
 
-// Under the lock, so that the frozen trace cannot reach the recorder before its trigger does.
-void Tripwire::Fire(Trigger trigger, SnapshotTaker taker) {
+// Under the lock, so that the frozen trace cannot reach the recorder before its triggers do.
+void Tripwire::FreezeFor(std::span<Fired> triggers) {
+  const Tsc began{__builtin_ia32_rdtsc()};
   freeze_();
-  trigger.freeze_ns = MonotonicNow().ns - trigger.time.ns;
+  const PerfTime frozen = MonotonicNow();
+  for (Fired& fired : triggers) {
+    fired.freeze_began = began;
+    fired.trigger.freeze_ns = frozen.ns - fired.trigger.time.ns;
+  }
+}
+
+void Tripwire::Admit(Trigger trigger, SnapshotTaker taker) {
   trigger.suppressed = Suppressed() - suppressed_told_;
   suppressed_told_ += trigger.suppressed;
   ++waiting_;
@@ -121,10 +142,11 @@ std::vector<Tripwire::Fired> Tripwire::TakeFired() {
   return std::exchange(fired_, {});
 }
 
-void Tripwire::Done(bool written) {
+void Tripwire::Done(Outcome outcome) {
   const std::lock_guard lock(mutex_);
   --waiting_;
-  ++(written ? counts_.snapshots : counts_.failed);
+  ++(outcome == Outcome::kFailed ? counts_.failed : counts_.snapshots);
+  if (outcome == Outcome::kIncomplete) ++counts_.incomplete;
 }
 
 std::vector<TriggerHit> Tripwire::TakeNewCallers() {
@@ -140,6 +162,7 @@ TriggerStatus Tripwire::Counts() const {
   const std::lock_guard lock(mutex_);
   TriggerStatus counts = counts_;
   counts.suppressed = Suppressed();
+  if (probes_ != nullptr) counts.untimed += probes_->untimed_calls();
   counts.fired = counts.snapshots + counts.failed + counts.suppressed + waiting_;
   return counts;
 }

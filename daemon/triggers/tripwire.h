@@ -6,6 +6,7 @@
 #include <functional>
 #include <mutex>
 #include <optional>
+#include <span>
 #include <thread>
 #include <vector>
 
@@ -23,18 +24,21 @@ using SnapshotTaker = std::function<void(Result<UniqueFd>)>;
 // microsecond until the rings are frozen overwrites trace. Thread-safe.
 class Tripwire {
  public:
-  // Snapshots that may wait to be written. Further triggers are suppressed.
+  // Snapshots that may wait to be written. With a trace, each holds a copy of the rings.
   static constexpr std::size_t kMaxWaiting = 16;
+  static constexpr std::size_t kMaxWaitingWithoutTrace = 64;
 
   // Its times are CLOCK_MONOTONIC's.
   struct Fired {
     Trigger trigger;
     SnapshotTaker taker;
+    Tsc freeze_began;  // The same for triggers that share a freeze.
   };
 
-  // With `tids`, only these threads fire. `probes` may be null.
+  // With `tids`, only these threads fire. `probes` may be null. While `max_waiting` snapshots wait
+  // to be written, further triggers are suppressed.
   Tripwire(const FlightOptions& options, std::vector<std::int32_t> tids, TriggerProbes* probes,
-           std::function<void()> freeze);
+           std::size_t max_waiting, std::function<void()> freeze);
   Tripwire(const Tripwire&) = delete;
   Tripwire& operator=(const Tripwire&) = delete;
   ~Tripwire();
@@ -47,21 +51,25 @@ class Tripwire {
 
   // Each must be answered by a call of Done().
   std::vector<Fired> TakeFired();
-  void Done(bool written);
+  enum class Outcome { kWhole, kIncomplete, kFailed };
+  void Done(Outcome outcome);
 
   std::vector<TriggerHit> TakeNewCallers();
   [[nodiscard]] TriggerStatus Counts() const;
 
  private:
   void Listen();
+  void OnHits(const std::vector<TriggerHit>& hits);
   void OnHit(const TriggerHit& hit);
-  void Fire(Trigger trigger, SnapshotTaker taker);
+  void Admit(Trigger trigger, SnapshotTaker taker);
+  void FreezeFor(std::span<Fired> triggers);
   [[nodiscard]] const Condition& ConditionOf(const TriggerHit& hit) const;
   [[nodiscard]] std::uint64_t Suppressed() const;
 
   const FlightOptions& options_;
   const std::vector<std::int32_t> tids_;
   TriggerProbes* const probes_;
+  const std::size_t max_waiting_;
   const std::function<void()> freeze_;
   const UniqueFd stop_;
 

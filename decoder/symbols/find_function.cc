@@ -1,8 +1,10 @@
 #include "decoder/symbols/find_function.h"
 
 #include <algorithm>
+#include <array>
 #include <filesystem>
 
+#include "base/escape.h"
 #include "base/regular_file.h"
 #include "base/text.h"
 #include "decoder/code/stored_files.h"
@@ -25,11 +27,11 @@ Failure NoSuchFunction(const std::string& path, std::string_view name, const Elf
   if (symbols.stubs.FindByName(fmt::format("{}@plt", name)) != nullptr) {
     remedy = "It calls one of that name in a library: name the library.";
   } else if (in_scope != candidates.end()) {
-    remedy = fmt::format("Did you mean '{}'?", *in_scope);
+    remedy = fmt::format("Did you mean '{}'?", TerminalText(*in_scope));
   } else if (const auto near = NearestSpelling(name, candidates)) {
-    remedy = fmt::format("Did you mean '{}'?", *near);
+    remedy = fmt::format("Did you mean '{}'?", TerminalText(*near));
   }
-  return Fail("{} has no function '{}'.\n{}", path, name, remedy);
+  return Fail("{} has no function '{}'.\n{}", TerminalText(path), TerminalText(name), remedy);
 }
 
 }  // namespace
@@ -39,7 +41,7 @@ Result<std::vector<ElfFunction>> FindFunctions(const std::string& path, std::str
   std::error_code ignored;
   const auto symbols =
       ReadElfSymbols(file.get(), *MakeStoredFiles(), -1, std::filesystem::canonical(path, ignored));
-  if (!symbols) return WithContext(symbols.error(), path);
+  if (!symbols) return WithContext(symbols.error(), TerminalText(path));
   return FindFunctions(*symbols, path, name);
 }
 
@@ -65,6 +67,27 @@ Result<std::vector<ElfFunction>> FindFunctions(const ElfSymbols& symbols, const 
   return found;
 }
 
+Result<std::vector<ElfFunction>> FindFunctionsAndClones(const ElfSymbols& symbols,
+                                                        const std::string& path,
+                                                        std::string_view name) {
+  constexpr std::array kSuffixes{".constprop.", ".isra.", ".part.",
+                                 ".lto_priv.",  ".llvm.", ".specialized."};
+  Result<std::vector<ElfFunction>> found = FindFunctions(symbols, path, name);
+  for (const SymbolTable::Entry& entry : symbols.table.entries()) {
+    const std::string_view clone = symbols.table.NameOf(entry);
+    if (!clone.starts_with(name) || clone.find(".cold") != std::string_view::npos) continue;
+    const auto has = [&](const char* suffix) {
+      return clone.substr(name.size()).starts_with(suffix);
+    };
+    const auto offset = symbols.segments.OffsetOf(entry.start);
+    if (entry.type == SymbolTable::Type::kData || !offset || std::ranges::none_of(kSuffixes, has))
+      continue;
+    if (!found) found.emplace();
+    found->push_back({std::string(clone), entry.start, *offset, entry.size});
+  }
+  return found;
+}
+
 Result<ElfFunction> FindFunction(const std::string& path, std::string_view name) {
   const std::size_t mark = name.rfind('#');
   const auto choice =
@@ -76,12 +99,12 @@ Result<ElfFunction> FindFunction(const std::string& path, std::string_view name)
 
   std::string list;
   for (std::size_t i = 0; i < std::min(found.size(), kMaxListed); ++i) {
-    list +=
-        fmt::format("\n  {}#{}  {} at {:#x}", name, i + 1, found[i].signature, found[i].address);
+    list += fmt::format("\n  {}#{}  {} at {:#x}", TerminalText(name), i + 1,
+                        TerminalText(found[i].signature), found[i].address);
   }
-  return Fail("{} has {} of the name '{}'.\nChoose one by its number:{}", path,
-              found.size() == 1 ? "one function" : fmt::format("{} functions", found.size()), name,
-              list);
+  return Fail("{} has {} of the name '{}'.\nChoose one by its number:{}", TerminalText(path),
+              found.size() == 1 ? "one function" : fmt::format("{} functions", found.size()),
+              TerminalText(name), list);
 }
 
 }  // namespace auxreel

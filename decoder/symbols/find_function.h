@@ -28,7 +28,14 @@ Result<std::vector<ElfFunction>> FindFunctions(const std::string& path, std::str
 Result<std::vector<ElfFunction>> FindFunctions(const ElfSymbols& symbols, const std::string& path,
                                                std::string_view name);
 
-// The same, and an error that lists the candidates if there is more than one. "NAME#2" picks one.
+// The same, with the versions of a C function that the compiler has made for some of its callers,
+// such as "parse.constprop.0". Those of a C++ function have its name anyway.
+Result<std::vector<ElfFunction>> FindFunctionsAndClones(const ElfSymbols& symbols,
+                                                        const std::string& path,
+                                                        std::string_view name);
+
+// The same as the first, and an error that lists the candidates if there is more than one. "NAME#2"
+// picks one.
 Result<ElfFunction> FindFunction(const std::string& path, std::string_view name);
 
 }  // namespace auxreel

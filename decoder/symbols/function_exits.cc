@@ -1,46 +1,22 @@
 #include "decoder/symbols/function_exits.h"
 
-#include <optional>
+#include <algorithm>
 #include <set>
-
-#include <Zydis/Zydis.h>
+#include <utility>
 
 #include "base/regular_file.h"
+#include "decoder/symbols/control_flow.h"
 
 namespace auxreel {
 namespace {
 
-constexpr std::size_t kMaxFunctionSize = 16 << 20;
+using Kind = X86Instruction::Kind;
+
 constexpr std::size_t kScanStep = 1 << 20;
 constexpr std::size_t kCallLength = 5;
 constexpr char kCallOpcode = '\xe8';
-
-struct Instruction {
-  ZydisMnemonic mnemonic;
-  ZydisInstructionCategory category;
-  std::uint64_t start;  // These count from the start of the function.
-  std::uint64_t end;
-  std::optional<std::uint64_t> target;
-};
-
-// Empty unless all of it is instructions.
-std::vector<Instruction> Disassemble(int file, std::uint64_t offset, std::uint64_t size) {
-  const Bytes code = ReadRange(file, offset, std::min(size, kMaxFunctionSize));
-  ZydisDecoder decoder;
-  ZydisDecoderInit(&decoder, ZYDIS_MACHINE_MODE_LONG_64, ZYDIS_STACK_WIDTH_64);
-  std::vector<Instruction> instructions;
-  for (std::uint64_t at = 0; at < code.size(); at = instructions.back().end) {
-    ZydisDecodedInstruction decoded;
-    if (ZYAN_FAILED(ZydisDecoderDecodeInstruction(&decoder, nullptr, &code[at], code.size() - at,
-                                                  &decoded))) {
-      return {};
-    }
-    Instruction next{decoded.mnemonic, decoded.meta.category, at, at + decoded.length};
-    if (decoded.raw.imm[0].is_relative != 0) next.target = next.end + decoded.raw.imm[0].value.u;
-    instructions.push_back(next);
-  }
-  return instructions;
-}
+constexpr std::size_t kMaxCallers = 64;     // With more, they are left to be seen as they call.
+constexpr std::uint64_t kMaxSkipped = 128;  // Bytes before a function's first probe.
 
 // The functions that hold bytes which read as a call of `address`.
 void FindLikelyCallers(int file, const GElf_Phdr& segment, const SymbolTable& table,
@@ -54,46 +30,103 @@ void FindLikelyCallers(int file, const GElf_Phdr& segment, const SymbolTable& ta
       const std::uint64_t call = segment.p_vaddr + done + at;
       const std::int64_t displacement = Load<std::int32_t>(&bytes[at + 1]);
       if (call + kCallLength + static_cast<std::uint64_t>(displacement) != address) continue;
-      if (const SymbolTable::Entry* caller = table.Find(call)) callers.insert(caller);
+      const SymbolTable::Entry* caller = table.Find(call);
+      if (caller != nullptr && caller->type != SymbolTable::Type::kData) callers.insert(caller);
     }
   }
+}
+
+bool BearsProbe(const ControlFlow& flow, std::uint64_t address) {
+  const auto step = flow.steps.find(address);
+  return step != flow.steps.end() && step->second.bears_probe;
 }
 
 }  // namespace
 
-FunctionExits FindExits(int file, const ElfFunction& function) {
-  const auto instructions = Disassemble(file, function.file_offset, function.size);
-  FunctionExits exits{.may_jump_out = instructions.empty()};
-  for (const Instruction& instruction : instructions) {
-    if (instruction.mnemonic == ZYDIS_MNEMONIC_RET) {
-      exits.returns.push_back(function.file_offset + instruction.start);
-    } else if (instruction.category == ZYDIS_CATEGORY_UNCOND_BR ||
-               instruction.category == ZYDIS_CATEGORY_COND_BR) {
-      exits.may_jump_out |= !instruction.target || *instruction.target >= function.size;
+ExitFinder::ExitFinder(int file, const ElfSymbols& symbols,
+                       std::function<bool(std::uint64_t)> has_frame_rule)
+    : file_(file),
+      symbols_(symbols),
+      code_(std::make_unique<CodeFollower>(file, symbols, std::move(has_frame_rule))) {}
+
+ExitFinder::~ExitFinder() = default;
+
+std::optional<std::uint64_t> ExitFinder::EntryOf(const ElfFunction& function) const {
+  for (std::uint64_t skipped = 0;
+       skipped < std::clamp<std::uint64_t>(function.size, 1, kMaxSkipped);) {
+    const auto instruction = code_->InstructionAt(function.address + skipped);
+    if (!instruction) break;
+    if (instruction->BearsProbe()) return function.file_offset + skipped;
+    if (instruction->kind() != Kind::kPlain || instruction->WritesStackPointer()) break;
+    skipped += instruction->info.length;
+  }
+  return std::nullopt;
+}
+
+FunctionExits ExitFinder::ExitsOf(const ElfFunction& function) {
+  const ControlFlow flow = code_->Follow(function.address, function.size);
+  const std::uint64_t skipped =
+      EntryOf(function).value_or(function.file_offset) - function.file_offset;
+  FunctionExits exits{.may_end_elsewhere = flow.may_end_elsewhere};
+  for (const auto& [address, step] : flow.steps) {
+    if (step.kind == Kind::kReturn && step.bears_probe) {
+      exits.returns.push_back(*symbols_.segments.OffsetOf(address));
+    } else if (step.kind == Kind::kReturn) {
+      exits.may_end_elsewhere = true;
+    } else if (step.kind != Kind::kCall && step.target) {
+      exits.loops_to_entry |= *step.target - function.address <= skipped;
     }
   }
+  // A system call bears no probe.
+  exits.calls_others = std::ranges::any_of(flow.steps, [](const auto& step) {
+    return step.second.kind == Kind::kCall && step.second.bears_probe;
+  });
   return exits;
 }
 
-std::vector<std::uint64_t> FindReturnSites(int file, const ElfSymbols& symbols,
-                                           const ElfFunction& function) {
+std::vector<std::uint64_t> ExitFinder::ReturnSitesOf(const ElfFunction& function) {
   std::set<const SymbolTable::Entry*> callers;
-  for (const GElf_Phdr& segment : symbols.segments.headers) {
+  for (const GElf_Phdr& segment : symbols_.segments.headers) {
     if ((segment.p_flags & PF_X) == 0) continue;
-    FindLikelyCallers(file, segment, symbols.table, function.address, callers);
+    FindLikelyCallers(file_, segment, symbols_.table, function.address, callers);
   }
-  std::vector<std::uint64_t> sites;
+  if (callers.size() > kMaxCallers) return {};
+  std::set<std::uint64_t> sites;
   for (const SymbolTable::Entry* caller : callers) {
-    const auto offset = symbols.segments.OffsetOf(caller->start);
-    if (!offset) continue;
-    for (const Instruction& instruction : Disassemble(file, *offset, caller->size)) {
-      if (instruction.mnemonic == ZYDIS_MNEMONIC_CALL && instruction.end < caller->size &&
-          instruction.target == function.address - caller->start) {
-        sites.push_back(*offset + instruction.end);
+    if (!code_->IsCompiled(caller->start)) continue;  // It may be the label of a table.
+    const ControlFlow flow = code_->Follow(caller->start, caller->size);
+    for (const auto& [address, step] : flow.steps) {
+      if (step.kind == Kind::kCall && step.target == function.address &&
+          BearsProbe(flow, step.end)) {
+        sites.insert(*symbols_.segments.OffsetOf(step.end));
       }
     }
   }
-  return sites;
+  return {sites.begin(), sites.end()};
+}
+
+bool ExitFinder::IsReturnSite(std::uint64_t offset) {
+  const auto address = symbols_.segments.AddressOf(offset);
+  if (!address) return false;
+  if (const SymbolTable::Entry* caller = symbols_.table.Find(*address - 1)) {
+    if (caller->type == SymbolTable::Type::kData) return false;
+    const ControlFlow flow = code_->Follow(caller->start, caller->size);
+    if (auto step = flow.steps.lower_bound(*address);
+        step != flow.steps.begin() && (--step)->second.end >= *address) {
+      return step->second.kind == Kind::kCall && BearsProbe(flow, *address);
+    }
+  }
+  // The caller has no name, or got here in a way that we cannot follow. But the CPU has run it, and
+  // a compiler puts an instruction after each call.
+  const auto next = code_->InstructionAt(*address);
+  if (!next || !next->BearsProbe()) return false;
+  for (std::uint64_t length = 2; length <= ZYDIS_MAX_INSTRUCTION_LENGTH; ++length) {
+    const auto call = code_->InstructionAt(*address - length);
+    if (call && call->info.mnemonic == ZYDIS_MNEMONIC_CALL && call->end() == *address) {
+      return code_->IsCompiled(call->address) && code_->IsCompiled(*address);
+    }
+  }
+  return false;
 }
 
 }  // namespace auxreel

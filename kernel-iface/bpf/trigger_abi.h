@@ -7,7 +7,7 @@
 enum { kMaxTriggers = 16 };
 
 // An attachment's cookie is the index of its trigger, and these flags.
-enum { kCookieIndex = kMaxTriggers - 1, kCookieReportsCallers = 1 << 8 };
+enum { kCookieIndex = kMaxTriggers - 1, kCookieReportsCallers = 1 << 8, kCookieInLoop = 1 << 9 };
 
 enum HitKind {
   kHitCall,

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <atomic>
+#include <utility>
 
 #include <bpf/bpf.h>
 #include <bpf/libbpf.h>
@@ -15,6 +16,8 @@
 
 namespace auxreel {
 namespace {
+
+constexpr std::size_t kHitsAtOnce = 256;
 
 Failure NoBpf(int errnum) {
   Failure failure = SystemFailure(errnum, "cannot load BPF programs");
@@ -30,8 +33,6 @@ Failure NoBpf(int errnum) {
 
 }  // namespace
 
-void TriggerProbes::RemoveProbe::operator()(bpf_link* link) const { bpf_link__destroy(link); }
-
 Result<std::unique_ptr<TriggerProbes>> TriggerProbes::Load(const Needs& needs) {
   libbpf_set_print(nullptr);
   std::unique_ptr<TriggerProbes> probes(new TriggerProbes);
@@ -45,7 +46,8 @@ Result<std::unique_ptr<TriggerProbes>> TriggerProbes::Load(const Needs& needs) {
   settings.own_pid = getpid();
 
   const bool follows =
-      !settings.every_process && (needs.exits || settings.signals != 0 || settings.off_cpu_ns != 0);
+      !settings.every_process && (needs.exits || settings.signals != 0 ||
+                                  settings.off_cpu_ns != 0 || settings.drops_privileged);
   probes->follows_processes_ = follows;
   const auto& programs = skeleton->progs;
   for (bpf_program* program :
@@ -61,11 +63,13 @@ Result<std::unique_ptr<TriggerProbes>> TriggerProbes::Load(const Needs& needs) {
   if (const int error = triggers_bpf::attach(skeleton)) return NoBpf(-error);
 
   const auto on_hit = [](void* self, void* hit, std::size_t /*size*/) {
-    (*static_cast<TriggerProbes*>(self)->take_)(auxreel::Load<TriggerHit>(hit));
-    return 0;
+    std::vector<TriggerHit>& taken = static_cast<TriggerProbes*>(self)->taken_;
+    taken.push_back(auxreel::Load<TriggerHit>(hit));
+    return taken.size() < kHitsAtOnce ? 0 : -EAGAIN;
   };
   probes->hits_ = ring_buffer__new(bpf_map__fd(skeleton->maps.hits), on_hit, probes.get(), nullptr);
   if (probes->hits_ == nullptr) return NoBpf(errno);
+  if (needs.functions) probes->uprobes_ = UprobeList::Open();
   return probes;
 }
 
@@ -86,30 +90,51 @@ Result<> TriggerProbes::Watch(std::int32_t pid, WatchReason reason) {
   return FailErrno("cannot watch process {}", pid);
 }
 
-Result<TriggerProbes::Probe> TriggerProbes::Attach(std::int32_t pid, int file, std::uint64_t offset,
-                                                   Site site, std::size_t trigger) {
+Result<std::shared_ptr<Uprobe>> TriggerProbes::Place(std::int32_t tid, int file,
+                                                     std::span<const std::uint64_t> offsets,
+                                                     Site site, std::size_t trigger) {
+  using enum Site;
+  if (!uprobes_) {
+    return Fail("{}.\nTriggers on functions need CAP_SYS_ADMIN, and a kernel with uprobe events.",
+                uprobes_.error().message);
+  }
   const auto& programs = skeleton_->progs;
-  const bpf_program* program = site == Site::kCall        ? programs.on_call
-                               : site == Site::kRet       ? programs.on_ret
-                               : site == Site::kAfterCall ? programs.on_return
-                                                          : programs.on_entry;
-  bpf_uprobe_opts options{.sz = sizeof options, .bpf_cookie = trigger};
-  if (site == Site::kEntryReportingCallers) options.bpf_cookie |= kCookieReportsCallers;
-  const std::string path = fmt::format("/proc/self/fd/{}", file);
-  Probe probe(bpf_program__attach_uprobe_opts(program, pid, path.c_str(), offset, &options));
-  if (!probe) return FailErrno("cannot put a uprobe in process {}", pid);
-  return probe;
+  const bpf_program* program = site == kCall || site == kCallInLoop ? programs.on_call
+                               : site == kRet                       ? programs.on_ret
+                               : site == kAfterCall                 ? programs.on_return
+                                                                    : programs.on_entry;
+  Uprobe::Handler handler{bpf_program__fd(program), trigger};
+  if (site == kEntryReportingCallers) handler.cookie |= kCookieReportsCallers;
+  if (site == kEntryInLoop || site == kCallInLoop) handler.cookie |= kCookieInLoop;
+  return Uprobe::Place(*uprobes_, file, offsets, handler, tid);
 }
 
 int TriggerProbes::hit_fd() const { return ring_buffer__epoll_fd(hits_); }
 
-void TriggerProbes::TakeHits(const std::function<void(const TriggerHit&)>& take) {
-  take_ = &take;
+std::vector<TriggerHit> TriggerProbes::TakeHits() {
   ring_buffer__consume(hits_);
+  return std::exchange(taken_, {});
 }
 
 std::uint64_t TriggerProbes::lost_hits() const {
   return std::atomic_ref(skeleton_->bss->lost_hits).load();
+}
+
+std::uint64_t TriggerProbes::untimed_calls() const {
+  return std::atomic_ref(skeleton_->bss->untimed_calls).load();
+}
+
+std::uint64_t TriggerProbes::CountOpenCalls() const {
+  const bpf_map* calls = skeleton_->maps.calls;
+  Bytes key(bpf_map__key_size(calls));
+  std::uint64_t count = 0;
+  // The walk starts again whenever the call that it stands on ends.
+  while (count < bpf_map__max_entries(calls) &&
+         bpf_map_get_next_key(bpf_map__fd(calls), count == 0 ? nullptr : key.data(), key.data()) ==
+             0) {
+    ++count;
+  }
+  return count;
 }
 
 }  // namespace auxreel

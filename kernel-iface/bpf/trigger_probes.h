@@ -1,13 +1,14 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
 #include <memory>
+#include <span>
+#include <vector>
 
 #include "base/result.h"
 #include "kernel-iface/bpf/trigger_abi.h"
+#include "kernel-iface/bpf/uprobe.h"
 
-struct bpf_link;
 struct ring_buffer;
 struct triggers_bpf;  // NOLINT(readability-identifier-naming): bpftool's.
 
@@ -23,12 +24,16 @@ class TriggerProbes {
     bool exits = false;
   };
 
-  enum class Site { kCall, kEntry, kEntryReportingCallers, kRet, kAfterCall };
-
-  struct RemoveProbe {
-    void operator()(bpf_link* link) const;
+  // Those that end a call come first. An entry "in a loop" may be passed many times by one call.
+  enum class Site {
+    kRet,
+    kAfterCall,
+    kEntry,
+    kEntryInLoop,
+    kEntryReportingCallers,
+    kCall,
+    kCallInLoop,
   };
-  using Probe = std::unique_ptr<bpf_link, RemoveProbe>;
 
   // Loads only the programs that are needed. An error says why BPF is not to be had.
   static Result<std::unique_ptr<TriggerProbes>> Load(const Needs& needs);
@@ -40,23 +45,33 @@ class TriggerProbes {
   // For signals, exits and time off the CPU. Its future children are watched too.
   Result<> Watch(std::int32_t pid, WatchReason reason);
 
-  // Puts a uprobe at `offset` of the open file, in that one process.
-  Result<Probe> Attach(std::int32_t pid, int file, std::uint64_t offset, Site site,
-                       std::size_t trigger);
+  // Puts a uprobe at `offsets` of the open file, at first in the process of `tid` alone.
+  Result<std::shared_ptr<Uprobe>> Place(std::int32_t tid, int file,
+                                        std::span<const std::uint64_t> offsets, Site site,
+                                        std::size_t trigger);
 
   // Readable when there are hits.
   [[nodiscard]] int hit_fd() const;
-  void TakeHits(const std::function<void(const TriggerHit&)>& take);
+
+  // The oldest, and not so many that they would keep a storm's first trigger waiting.
+  std::vector<TriggerHit> TakeHits();
 
   // Those that came faster than they were taken.
   [[nodiscard]] std::uint64_t lost_hits() const;
+
+  // Calls of which the start was seen and then no end, or the end and no start.
+  [[nodiscard]] std::uint64_t untimed_calls() const;
+
+  // Those that have started, and are not yet known to have ended.
+  [[nodiscard]] std::uint64_t CountOpenCalls() const;
 
  private:
   TriggerProbes() = default;
 
   triggers_bpf* skeleton_ = nullptr;
   ring_buffer* hits_ = nullptr;
-  const std::function<void(const TriggerHit&)>* take_ = nullptr;
+  std::vector<TriggerHit> taken_;
+  Result<std::shared_ptr<const UprobeList>> uprobes_;
   bool follows_processes_ = false;
 };
 

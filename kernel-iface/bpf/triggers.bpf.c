@@ -46,10 +46,11 @@ struct linux_binprm {
 };
 #pragma clang attribute pop
 
-enum { kMaxPidLevels = 8, kSignalQueued = 0, kTableSize = 16384 };
+enum { kMaxPidLevels = 8, kSignalQueued = 0, kTableSize = 16384, kUser32CodeSegment = 0x23 };
 
 const volatile struct TriggerSettings settings;
 __u64 lost_hits;
+__u64 untimed_calls;
 
 struct {
   __uint(type, BPF_MAP_TYPE_RINGBUF);
@@ -132,23 +133,51 @@ static __always_inline struct Key CallAt(struct pt_regs* regs, __u64 stack) {
                       bpf_get_attach_cookie(regs) & kCookieIndex};
 }
 
-static __always_inline __u64 WordAt(__u64 address) {
+static __always_inline __u32 WordSize(struct pt_regs* regs) {
+  return (__u16)regs->cs == kUser32CodeSegment ? 4 : 8;
+}
+
+static __always_inline __u64 WordAt(struct pt_regs* regs, __u64 address) {
   __u64 word = 0;
-  bpf_probe_read_user(&word, sizeof word, (void*)address);
+  bpf_probe_read_user(&word, WordSize(regs), (void*)address);
   return word;
 }
 
-// Ends the call whose return address is, or has just been, at `stack`.
-static __always_inline int EndCall(struct pt_regs* regs, __u64 stack) {
-  const struct Key key = CallAt(regs, stack);
-  const struct Call* found = bpf_map_lookup_elem(&calls, &key);
-  if (!found) return 0;
-  const struct Call call = *found;
-  bpf_map_delete_elem(&calls, &key);
-  if (bpf_ktime_get_ns() - call.start <= settings.slow_call_ns[key.trigger & kCookieIndex] ||
-      WordAt(stack) != call.return_address) {
+// A process keeps its uprobes over an exec that gives it privileges.
+static __always_inline int IsOutOfBounds(void) {
+  return settings.drops_privileged && !WhyWatched(bpf_get_current_task_btf());
+}
+
+static __always_inline int CountUntimed(void) {
+  __sync_fetch_and_add(&untimed_calls, 1);
+  return 0;
+}
+
+// At a function's entry. False if the call is under way already, and has only looped.
+static __always_inline int BeginCall(struct pt_regs* regs, const struct Call* call) {
+  const struct Key key = CallAt(regs, regs->rsp);
+  const struct Call* earlier = bpf_map_lookup_elem(&calls, &key);
+  if (earlier && (bpf_get_attach_cookie(regs) & kCookieInLoop) &&
+      earlier->return_address == call->return_address) {
     return 0;
   }
+  if (earlier) CountUntimed();
+  bpf_map_update_elem(&calls, &key, call, BPF_ANY);
+  return 1;
+}
+
+// Ends the call whose return address is, or has just been, at `stack`. After a call, it may have
+// been ended at its `ret` already.
+static __always_inline int EndCall(struct pt_regs* regs, __u64 stack, int must_be_open) {
+  if (IsOutOfBounds()) return 0;
+  const struct Key key = CallAt(regs, stack);
+  const struct Call* found = bpf_map_lookup_elem(&calls, &key);
+  if (!found) return must_be_open ? CountUntimed() : 0;
+  const struct Call call = *found;
+  bpf_map_delete_elem(&calls, &key);
+  if (bpf_ktime_get_ns() - call.start <= settings.slow_call_ns[key.trigger & kCookieIndex])
+    return 0;
+  if (WordAt(regs, stack) != call.return_address) return CountUntimed();
   // The calls around a slow one, in a recursion, are slow for the same reason.
   const struct Key thread = {0, (__u32)bpf_get_current_pid_tgid(), key.trigger};
   const __u64* reported = bpf_map_lookup_elem(&last_reported, &thread);
@@ -160,15 +189,20 @@ static __always_inline int EndCall(struct pt_regs* regs, __u64 stack) {
 
 SEC("uprobe")
 int on_call(struct pt_regs* regs) {
+  if (IsOutOfBounds()) return 0;
+  if (bpf_get_attach_cookie(regs) & kCookieInLoop) {
+    const struct Call call = {0, WordAt(regs, regs->rsp)};
+    if (!BeginCall(regs, &call)) return 0;
+  }
   return Report(Current(),
                 (struct TriggerHit){.kind = kHitCall, .trigger = CallAt(regs, 0).trigger});
 }
 
 SEC("uprobe")
 int on_entry(struct pt_regs* regs) {
-  const struct Key key = CallAt(regs, regs->rsp);
-  const struct Call call = {bpf_ktime_get_ns(), WordAt(regs->rsp)};
-  bpf_map_update_elem(&calls, &key, &call, BPF_ANY);
+  if (IsOutOfBounds()) return 0;
+  const struct Call call = {bpf_ktime_get_ns(), WordAt(regs, regs->rsp)};
+  BeginCall(regs, &call);
   if (!(bpf_get_attach_cookie(regs) & kCookieReportsCallers)) return 0;
 
   const struct Key caller = CallAt(regs, call.return_address);
@@ -177,19 +211,19 @@ int on_entry(struct pt_regs* regs) {
   bpf_map_update_elem(&told, &caller, &known, BPF_ANY);
   return Report(Current(), (struct TriggerHit){.return_address = call.return_address,
                                                .kind = kHitNewCaller,
-                                               .trigger = key.trigger});
+                                               .trigger = caller.trigger});
 }
 
 // On a `ret` of the function.
 SEC("uprobe")
-int on_ret(struct pt_regs* regs) { return EndCall(regs, regs->rsp); }
+int on_ret(struct pt_regs* regs) { return EndCall(regs, regs->rsp, 1); }
 
 // On the instruction after a call of it, where a tail call comes back. A catch block may jump here
 // too, but has made calls of its own by then, which overwrote the return address.
 SEC("uprobe")
 int on_return(struct pt_regs* regs) {
-  const __u64 stack = regs->rsp - sizeof(__u64);
-  return WordAt(stack) == regs->rip ? EndCall(regs, stack) : 0;
+  const __u64 stack = regs->rsp - WordSize(regs);
+  return WordAt(regs, stack) == regs->rip ? EndCall(regs, stack, 0) : 0;
 }
 
 SEC("tp_btf/sched_process_fork")

@@ -1,4 +1,7 @@
-"""What a flight recorder costs: for each watched call, until the freeze, and while it is armed."""
+"""What a flight recorder costs: for each watched call, until the freeze, and while it is armed.
+
+With --calls, only the first.
+"""
 
 import contextlib
 import json
@@ -14,6 +17,8 @@ import harness
 
 WATCHED = harness.PROGRAMS / "watched"
 CALLS = 100_000
+REDIS_CALLS = 160_000
+REDIS_ROUNDS = 3
 FREEZES = 150
 ARMED_SECONDS = 12  # Longer than the window takes to fill.
 MEASURED_SECONDS = 5
@@ -47,6 +52,33 @@ def nanoseconds_a_call(when: str) -> int:
         with watching(process.pid, folder, when):
             process.wait()
         return int((folder / "out").read_text().split()[0])
+
+
+def redis_microseconds(when: str) -> float:
+    """The server's own CPU time for a GET. Pipelined, so that the network is little of it."""
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        socket = folder / "socket"
+        command = ["redis-server", "--port", "0", "--unixsocket", str(socket), "--save", "",
+                   "--dir", name]
+        with harness.background(command, folder / "out") as server:
+            harness.wait_until(socket.exists, "redis-server")
+            with watching(server.pid, folder, when):
+                before = harness.cpu_so_far(server.pid)
+                subprocess.run(["redis-benchmark", "-s", socket, "-t", "get", "-P", "16", "-c", "4",
+                                "-n", str(REDIS_CALLS)], check=True, stdout=subprocess.DEVNULL)
+                return (harness.cpu_so_far(server.pid) - before) / REDIS_CALLS * 1e6
+
+
+def add_call_costs(table: harness.Table) -> None:
+    added = nanoseconds_a_call("handle_request > 1s") - nanoseconds_a_call("manual")
+    table.add("Added to each watched call, in a tight loop", f"{added / 1e3:.1f} µs", "", "")
+    # The first ends in a return, and the second in a tail call.
+    for function in ["processCommand", "getCommand"]:
+        costs = [redis_microseconds(f"{function} > 1s") - redis_microseconds("manual")
+                 for _ in range(REDIS_ROUNDS)]
+        table.add(f"Added to each call of redis-server's {function}",
+                  f"{harness.percentile(costs, 50):.1f} µs", "", "")
 
 
 def freeze_times() -> list[float]:
@@ -85,10 +117,11 @@ def storm() -> tuple[str, float]:
 
 def main() -> int:
     if os.geteuid() != 0:  # Triggers need root.
-        return subprocess.run(["sudo", sys.executable, "-B", __file__]).returncode
+        return subprocess.run(["sudo", sys.executable, "-B", __file__, *sys.argv[1:]]).returncode
     table = harness.Table("Flight recorder", "Measured", "Target", "")
-    added = nanoseconds_a_call("handle_request > 1s") - nanoseconds_a_call("manual")
-    table.add("Added to each watched call", f"{added / 1e3:.1f} µs", "", "")
+    add_call_costs(table)
+    if "--calls" in sys.argv:
+        return table.show()
     times = freeze_times()
     table.add(f"Trigger to freeze, median of {len(times)}",
               f"{harness.percentile(times, 50):.0f} µs", "", "")

@@ -57,8 +57,10 @@ void ExamineLibrary(ByteSpan input) {
        FindFunctions(*symbols, "/lib", "Inner").value_or(std::vector<ElfFunction>())) {
     // It reads as much as the symbol claims.
     if (function.size > input.size()) continue;
-    std::ignore = FindExits(file.get(), function);
-    std::ignore = FindReturnSites(file.get(), *symbols, function);
+    ExitFinder finder(file.get(), *symbols, [](std::uint64_t offset) { return offset % 8 != 0; });
+    std::ignore = finder.ExitsOf(function);
+    std::ignore = finder.ReturnSitesOf(function);
+    std::ignore = finder.IsReturnSite(function.file_offset + function.size / 2);
   }
 
   World world(files);

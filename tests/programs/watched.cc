@@ -10,12 +10,22 @@
 //   recurse        quick recursions, one that is slow at the bottom, and one that is slow in sum
 //   tail, pointer  quick and slow calls that end in a tail call, made directly or through a pointer
 //   method         a slow call of a C++ method
+//   once           one slow request
+//   deep           a slow call whose time is spent below a large frame
+//   table          print a table that lies inside a function, and that reads as instructions
+//   loop           a slow call that is one loop around its first instruction
+//   overlap        a call of 1.5 s, and near its end a slow request in another thread
 //   sleep=MS, raise=SIGNAL, crash
 //   thread, fork   do the remaining steps in a new one
+//   brood=N        do them in N children at once
+//   leave          do them in a new thread, and let the first one exit
+//   exec           do them after running this program anew
 
+#include <pthread.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <array>
 #include <chrono>
 #include <csetjmp>
 #include <csignal>
@@ -91,6 +101,37 @@ void forward(char how);
 asm(".pushsection .text; .globl forward; .type forward, @function\n"
     "forward: jmp may_leave; .size forward, . - forward; .popsection");
 
+int read_table(long index);
+asm(".pushsection .text; .globl read_table; .type read_table, @function\n"
+    "read_table: lea 1f(%rip), %rax; movzbl (%rax,%rdi), %eax; ret\n"
+    "1: .byte 0x90, 0x50, 0xc3, 0x58; .size read_table, . - read_table; .popsection");
+
+// Sleeps `rounds` times.
+void doze(const timespec* length, timespec* left, long rounds);
+asm(".pushsection .text; .globl doze; .type doze, @function\n"
+    "doze: .cfi_startproc; mov $35, %eax; syscall; dec %rdx; jnz doze; ret\n"
+    ".cfi_endproc; .size doze, . - doze; .popsection");
+
+void large_frame(bool blocks) {
+  std::array<volatile char, 6000> buffer;
+  buffer[0] = 1;
+  blocks ? wait_for_disk() : slow_path(kSlow);
+  buffer[1] = 1;
+}
+
+void above_large_frame(bool blocks) {
+  large_frame(blocks);
+  work = 0;
+}
+
+void long_call() {
+  slow_path(kSlow);
+  usleep(1'200'000);
+  std::thread([] { handle_request(999, true); }).join();
+  usleep(300'000);
+  work = 0;
+}
+
 void last_words() { *nowhere = 1; }
 }
 // NOLINTEND(readability-identifier-naming)
@@ -143,6 +184,37 @@ void Serve(std::string_view name, unsigned count) {
   if (name == "cost") std::printf("%ld\n", (Clock::now() - start) / 1ns / count);
 }
 
+void Run(char** steps);
+
+// Returns in each child.
+void Breed(unsigned count) {
+  for (unsigned child = 0; child < count; ++child) {
+    if (fork() == 0) return;
+  }
+  while (wait(nullptr) > 0) {
+  }
+  std::exit(0);
+}
+
+void Leave(char** steps) {
+  std::thread([steps] {
+    usleep(500'000);
+    Run(steps);
+    std::printf("%d slow\n", slow_calls);
+    std::exit(0);
+  }).detach();
+  pthread_exit(nullptr);
+}
+
+void RunOddCall(std::string_view name) {
+  const timespec millisecond{0, 1'000'000};
+  if (name == "once") Timed([] { handle_request(999, true); });
+  if (name == "loop") Timed([&] { doze(&millisecond, nullptr, 20); });
+  if (name == "overlap") long_call();
+  if (name == "deep") above_large_frame(false), above_large_frame(true);
+  for (long index = 0; name == "table" && index < 4; ++index) std::printf("%x ", read_table(index));
+}
+
 void Run(char** steps) {
   for (; *steps != nullptr; ++steps) {
     const std::string_view step = *steps;
@@ -151,6 +223,10 @@ void Run(char** steps) {
     const auto number = static_cast<unsigned>(std::strtoul(value, nullptr, 10));
     if (name == "thread") return std::thread(Run, steps + 1).join();
     if (name == "fork" && fork() != 0) std::exit(wait(nullptr) < 0 ? 1 : 0);
+    if (name == "brood") Breed(number);
+    if (name == "leave") Leave(steps + 1);
+    if (name == "exec") execv("/proc/self/exe", steps);
+    RunOddCall(name);
     while (name == "wait" && access(value, F_OK) != 0) usleep(2000);
     if (name == "serve" || name == "block" || name == "pace" || name == "cost") Serve(name, number);
     if (name == "throw" || name == "jump") LeaveOften(name[0]);

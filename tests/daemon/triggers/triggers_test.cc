@@ -6,6 +6,7 @@
 
 #include "base/file.h"
 #include "daemon/triggers/condition.h"
+#include "daemon/triggers/snapshot_coverage.h"
 #include "daemon/triggers/snapshot_folder.h"
 #include "daemon/triggers/trace_window.h"
 #include "daemon/triggers/window.h"
@@ -99,6 +100,7 @@ class WindowTest : public testing::Test {
     attr_.sample_type |= PERF_SAMPLE_CPU;
     session_->events.Add({attr_, "pt", {{.id = 1}}});
     session_->pt = PtInfo{.time = TimeConversion{}};
+    session_->pt->per_cpu = true;
   }
 
   void Put(const SidebandBody& body, std::int32_t tid, std::uint64_t time, Bytes& out) {
@@ -132,7 +134,7 @@ class WindowTest : public testing::Test {
       AppendValue(bytes, time << 8 | 0x19);
       bytes.resize(AlignUp(bytes.size(), 1024));
     }
-    return {.cpu = 0, .bytes = TraceBytes(std::move(bytes))};
+    return {.cpu = 0, .after_loss = true, .bytes = TraceBytes(std::move(bytes))};
   }
 
   Attr attr_ = emulator::EventAttr(0);
@@ -146,9 +148,8 @@ class WindowTest : public testing::Test {
 
 TEST_F(WindowTest, ASnapshotStartsWithTheStateAndNothingIsPassedOnTwice) {
   Live(7, 100);
-  window_.DropBefore({102}, passed_on_);
-  const Bytes first = window_.Snapshot({103}, passed_on_);
-  const Bytes second = window_.Snapshot({110}, passed_on_);
+  const Bytes first = window_.Snapshot({{102}, {103}}, passed_on_);
+  const Bytes second = window_.Snapshot({{102}, {110}}, passed_on_);
   window_.DropBefore({110}, passed_on_);
 
   const auto all =
@@ -160,36 +161,109 @@ TEST_F(WindowTest, ASnapshotStartsWithTheStateAndNothingIsPassedOnTwice) {
 
 TEST_F(WindowTest, TaskStateStaysBounded) {
   constexpr std::uint64_t kSecond = 1'000'000'000;
-  for (std::int32_t pid = 10; pid < 3000; ++pid) {
+  std::size_t halfway = 0;
+  for (std::int32_t pid = 10; pid < 4000; ++pid) {
     const std::uint64_t time = static_cast<std::uint64_t>(pid) * kSecond;
     Live(pid, time);
     window_.DropBefore({time - 5 * kSecond}, passed_on_);
+    if (pid == 2000) halfway = tasks_.CountEntries();
   }
-  EXPECT_LT(tasks_.CountEntries(), 300);
+  EXPECT_LE(tasks_.CountEntries(), halfway);
   EXPECT_THAT(Types(passed_on_), testing::Not(testing::Contains(PERF_RECORD_SAMPLE)));
 }
 
 TEST_F(WindowTest, TraceIsCutAtTheLastPsbBeforeTheWindow) {
   std::vector<AuxChunk> trace{Ring({100, 200, 300, 400}), Ring({500, 600})};
-  TrimTrace(trace, *session_, {250});
+  trace[1].cpu = 1;
+  EXPECT_THAT(TrimTrace(trace, *session_, {250}),
+              ElementsAre(std::pair(0, PerfTime{200}), std::pair(1, PerfTime{500})));
 
   EXPECT_EQ(trace[0].bytes.size(), 3 * 1024);
   EXPECT_EQ(trace[1].bytes.size(), 2 * 1024);
 }
 
-TEST_F(WindowTest, OnlyARingThatWrappedOverTheThreadLimitsItsTrace) {
-  Batch snapshot{.session = session_, .trace = {Ring({500, 600, 700, 800})}};
-  snapshot.trigger = Trigger{.tid = 7};
-  EXPECT_EQ(TracedSince(snapshot).ns, 0);
+TEST_F(WindowTest, TraceFromBeforeTheWindowKeepsItsThreadsAndTheirMaps) {
+  Live(7, 100);
+  Batch batch{.records_until = {10'000}};
+  for (const std::uint64_t time : {200U, 300U, 400U, 500U}) {
+    Put(SwitchRecord{}, 8, time, batch.records);
+    Put(SwitchRecord{.out = true}, 8, time + 50, batch.records);
+  }
+  window_.Add(std::move(batch), passed_on_);
+  window_.DropBefore({9000}, passed_on_);
 
-  Put(SwitchRecord{}, 7, 100, snapshot.records);
-  EXPECT_EQ(TracedSince(snapshot).ns, 500);
+  const auto lead_in = [&](std::uint64_t psb) {
+    return Types(window_.Snapshot({{9000}, {10'000}, {{0, {psb}}}}, passed_on_));
+  };
+  EXPECT_EQ(std::ranges::count(lead_in(420), PERF_RECORD_SWITCH), 5);
+  EXPECT_EQ(std::ranges::count(lead_in(420), PERF_RECORD_MMAP2), 0);
+  EXPECT_EQ(std::ranges::count(lead_in(102), PERF_RECORD_SWITCH), 8);
+  EXPECT_EQ(std::ranges::count(lead_in(102), PERF_RECORD_MMAP2), 1);
+  EXPECT_TRUE(window_.IsIdleSince(0, {9000}));
+  EXPECT_FALSE(window_.IsIdleSince(0, {520}));
+}
 
-  Put(SwitchRecord{.out = true}, 7, 300, snapshot.records);
-  EXPECT_EQ(TracedSince(snapshot).ns, 300);
+TEST_F(WindowTest, EverySnapshotHasItsGapsAndSubscribersGetEachOnce) {
+  window_.Add({.session = session_, .gaps = {{.time = {50}}, {.time = {150}}}}, passed_on_);
+  std::vector<Gap> sent;
+  EXPECT_EQ(window_.Gaps({100}, {200}, sent).size(), 1);
+  EXPECT_EQ(window_.Gaps({120}, {220}, sent).size(), 1);
+  EXPECT_EQ(sent.size(), 1);
+}
 
-  snapshot.trace = {Ring({500, 600, 700})};
-  EXPECT_EQ(TracedSince(snapshot).ns, 0);
+class Coverage : public WindowTest {
+ protected:
+  // In milliseconds: a call from 200 to 700.
+  Coverage() {
+    snapshot_.trigger = {
+        .when = "f > 1ms", .function = "f", .tid = 7, .start = At(200), .time = At(700)};
+  }
+
+  static PerfTime At(std::uint64_t ms) { return {ms * 1'000'000}; }
+  void Switch(std::uint64_t ms, bool out = false) {
+    Put(SwitchRecord{.out = out}, 7, At(ms).ns, snapshot_.records);
+  }
+  void RingFrom(std::uint64_t ms) { snapshot_.trace = {Ring({At(ms).ns, At(ms + 1).ns})}; }
+  SnapshotCoverage Judge() { return SnapshotCoverage::Of(snapshot_, At(100), {}); }
+
+  Batch snapshot_{.session = session_, .snapshot = true};
+};
+
+TEST_F(Coverage, OnlyARingThatWrappedOverTheThreadLimitsItsTrace) {
+  RingFrom(500);
+  Switch(100);
+  EXPECT_EQ(Judge().missing_ns, At(300).ns);
+
+  Switch(300, /*out=*/true);
+  Switch(600);
+  EXPECT_EQ(Judge().missing_ns, At(100).ns);
+
+  snapshot_.trace[0].after_loss = false;
+  EXPECT_FALSE(Judge().incomplete());
+}
+
+TEST_F(Coverage, ACallThatIsNotInTheTraceIsSaidToBeMissing) {
+  snapshot_.trigger->start = {};
+  RingFrom(650);
+  EXPECT_TRUE(Judge().lacks_trigger) << "the thread ran where nothing was recorded";
+  Switch(100);
+  EXPECT_FALSE(Judge().incomplete());
+  EXPECT_EQ(Judge().reach, 50ms);
+  RingFrom(750);
+  EXPECT_TRUE(Judge().lacks_trigger) << "it has been overwritten";
+  snapshot_.trace.clear();
+  EXPECT_THAT(Judge().Describe(*snapshot_.trigger), HasSubstr("what fired is missing"));
+
+  Judge().MarkIn(snapshot_);
+  EXPECT_THAT(snapshot_.gaps, ElementsAre(testing::Field(&Gap::time, At(700))));
+}
+
+TEST_F(Coverage, WithoutTimesAWrappedRingIsNotTakenForWhole) {
+  Switch(100);
+  snapshot_.trace = {{.cpu = 0, .bytes = TraceBytes(Bytes(4096))}};
+  EXPECT_FALSE(Judge().incomplete());
+  snapshot_.trace[0].after_loss = true;
+  EXPECT_THAT(Judge().Describe(*snapshot_.trigger), HasSubstr("may be missing"));
 }
 
 }  // namespace

@@ -1,4 +1,5 @@
 #include <csignal>
+#include <set>
 
 #include "base/file.h"
 #include "tests/e2e/triggers/fixture.h"
@@ -129,11 +130,9 @@ TEST_F(Watch, FollowsAChildAndTouchesNoOtherProcess) {
   std::string child;
   ASSERT_TRUE(WaitUntil([&] {
     child = ReadFile(fmt::format("/proc/{0}/task/{0}/children", program_->pid())).value();
-    return !child.empty() &&
-           Shell(AsRoot(fmt::format("sh -c 'ls -l /proc/$(cat {})/fd | grep -c bpf_link'",
-                                    dir_ / "pid")))
-                   .out == "4\n";
+    return !child.empty();
   }));
+  EXPECT_TRUE(IsProbed(std::stoi(child)));
   EXPECT_TRUE(IsProbed(program_->pid()));
   EXPECT_FALSE(IsProbed(bystander.pid()));
   dir_.Write("go-child", "");
@@ -141,6 +140,135 @@ TEST_F(Watch, FollowsAChildAndTouchesNoOtherProcess) {
   const auto triggers = Finish();
   ExpectSlowCalls(triggers, 1);
   EXPECT_THAT(triggers, Each(Field(&Trigger::pid, std::stoi(child))));
+}
+
+// Each child makes its one call at once, and is gone before any record could tell of it.
+class Children : public Watch, public testing::WithParamInterface<const char*> {};
+
+TEST_P(Children, FireFromTheirFirstCall) {
+  std::set<std::int32_t> processes;
+  for (const Trigger& trigger : Run(GetParam(), "--when 'handle_request > 5ms'")) {
+    processes.insert(trigger.pid);
+  }
+  EXPECT_EQ(processes.size(), 6) << watch_->err();
+}
+
+INSTANTIATE_TEST_SUITE_P(Watch, Children,
+                         testing::Values("brood=6 once", "thread brood=6 once", "brood=6 exec once",
+                                         "fork sleep=500 brood=6 once"));
+
+TEST_F(Watch, AChildOfAThreadThatWasThereBeforeFiresToo) {
+  StartProgram(fmt::format("thread wait={} brood=3 once", dir_ / "later"));
+  Go();
+  ASSERT_TRUE(WaitUntil(
+      [&] { return ListFolder(fmt::format("/proc/{}/task", program_->pid())).size() == 2; }));
+  StartWatch("--when 'handle_request > 5ms'");
+  dir_.Write("later", "");
+  EXPECT_EQ(Finish().size(), 3) << watch_->err();
+}
+
+TEST_F(Watch, AProcessKeepsItsProbesWhenItsFirstThreadExits) {
+  ExpectSlowCalls(Run("leave once", "--when 'handle_request > 5ms'"), 1);
+}
+
+TEST_F(Watch, DataInsideAFunctionIsLeftAlone) {
+  Run("table", "--when 'read_table > 1s'");
+  EXPECT_THAT(outcome_.out, testing::StartsWith("90 50 c3 58 "));
+}
+
+TEST_F(Watch, ALoopAroundTheEntryIsOneCall) {
+  EXPECT_THAT(
+      Run("loop", "--when 'doze > 15ms' --when call:doze"),
+      ElementsAre(Field(&Trigger::when, "call:doze"), Field(&Trigger::when, "doze > 15ms")));
+}
+
+TEST_F(Watch, TakesInAFunctionsClonesAndTellsOfInlining) {
+  dir_.Write("app.c", R"(
+      volatile int sink;
+      __attribute__((noinline)) static void cloned(int used, int same) { sink = used * same; }
+      void inlined(void) { sink = 1; }
+      int main(int count, char **words) { cloned(count, 7); cloned(sink, 7); inlined(); })");
+  Must(fmt::format("cd {}; gcc -O3 -g app.c -o app; nm app | grep -F cloned.", dir_.path()));
+  const Outcome watched = Must(AsRoot(fmt::format(
+      "auxreel watch --when call:cloned --when call:inlined -o {} -- {}", folder_, dir_ / "app")));
+
+  EXPECT_EQ(Files().size(), 2) << watched.err;
+  EXPECT_THAT(watched.err,
+              AllOf(HasSubstr("'inlined' is also inlined in"), Not(HasSubstr("'cloned' is"))));
+}
+
+TEST_F(Watch, SaysWhenALibraryRanWithoutItsProbes) {
+  dir_.Write("lib.c", "void served(void) {}");
+  dir_.Write("app.c", R"(
+      #include <dlfcn.h>
+      #include <unistd.h>
+      __attribute__((noipa)) void served(void) {}
+      int main(int count, char **words) { usleep(300000); dlopen(words[1], RTLD_NOW); sleep(1); })");
+  Must(fmt::format("cd {}; gcc app.c -o app; gcc -shared lib.c -o late.so", dir_.path()));
+  const auto notices = [&](const std::string& when) {
+    return Must(AsRoot(fmt::format("auxreel watch --when {} -o {} -- {} {}", when, folder_,
+                                   dir_ / "app", dir_ / "late.so")))
+        .err;
+  };
+  EXPECT_THAT(notices("call:served"), HasSubstr("late.so for a moment without probes"));
+  EXPECT_THAT(notices("call:served@" + dir_ / "late.so"), Not(HasSubstr("without probes")));
+}
+
+TEST_F(Watch, CountsTheCallsThatItCouldNotTime) {
+  Run("throw", "--when 'may_leave > 5ms'");
+  EXPECT_THAT(watch_->err(), HasSubstr("; 6 calls not timed"));
+}
+
+TEST_F(Watch, StacksReachPastALargeFrame) {
+  ASSERT_EQ(Run("deep", "--when 'above_large_frame > 5ms' --window 1ms").size(), 2);
+  for (const std::string& file : Files()) {
+    EXPECT_THAT(Must("auxreel decode " + file).out, HasSubstr("above_large_frame+")) << file;
+  }
+  EXPECT_THAT(Must("perf script -i " + Files().front()).out, HasSubstr("above_large_frame+"));
+}
+
+TEST_F(Watch, ASnapshotDuringALongCallLeavesThatItsStart) {
+  EXPECT_THAT(Run("overlap", "--when 'long_call > 5ms' --when 'handle_request > 5ms'"),
+              AllOf(testing::SizeIs(2), Each(Field(&Trigger::missing_ns, 0))));
+  EXPECT_THAT(Must("auxreel decode " + Files().back()).out, HasSubstr("slow_path"));
+}
+
+TEST_F(Watch, KeepsItsWindowInATimeNamespace) {
+  if (Shell(AsRoot("unshare -T true")).status != 0) GTEST_SKIP() << "needs time namespaces";
+  for (const char* offset : {"-20", "100"}) {
+    const Outcome watched = Shell(AsRoot(
+        fmt::format("unshare -T --monotonic {} --fork auxreel watch --when manual -o {} -- sh -c "
+                    "'{} serve=3000; kill -USR2 $PPID; sleep 1'",
+                    offset, folder_, binary_)));
+    ASSERT_THAT(Triggers(), Not(IsEmpty())) << watched.err;
+    EXPECT_THAT(Must("auxreel decode " + Files().back()).out, HasSubstr("slow_path")) << offset;
+  }
+}
+
+TEST_F(Watch, RemovesItsProbesNamesAndThoseThatAKilledOneLeft) {
+  const auto names = [&] {
+    return Lines(
+        Must(AsRoot(fmt::format("unshare -m sh -c 'mkdir -p {0}; mount -t tracefs none {0}; "
+                                "cut -d\" \" -f1 {0}/uprobe_events'",
+                                dir_ / "tracefs")))
+            .out);
+  };
+  StartProgram("");
+  const auto before = names();
+  StartWatch("--when call:handle_request");
+  std::vector<std::string> ours = names();
+  std::erase_if(ours,
+                [&](const std::string& name) { return std::ranges::count(before, name) > 0; });
+  ASSERT_THAT(ours, Not(IsEmpty()));
+  SignalWatch(SIGKILL);
+  watch_->Wait();
+
+  EXPECT_TRUE(WaitUntil([&] {
+    Must(AsRoot(
+        fmt::format("auxreel watch --when call:handle_request -o {} -- {}", folder_, binary_)));
+    const auto left = names();
+    return std::ranges::find_first_of(left, ours) == left.end();
+  }));
 }
 
 TEST_F(Watch, FiresOnTheNamedSignalsOnly) {
