@@ -3,6 +3,7 @@
 
 #include "base/escape.h"
 #include "cli/command.h"
+#include "cli/views/outlier_finder.h"
 #include "cli/views/slowest_call.h"
 #include "cli/views/trigger_window.h"
 #include "cli/views/view_arguments.h"
@@ -17,7 +18,8 @@ class ExplainCommand final : public Command {
     arguments.Describe(
         "Sets the slowest call of a function beside a typical one, and names the callees that make "
         "the difference. For a flight recorder's snapshot it explains what fired. Otherwise, "
-        "without --func, it picks the function whose slowest call stands out most.");
+        "without --func, it picks the function whose slowest call stands out most, other "
+        "than by waiting for work.");
     input_.Declare(arguments);
     arguments.Example("auxreel explain perf.data --func handle_request",
                       "Why the slowest request was slow.");
@@ -30,8 +32,13 @@ class ExplainCommand final : public Command {
     const std::optional<Trigger> trigger = file != nullptr ? TriggerOf(*file) : std::nullopt;
     if (trigger && (input_.function.empty() ||
                     (input_.function == trigger->function && trigger->start.ns != 0))) {
+      AUXREEL_TRY(
+          Refuse({{"--from", input_.view.from.has_value()}, {"--to", input_.view.to.has_value()}},
+                 "does not apply to a snapshot, which is explained over the time that its "
+                 "trigger gives.\n'auxreel report' shows any part of it."));
       TriggerWindow window(playback.tasks(), playback.symbols(), input_.view, *trigger);
-      AUXREEL_TRY(PlayThen(playback, window, [&] { return Print(window.Explain()); }));
+      AUXREEL_TRY(input_.PlayThenWrite(
+          playback, window, [&](ByteSink& sink) { return Print(window.Explain(), sink); }));
     } else if (input_.function.empty()) {
       AUXREEL_TRY(PickFunction(playback));
       AUXREEL_ASSIGN(Playback again, input_.OpenWithCallees());
@@ -51,26 +58,33 @@ class ExplainCommand final : public Command {
                   "Name one with --func, or save the recording to a file.");
     }
     OutlierFinder finder(playback.tasks(), playback.symbols(), input_.view);
+    OutlierFinder::Choice choice;
     Result<> picked = PlayThen(playback, finder, [&] {
-      return finder.Function().map([&](const std::string& name) { input_.function = name; });
+      return finder.Choose().map([&](const OutlierFinder::Choice& chosen) { choice = chosen; });
     });
     // If the file is cut short, the second reading says so.
-    if (input_.function.empty()) return picked;
+    if (choice.function == nullptr) return picked;
+    input_.function = choice.function->name;
     Notice(fmt::format("the slowest call of {} stands out most; --func names another function.",
                        TerminalText(input_.function)));
+    if (choice.passed_over != nullptr) {
+      Notice(fmt::format("a longer wait in {} may be idle time, and is passed over.",
+                         TerminalText(choice.passed_over->name)));
+    }
     return {};
   }
 
   Result<> ExplainSlowest(Playback& playback) const {
     SlowestCall slowest(playback.tasks(), playback.symbols(), input_.view, input_.function);
-    return PlayThen(playback, slowest, [&] {
-      return slowest.Explain().and_then([&](const Explanation& found) { return Print(found); });
+    return input_.PlayThenWrite(playback, slowest, [&](ByteSink& sink) {
+      return slowest.Explain().and_then(
+          [&](const Explanation& found) { return Print(found, sink); });
     });
   }
 
-  [[nodiscard]] Result<> Print(const Explanation& explanation) const {
-    return input_.Print(input_.format == "json" ? explanation.Json()
-                                                : explanation.Text(input_.file));
+  [[nodiscard]] Result<> Print(const Explanation& explanation, ByteSink& sink) const {
+    return sink.Write(
+        AsBytes(input_.format == "json" ? explanation.Json() : explanation.Text(input_.file)));
   }
 
   FunctionArguments input_;

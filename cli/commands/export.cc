@@ -38,7 +38,7 @@ class ExportCommand final : public Command {
     arguments.Value("--title", "TEXT", title_, "flamegraph: its heading");
     arguments.Value("--min-percent", "P", min_percent_,
                     "flamegraph: leave out frames with less of the total (default: 0.01)");
-    DeclareWeight(arguments, weight_);
+    input_.DeclareWeight(arguments);
     input_.DeclareStackOptions(arguments);
     input_.DeclareSelection(arguments);
     arguments.Example("auxreel export perf.data --format flamegraph -o flame.svg",
@@ -53,16 +53,28 @@ class ExportCommand final : public Command {
       return Fail(ErrorKind::kUsage,
                   "export needs a format.\nAdd --format perfetto, folded, flamegraph or pprof.");
     }
-    if (min_duration_ && format_ != "perfetto") {
-      return Fail(ErrorKind::kUsage,
-                  "--min-duration is for --format perfetto.\nThe other formats sum calls up.");
-    }
+    AUXREEL_TRY(CheckOptions());
     if (format_ == "perfetto" || format_ == "pprof") AUXREEL_TRY(CheckNotTerminal(input_.output));
     AUXREEL_TRY(format_ == "perfetto" ? ExportTimeline() : ExportProfile());
     return 0;
   }
 
  private:
+  [[nodiscard]] Result<> CheckOptions() const {
+    if (format_ != "flamegraph") {
+      AUXREEL_TRY(
+          Refuse({{"--title", !title_.empty()}, {"--min-percent", min_percent_.has_value()}},
+                 "is for --format flamegraph.\nLeave it out."));
+    }
+    if (format_ != "perfetto") {
+      return Refuse({{"--min-duration", min_duration_.has_value()}},
+                    "is for --format perfetto.\nThe other formats sum calls up.");
+    }
+    return Refuse(
+        {{"--cost", input_.weight != Weight::kCpu}},
+        "is for the formats that sum calls up.\nA timeline shows each call with all its time.");
+  }
+
   Result<> ExportTimeline() {
     AUXREEL_ASSIGN(Playback playback, input_.Open(kTimelineItrace));
     return WriteOutput(input_.output, [&](ByteSink& sink) {
@@ -78,39 +90,38 @@ class ExportCommand final : public Command {
   Result<> ExportProfile() {
     AUXREEL_ASSIGN(Playback playback, input_.Open());
     Profiler profiler(playback.tasks(), playback.symbols(), input_.view);
-    return PlayThen(playback, profiler, [&] {
-      NoticeCoverage(profiler);
-      return WriteProfile(profiler.Take(weight_), profiler.coverage());
+    return input_.PlayThenWrite(playback, profiler, [&](ByteSink& sink) {
+      const std::vector<Profile> profiles = profiler.Take(input_.weight);
+      if (!profiles.empty()) NoticeCoverage(profiler);
+      return WriteProfile(profiles, profiler.coverage(), sink);
     });
   }
 
-  Result<> WriteProfile(const std::vector<Profile>& profiles, const Coverage& coverage) const {
+  Result<> WriteProfile(const std::vector<Profile>& profiles, const Coverage& coverage,
+                        ByteSink& sink) const {
     if (profiles.empty()) {
       return Fail(
           "no sample or trace is in the recording and the selection.\n"
           "'auxreel dump --stats' shows what it holds.");
     }
     const Profile& profile = profiles.front();
-    NoticeLimit(profile);
     if (profiles.size() > 1) {
       Notice(fmt::format("this shows {} alone; choose another event with --event.",
                          TerminalText(profile.event)));
     }
-    return WriteOutput(input_.output, [&](ByteSink& sink) {
-      if (format_ == "folded") return WriteFolded(profile, sink);
-      if (format_ == "pprof")
-        return WritePprof(profile, coverage, weight_, EndOf(input_.file), sink);
-      return WriteFlameGraph(profile, coverage, title_.empty() ? TableTitle(profile) : title_,
-                             min_percent_, sink);
-    });
+    if (format_ == "folded") return WriteFolded(profile, sink);
+    if (format_ == "pprof") {
+      return WritePprof(profile, coverage, input_.weight, EndOf(input_.file), sink);
+    }
+    return WriteFlameGraph(profile, coverage, title_.empty() ? TableTitle(profile) : title_,
+                           min_percent_.value_or(0.01), sink);
   }
 
   ViewArguments input_;
   std::string format_;
   std::string title_;
-  double min_percent_ = 0.01;
+  std::optional<double> min_percent_;
   std::optional<std::chrono::nanoseconds> min_duration_;
-  Weight weight_ = Weight::kCpu;
 };
 
 }  // namespace

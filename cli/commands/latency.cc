@@ -24,9 +24,9 @@ class LatencyCommand final : public Command {
     }
     AUXREEL_ASSIGN(Playback playback, input_.OpenWithCallees());
     Latency latency(playback.tasks(), playback.symbols(), input_.view, input_.function);
-    AUXREEL_TRY(PlayThen(playback, latency, [&] {
+    AUXREEL_TRY(input_.PlayThenWrite(playback, latency, [&](ByteSink& sink) {
       return (input_.format == "json" ? latency.Json() : latency.Text())
-          .and_then([&](const std::string& text) { return input_.Print(text); });
+          .and_then([&](const std::string& text) { return sink.Write(AsBytes(text)); });
     }));
     return 0;
   }

@@ -15,8 +15,8 @@ class ReportCommand final : public Command {
     input_.DeclareFiles(arguments);
     arguments.Choice("--format", "text|json", format_, "how to print it (default: text)");
     arguments.Flag("--tree", options_.tree, "show each function under its callers");
-    DeclareOrder(arguments, options_.order);
-    DeclareWeight(arguments, weight_);
+    DeclareOrder(arguments, order_);
+    input_.DeclareWeight(arguments);
     arguments.Value("--limit", "N", options_.limit, "at most this many rows for each event");
     arguments.Value("--min-percent", "P", options_.min_percent,
                     "leave out what has less of the total");
@@ -28,29 +28,34 @@ class ReportCommand final : public Command {
   }
 
   Result<int> Run() override {
+    AUXREEL_TRY(Refuse(
+        {{"--sort", options_.tree && order_.value_or(CostOrder::kTotal) != CostOrder::kTotal}},
+        "orders a flat list; --tree puts the greatest total first.\nLeave one of them out."));
+    options_.order = order_.value_or(CostOrder::kSelf);
     AUXREEL_ASSIGN(Playback playback, input_.Open());
     Profiler profiler(playback.tasks(), playback.symbols(), input_.view);
-    AUXREEL_TRY(PlayThen(playback, profiler, [&] { return Write(profiler); }));
+    AUXREEL_TRY(input_.PlayThenWrite(playback, profiler,
+                                     [&](ByteSink& sink) { return Write(profiler, sink); }));
     return 0;
   }
 
  private:
-  Result<> Write(Profiler& profiler) const {
-    const std::vector<Profile> profiles = profiler.Take(weight_);
+  Result<> Write(Profiler& profiler, ByteSink& sink) const {
+    const std::vector<Profile> profiles = profiler.Take(input_.weight);
     if (profiles.empty()) Notice("no sample or trace is in the recording and the selection.");
-    for (const Profile& profile : profiles) NoticeLimit(profile);
+    if (input_.view.wall && profiler.coverage().samples > 0) {
+      Notice("samples have no wall time, so this shows the trace alone.");
+    }
+    ChunkWriter out(sink);
     const auto write = format_ == "json" ? WriteReportJson : WriteReportText;
-    return WriteOutput(input_.output, [&](ByteSink& sink) {
-      ChunkWriter out(sink);
-      write(profiles, profiler.coverage(), options_, out);
-      return out.Flush();
-    });
+    write(profiles, profiler.coverage(), options_, out);
+    return out.Flush();
   }
 
   ViewArguments input_;
   std::string format_ = "text";
   ReportOptions options_;
-  Weight weight_ = Weight::kCpu;
+  std::optional<CostOrder> order_;
 };
 
 }  // namespace

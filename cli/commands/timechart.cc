@@ -1,11 +1,13 @@
 #include <algorithm>
 
+#include "base/escape.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "cli/command.h"
 #include "cli/output.h"
 #include "cli/run.h"
 #include "cli/views/timechart/builder.h"
+#include "cli/views/view_arguments.h"
 
 namespace auxreel {
 namespace {
@@ -40,6 +42,7 @@ class TimechartCommand final : public Command {
     if (options_.from && options_.to && *options_.to <= *options_.from) {
       return Fail(ErrorKind::kUsage, "--to must be later than --from.");
     }
+    AUXREEL_TRY(CheckOptions());
     if (format_ == "svg") AUXREEL_TRY(CheckNotTerminal(path_));
     AUXREEL_TRY(CheckNotInput(path_, file_, recording_));
     AUXREEL_TRY(CheckWritable(path_));
@@ -55,9 +58,11 @@ class TimechartCommand final : public Command {
     }
     const std::string text =
         format_ == "svg" ? DrawSvg(chart, options_) : WriteJson(chart, options_);
-    AUXREEL_TRY(WriteOutput(path_, [&](ByteSink& sink) { return sink.Write(AsBytes(text)); }));
+    const Result<> written = WriteOutput(path_, [&](ByteSink& sink) {
+      return sink.Write(AsBytes(text)).and_then([&] { return played; });
+    });
     for (const std::string& sentence : chart.coverage.Sentences()) Notice(sentence);
-    return played.map([] { return 0; });
+    return written.map([] { return 0; });
   }
 
  private:
@@ -100,12 +105,41 @@ class TimechartCommand final : public Command {
                    time(options_.io_merge_distance)});
   }
 
+  [[nodiscard]] Result<> CheckOptions() const {
+    const timechart::Options usual;
+    const GivenOption rows{"-n", options_.min_tasks != usual.min_tasks};
+    const GivenOption topology{"-t", options_.topology};
+    if (format_ == "json") {
+      AUXREEL_TRY(
+          Refuse({rows,
+                  topology,
+                  {"-w", options_.width != usual.width},
+                  {"--highlight", !options_.highlight_name.empty()},
+                  {"--io-min-time", options_.io_min_time != usual.io_min_time},
+                  {"--io-merge-dist", options_.io_merge_distance != usual.io_merge_distance},
+                  {"--symfs", !recording_.symfs.empty()}},
+                 "is for the picture, and --format json gives the totals.\nLeave it out."));
+    }
+    if (options_.tasks_only) return Refuse({topology}, "orders the CPUs, and -T leaves them out.");
+    if (!options_.power_only) return {};
+    return Refuse({rows, {"-p", !options_.processes.empty()}, IoOption()},
+                  "is for the tasks, and -P leaves them out.");
+  }
+
+  // The first that was given, if any.
+  [[nodiscard]] GivenOption IoOption() const {
+    const timechart::Options usual;
+    if (options_.io_skip_eagain) return {"--io-skip-eagain", true};
+    if (options_.io_min_time != usual.io_min_time) return {"--io-min-time", true};
+    return {"--io-merge-dist", options_.io_merge_distance != usual.io_merge_distance};
+  }
+
   [[nodiscard]] Result<> CheckContent(const timechart::Chart& chart) const {
     if (chart.tasks.empty() && chart.cpus.empty()) {
       return Fail(
           "{} has no scheduler, power or I/O events.\n"
           "Record them with 'auxreel capture -a --sched --power --io -- CMD'.",
-          file_ == "-" ? "standard input" : file_);
+          file_ == "-" ? "standard input" : TerminalText(file_));
     }
     if (chart.from >= chart.coverage.last && options_.from) {
       return Fail("--from is past the end of the recording, which lasts {}.",
@@ -115,7 +149,11 @@ class TimechartCommand final : public Command {
     if (!options_.processes.empty() && std::ranges::none_of(chart.tasks, selected)) {
       return Fail("no task has the name or number that -p gives.\nList them with --format json.");
     }
-    return {};
+    AUXREEL_TRY(Refuse({{"-t", options_.topology && chart.cpus_by_topology.empty()}},
+                       "needs the host's topology, which this recording lacks.\nLeave it out."));
+    if (chart.has_io_events) return {};
+    return Refuse({IoOption()},
+                  "needs I/O events, and this recording has none.\nRecord with --io.");
   }
 
   timechart::Options options_;

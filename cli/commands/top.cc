@@ -7,6 +7,7 @@
 #include <future>
 #include <mutex>
 
+#include "base/escape.h"
 #include "cli/command.h"
 #include "cli/pipe.h"
 #include "cli/remote.h"
@@ -33,9 +34,9 @@ class TopCommand final : public Command {
     arguments.OptionalPositional("NAME", name_, "a recording, as 'auxreel status' lists them");
     DeclareSocket(arguments, socket_);
     arguments.Value("--interval", "TIME", interval_, "how often to redraw (default: 1s)");
-    arguments.Value("--limit", "N", limit_, "the rows of a table that is printed (default: 20)");
-    DeclareOrder(arguments, layout_.order);
-    DeclareWeight(arguments, weight_);
+    arguments.Value("--limit", "N", limit_, "at most this many rows (default: 20, or a screenful)");
+    DeclareOrder(arguments, order_);
+    input_.DeclareWeight(arguments);
     DeclareOptions(
         arguments, input_.recording,
         option_set::kWhat | option_set::kEmulate | option_set::kDecode | option_set::kFilter);
@@ -48,7 +49,7 @@ class TopCommand final : public Command {
     if (interval_ < std::chrono::milliseconds(100)) {
       return Fail(ErrorKind::kUsage, "the interval is too short.\nThe least is 100ms.");
     }
-    input_.SelectFromView();
+    layout_.order = order_.value_or(CostOrder::kSelf);
     AUXREEL_TRY(name_.empty() ? WatchTarget() : WatchRecording());
     return 0;
   }
@@ -61,26 +62,32 @@ class TopCommand final : public Command {
           "there is nothing to watch.\nName one of the daemon's recordings (see 'auxreel "
           "status'), or a target: -p PID, -t TID, -a, -C CPUS, --cgroup PATH or --unit NAME.");
     }
-    AUXREEL_ASSIGN(Playback playback, Playback::Live(input_.recording, kViewItrace));
+    AUXREEL_TRY(
+        Refuse({{"--socket", !socket_.empty()}, {"--symfs", !input_.recording.symfs.empty()}},
+               "is for one of the daemon's recordings.\nA target is recorded by top itself, "
+               "and named from the files that it has mapped."));
+    AUXREEL_ASSIGN(Playback playback, Playback::Live(input_.SettleView(), kViewItrace));
     return Show(playback, [&] { playback.input().source->Stop(); });
   }
 
   Result<> WatchRecording() {
     RecordingOptions& options = input_.recording;
     const auto duration = std::exchange(options.capture.duration, {});
-    if (options.HasWhat() || options.itrace) {
+    if (options.HasWhat() || options.itrace || options.jobs) {
       return Fail(ErrorKind::kUsage,
                   "what '{}' records and decodes was settled when it started.\n"
                   "Select from it with --event, --pid, --tid, --comm, --dso or --symbol.",
-                  name_);
+                  TerminalText(name_));
     }
     options.SelectInstead();
     Value parameters = Value::Object();
     parameters.Set("format", Value::Text("perf"));
     AUXREEL_ASSIGN(Stream stream, Client(socket_).Subscribe(name_, std::move(parameters)));
+    for (const Value& notice : stream.reply()["notices"].items) KeepNotice(notice.text);
+    stream.OnNotice([this](std::string_view text) { KeepNotice(text); });
     return ReplayStream(stream, [&](Input input) -> Result<> {
       input.files = MakeStoredFiles({.symfs = options.symfs});
-      AUXREEL_ASSIGN(Playback playback, Playback::Of(std::move(input), options));
+      AUXREEL_ASSIGN(Playback playback, Playback::Of(std::move(input), input_.SettleView()));
       if (duration) deadline_ = Clock::now() + *duration;
       return Show(playback, [&] { stream.AskToEnd(); });
     });
@@ -89,15 +96,12 @@ class TopCommand final : public Command {
   // Events are taken in on a second thread, so that keys are answered whether or not any come.
   Result<> Show(Playback& playback, const std::function<void()>& stop) {
     DecodeForCallStacks(playback);
-    LiveProfile profile(playback.tasks(), playback.symbols(), input_.view, weight_);
+    LiveProfile profile(playback.tasks(), playback.symbols(), input_.view, input_.weight);
     AUXREEL_ASSIGN(Pipe ended, Pipe::Open());
     const SignalWatcher watcher({.stop = stop});
     auto played = std::async(std::launch::async, [&, fd = ended.write_end.release()] {
       const UniqueFd closed_at_the_end(fd);
-      return playback.Into(profile, [&](std::string_view text) {
-        const std::lock_guard lock(notices_mutex_);
-        notices_.emplace_back(text);
-      });
+      return playback.Into(profile, [this](std::string_view text) { KeepNotice(text); });
     });
     const Result<> drawn = Redraw(profile, ended.read_end.get());
     stop();
@@ -125,7 +129,7 @@ class TopCommand final : public Command {
         }
       }
       if (screen) {
-        layout_.rows = Screen::Height();
+        layout_.rows = limit_.value_or(Screen::Height());
         AUXREEL_TRY(Screen::Draw(DrawTop(picture, layout_), kKeys));
       }
       const int keys = screen && screen->has_keys() ? STDIN_FILENO : -1;
@@ -151,10 +155,16 @@ class TopCommand final : public Command {
   }
 
   Result<> PrintTable(const LiveProfile::Picture& picture) {
-    layout_.rows = limit_;
+    layout_.rows = limit_.value_or(20);
     std::string text;
     for (const std::string& line : DrawTop(picture, layout_)) text += line + '\n';
-    return input_.Print(text + '\n');
+    text += '\n';
+    return WriteOutput("-", [&](ByteSink& sink) { return sink.Write(AsBytes(text)); });
+  }
+
+  void KeepNotice(std::string_view text) {
+    const std::lock_guard lock(notices_mutex_);
+    notices_.emplace_back(text);
   }
 
   void PrintNotices() {
@@ -166,9 +176,9 @@ class TopCommand final : public Command {
   std::string name_;
   std::string socket_;
   std::chrono::nanoseconds interval_ = std::chrono::seconds(1);
-  std::size_t limit_ = 20;
+  std::optional<std::size_t> limit_;
   TopLayout layout_;
-  Weight weight_ = Weight::kCpu;
+  std::optional<CostOrder> order_;
   Clock::time_point deadline_ = Clock::time_point::max();
 
   std::mutex notices_mutex_;

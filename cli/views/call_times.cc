@@ -30,6 +30,11 @@ class CallTimes::Timer final : public StackObserver {
     }
   }
 
+  void Join(const Routine& routine, PerfTime time) override {
+    Reveal(routine, time);
+    if (!path_.empty()) path_.push_back(call_.callees.Child(path_.back(), routine));
+  }
+
   void Reveal(const Routine& routine, PerfTime time) override {
     if (times_.IsWanted(routine) && times_.Counts(thread_, time, time)) ++times_.incomplete_;
     open_.emplace_back();
@@ -119,6 +124,7 @@ const CallRecord* CallTimes::Typical(bool not_slowest) const {
 
 Result<> CallTimes::CheckAny(const View& view) const {
   if (slowest_ || durations_.count() > 0) return {};
+  AUXREEL_TRY(view.coverage().CheckDecoded());
   const std::string name = TerminalText(function_);
   if (view.coverage().trace.branches == 0) {
     return Fail(

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -27,6 +28,8 @@ struct Coverage {
   std::uint64_t samples = 0;  // Other than branches.
   TraceCoverage trace;
   Summary summary;
+  bool tree_limit = false;         // See CallTree::hit_limit().
+  std::vector<std::string> notes;  // What else the view cannot tell, in sentences without names.
 
   // Of times in call stacks from trace.
   [[nodiscard]] CostUnit unit() const {
@@ -40,9 +43,18 @@ struct Coverage {
 
   [[nodiscard]] std::vector<std::string> Sentences() const;
 
+  // Fails if the recording has trace, of which no branch reached the view.
+  [[nodiscard]] Result<> CheckDecoded() const;
+
+  // Where the view may differ from the truth. Sentences() ends with these.
+  [[nodiscard]] std::vector<std::string> Doubts() const;
+
   // As the member "coverage".
   void Write(JsonWriter& json) const;
 };
+
+// A note, if the recording has the switches of only some of the host's CPUs.
+std::optional<std::string> NoteOnOtherCpus(const Session& session);
 
 // As members such as "running_ns".
 void WriteSpent(JsonWriter& json, const Spent& spent);

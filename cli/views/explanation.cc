@@ -4,6 +4,8 @@
 #include <cstring>
 #include <span>
 
+#include <fmt/format.h>
+
 #include "base/escape.h"
 
 namespace auxreel {
@@ -12,7 +14,7 @@ namespace {
 using Path = std::span<const Routine* const>;
 
 constexpr std::size_t kShownSuspects = 10;
-constexpr std::size_t kShownInChain = 6;
+constexpr std::size_t kShownInChain = 40;
 
 std::span<const Suspect> Leading(const std::vector<Suspect>& suspects) {
   return std::span(suspects).first(std::min(suspects.size(), kShownSuspects));
@@ -27,13 +29,29 @@ Path CallersOf(const Suspect& suspect) {
   return Path(suspect.path).first(std::max<std::size_t>(suspect.path.size(), 1) - 1);
 }
 
+// The deepest call that holds most of a suspect's extra time comes last.
+std::vector<const Routine*> WholePath(const Suspect& suspect) {
+  std::vector<const Routine*> path = suspect.path;
+  path.insert(path.end(), suspect.mostly_in.begin(), suspect.mostly_in.end());
+  return path;
+}
+
+// A recursion is spelled once. If it is still too long, the middle gives way.
 std::string Chain(Path path) {
-  std::string text;
-  for (const Routine* routine : path.first(std::min(path.size(), kShownInChain))) {
-    if (!text.empty()) text += " > ";
-    AppendTerminalText(text, routine->name);
+  std::vector<std::string> links;
+  for (auto at = path.begin(); at != path.end();) {
+    const auto next =
+        std::find_if(at, path.end(), [&](const Routine* other) { return other != *at; });
+    links.push_back(TerminalText((*at)->name));
+    if (next - at > 1) links.back() += fmt::format(" ({} deep)", next - at);
+    at = next;
   }
-  return path.size() > kShownInChain ? text + " > ..." : text;
+  if (links.size() > kShownInChain) {
+    const auto middle = links.begin() + kShownInChain / 2;
+    *middle = fmt::format("({} more)", links.size() - kShownInChain + 1);
+    links.erase(middle + 1, links.end() - (kShownInChain / 2 - 1));
+  }
+  return fmt::format("{}", fmt::join(links, " > "));
 }
 
 std::string DescribeTrigger(const Trigger& trigger) {
@@ -46,7 +64,7 @@ std::string DescribeTrigger(const Trigger& trigger) {
     text += Counted(trigger.suppressed, "earlier trigger") + " got no snapshot.\n";
   }
   if (trigger.missing_ns > 0) {
-    text += fmt::format("The snapshot does not reach back to the start: it lacks the first {}.\n",
+    text += fmt::format("Up to {} of it is missing from the snapshot.\n",
                         FormatNanoseconds(trigger.missing_ns));
   }
   return text;
@@ -88,6 +106,23 @@ class TextWriter {
       text += Columns(Cost(slow[activity]), Cost(typical[activity]), NameOf(activity)) + '\n';
     }
     return text;
+  }
+
+  [[nodiscard]] std::string Cause() const {
+    if (of_.suspects.empty()) return {};
+    const Suspect& first = of_.suspects.front();
+    const std::vector<const Routine*> path = WholePath(first);
+    std::string text =
+        fmt::format("\nThe largest part of the {}, {}, is in {}{}",
+                    of_.typical != nullptr ? "difference" : "time", Cost(first.innermost_extra),
+                    TerminalText(path.empty() ? NameOf(first, of_.function) : path.back()->name),
+                    first.own_code ? " itself" : "");
+    const std::string start = of_.function.empty() ? "" : TerminalText(of_.function) + " > ";
+    text += path.empty() ? ".\n" : fmt::format(":\n  {}{}\n", start, Chain(path));
+    if (!of_.inferred.empty())
+      text += "Where stacks were cut, the code's direct calls lead through:";
+    for (const Routine* routine : of_.inferred) text += ' ' + TerminalText(routine->name);
+    return of_.inferred.empty() ? text : text + ".\n";
   }
 
   [[nodiscard]] std::string Suspects() const {
@@ -180,7 +215,7 @@ void WriteCall(JsonWriter& json, std::string_view key, const CallRecord& call) {
 std::string Explanation::Text(const std::string& file) const {
   const TextWriter writer(*this);
   std::string text = trigger ? DescribeTrigger(*trigger) : "";
-  text += writer.Headline() + writer.Split() + writer.Suspects() + writer.Ending();
+  text += writer.Headline() + writer.Cause() + writer.Split() + writer.Suspects() + writer.Ending();
   if (!coverage.trace.timeless) {
     const std::uint64_t from = coverage.Offset(slowest.start);
     const std::uint64_t to = coverage.Offset({slowest.start.ns + slowest.duration});
@@ -212,6 +247,15 @@ std::string Explanation::Json() const {
   if (!trigger) json.Number("calls", calls);
   WriteCall(json, "slowest", slowest);
   if (typical != nullptr) WriteCall(json, "typical", *typical);
+  if (!suspects.empty()) {
+    const std::vector<const Routine*> path = WholePath(suspects.front());
+    json.OpenGroup("cause");
+    json.Text("name", path.empty() ? NameOf(suspects.front(), function) : path.back()->name);
+    json.Number("extra_ns", suspects.front().innermost_extra);
+    WriteNames(json, "path", path);
+    json.Close();
+  }
+  if (!inferred.empty()) WriteNames(json, "inferred", inferred);
   json.OpenList("callees");
   for (const Suspect& suspect : Leading(suspects)) {
     json.OpenGroup("");

@@ -26,6 +26,7 @@ struct Explanation {
   CallRecord slowest;
   const CallRecord* typical = nullptr;
   std::vector<Suspect> suspects;
+  std::vector<const Routine*> inferred;  // Callers that cut stacks lack, found in the code.
 
   // Of the thread that fired, as last seen. Both have the latest first.
   std::vector<const Routine*> stack;

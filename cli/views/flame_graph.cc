@@ -177,12 +177,18 @@ std::string Heading(std::string_view title, const std::vector<std::string>& note
 
 Result<> WriteFlameGraph(const Profile& profile, const Coverage& coverage, std::string_view title,
                          double min_percent, ByteSink& sink) {
-  const std::vector<std::string> notes = coverage.Sentences();
-  const int top = 40 + static_cast<int>(notes.size()) * kRow;
-  const FlameGraph graph(profile, top);
   const auto visible = [&](const Profile::Node& node) {
     return node.total > 0 && Percent(node.total, profile.total) >= min_percent;
   };
+  std::uint64_t hidden = 0;
+  for (const Profile::Node& node : profile.nodes) hidden += visible(node) ? 0 : node.self;
+  std::vector<std::string> notes = coverage.Sentences();
+  if (hidden > 0) {
+    notes.push_back(fmt::format("Frames under {}% are not drawn. Together they hold {:.2f}%.",
+                                min_percent, Percent(hidden, profile.total)));
+  }
+  const int top = 40 + static_cast<int>(notes.size()) * kRow;
+  const FlameGraph graph(profile, top);
   std::uint32_t rows = 1;
   for (const Profile::Node& node : profile.nodes) {
     if (visible(node)) rows = std::max(rows, node.depth + 2);

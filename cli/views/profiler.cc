@@ -14,11 +14,27 @@ namespace auxreel {
 class Profiler::ThreadTree final : public TreeBuilder {
  public:
   ThreadTree(Profiler& profiler, const ThreadInfo& thread)
-      : TreeBuilder(profiler.range()), profiler_(profiler), thread_(thread) {}
+      : TreeBuilder(profiler.range()),
+        profiler_(profiler),
+        thread_(thread),
+        name_(&profiler.Label(thread.comm)) {}
+
+  void Rename() override {
+    MoveInto(earlier_[name_->id], CallTree::kRoot);
+    name_ = &profiler_.Label(thread_.comm);
+  }
+
+  void Reveal(const Routine& routine, PerfTime time) override {
+    for (auto& [name, tree] : earlier_) tree.AddCaller(routine);
+    TreeBuilder::Reveal(routine, time);
+  }
 
   void HandOver() {
     CallTree& total = profiler_.traced_;
-    MoveInto(total, total.Child(CallTree::kRoot, profiler_.Label(thread_.comm)));
+    for (const auto& [name, tree] : std::exchange(earlier_, {})) {
+      total.Merge(tree, total.Child(CallTree::kRoot, profiler_.routines()[name]));
+    }
+    MoveInto(total, total.Child(CallTree::kRoot, *name_));
   }
 
   void Close() override {
@@ -29,6 +45,8 @@ class Profiler::ThreadTree final : public TreeBuilder {
  private:
   Profiler& profiler_;
   const ThreadInfo& thread_;
+  const Routine* name_;
+  std::map<std::uint32_t, CallTree> earlier_;  // What it did under other names, by their labels.
 };
 
 std::unique_ptr<StackObserver> Profiler::Observe(const ThreadInfo& thread) {
@@ -58,12 +76,14 @@ void Profiler::OnOtherSample(const SampleEvent& event) {
 std::vector<Profile> Profiler::Take(Weight weight) {
   for (ThreadTree* tree : open_) tree->HandOver();
   std::vector<Profile> profiles;
+  if (traced_.hit_limit()) NoteTreeLimit();
   if (!traced_.empty()) {
     profiles.push_back(
         Arrange({"trace", coverage().unit(), std::exchange(traced_, {})}, true, weight));
   }
   for (auto& [key, event] : sampled_) {
-    profiles.push_back(Arrange(event, false, weight));
+    if (event.tree.hit_limit()) NoteTreeLimit();
+    if (weight != Weight::kWall) profiles.push_back(Arrange(event, false, weight));
     event.tree.Clear();
   }
   return profiles;
@@ -74,11 +94,15 @@ Profile Profiler::Arrange(const EventTree& event, bool traced, Weight weight) co
   std::vector<Profile::Node> nodes(tree.size());
   std::vector<bool> kept(tree.size());
   std::vector<CallTree::NodeId> order = tree.TopDown();
+  std::vector<Selection> selected(tree.size());
+  for (const CallTree::NodeId id : order) {
+    selected[id] = Select(*tree[id].routine, selected[tree[id].parent]);
+  }
   for (const CallTree::NodeId id : std::views::reverse(order)) {
     Profile::Node& node = nodes[id];
     node.routine = tree[id].routine;
     node.depth = tree[id].depth - 1;
-    if (Selects(*node.routine)) {
+    if (selected[id].taken) {
       node.count = tree[id].count;
       node.spent = tree[id].self;
     }
@@ -107,8 +131,7 @@ Profile Profiler::Arrange(const EventTree& event, bool traced, Weight weight) co
                   .traced = traced,
                   .spent_unit = event.unit,
                   .unit = weight == Weight::kCount ? CostUnit::kEvents : event.unit,
-                  .total = nodes[CallTree::kRoot].total,
-                  .hit_limit = tree.hit_limit()};
+                  .total = nodes[CallTree::kRoot].total};
   profile.nodes.reserve(order.size());
   for (push_callees(CallTree::kRoot); !pending.empty();) {
     const CallTree::NodeId id = pending.back();

@@ -35,7 +35,6 @@ struct Profile {
   CostUnit spent_unit = CostUnit::kEvents;
   CostUnit unit = CostUnit::kEvents;  // Of the weight.
   std::uint64_t total = 0;
-  bool hit_limit = false;
   std::vector<Node> nodes;  // The heaviest callee first.
 
   [[nodiscard]] std::string_view count_name() const { return traced ? "calls" : "samples"; }
@@ -55,7 +54,8 @@ class Profiler : public View {
  public:
   using View::View;
 
-  // All since the last call. The trace comes first, then counters, then tracepoints.
+  // All since the last call. The trace comes first, then counters, then tracepoints. Only a trace
+  // has wall time.
   std::vector<Profile> Take(Weight weight);
 
  private:

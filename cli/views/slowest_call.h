@@ -1,9 +1,7 @@
 #pragma once
 
-#include <cstdint>
 #include <memory>
 #include <string>
-#include <vector>
 
 #include "cli/views/call_times.h"
 #include "cli/views/explanation.h"
@@ -27,28 +25,6 @@ class SlowestCall final : public View {
   }
 
   CallTimes times_;
-};
-
-// Finds the function whose slowest call exceeds its other calls by most.
-class OutlierFinder final : public View {
- public:
-  using View::View;
-
-  // After Finish().
-  [[nodiscard]] Result<std::string> Function() const;
-
- private:
-  class Timer;
-
-  struct Times {
-    std::uint64_t calls = 0;
-    std::uint64_t sum = 0;
-    std::uint64_t longest = 0;
-  };
-
-  std::unique_ptr<StackObserver> Observe(const ThreadInfo& thread) override;
-
-  std::vector<Times> times_;  // By routine.
 };
 
 }  // namespace auxreel

@@ -65,9 +65,16 @@ class Comparison {
     return *most;
   }
 
+  // Every sleep ends in the scheduler. What tells them apart is the call that entered the kernel.
+  [[nodiscard]] bool OnlySleeps(NodeId id) const {
+    const Routine* caller = slow_[slow_[id].parent].routine;
+    return slow_[id].routine->in_kernel() && caller != nullptr && caller->function != nullptr &&
+           !caller->in_kernel() && 2 * totals_[id][Activity::kRunning] < totals_[id].sum();
+  }
+
   // Whether the typical call does the same here, and the cause lies further in.
   [[nodiscard]] bool OnlyPassesOn(NodeId id) const {
-    if (!nodes_[id].twin) return false;
+    if (!nodes_[id].twin || (Heavy(id) && OnlySleeps(*Heavy(id)))) return false;
     if (!paths_only_) return Heavy(id) && slow_[id].count < 2 * nodes_[id].typical_calls;
     std::optional<NodeId> at = Heavy(id);
     while (at && nodes_[*at].twin) at = Heavy(*at);
@@ -85,8 +92,10 @@ class Comparison {
       suspect.path.push_back(slow_[at].routine);
     }
     std::ranges::reverse(suspect.path);
-    for (auto at = Heavy(id); at && !own_code; at = Heavy(*at)) {
+    suspect.innermost_extra = suspect.extra();
+    for (auto at = Heavy(id); at && !own_code && !OnlySleeps(*at); at = Heavy(*at)) {
       suspect.mostly_in.push_back(slow_[*at].routine);
+      suspect.innermost_extra = Extra(*at);
     }
     return suspect;
   }

@@ -16,6 +16,7 @@ struct Suspect {
   std::uint64_t slow_calls = 0;
   std::uint64_t typical_calls = 0;
   std::vector<const Routine*> mostly_in;  // The chain of callees that has most of the difference.
+  std::uint64_t innermost_extra = 0;      // What the last of those has.
 
   [[nodiscard]] std::uint64_t extra() const { return slow.sum() - typical; }
 };

@@ -33,7 +33,13 @@ class Timeline::Slices final : public StackObserver {
 
   void Enter(const Routine& routine, PerfTime time) override {
     if (!earliest_) earliest_ = timeline_.range().Clamp(time);
-    open_.push_back({.routine = &routine, .start = time, .hidden = !timeline_.Selects(routine)});
+    const Selection caller = open_.empty() ? Selection{} : open_.back().selection;
+    open_.push_back({&routine, time, timeline_.Select(routine, caller)});
+  }
+
+  void Join(const Routine& routine, PerfTime time) override {
+    Enter(routine, time);
+    open_.back().revealed = true;
   }
 
   // It is written after its callees, so it encloses them only by starting a nanosecond sooner.
@@ -63,7 +69,7 @@ class Timeline::Slices final : public StackObserver {
   }
 
   void Resume(PerfTime time) override {
-    for (Slice& slice : open_) slice = {slice.routine, time, slice.hidden};
+    for (Slice& slice : open_) slice = {slice.routine, time, slice.selection};
     earliest_ = timeline_.range().Clamp(time);
     suspended_ = false;
   }
@@ -77,7 +83,7 @@ class Timeline::Slices final : public StackObserver {
   struct Slice {
     const Routine* routine = nullptr;
     PerfTime start;
-    bool hidden = false;
+    Selection selection;
     bool revealed = false;
     bool encloses = false;
   };
@@ -89,14 +95,14 @@ class Timeline::Slices final : public StackObserver {
     const TimeRange& range = timeline_.range();
     const Slice& last = open_[depth - 1];
     latest_ = end;
-    if (begun_ < depth && (last.hidden || !timeline_.Shows(last.start, end))) return;
+    if (begun_ < depth && (!last.selection.taken || !timeline_.Shows(last.start, end))) return;
     for (; begun_ < depth; ++begun_) {
       const Slice& slice = open_[begun_];
-      if (slice.hidden) continue;
+      if (!slice.selection.taken) continue;
       timeline_.out_.Begin(track_, slice.encloses ? slice.start : range.Clamp(slice.start),
                            *slice.routine, Marked(slice.revealed ? "began_earlier" : ""));
     }
-    if (!last.hidden) timeline_.out_.End(track_, range.Clamp(end), Marked(mark));
+    if (last.selection.taken) timeline_.out_.End(track_, range.Clamp(end), Marked(mark));
     begun_ = depth - 1;
   }
 
@@ -171,16 +177,20 @@ void Timeline::Mark(const SampleId& id, std::string_view name,
 
 void Timeline::OnGap(const Gap& gap) {
   View::OnGap(gap);
-  Mark({.pid = gap.pid, .tid = gap.tid, .time = gap.time, .cpu = gap.cpu},
-       fmt::format("gap: {}", NameOf(gap.cause)),
+  const SampleId id{.pid = gap.pid, .tid = gap.tid, .time = gap.time, .cpu = gap.cpu};
+  // What was lost of a CPU's buffer may be any thread's, whoever ran when it was noticed.
+  const bool selected = gap.tid < 0 || Selects(id);
+  if (!selected && gap.cause == GapCause::kNoCode) return;
+  Mark(selected ? id : SampleId{.time = gap.time}, fmt::format("gap: {}", NameOf(gap.cause)),
        {"details",
         fmt::format("cpu={} ip={:#x} count={} bytes={}", gap.cpu, gap.ip, gap.count, gap.bytes)});
 }
 
 void Timeline::OnInterval(const ThreadInterval& interval) {
   View::OnInterval(interval);
-  if (!Shows(interval.from, interval.to)) return;
-  Thread& thread = ThreadOf(SampleId{.tid = interval.tid, .time = interval.to});
+  const SampleId id{.tid = interval.tid, .time = interval.to};
+  if (!Shows(interval.from, interval.to) || !Selects(id)) return;
+  Thread& thread = ThreadOf(id);
   const Track track = TrackOf(thread, thread.scheduler, "scheduler");
   const bool runs = interval.activity == Activity::kRunning;
   out_.Begin(track, range().Clamp(interval.from), Label(NameOf(interval.activity)),
@@ -189,10 +199,12 @@ void Timeline::OnInterval(const ThreadInterval& interval) {
 }
 
 void Timeline::OnWakeup(const Sample& waker, std::int32_t woken_tid) {
-  if (!range().Holds(waker.time)) return;
-  Thread& woken = ThreadOf(SampleId{.tid = woken_tid, .time = waker.time});
-  woken.woken_by = ++last_flow_;
-  Mark(waker, "wakeup", {"thread", fmt::format("{} {}", woken.name, woken_tid), last_flow_});
+  if (!range().Holds(waker.time) || !Selects(waker)) return;
+  ++last_flow_;
+  const SampleId woken{.tid = woken_tid, .time = waker.time};
+  if (Selects(woken)) ThreadOf(woken).woken_by = last_flow_;
+  const std::string name = ThreadName(tasks(), woken_tid, waker.time);
+  Mark(waker, "wakeup", {"thread", fmt::format("{} {}", name, woken_tid), last_flow_});
 }
 
 void Timeline::OnOtherSample(const SampleEvent& event) {
@@ -203,7 +215,11 @@ void Timeline::OnOtherSample(const SampleEvent& event) {
     AddTracepoint(event, *tracepoint);
   } else if (kind == SampleKind::kCounter && event.sample.time.ns != 0) {
     if (!sampled_event_) sampled_event_ = event.event;
-    if (sampled_event_ == event.event) AddStack(event);
+    if (sampled_event_ == event.event) {
+      AddStack(event);
+    } else {
+      Mark(event.sample, session().events[event.event].name, {});
+    }
   }
 }
 
@@ -271,6 +287,11 @@ void Timeline::AddStack(const SampleEvent& event) {
   }
   thread.sampled_free_from = time;
   thread.sampled_until = {time.ns + interval};
+}
+
+Result<> Timeline::Flush() {
+  AUXREEL_TRY(View::Flush());
+  return out_.Flush();
 }
 
 Result<> Timeline::Finish(const Summary& summary) {

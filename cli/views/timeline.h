@@ -23,7 +23,7 @@ class Timeline final : public View {
   ~Timeline() override;
 
   void OnGap(const Gap& gap) override;
-  Result<> Flush() override { return out_.Flush(); }
+  Result<> Flush() override;
   Result<> Finish(const Summary& summary) override;
 
  private:
@@ -35,6 +35,7 @@ class Timeline final : public View {
   void OnOtherSample(const SampleEvent& event) override;
   void OnInterval(const ThreadInterval& interval) override;
   void OnWakeup(const Sample& waker, std::int32_t woken_tid) override;
+  [[nodiscard]] bool ShowsStates() const override { return true; }
 
   Thread& ThreadOf(const ThreadInfo& info);
   Thread& ThreadOf(const SampleId& id);

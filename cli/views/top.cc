@@ -19,7 +19,7 @@ void LiveProfile::Table::Add(const Profile& more, const std::vector<RoutineCost>
 Result<> LiveProfile::Flush() {
   constexpr std::chrono::milliseconds kPublishEvery{100};
   if (std::chrono::steady_clock::now() - published_ >= kPublishEvery) Publish();
-  return {};
+  return Profiler::Flush();
 }
 
 Result<> LiveProfile::Finish(const Summary& summary) {
@@ -40,6 +40,9 @@ void LiveProfile::Publish() {
     picture_.whole.Add(profiles.front(), costs);
   }
   picture_.coverage = coverage().Sentences();
+  if (profiles.size() > (any ? 1 : 0)) {
+    picture_.coverage.emplace_back("Other events are not shown: see 'auxreel report'.");
+  }
   published_ = std::chrono::steady_clock::now();
 }
 

@@ -18,6 +18,9 @@ class TreeBuilder : public StackObserver {
     path_.push_back(tree_.Child(innermost(), routine));
     if (range_.Holds(time)) ++tree_[innermost()].count;
   }
+  void Join(const Routine& routine, PerfTime /*time*/) override {
+    path_.push_back(tree_.Child(innermost(), routine));
+  }
   void Reveal(const Routine& routine, PerfTime /*time*/) override {
     path_.push_back(tree_.AddCaller(routine));
   }

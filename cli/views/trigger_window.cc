@@ -4,6 +4,7 @@
 #include <set>
 #include <utility>
 
+#include "cli/views/missing_callers.h"
 #include "cli/views/tree_builder.h"
 #include "decoder/synth/sample_kind.h"
 
@@ -37,6 +38,10 @@ class TriggerWindow::Follower final : public TreeBuilder {
     if (!Seen(time)) return;
     if (view_.last_calls_.size() == kLastCalls) view_.last_calls_.pop_back();
     view_.last_calls_.push_front({&routine, time});
+  }
+  void Join(const Routine& routine, PerfTime time) override {
+    timer_->Join(routine, time);
+    TreeBuilder::Join(routine, time);
   }
   void Reveal(const Routine& routine, PerfTime time) override {
     timer_->Reveal(routine, time);
@@ -103,7 +108,7 @@ void TriggerWindow::OnOtherSample(const SampleEvent& event) {
       (attr.type == PERF_TYPE_SOFTWARE && attr.config == PERF_COUNT_SW_CONTEXT_SWITCHES);
   if (switches ? sample.callchain.empty() : KindOf(attr) != SampleKind::kCounter) return;
 
-  const std::span<const Routine* const> stack = StackOf(event);
+  const Stack stack = Complete(event);
   if (!Concerns(sample.tid) || !window_.Holds(sample.time)) {
     NodeOf(elsewhere_, stack);
   } else if (!switches) {
@@ -116,6 +121,47 @@ void TriggerWindow::OnOtherSample(const SampleEvent& event) {
     last_stack_.assign(stack.begin(), stack.end());
     last_seen_ = sample.time;
   }
+}
+
+// During the slow call the function is on the stack, whether or not the sample reaches up to it.
+TriggerWindow::Stack TriggerWindow::Complete(const SampleEvent& event) {
+  const std::span<const Routine* const> stack = StackOf(event);
+  if (!event.stack_cut || trigger_.start.ns == 0 || trigger_.function.empty()) {
+    return {stack.begin(), stack.end()};
+  }
+  const auto recorded = stack.subspan(1);
+  if (std::ranges::any_of(recorded,
+                          [&](const Routine* frame) { return times_.IsWanted(*frame); })) {
+    return {recorded.begin(), recorded.end()};
+  }
+  const bool in_call = Concerns(event.sample.tid) && window_.Holds(event.sample.time);
+  Stack whole = in_call ? CallersAbove(event.sample, *recorded.front()) : Stack{stack.front()};
+  whole.insert(whole.end(), recorded.begin(), recorded.end());
+  return whole;
+}
+
+const TriggerWindow::Stack& TriggerWindow::CallersAbove(const Sample& sample,
+                                                        const Routine& outermost) {
+  constexpr std::size_t kMaxSearches = 16;  // Each reads a file's symbols, and much of its code.
+  const auto [found, added] = above_.try_emplace(&outermost);
+  Stack& callers = found->second;
+  if (!added) return callers;
+  std::uint64_t address = sample.ip;
+  ForEachFrame(sample, [&](const ChainFrame& frame) {
+    if (frame.address != 0) address = frame.address - (frame.interrupted ? 0 : 1);
+  });
+  MissingCallers missing;
+  if (above_.size() <= kMaxSearches) {
+    missing = FindMissingCallers(tasks(), symbols(), sample.pid, trigger_.function, address);
+  }
+  for (const Function* function : missing.path) {
+    callers.push_back(&RoutineOf(*function));
+    if (callers.size() > 1 && std::ranges::count(inferred_, callers.back()) == 0) {
+      inferred_.push_back(callers.back());
+    }
+  }
+  if (callers.empty() || !missing.whole) callers.push_back(&Label(kCutStack));
+  return callers;
 }
 
 void TriggerWindow::OnInterval(const ThreadInterval& interval) {
@@ -159,7 +205,7 @@ CallTree TriggerWindow::BelowFunction(const CallTree& tree, const CallTree& also
       if (!is_function(routine) && routine.name != "main" && routine.name != "start_thread")
         continue;
       for (NodeId at = id; at != CallTree::kRoot; at = (*known)[at].parent) {
-        callers.insert((*known)[at].routine);
+        if ((*known)[at].routine->name != kCutStack) callers.insert((*known)[at].routine);
       }
     }
   }
@@ -182,6 +228,7 @@ CallTree TriggerWindow::BelowFunction(const CallTree& tree, const CallTree& also
 Explanation TriggerWindow::Explain() {
   Explanation explanation{.function = trigger_.start.ns != 0 ? trigger_.function : "",
                           .trigger = trigger_,
+                          .inferred = inferred_,
                           .coverage = coverage()};
   explanation.sampled = explanation.coverage.trace.branches == 0;
   const PerfTime first = window_.Clamp(explanation.coverage.first);
@@ -203,6 +250,8 @@ Explanation TriggerWindow::Explain() {
         call.callees, explanation.typical != nullptr ? explanation.typical->callees : CallTree(),
         false);
   }
+
+  explanation.coverage.tree_limit = traced_.hit_limit() || sampled_.hit_limit();
 
   // After a slow call they would only show it returning.
   if (explanation.function.empty()) {

@@ -31,10 +31,13 @@ class TriggerWindow final : public View {
   std::unique_ptr<StackObserver> Observe(const ThreadInfo& thread) override;
   void OnOtherSample(const SampleEvent& event) override;
   void OnInterval(const ThreadInterval& interval) override;
+  [[nodiscard]] bool ShowsStates() const override { return true; }
 
   [[nodiscard]] bool Concerns(std::int32_t tid) const {
     return trigger_.tid < 0 || tid == trigger_.tid;
   }
+  Stack Complete(const SampleEvent& event);
+  const Stack& CallersAbove(const Sample& sample, const Routine& outermost);
   void ScaleSamples(std::uint64_t seen);
   CallTree BelowFunction(const CallTree& tree, const CallTree& also_known);
 
@@ -47,6 +50,8 @@ class TriggerWindow final : public View {
   CallTree sampled_;
   CallTree elsewhere_;                             // The samples outside the window.
   std::map<std::int32_t, Stack> switched_out_in_;  // By thread, until it runs again.
+  std::map<const Routine*, Stack> above_;          // By the outermost frame of a cut stack.
+  Stack inferred_;
 
   Stack last_stack_;  // Outermost first.
   PerfTime last_seen_;

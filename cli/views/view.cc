@@ -1,9 +1,11 @@
 #include "cli/views/view.h"
 
 #include <utility>
+#include <variant>
 
 #include <fmt/core.h>
 
+#include "decoder/output/thread_filter.h"
 #include "decoder/synth/sample_kind.h"
 
 namespace auxreel {
@@ -20,25 +22,37 @@ View::View(const TaskTable& tasks, Symbolizer& symbols, ViewOptions options)
 void View::OnSession(const Session& session) {
   session_ = &session;
   coverage_.emulated = session.emulated;
+  other_cpus_ = NoteOnOtherCpus(session);
   coverage_.snapshot = session.pt && session.pt->snapshot;
+  may_have_branches_ = std::ranges::any_of(session.events, [](const EventInfo& event) {
+    return KindOf(event.attr) == SampleKind::kBranch;
+  });
   states_.OnSession(session);
   calls_.OnSession(session);
 }
 
 void View::OnSideband(const SidebandEvent& event) {
   Saw(event.sideband.id.time);
+  coverage_.summary.Count(event.sideband);
   states_.OnSideband(event);
+  const auto* comm = std::get_if<CommRecord>(&event.sideband.body);
+  if (comm != nullptr && !Selects({comm->pid, comm->tid, event.sideband.id.time})) {
+    calls_.Forget(comm->tid);
+  }
   calls_.OnSideband(event);
 }
 
 void View::OnSample(const SampleEvent& event) {
   Saw(event.sample.time);
+  states_.OnSample(event);
+  if (!Selects(event.sample)) return;
   if (KindOf(session_->events[event.event].attr) == SampleKind::kBranch) {
     calls_.OnSample(event);
     return;
   }
   ++coverage_.samples;
-  states_.OnSample(event);
+  if (event.stack_cut) ++coverage_.summary.cut_stacks;
+  has_timeless_samples_ |= !session_->events[event.event].attr.Has(PERF_SAMPLE_TIME);
   OnOtherSample(event);
 }
 
@@ -46,29 +60,92 @@ void View::OnBranches(const BranchRun& run) {
   if (run.branches.empty()) return;
   Saw(run.branches.front().time);
   Saw(run.branches.back().time);
-  calls_.OnBranches(run);
+  if (Selects({run.pid, run.tid, run.branches.front().time})) calls_.OnBranches(run);
+}
+
+void View::OnInterval(const ThreadInterval& interval) {
+  if (interval.unwoken && Selects({.tid = interval.tid, .time = interval.to})) ++unwoken_sleeps_;
+  calls_.OnInterval(interval);
+}
+
+bool View::Selects(const SampleId& id) const {
+  if (options_.threads.empty()) return true;
+  const auto pid = id.pid >= 0 ? id.pid : tasks_.PidOf(id.tid, OrLatest(id.time)).value_or(-1);
+  return TakesThread(options_.threads, tasks_, pid, id.tid, id.time);
 }
 
 void View::OnGap(const Gap& gap) {
-  ++coverage_.summary.gaps[static_cast<std::size_t>(gap.cause)];
+  coverage_.summary.Count(gap);
   calls_.OnGap(gap);
 }
 
 Result<> View::Finish(const Summary& summary) {
   coverage_.summary = summary;
   states_.EndAll(coverage_.last);
-  return calls_.Finish(summary);
+  AUXREEL_TRY(calls_.Finish(summary));
+  return CheckOptions(/*ended=*/true);
+}
+
+Result<> View::CheckOptions(bool ended) const {
+  const TraceCoverage& trace = calls_.coverage();
+  const bool only_samples =
+      coverage_.samples > 0 && trace.branches == 0 && (ended || !may_have_branches_);
+  if ((options_.inlined || options_.srcline) && trace.branches > 0) {
+    return Fail(ErrorKind::kUsage,
+                "{} is for the stacks of samples, and this is a trace, whose calls are not split "
+                "by line.\nMake samples of a raw trace with --itrace=i1000ig, or select a sampled "
+                "event with --event.",
+                options_.inlined ? "--inline" : "--srcline");
+  }
+  if (options_.wall && only_samples) {
+    return Fail(
+        ErrorKind::kUsage,
+        "--cost wall needs a trace: samples are taken only while a thread runs.\n"
+        "Record with -e intel_pt//u or --emulate; or with --sched, for 'auxreel timechart'.");
+  }
+  if (options_.itrace && (coverage_.samples > 0 || trace.branches > 0) && !session_->pt) {
+    return Fail(ErrorKind::kUsage,
+                "--itrace says how to decode a raw trace, and this recording has none.\n"
+                "Leave it out; --event selects among its events.");
+  }
+  const bool timeless = has_timeless_samples_ || (ended && trace.timeless);
+  if (timeless && (options_.from || options_.to || (options_.wall && trace.timeless))) {
+    return Fail(ErrorKind::kUsage,
+                "{} needs times, and this recording's events have none.\nLeave it out.",
+                options_.from ? "--from"
+                : options_.to ? "--to"
+                              : "--cost wall");
+  }
+  return {};
 }
 
 Coverage View::coverage() const {
   Coverage coverage = coverage_;
   coverage.trace = calls_.coverage();
+  if (unwoken_sleeps_ > 0 && (ShowsStates() || coverage.trace.spent[Activity::kBlocked] > 0)) {
+    coverage.notes.push_back(
+        fmt::format("No wake-up is recorded for {}, so \"blocked\" includes the wait for a CPU.",
+                    Counted(unwoken_sleeps_, "sleep")));
+  }
+  if (other_cpus_ && (ShowsStates() || coverage.trace.branches > 0)) {
+    coverage.notes.push_back(*other_cpus_);
+  }
+  if (lineless_samples_ > 0) {
+    coverage.notes.push_back(
+        fmt::format("No line or inlined function is known for {}: the code has no DWARF.",
+                    Counted(lineless_samples_, "sample")));
+  }
   return coverage;
 }
 
-bool View::Selects(const Routine& routine) const {
-  return options_.code.empty() ||
-         (routine.function != nullptr && options_.code.TakesFunction(*routine.function));
+Selection View::Select(const Routine& routine, const Selection& caller) const {
+  if (options_.code.empty()) return {true};
+  if (routine.function != nullptr) {
+    return {options_.code.TakesFunction(*routine.function), routine.dso()};
+  }
+  const bool named = routine.role == Routine::Role::kInlined &&
+                     options_.code.TakesFunction({.name = routine.name, .dso = caller.dso});
+  return {caller.taken || named, caller.dso};
 }
 
 void View::Saw(PerfTime time) {
@@ -86,12 +163,13 @@ void View::Saw(PerfTime time) {
 void View::PushFrame(const Sample& sample, std::uint64_t address) {
   if ((options_.inlined || options_.srcline) && !IsGuestMode(sample.misc)) {
     const std::span<const SourceFrame> frames = source_lines_.At(sample.pid, address);
+    if (stack_.empty() && frames.empty()) ++lineless_samples_;
     if (options_.srcline && stack_.empty() && !frames.empty()) {
       stack_.push_back(&Label(fmt::format("{}:{}", frames.front().file, frames.front().line)));
     }
     for (const SourceFrame& frame : frames) {
       if (options_.inlined && !frame.inlined_function.empty()) {
-        stack_.push_back(&Label(frame.inlined_function));
+        stack_.push_back(&routines_.Label(frame.inlined_function, Routine::Role::kInlined));
       }
     }
   }
@@ -108,8 +186,9 @@ std::span<const Routine* const> View::StackOf(const SampleEvent& event) {
     if (frame.foreign) {
       stack_.push_back(&routines_.Of(symbols_.function(0)));
     } else {
-      // A call that never returns may be the last instruction of its function.
-      PushFrame(sample, frame.interrupted ? frame.address : frame.address - 1);
+      PushFrame(sample, frame.interrupted ? frame.address
+                                          : symbols_.CallSiteOf(sample.pid, frame.address,
+                                                                OrLatest(sample.time)));
     }
   });
   if (stack_.empty()) {
@@ -122,6 +201,7 @@ std::span<const Routine* const> View::StackOf(const SampleEvent& event) {
     if (!has_user_frame) PushFrame(sample, sample.branch_stack.front().to);
     for (const BranchEntry& call : sample.branch_stack) PushFrame(sample, call.from);
   }
+  if (event.stack_cut) stack_.push_back(&Label(kCutStack));
   std::ranges::reverse(stack_);
   return stack_;
 }
@@ -132,15 +212,7 @@ bool IsClock(const Attr& attr) {
 }
 
 bool IsNamed(const Routine& routine, std::string_view wanted) {
-  if (routine.name == wanted) return true;
-  if (!routine.named()) return false;
-  if (IsNamed(*routine.function, wanted)) return true;
-  // The C library's functions have aliases, and the one that is shown is often an inner one.
-  std::string_view name = routine.name;
-  for (const std::string_view prefix : {"__GI_", "__", "libc_"}) {
-    if (name.starts_with(prefix)) name.remove_prefix(prefix.size());
-  }
-  return routine.dso_name().starts_with("libc.so") && name.substr(0, name.find('@')) == wanted;
+  return routine.name == wanted || (routine.named() && IsNamed(*routine.function, wanted));
 }
 
 }  // namespace auxreel

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <optional>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "cli/views/coverage.h"
@@ -34,10 +35,26 @@ struct ViewOptions {
   // --dso and --symbol. They select from the result, since call stacks need every branch.
   EventFilter code;
 
+  // --pid, --tid and --comm. A thread's states are also told by the events of others.
+  EventFilter threads;
+
   // For the stacks of samples.
   bool inlined = false;
   bool srcline = false;
+
+  // These need a trace.
+  bool wall = false;
+  bool itrace = false;
 };
+
+// Whether --dso and --symbol let a frame through. A label goes with the function below it.
+struct Selection {
+  bool taken = false;
+  std::string_view dso;
+};
+
+// The label for the callers that a sample lacks.
+inline constexpr std::string_view kCutStack = "[cut stack]";
 
 // What all views start from: the calls and states of threads, the stacks of samples, and a count of
 // what they cover.
@@ -50,22 +67,36 @@ class View : public EventSink, protected StackObserverFactory, protected ThreadS
   void OnSample(const SampleEvent& event) final;
   void OnBranches(const BranchRun& run) final;
   void OnGap(const Gap& gap) override;
+
+  // Both fail as soon as it is plain that an option cannot apply to this input.
+  Result<> Flush() override { return CheckOptions(/*ended=*/false); }
   Result<> Finish(const Summary& summary) override;
 
   [[nodiscard]] Coverage coverage() const;
   [[nodiscard]] const Routines& routines() const { return routines_; }
 
-  // Whether --dso and --symbol let it through.
-  [[nodiscard]] bool Selects(const Routine& routine) const;
+  // `caller` is that of the frame below; for an outermost frame, the default.
+  [[nodiscard]] Selection Select(const Routine& routine, const Selection& caller) const;
 
  protected:
-  // Any sample but a branch.
+  // Any selected sample but a branch.
   virtual void OnOtherSample(const SampleEvent& /*event*/) {}
 
-  void OnInterval(const ThreadInterval& interval) override { calls_.OnInterval(interval); }
+  void OnInterval(const ThreadInterval& interval) override;
+  void OnChange(std::int32_t tid, Activity activity, PerfTime since) final {
+    calls_.OnChange(tid, activity, since);
+  }
 
-  // Outermost first. Valid until the next call.
+  // Whether --pid, --tid and --comm let a thread through. Its process is looked up if not given.
+  [[nodiscard]] bool Selects(const SampleId& id) const;
+
+  // Whether it shows threads as blocked and waiting even without a trace.
+  [[nodiscard]] virtual bool ShowsStates() const { return false; }
+
+  // Outermost first; one that was cut starts with kCutStack. Valid until the next call.
   std::span<const Routine* const> StackOf(const SampleEvent& event);
+
+  void NoteTreeLimit() { coverage_.tree_limit = true; }
 
   // Makes the recording last at least until `time`.
   void Reach(PerfTime time) { coverage_.last = std::max(coverage_.last, time); }
@@ -76,9 +107,12 @@ class View : public EventSink, protected StackObserverFactory, protected ThreadS
   [[nodiscard]] const Session& session() const { return *session_; }
   [[nodiscard]] const TaskTable& tasks() const { return tasks_; }
   [[nodiscard]] const ThreadStates& states() const { return states_; }
+  Symbolizer& symbols() { return symbols_; }
+  const Routine& RoutineOf(const Function& function) { return routines_.Of(function); }
   const Routine& Label(std::string_view text) { return routines_.Label(text); }
 
  private:
+  [[nodiscard]] Result<> CheckOptions(bool ended) const;
   void Saw(PerfTime time);
   void PushFrame(const Sample& sample, std::uint64_t address);
 
@@ -92,6 +126,11 @@ class View : public EventSink, protected StackObserverFactory, protected ThreadS
   CallTracker calls_;
   Coverage coverage_;
   TimeRange range_;
+  bool may_have_branches_ = false;
+  bool has_timeless_samples_ = false;
+  std::optional<std::string> other_cpus_;
+  std::uint64_t unwoken_sleeps_ = 0;
+  std::uint64_t lineless_samples_ = 0;
   std::vector<const Routine*> stack_;
 };
 

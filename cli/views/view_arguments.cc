@@ -12,7 +12,7 @@ namespace {
 
 // `choices` are in the order of the enumerators.
 template <typename Enum>
-void DeclareEnum(Arguments& arguments, const char* name, const char* choices, Enum& into,
+void DeclareEnum(Arguments& arguments, const char* name, const char* choices, auto& into,
                  const char* help) {
   arguments.Add({name, choices, help, [choices, &into](std::string_view text) -> Result<> {
                    AUXREEL_TRY(CheckChoice(text, choices));
@@ -41,9 +41,15 @@ void ViewArguments::DeclareStackOptions(Arguments& arguments) {
   arguments.Flag("--srcline", view.srcline, "end the stacks of samples in a file and line");
 }
 
-void ViewArguments::SelectFromView() {
-  view.code.dsos = std::exchange(recording.filter.dsos, {});
-  view.code.symbols = std::exchange(recording.filter.symbols, {});
+RecordingOptions ViewArguments::SettleView() {
+  const EventFilter& filter = recording.filter;
+  view.code = {.dsos = filter.dsos, .symbols = filter.symbols};
+  view.threads = {.pids = filter.pids, .tids = filter.tids, .comms = filter.comms};
+  view.wall = weight == Weight::kWall;
+  view.itrace = recording.itrace.has_value();
+  RecordingOptions played = recording;
+  played.filter = {.events = filter.events};
+  return played;
 }
 
 Result<Playback> ViewArguments::Open(std::string_view letters) {
@@ -52,14 +58,16 @@ Result<Playback> ViewArguments::Open(std::string_view letters) {
   }
   AUXREEL_TRY(CheckNotInput(output, file, recording));
   AUXREEL_TRY(CheckWritable(output));
-  SelectFromView();
-  AUXREEL_ASSIGN(Playback playback, Playback::OfFile(file, recording, letters));
+  AUXREEL_ASSIGN(Playback playback, Playback::OfFile(file, SettleView(), letters));
   DecodeForCallStacks(playback);
   return playback;
 }
 
-Result<> ViewArguments::Print(std::string_view text) const {
-  return WriteOutput(output, [&](ByteSink& sink) { return sink.Write(AsBytes(text)); });
+Result<> ViewArguments::PlayThenWrite(Playback& playback, View& into,
+                                      const std::function<Result<>(ByteSink&)>& write) const {
+  return WriteOutput(output, [&](ByteSink& sink) {
+    return PlayThen(playback, into, [&] { return write(sink); });
+  });
 }
 
 void FunctionArguments::Declare(Arguments& arguments) {
@@ -89,26 +97,30 @@ Result<> PlayThen(Playback& playback, View& view, const std::function<Result<>()
   if (!played && played.error().kind != ErrorKind::kDamaged) return played;
   Result<> written = write();
   if (written) return played;
+  // What was lost may be why there is nothing to show.
+  if (const Summary summary = view.coverage().summary; !summary.NothingLost()) {
+    Notice(DescribeSummary(summary));
+  }
   if (!played) Notice(played.error().message);
   return written;
 }
 
-void DeclareWeight(Arguments& arguments, Weight& weight) {
-  DeclareEnum(arguments, "--cost", "cpu|wall|count", weight,
-              "traced time or the periods of samples (default); with time off the CPU and in the "
-              "kernel, for a trace; or calls or samples");
+void ViewArguments::DeclareWeight(Arguments& arguments) {
+  DeclareEnum<Weight>(
+      arguments, "--cost", "cpu|wall|count", weight,
+      "traced time or the periods of samples (default); with time off the CPU and in the "
+      "kernel, for a trace; or calls or samples");
 }
 
-void DeclareOrder(Arguments& arguments, CostOrder& order) {
-  DeclareEnum(arguments, "--sort", "self|total|count", order, "the order of rows (default: self)");
+void DeclareOrder(Arguments& arguments, std::optional<CostOrder>& order) {
+  DeclareEnum<CostOrder>(arguments, "--sort", "self|total|count", order,
+                         "the order of rows (default: self)");
 }
 
-void NoticeLimit(const Profile& profile) {
-  if (!profile.hit_limit) return;
-  Notice(fmt::format(
-      "calls deeper than {} or past {} paths are shown under an outer caller. Counts and self "
-      "times are exact; totals may fall short.",
-      CallTree::kMaxDepth, FormatCount(CallTree::kMaxNodes)));
+Result<> Refuse(std::initializer_list<GivenOption> options, std::string_view reason) {
+  const GivenOption* found = std::ranges::find_if(options, &GivenOption::given);
+  if (found == options.end()) return {};
+  return Fail(ErrorKind::kUsage, "{} {}", found->name, reason);
 }
 
 }  // namespace auxreel

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <functional>
+#include <initializer_list>
+#include <optional>
 #include <string>
 
 #include "base/result.h"
@@ -23,19 +25,23 @@ struct ViewArguments {
   std::string output;
   RecordingOptions recording;
   ViewOptions view;
+  Weight weight = Weight::kCpu;
 
   // FILE and -o. Declare the command's own options next, and then the rest.
   void DeclareFiles(Arguments& arguments);
   void DeclareSelection(Arguments& arguments);
 
+  void DeclareWeight(Arguments& arguments);
   void DeclareStackOptions(Arguments& arguments);
 
-  // Makes --dso and --symbol select from the view instead of from the events.
-  void SelectFromView();
+  // Completes `view`, and gives the options for the playback: without what the view selects itself.
+  RecordingOptions SettleView();
 
   Result<Playback> Open(std::string_view letters = kViewItrace);
 
-  [[nodiscard]] Result<> Print(std::string_view text) const;
+  // PlayThen(), with what -o names.
+  Result<> PlayThenWrite(Playback& playback, View& into,
+                         const std::function<Result<>(ByteSink&)>& write) const;
 };
 
 // Of the views that are about the calls of one function.
@@ -53,10 +59,14 @@ void DecodeForCallStacks(Playback& playback);
 // Plays a file into `view`, and then calls `write`, also if the file is cut short.
 Result<> PlayThen(Playback& playback, View& view, const std::function<Result<>()>& write);
 
-void DeclareWeight(Arguments& arguments, Weight& weight);
-void DeclareOrder(Arguments& arguments, CostOrder& order);
+void DeclareOrder(Arguments& arguments, std::optional<CostOrder>& order);
 
-// Says so if the tree was too large to be exact.
-void NoticeLimit(const Profile& profile);
+struct GivenOption {
+  std::string_view name;
+  bool given = false;
+};
+
+// Fails if any of `options` was given, with its name and then `reason`.
+Result<> Refuse(std::initializer_list<GivenOption> options, std::string_view reason);
 
 }  // namespace auxreel

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "base/text.h"
+#include "decoder/output/thread_filter.h"
 #include "decoder/symbols/demangle.h"
 #include "decoder/symbols/symbolizer.h"
 #include "decoder/synth/sample_kind.h"
@@ -100,14 +101,7 @@ class Filter final : public ForwardingSink {
   }
 
   [[nodiscard]] bool TakesThread(std::int32_t pid, std::int32_t tid, PerfTime time) const {
-    return TakesId(filter_.pids, pid) && TakesId(filter_.tids, tid) &&
-           Takes(filter_.comms, [&](const std::string& wanted) {
-             // The kernel keeps only the start of a long name.
-             constexpr std::size_t kLongestComm = 15;
-             const std::string_view comm = tasks_.CommOf(tid, OrLatest(time));
-             return Matches(wanted, comm) ||
-                    (comm.size() == kLongestComm && wanted.starts_with(comm));
-           });
+    return auxreel::TakesThread(filter_, tasks_, pid, tid, time);
   }
 
   bool TakesSample(const SampleEvent& event) {
@@ -174,6 +168,18 @@ bool EventFilter::TakesFunction(const Function& function) const {
                                       std::ranges::any_of(function.aliases, matches));
   };
   return Takes(dsos, in_dso) && Takes(symbols, is_named);
+}
+
+bool TakesThread(const EventFilter& filter, const TaskTable& tasks, std::int32_t pid,
+                 std::int32_t tid, PerfTime time) {
+  return TakesId(filter.pids, pid) && TakesId(filter.tids, tid) &&
+         Takes(filter.comms, [&](const std::string& wanted) {
+           // The kernel keeps only the start of a long name.
+           constexpr std::size_t kLongestComm = 15;
+           const std::string_view comm = tasks.CommOf(tid, OrLatest(time));
+           return Matches(wanted, comm) ||
+                  (comm.size() == kLongestComm && wanted.starts_with(comm));
+         });
 }
 
 std::unique_ptr<EventSink> MakeFilter(EventFilter filter, const TaskTable& tasks,

@@ -31,11 +31,14 @@ class Stage : private FileOpener {
   static constexpr std::size_t kBranches = 0;  // The events of `session`.
   static constexpr std::size_t kClock = 1;
 
-  // Those that start with "sys_" are the kernel's.
-  explicit Stage(const std::vector<std::string>& functions) {
+  // Those that start with "sys_" are the kernel's too.
+  explicit Stage(std::vector<std::string> functions,
+                 const std::vector<std::string>& kernel_functions = {}) {
+    functions.insert(functions.end(), kernel_functions.begin(), kernel_functions.end());
     kallsyms_ = fmt::format("{:x} T _text\n", kKernel);
     for (const std::string& name : functions) {
-      const bool kernel = name.starts_with("sys_");
+      const bool kernel =
+          name.starts_with("sys_") || std::ranges::count(kernel_functions, name) > 0;
       const std::uint64_t start = (kernel ? kKernel : 0) + 0x1000 * (starts_.size() + 1);
       starts_[name] = start;
       if (kernel) {

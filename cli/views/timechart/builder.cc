@@ -66,7 +66,9 @@ Builder::Builder(const TaskTable& tasks, Symbolizer& symbols, Options options)
 void Builder::OnSession(const Session& session) {
   tracepoints_ = Tracepoints(session.tracing_data);
   roles_ = FindRoles(session, tracepoints_);
+  chart_.has_io_events = std::ranges::count(roles_, Kind::kReturn, &EventRole::kind) > 0;
   chart_.coverage.emulated = session.emulated;
+  other_cpus_ = NoteOnOtherCpus(session);
   chart_.cpus_by_topology = CpusByTopology(session);
   chart_.host.clear();
   for (const std::string& part : {session.hostname, session.os_release, CpuDescription(session)}) {
@@ -79,6 +81,10 @@ void Builder::OnSideband(const SidebandEvent& event) {
   Saw(id.time);
   if (const auto* exit = std::get_if<ExitRecord>(&event.sideband.body)) {
     if (task_states_.contains(exit->tid)) task_states_[exit->tid].exited = true;
+  }
+  if (const auto* fork = std::get_if<ForkRecord>(&event.sideband.body)) {
+    const auto earlier = task_states_.find(fork->tid);
+    if (earlier != task_states_.end() && earlier->second.exited) ++reused_ids_;
   }
   // No tracepoint may name it again: a task's own events end before its last switch.
   if (const auto* comm = std::get_if<CommRecord>(&event.sideband.body)) {
@@ -204,6 +210,8 @@ void Builder::OnReturn(const EventRole& role, const Sample& sample) {
     if (*result == -EAGAIN) ++totals.eagain;
     call->paint = Paint::kError;
     call->error = static_cast<std::int32_t>(-std::max(*result, -kMaxErrno));
+  } else if (role.returns_messages) {
+    ++message_calls_;
   } else if (role.call_class != Paint::kSync && role.call_class != Paint::kPoll) {
     totals.bytes += static_cast<std::uint64_t>(*result);
     call->amount = static_cast<double>(*result);
@@ -258,7 +266,8 @@ void Builder::SwitchIn(std::int32_t tid, std::int32_t cpu, PerfTime time) {
   if (tid == 0) return;
   TaskState& task = task_states_[tid];
   if (task.state && task.state->paint == Paint::kRunning)
-    task.state.reset();                     // Its end is missing.
+    task.state.reset();  // Its end is missing.
+  if (task.state && task.state->paint != Paint::kWaiting && Shows(time)) ++unwoken_;
   task.exited = task.exited && task.state;  // Or else its tid has been given out again.
   CloseState(tid, time, true);
   task.state = {.from = time, .subject = cpu};
@@ -296,7 +305,9 @@ void Builder::CloseState(std::int32_t tid, PerfTime time, bool ends) {
   state->highlighted = running && Highlights(tid, *state);
   Task& task = chart_.tasks[tid];
   task.states.Add(*state);
-  if (ends) task.ns_by_state[static_cast<std::size_t>(state->paint)] += state->duration();
+  task.last_state = state->paint;
+  (ends ? task.ns_by_state[static_cast<std::size_t>(state->paint)] : task.unfinished_ns) +=
+      state->duration();
 }
 
 void Builder::CloseRun(std::int32_t cpu, PerfTime time, bool ends) {
@@ -304,6 +315,8 @@ void Builder::CloseRun(std::int32_t cpu, PerfTime time, bool ends) {
   if (!run) return;
   Cpu& totals = chart_.cpus[cpu];
   const std::uint64_t counted = ends ? run->duration() : 0;
+  totals.unfinished_ns += run->duration() - counted;
+  totals.last_state = run->subject == 0 ? Paint::kIdle : Paint::kRunning;
   if (run->subject == 0) {
     totals.idle_ns += counted;
     chart_.tasks[0].ns_by_state[static_cast<std::size_t>(Paint::kRunning)] += counted;
@@ -357,11 +370,15 @@ std::uint32_t Builder::StackOf(const Sample& sample) {
     if (++frames > kMaxFrames) return;
     std::string_view name;
     if (!frame.foreign) {
-      name = symbols_.Resolve(sample, frame.address - (frame.interrupted ? 0 : 1)).function->name;
+      const std::uint64_t inside =
+          frame.interrupted ? frame.address
+                            : symbols_.CallSiteOf(sample.pid, frame.address, OrLatest(sample.time));
+      name = symbols_.Resolve(sample, inside).function->name;
     }
     text += name.empty() ? fmt::format("{:#x}", frame.address) : name.substr(0, kMaxFrameName);
     text += '\n';
   });
+  if (frames > kMaxFrames) text += "...\n";
   if (const auto known = stack_numbers_.find(text); known != stack_numbers_.end()) {
     return known->second;
   }
@@ -423,7 +440,34 @@ Result<> Builder::Finish(const Summary& summary) {
   chart_.from = from_;
   chart_.to = std::max(from_, std::min(end, to_));
   chart_.coverage.summary = summary;
+  NoteDoubts();
   return {};
+}
+
+void Builder::NoteDoubts() {
+  std::vector<std::string>& notes = chart_.coverage.notes;
+  if (unwoken_ > 0) {
+    notes.push_back(
+        fmt::format("No wake-up is recorded for {}, so \"sleeping\" includes the wait for a CPU.",
+                    Counted(unwoken_, "sleep")));
+    if (std::ranges::count(roles_, Kind::kSwitch, &EventRole::kind) == 0) {
+      notes.emplace_back("Without sched_switch (--sched), time blocked on I/O counts as sleeping.");
+    }
+  }
+  if (other_cpus_) notes.push_back(*other_cpus_);
+  if (reused_ids_ > 0) {
+    notes.push_back(
+        fmt::format("An id was given out again {}; tasks with one id share a row and totals.",
+                    Counted(reused_ids_, "time")));
+  }
+  if (message_calls_ > 0) {
+    notes.push_back(fmt::format("The bytes of {} to sendmmsg or recvmmsg are not known.",
+                                Counted(message_calls_, "call")));
+  }
+  if (chart_.stacks.size() == kMaxStacks) {
+    notes.push_back(
+        fmt::format("Only the first {} back traces are kept.", FormatCount(kMaxStacks)));
+  }
 }
 
 }  // namespace auxreel::timechart

@@ -73,6 +73,7 @@ class Builder final : public EventSink {
   std::uint32_t StackOf(const Sample& sample);
   void Saw(PerfTime time);
   void KeepSmall();
+  void NoteDoubts();
 
   const TaskTable& tasks_;
   Symbolizer& symbols_;
@@ -86,7 +87,11 @@ class Builder final : public EventSink {
   std::unordered_map<std::int32_t, TaskState> task_states_;
   std::unordered_map<std::int32_t, CpuState> cpu_states_;
   std::unordered_map<std::string, std::uint32_t> stack_numbers_;
-  bool only_some_tasks_ = false;  // Others are named in events, but their own were not recorded.
+  std::optional<std::string> other_cpus_;
+  std::uint64_t unwoken_ = 0;  // Sleeps that ended with no wake-up in the recording.
+  std::uint64_t reused_ids_ = 0;
+  std::uint64_t message_calls_ = 0;  // Transfers whose size is not known.
+  bool only_some_tasks_ = false;     // Others are named in events, but their own were not recorded.
   PerfTime latest_loss_;
   PerfTime latest_loss_of_unknown_cpu_;
 

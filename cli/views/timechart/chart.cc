@@ -5,6 +5,14 @@
 namespace auxreel::timechart {
 namespace {
 
+void WriteUnfinished(std::uint64_t ns, Paint state, JsonWriter& json) {
+  if (ns == 0) return;
+  json.OpenGroup("unfinished");
+  json.Word("state", NameOf(state));
+  json.Number("ns", ns);
+  json.Close();
+}
+
 void WriteTask(std::int32_t tid, const Task& task, JsonWriter& json) {
   json.OpenGroup("");
   json.Signed("tid", tid);
@@ -13,6 +21,7 @@ void WriteTask(std::int32_t tid, const Task& task, JsonWriter& json) {
   for (const Paint state : {Paint::kRunning, Paint::kWaiting, Paint::kBlocked, Paint::kSleeping}) {
     json.Number(fmt::format("{}_ns", NameOf(state)), task.Time(state));
   }
+  WriteUnfinished(task.unfinished_ns, task.last_state, json);
   json.Number("switches", task.switches);
   json.OpenGroup("io");
   for (const auto& [call, totals] : task.io_totals) {
@@ -45,6 +54,7 @@ void WriteCpu(std::int32_t number, const Cpu& cpu, JsonWriter& json) {
   json.Signed("cpu", number);
   json.Number("running_ns", cpu.running_ns);
   json.Number("idle_ns", cpu.idle_ns);
+  WriteUnfinished(cpu.unfinished_ns, cpu.last_state, json);
   json.Number("switches", cpu.switches);
   WriteLevels("c_states", "state", cpu.ns_by_c_state, json);
   WriteLevels("frequencies", "khz", cpu.ns_by_khz, json);

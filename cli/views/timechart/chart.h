@@ -50,6 +50,8 @@ struct Task {
   std::string comm;
   bool selected = false;  // By -p, under any name that it had.
   std::array<std::uint64_t, 4> ns_by_state{};
+  std::uint64_t unfinished_ns = 0;  // In the state that the recording's end finds it in.
+  Paint last_state = Paint::kRunning;
   std::uint64_t switches = 0;  // To it.
   std::map<Paint, IoTotals> io_totals;
 
@@ -61,6 +63,8 @@ struct Task {
 struct Cpu {
   std::uint64_t running_ns = 0;
   std::uint64_t idle_ns = 0;
+  std::uint64_t unfinished_ns = 0;  // As for a task.
+  Paint last_state = Paint::kRunning;
   std::uint64_t switches = 0;
   std::map<std::uint32_t, std::uint64_t> ns_by_c_state;
   std::map<std::uint32_t, std::uint64_t> ns_by_khz;
@@ -79,6 +83,7 @@ struct Chart {
   PerfTime to;
 
   Coverage coverage;
+  bool has_io_events = false;
   std::string host;
   std::vector<std::int32_t> cpus_by_topology;
 };

@@ -36,7 +36,11 @@ EventRole PowerRole(Kind kind, const Tracepoint& tracepoint) {
 
 EventRole CallRole(Kind kind, std::string_view call, const TracepointField* value) {
   const auto paint = ClassOf(call);
-  return paint ? EventRole{.kind = kind, .call_class = *paint, .value = value} : EventRole{};
+  if (!paint) return {};
+  return {.kind = kind,
+          .call_class = *paint,
+          .returns_messages = call.ends_with("mmsg"),
+          .value = value};
 }
 
 EventRole RoleOf(const Tracepoint& tracepoint, bool has_wakeups) {

@@ -14,6 +14,7 @@ struct EventRole {
 
   Kind kind = Kind::kNone;
   Paint call_class = Paint::kRead;
+  bool returns_messages = false;  // Their number, and not that of their bytes.
 
   const TracepointField* task = nullptr;  // The one that leaves the CPU, or is woken.
   const TracepointField* task_name = nullptr;

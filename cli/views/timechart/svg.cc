@@ -351,6 +351,11 @@ class Drawing {
       sentences.push_back(fmt::format("{} less active tasks are left out: see -n and -p.",
                                       FormatCount(rows_.tasks_left_out)));
     }
+    if (shortest_with_stack_ > 0) {
+      sentences.push_back(
+          fmt::format("Intervals under {} go without back traces: see --from and --to.",
+                      FormatNanoseconds(shortest_with_stack_)));
+    }
     for (const std::string& sentence : sentences) PutText(kMargin, y += kLineHeight, "q", sentence);
     return y;
   }

@@ -7,6 +7,7 @@
 
 #include "decoder/symbols/symbolizer.h"
 #include "decoder/synth/call_tree/stack_observer.h"
+#include "decoder/synth/call_tree/switch_handover.h"
 #include "decoder/synth/call_tree/thread_calls.h"
 #include "decoder/synth/call_tree/thread_states.h"
 #include "proto/event/events.h"
@@ -19,12 +20,16 @@ struct TraceCoverage {
     PerfTime first;
     PerfTime last;
     std::uint64_t traced = 0;
+    PerfTime busy_until;  // An estimate may have taken the last thread past its last branch.
   };
 
   std::uint64_t branches = 0;
   bool timeless = false;  // The trace has no times, so each instruction counts as a nanosecond.
   Spent spent;
   std::uint64_t lost = 0;  // From where a thread's trace broke off to where it went on.
+  std::uint64_t idle = 0;  // The CPUs slept. It is no thread's time, and not in `spent`.
+  bool has_jumps = false;  // As opposed to only calls and returns.
+  StackDoubts doubts;
   std::map<std::int32_t, Cpu> cpus;
 };
 
@@ -47,7 +52,11 @@ class CallTracker final : public EventSink {
   void OnGap(const Gap& gap) override;
 
   // From ThreadStates.
+  void OnChange(std::int32_t tid, Activity activity, PerfTime since);
   void OnInterval(const ThreadInterval& interval);
+
+  // For a thread whose further branches will not be given.
+  void Forget(std::int32_t tid);
 
   // Ends the calls that are still open.
   Result<> Finish(const Summary& summary) override;
@@ -66,7 +75,17 @@ class CallTracker final : public EventSink {
   Cpu& CpuOf(std::int32_t cpu);
   Thread* Find(std::int64_t key);
 
+  void OnComm(const CommRecord& comm);
+  void OnExit(std::int32_t tid);
+  void OnSwitch(const SwitchRecord& change, const SampleId& id);
+
+  void Follow(const BranchRun& run);
+  void TakeCpu(Thread& thread, const BranchRun& run);
+  void SwitchOut(Thread& thread);
+  void ComeBack(Thread& thread, PerfTime time);
   void Add(Thread& thread, const Branch& branch);
+  void PassTime(Thread& thread, PerfTime until);
+  void PassIdleTime(Thread& thread, PerfTime until);
   void Begin(Thread& thread, const Branch& branch);
   void Queue(Thread& thread, const Branch& branch, const Symbol& target, bool guessed = false);
   void Spread(Thread& thread, PerfTime until);
@@ -78,10 +97,12 @@ class CallTracker final : public EventSink {
   Symbolizer& symbols_;
   Routines& routines_;
   StackObserverFactory& observers_;
+  const Routine& untraced_callers_;
+  SwitchHandover handover_;
 
   std::vector<bool> is_branch_;  // By event.
   bool starts_dark_ = false;     // Each CPU's trace begins whenever its ring reaches back to.
-  bool has_jumps_ = false;
+  bool whole_cpus_ = false;      // Their trace goes on through every switch and exit.
   std::map<std::int64_t, std::unique_ptr<Thread>> threads_;
   std::map<std::int32_t, Cpu> cpus_;
   TraceCoverage coverage_;

@@ -28,6 +28,14 @@ struct Routine {
     kResumer,    // The same, but never into the one that called it.
     kSwitcher,   // It goes on with another fiber.
     kProbePage,  // Where the kernel runs an instruction that a uprobe displaced.
+
+    // The kernel's.
+    kRestarter,   // Tracing may be switched off below it, and on again below the same call.
+    kTaskSwitch,  // From its first instruction on, the CPU runs another task.
+    kTaskEnd,     // A task's last call.
+    kHalt,        // The CPU sleeps in it.
+
+    kInlined,  // A label for a function that was inlined into the one below it.
   };
 
   std::uint32_t id = 0;                // Dense, from 0.
@@ -36,7 +44,9 @@ struct Routine {
   Role role = Role::kPlain;
 
   [[nodiscard]] bool named() const { return function != nullptr && !function->name.empty(); }
+  [[nodiscard]] bool stub() const { return role == Role::kStub || role == Role::kReturnThunk; }
   [[nodiscard]] std::string_view dso() const { return function != nullptr ? function->dso : ""; }
+  [[nodiscard]] bool in_kernel() const { return dso().starts_with("[kernel"); }  // Not a module.
   [[nodiscard]] std::string_view dso_name() const { return FileName(dso()); }
 };
 
@@ -59,7 +69,7 @@ class Routines {
                           PerfTime time);
 
   // Such as the name of a thread.
-  const Routine& Label(std::string_view text);
+  const Routine& Label(std::string_view text, Routine::Role role = Routine::Role::kPlain);
 
   [[nodiscard]] const Routine& operator[](std::size_t id) const { return all_[id]; }
   [[nodiscard]] std::size_t size() const { return all_.size(); }
@@ -71,7 +81,7 @@ class Routines {
   };
   using ByKey = std::unordered_map<Key, const Routine*, KeyHash>;
 
-  const Routine& Add(std::string name, const Function* function);
+  const Routine& Add(std::string name, const Function* function, Routine::Role role);
   const Routine& AddFunction(const Function& function);
 
   const TaskTable& tasks_;
@@ -79,7 +89,7 @@ class Routines {
   std::vector<const Routine*> by_function_;
   ByKey by_offset_;
   ByKey by_address_;  // A cache in front of the maps.
-  std::map<std::string, const Routine*, std::less<>> labels_;
+  std::map<std::pair<std::string_view, Routine::Role>, const Routine*> labels_;
 };
 
 }  // namespace auxreel

@@ -10,13 +10,16 @@
 
 namespace auxreel {
 
-// Follows one call stack for as long as it is unbroken. Time never goes back, and every Enter() and
-// Reveal() gets its Leave().
+// Follows one call stack for as long as it is unbroken. Time never goes back, and every Enter(),
+// Join() and Reveal() gets its Leave().
 class StackObserver {
  public:
   virtual ~StackObserver() = default;
 
   virtual void Enter(const Routine& routine, PerfTime time) = 0;
+
+  // A call under the innermost open one, which began while tracing was off.
+  virtual void Join(const Routine& routine, PerfTime time) = 0;
 
   // A call that began before this stack did, and so was the caller of all that came so far. Comes
   // only when no call is open.
@@ -28,9 +31,12 @@ class StackObserver {
   // By the innermost open call.
   virtual void Spend(Activity activity, PerfTime from, PerfTime to) = 0;
 
-  // The thread goes on with another fiber, and comes back.
+  // The thread goes on with another fiber, or an idle task gives up its CPU; and they come back.
   virtual void Suspend(PerfTime /*time*/) {}
   virtual void Resume(PerfTime /*time*/) {}
+
+  // The thread has a new name.
+  virtual void Rename() {}
 
   // The last call of all.
   virtual void Close() {}

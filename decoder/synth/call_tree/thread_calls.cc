@@ -15,35 +15,26 @@ constexpr std::size_t kMaxTailCalls = 6;
 // How deep in a parked fiber, or under the top of a stack, the code that leaves it is looked for.
 constexpr std::size_t kNearTop = 8;
 
-bool Has(const Branch& branch, unsigned flags) { return (branch.flags & flags) != 0; }
-
-bool IsFar(const Branch& branch) {
-  return Has(branch, branch_flag::kSyscall | branch_flag::kInterrupt | branch_flag::kAsync);
-}
-
-bool IsStub(const Routine& routine) {
-  return routine.role == Role::kStub || routine.role == Role::kReturnThunk;
-}
-
 }  // namespace
 
 void ThreadCalls::Take(const CallStep& step, PerfTime time) {
   now_ = time;
-  if (stack_.frames.size() >= kMaxDepth || stack_.revealed >= kMaxDepth) Close(stack_, now_);
+  if (stack_.frames.size() >= kMaxDepth || stack_.revealed >= kMaxDepth) StartOver();
   const Branch& branch = step.branch;
-  if (Has(branch, branch_flag::kTraceBegin)) {
+  if (step.Has(branch_flag::kTraceBegin)) {
     Resume(step);
-  } else if (Has(branch, branch_flag::kCall)) {
+  } else if (step.Has(branch_flag::kCall)) {
     Call(step);
-  } else if (Has(branch, branch_flag::kReturn)) {
+  } else if (step.Has(branch_flag::kReturn)) {
     Return(step);
-  } else if (!Has(branch, branch_flag::kTraceEnd)) {
+  } else if (!step.Has(branch_flag::kTraceEnd)) {
     Jump(step);
   } else if (branch.length == 0) {
+    if (IsKernelAddress(branch.from)) StopInKernel();
     PushHidden(Kind::kPause, {branch.from, 1});
   } else {
     if (branch.to != 0) Jump(step);
-    PushHidden(Kind::kJumpedOut, SiteAfter(branch));
+    PushHidden(Kind::kJumpedOut, SiteAfter(step));
   }
 }
 
@@ -53,12 +44,25 @@ void ThreadCalls::Cut(PerfTime time) {
   Close(stack_, time);
 }
 
+void ThreadCalls::Rename() const {
+  for (const Stack& stack : parked_) stack.observer->Rename();
+  if (stack_.observer) stack_.observer->Rename();
+}
+
+void ThreadCalls::Suspend(PerfTime time) const {
+  if (stack_.observer) stack_.observer->Suspend(time);
+}
+
+void ThreadCalls::Continue(PerfTime time) const {
+  if (stack_.observer) stack_.observer->Resume(time);
+}
+
 // A signal handler, an interrupt and the kernel's side of a system call are all entered above a
 // pause, which is what the thread finally comes back to.
 void ThreadCalls::Call(const CallStep& step) {
   const Branch& branch = step.branch;
-  const Site site = SiteAfter(branch);
-  if (IsFar(branch) || branch.to == 0) {
+  const Site site = SiteAfter(step);
+  if (step.far() || branch.to == 0) {
     PushHidden(Kind::kPause, site);
     if (branch.to != 0) Open(Kind::kEntry, {}, step, *step.entry);
     return;
@@ -77,7 +81,7 @@ void ThreadCalls::Call(const CallStep& step) {
 void ThreadCalls::Return(const CallStep& step) {
   const Branch& branch = step.branch;
   std::vector<Frame>& frames = stack_.frames;
-  if (IsKernelAddress(branch.from) && !IsKernelAddress(branch.to) && IsFar(branch)) {
+  if (IsKernelAddress(branch.from) && !IsKernelAddress(branch.to) && step.far()) {
     while (!frames.empty() && IsKernelAddress(frames.back().address)) PopTo(frames.size() - 1);
     if (branch.to != 0) Resume(step);
     return;
@@ -88,9 +92,16 @@ void ThreadCalls::Return(const CallStep& step) {
   }
   if (ReturnTo(branch.to) || step.code->role == Role::kProbePage) return;
 
+  // A return thunk stands for the instruction that jumped to it.
+  if (!frames.empty() && frames.back().kind == Kind::kTail &&
+      frames.back().running->role == Role::kReturnThunk) {
+    PopTo(frames.size() - 1);
+  }
   if (!frames.empty() && frames.back().kind == Kind::kInner) {
     frames.pop_back();  // A retpoline has put its target in place of the return address.
     Jump(step);
+  } else if (IsKernelAddress(branch.to)) {
+    ReturnInKernel(step);
   } else if (frames.empty() || frames[InnermostCall()].kind != Kind::kCall) {
     PopTo(InnermostCall());
     if (frames.empty()) Reveal(step);
@@ -130,8 +141,10 @@ void ThreadCalls::Jump(const CallStep& step) {
       step.code->named() || step.code->dso() != frames.back().running->dso();
   const bool may_go_back =
       step.guessed || !step.code->named() ? unwinding || switching : !step.at_start;
-  if (may_go_back && !IsStub(*step.code)) {
-    if (ReturnTo(step.branch.to) || (!switching && Land(step))) return;
+  if (may_go_back && !step.code->stub()) {
+    // The kernel's entry code jumps into the middle of what an outer interrupt may be in too.
+    const bool may_land = !switching && !IsKernelAddress(step.branch.to);
+    if (ReturnTo(step.branch.to) || (may_land && Land(step))) return;
     if (unwinding && goes_elsewhere) {
       PopTo(0);  // To a caller from before the trace began.
       Reveal(step);
@@ -152,29 +165,34 @@ void ThreadCalls::Resume(const CallStep& step) {
   // The page of a uprobe may be missing from the maps.
   const bool in_probe = step.code->role == Role::kProbePage || step.code->function->id == 0;
   if (ReturnTo(step.branch.to) || (paused && in_probe)) return;
+  if (IsKernelAddress(step.branch.to) && !step.at_start &&
+      (!paused || frames.back().kind == Kind::kPause)) {
+    ResumeInKernel(step);
+    return;
+  }
   if (ContinuesAfterPause(step)) {
     DropPauses();
     return;
   }
   if (paused && frames.back().kind == Kind::kJumpedOut) PopTo(stack_, InnermostCall(), now_, true);
 
-  const bool begins = Has(step.branch, branch_flag::kTraceBegin);
+  const bool begins = step.Has(branch_flag::kTraceBegin);
   const bool may_be_start = !step.code->named() && (begins ? !!stack_.observer : !frames.empty());
   if (step.at_start || may_be_start) {
     Open(Kind::kEntry, {}, step, *step.entry);  // A signal handler, or a callback.
     return;
   }
-  if (begins || !frames.empty()) Close(stack_, now_);
+  if (begins || !frames.empty()) StartOver();
   Reveal(step);
 }
 
-ThreadCalls::Site ThreadCalls::SiteAfter(const Branch& branch) {
+ThreadCalls::Site ThreadCalls::SiteAfter(const CallStep& step) {
+  const Branch& branch = step.branch;
   constexpr std::uint64_t kShortestCall = 2;
   constexpr std::uint64_t kLongestCall = 8;
-  if (Has(branch, branch_flag::kAsync)) return {branch.from, 1};
+  if (step.Has(branch_flag::kAsync)) return {branch.from, 1};
   // The instruction itself runs again after a restarted system call, and after a uprobe's trap.
-  if (IsFar(branch))
-    return {branch.from, std::max<std::uint64_t>(branch.length, kShortestCall) + 1};
+  if (step.far()) return {branch.from, std::max<std::uint64_t>(branch.length, kShortestCall) + 1};
   if (branch.length != 0) return {branch.from + branch.length, 1};
   return {branch.from + kShortestCall, kLongestCall - kShortestCall + 1};
 }
@@ -188,7 +206,7 @@ bool ThreadCalls::IsInnerCall(const CallStep& step) const {
 // On a first call a PLT entry goes on to the head of its table, and that to the dynamic linker.
 bool ThreadCalls::StaysInStub(const CallStep& step) const {
   constexpr std::uint64_t kLargestTable = 1 << 16;
-  if (IsStub(*step.code)) return true;
+  if (step.code->stub()) return true;
   return !step.code->named() && (step.branch.from - step.branch.to < kLargestTable ||
                                  step.code->dso_name().starts_with("ld-"));
 }
@@ -239,9 +257,12 @@ ThreadCalls::Index ThreadCalls::FindSite(const Stack& stack, std::uint64_t addre
 bool ThreadCalls::ReturnTo(std::uint64_t address) {
   Index found = FindSite(stack_, address, kMaxDepth);
   if (!parked_.empty() && (!found || *found < InnermostCall())) {
-    const auto fiber = std::ranges::find_if(
-        parked_, [&](const Stack& stack) { return !!FindSite(stack, address, kNearTop); });
+    const auto waits_there = [&](const Stack& stack) {
+      return !!FindSite(stack, address, kNearTop);
+    };
+    const auto fiber = std::ranges::find_if(parked_, waits_there);
     if (fiber != parked_.end()) {
+      if (std::any_of(fiber + 1, parked_.end(), waits_there)) ++doubts_.guesses;
       Stack next = std::move(*fiber);
       parked_.erase(fiber);
       Park();
@@ -275,7 +296,7 @@ bool ThreadCalls::JumpWithinCall(const CallStep& step) {
 }
 
 // The frame that a longjmp or an exception goes to.
-ThreadCalls::Index ThreadCalls::FindLanding(const CallStep& step) const {
+ThreadCalls::Index ThreadCalls::FindLanding(const CallStep& step) {
   // Where only an outer call of a recursive function catches, the innermost is the wrong guess.
   // That shows as ever more frames which seem to have caught at the same place.
   constexpr std::size_t kMaxNestedCatches = 8;
@@ -285,6 +306,7 @@ ThreadCalls::Index ThreadCalls::FindLanding(const CallStep& step) const {
   Index best;
   Index last_catch;
   std::size_t catches = 0;
+  std::size_t candidates = 0;
   bool resumed_here = false;
   for (std::size_t i = frames.size(); i-- > 0;) {
     const Frame& frame = frames[i];
@@ -292,11 +314,13 @@ ThreadCalls::Index ThreadCalls::FindLanding(const CallStep& step) const {
     if (!frame.shown) continue;
     const bool is_over = std::exchange(resumed_here, frame.code->role == Role::kResumer);
     if (is_over || !frame.IsIn(step.code)) continue;
+    ++candidates;
     if (frame.landed_at == target && catches++ == 0) last_catch = i;
     // Without names, it is the function that begins nearest before the target.
     if (!best || (!named && target - frame.address < target - frames[*best].address)) best = i;
   }
   if (!named && !Unwinding()) return std::nullopt;
+  if (candidates > 1) ++doubts_.guesses;
   return catches >= kMaxNestedCatches ? last_catch : best;
 }
 
@@ -321,7 +345,10 @@ void ThreadCalls::TailCall(const CallStep& step, const Routine& routine) {
       return;
     }
   }
-  if (frames.size() - first > kMaxTailCalls && !IsStub(routine)) PopTo(frames.size() - 1);
+  if (frames.size() - first > kMaxTailCalls && !routine.stub()) {
+    if (frames.back().shown) ++doubts_.tail_calls;
+    PopTo(frames.size() - 1);
+  }
   Open(Kind::kTail, {}, step, routine);
 }
 
@@ -340,6 +367,7 @@ void ThreadCalls::Park() {
     return;
   }
   if (parked_.size() == kMaxParked) {
+    ++doubts_.cut;
     Close(parked_.front(), parked_.front().parked_at);
     parked_.erase(parked_.begin());
   }
@@ -348,12 +376,17 @@ void ThreadCalls::Park() {
   parked_.push_back(std::exchange(stack_, {}));
 }
 
+void ThreadCalls::StartOver() {
+  if (stack_.shown > 0) ++doubts_.cut;
+  Close(stack_, now_);
+}
+
 void ThreadCalls::Open(Kind kind, Site site, const CallStep& step, const Routine& routine) {
   std::vector<Frame>& frames = stack_.frames;
   if (step.code->role == Role::kSetjmp && kind == Kind::kCall && !frames.empty()) {
     frames.back().setjmp_site = site.first;
   }
-  const bool shown = !IsStub(*step.code);
+  const bool shown = !step.code->stub();
   frames.push_back({kind, shown, site, &routine, step.code, step.code, step.branch.to});
   if (!shown) return;
   ++stack_.shown;
@@ -361,7 +394,7 @@ void ThreadCalls::Open(Kind kind, Site site, const CallStep& step, const Routine
 }
 
 void ThreadCalls::Reveal(const CallStep& step) {
-  const bool shown = !IsStub(*step.code);
+  const bool shown = !step.code->stub();
   stack_.frames.push_back(
       {Kind::kEntry, shown, {}, step.code, step.code, step.code, step.branch.to});
   if (!shown) return;

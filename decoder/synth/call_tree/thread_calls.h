@@ -18,6 +18,18 @@ struct CallStep {
   const Routine* entry = nullptr;  // What to show if it is called; differs only without a name.
   bool at_start = false;           // The target is that function's first instruction.
   bool guessed = false;  // A jump that the stream left out: only the function is known, not where.
+
+  [[nodiscard]] bool Has(unsigned flags) const { return (branch.flags & flags) != 0; }
+  [[nodiscard]] bool far() const {
+    return Has(branch_flag::kSyscall | branch_flag::kInterrupt | branch_flag::kAsync);
+  }
+};
+
+// How often the stacks may differ from the true ones, though no trace was lost.
+struct StackDoubts {
+  std::uint64_t cut = 0;         // Too deep, or the thread went on where no open call explains it.
+  std::uint64_t tail_calls = 0;  // Took the place of another in a long chain.
+  std::uint64_t guesses = 0;     // Among several fibers, or several calls of a recursion.
 };
 
 // The call stacks of one thread: one, or one for each fiber. A trace has no stack pointer, so this
@@ -30,8 +42,13 @@ class ThreadCalls {
   // Fibers that are not running. The one that ran least recently makes room.
   static constexpr std::size_t kMaxParked = 256;
 
-  ThreadCalls(const ThreadInfo& thread, StackObserverFactory& observers)
-      : thread_(thread), observers_(observers) {}
+  // `untraced_callers` is the label for calls that were made while tracing was off.
+  ThreadCalls(const ThreadInfo& thread, StackObserverFactory& observers,
+              const Routine& untraced_callers, StackDoubts& doubts)
+      : thread_(thread),
+        observers_(observers),
+        untraced_callers_(untraced_callers),
+        doubts_(doubts) {}
 
   // The first step, and the first after Cut(), must be a trace begin.
   void Take(const CallStep& step, PerfTime time);
@@ -42,6 +59,11 @@ class ThreadCalls {
 
   // Ends every open call as cut short.
   void Cut(PerfTime time);
+
+  // These tell the observers.
+  void Rename() const;
+  void Suspend(PerfTime time) const;
+  void Continue(PerfTime time) const;
 
  private:
   // Where control comes back to. A range, because some streams lack the lengths of instructions.
@@ -88,7 +110,7 @@ class ThreadCalls {
 
   using Index = std::optional<std::size_t>;
 
-  static Site SiteAfter(const Branch& branch);
+  static Site SiteAfter(const CallStep& step);
   static Index FindSite(const Stack& stack, std::uint64_t address, std::size_t reach);
   static void PopTo(Stack& stack, std::size_t size, PerfTime time, bool cut_short);
   static void Close(Stack& stack, PerfTime time);
@@ -98,20 +120,28 @@ class ThreadCalls {
   void Jump(const CallStep& step);
   void Resume(const CallStep& step);
 
+  // In thread_calls_kernel.cc.
+  void StopInKernel();
+  void ResumeInKernel(const CallStep& step);
+  void ReturnInKernel(const CallStep& step);
+  void Join(const CallStep& step, const Routine& routine);
+  [[nodiscard]] Index FindRestarter() const;
+
   [[nodiscard]] bool IsInnerCall(const CallStep& step) const;
   [[nodiscard]] bool StaysInStub(const CallStep& step) const;
   [[nodiscard]] bool ContinuesAfterPause(const CallStep& step) const;
   [[nodiscard]] bool NearTop(Routine::Role role) const;
   [[nodiscard]] bool Unwinding() const;
   [[nodiscard]] std::size_t InnermostCall() const;
-  [[nodiscard]] Index FindLanding(const CallStep& step) const;
 
   bool ReturnTo(std::uint64_t address);
   bool JumpWithinCall(const CallStep& step);
+  Index FindLanding(const CallStep& step);
   bool Land(const CallStep& step);
   void TailCall(const CallStep& step, const Routine& routine);
   void StartFiber(const CallStep& step);
   void Park();
+  void StartOver();
 
   void Open(Kind kind, Site site, const CallStep& step, const Routine& routine);
   void Reveal(const CallStep& step);
@@ -122,6 +152,8 @@ class ThreadCalls {
 
   const ThreadInfo& thread_;
   StackObserverFactory& observers_;
+  const Routine& untraced_callers_;
+  StackDoubts& doubts_;
   Stack stack_;
   std::vector<Stack> parked_;  // Oldest first.
   PerfTime now_;

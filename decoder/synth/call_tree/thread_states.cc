@@ -37,9 +37,27 @@ void ThreadStates::OnSideband(const SidebandEvent& event) {
       Change(id.tid, Activity::kRunning, id.time);
     }
   } else if (const auto* exit = std::get_if<ExitRecord>(&event.sideband.body)) {
-    if (threads_.contains(exit->tid)) Change(exit->tid, Activity::kBlocked, exit->time);
-    threads_.erase(exit->tid);
+    Exit(exit->tid, exit->time);
+  } else if (const auto* fork = std::get_if<ForkRecord>(&event.sideband.body)) {
+    ForgetIfExited(fork->tid);
+  } else if (const auto* comm = std::get_if<CommRecord>(&event.sideband.body)) {
+    if (comm->exec) ForgetIfExited(comm->tid);  // de_thread() gives it its dead leader's id.
   }
+}
+
+void ThreadStates::Exit(std::int32_t tid, PerfTime time) {
+  constexpr std::size_t kMaxExited = 4096;
+  if (threads_.contains(tid)) Change(tid, Activity::kBlocked, time);
+  threads_[tid] = {.activity = Activity::kBlocked, .exited = true};
+  exited_.push_back(tid);
+  if (exited_.size() <= kMaxExited) return;
+  ForgetIfExited(exited_.front());
+  exited_.pop_front();
+}
+
+void ThreadStates::ForgetIfExited(std::int32_t tid) {
+  const auto known = threads_.find(tid);
+  if (known != threads_.end() && known->second.exited) threads_.erase(known);
 }
 
 void ThreadStates::OnSample(const SampleEvent& event) {
@@ -83,10 +101,14 @@ void ThreadStates::Change(std::int64_t tid, Activity activity, PerfTime time) {
   if (tid <= 0 || time.ns == 0) return;  // Thread 0 is every CPU's idle task.
   const auto [found, added] = threads_.try_emplace(static_cast<std::int32_t>(tid), activity, time);
   State& state = found->second;
-  if (added || state.activity == activity) return;
-  if (state.since < time) listener_.OnInterval({found->first, state.activity, state.since, time});
+  if (state.exited || (!added && state.activity == activity)) return;
+  if (state.since < time) {
+    const bool unwoken = state.activity == Activity::kBlocked && activity == Activity::kRunning;
+    listener_.OnInterval({found->first, state.activity, state.since, time, unwoken});
+  }
   state.activity = activity;
   state.since = std::max(state.since, time);
+  listener_.OnChange(found->first, activity, state.since);
 }
 
 }  // namespace auxreel

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <deque>
 #include <map>
 #include <vector>
 
@@ -15,6 +16,7 @@ struct ThreadInterval {
   Activity activity = Activity::kRunning;  // Never kUntraced.
   PerfTime from;
   PerfTime to;
+  bool unwoken = false;  // A sleep whose wake-up is not recorded.
 };
 
 // When each thread ran, waited for a CPU and was blocked, from switch records, the scheduler's
@@ -24,6 +26,8 @@ class ThreadStates final : public EventSink {
   class Listener {
    public:
     virtual ~Listener() = default;
+
+    virtual void OnChange(std::int32_t /*tid*/, Activity /*activity*/, PerfTime /*since*/) {}
 
     // Comes when the interval ends.
     virtual void OnInterval(const ThreadInterval& /*interval*/) {}
@@ -59,16 +63,20 @@ class ThreadStates final : public EventSink {
     Activity activity = Activity::kRunning;
     PerfTime since;
     bool recorded = false;  // As opposed to one that was only named in another thread's events.
+    bool exited = false;    // It has yet to leave its CPU, but not to sleep.
   };
 
   void Change(std::int64_t tid, Activity activity, PerfTime time);
   void SwitchOut(std::int64_t tid, bool preempted, PerfTime time);
+  void Exit(std::int32_t tid, PerfTime time);
+  void ForgetIfExited(std::int32_t tid);
 
   Listener& listener_;
   Tracepoints tracepoints_;
   std::size_t tracing_data_size_ = 0;
   std::vector<EventFields> events_;
   std::map<std::int32_t, State> threads_;
+  std::deque<std::int32_t> exited_;  // The latest.
 };
 
 }  // namespace auxreel

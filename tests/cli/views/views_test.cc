@@ -4,6 +4,7 @@
 #include <gmock/gmock.h>
 
 #include "cli/views/latency.h"
+#include "cli/views/outlier_finder.h"
 #include "cli/views/profile_formats.h"
 #include "cli/views/slowest_call.h"
 #include "cli/views/trigger_window.h"
@@ -58,7 +59,8 @@ class Views : public ::testing::Test {
     return view.Explain().value().suspects.at(0);
   }
 
-  Stage stage{{"main", "request", "parse", "lookup", "work", "reindex"}};
+  Stage stage{
+      {"main", "request", "parse", "lookup", "work", "reindex", "read", "lock", "epoll_wait"}};
   ViewOptions options;
 };
 
@@ -101,6 +103,120 @@ TEST_F(Views, WeightsAndSelections) {
   EXPECT_EQ(folded(Weight::kCpu), "app;main 5\napp;main;work 5\n");
   options = {.code = {.symbols = {"pa*"}}};
   EXPECT_EQ(folded(Weight::kCpu), "app;main;parse 20\n");
+}
+
+TEST_F(Views, WhatAThreadDidStaysUnderTheNameThatItHadThen) {
+  auto profiler = Make<Profiler>();
+  Walk walk(stage, profiler);
+  walk.Begin("request", 8).Jump("request", 16).Call("parse").Return();
+  profiler.OnSideband({{CommRecord{Stage::kPid, Stage::kPid, "later"}}});
+  walk.Call("lookup").Return().ReturnTo("main", 8);
+  EXPECT_EQ(Folded(profiler, Weight::kCount),
+            "app;main;request;parse 1\nlater;main;request;lookup 1\n");
+}
+
+TEST_F(Views, AThreadThatIsSelectedByNameCostsNothingUnderItsOtherNames) {
+  options.threads.comms = {"app"};
+  auto profiler = Make<Profiler>();
+  Walk walk(stage, profiler);
+  const auto rename = [&](std::string_view name) {
+    walk.Syscall();
+    const Sideband record{CommRecord{Stage::kPid, Stage::kPid, name}, {.time = {walk.time + 1}}};
+    stage.tasks.Apply(record);
+    profiler.OnSideband({record});
+    walk.Continue();
+  };
+  walk.Begin("main").Jump("main", 8).Call("parse");
+  rename("other");
+  walk.Return().Call("work").Wait(50'000).Return().Call("lookup");
+  rename("app");
+  walk.Jump("lookup", 8).Return();
+  EXPECT_EQ(Folded(profiler, Weight::kWall),
+            "app;main 20\napp;main;lookup 20\napp;main;parse 10\n");
+}
+
+TEST_F(Views, ARecordingOfSomeCpusSaysThatThreadsMayRunOnTheOthers) {
+  Attr attr;
+  attr.context_switch = 1;
+  const std::size_t event = stage.session.events.Add({attr, "dummy", {{.id = 102, .cpu = 0}}});
+  stage.session.cpus_online = 2;
+  auto profiler = Make<Profiler>();
+  Walk(stage, profiler).Begin("main").Jump("main", 8);
+  EXPECT_THAT(profiler.coverage().Doubts(), ElementsAre(HasSubstr("on 1 of 2 CPUs")));
+  stage.session.events.AddInstance(event, {.id = 103, .cpu = 1});
+  profiler.OnSession(stage.session);
+  EXPECT_THAT(profiler.coverage().Doubts(), ElementsAre());
+}
+
+TEST_F(Views, TraceThatWasNotDecodedIsNotTakenForNoTrace) {
+  const Summary summary{.trace_bytes = 4096, .undecoded_trace_bytes = 4096};
+  auto latency = Make<Latency>("request");
+  auto finder = Make<OutlierFinder>();
+  ASSERT_TRUE(latency.Finish(summary));
+  ASSERT_TRUE(finder.Finish(summary));
+  EXPECT_THAT(latency.Text().error().message, HasSubstr("no branch of the recording's trace"));
+  EXPECT_THAT(finder.Choose().error().message, HasSubstr("no branch of the recording's trace"));
+}
+
+TEST_F(Views, ACutStackShowsWhereItIsCutAndIsCounted) {
+  auto profiler = Make<Profiler>();
+  profiler.OnSession(stage.session);
+  SampleEvent cut = stage.SampleIn({"lookup", "work"}, 1000);
+  cut.stack_cut = true;
+  profiler.OnSample(cut);
+  EXPECT_THAT(profiler.coverage().Sentences().at(0), HasSubstr("1 stack cut"));
+  EXPECT_EQ(Folded(profiler, Weight::kCount), "app;[cut stack];lookup;work 1\n");
+}
+
+TEST_F(Views, ATreeThatIsTooDeepSaysSoInThePictureItself) {
+  auto profiler = Make<Profiler>();
+  Walk walk(stage, profiler);
+  walk.Begin("main").Jump("main", 8);
+  for (std::size_t i = 0; i <= CallTree::kMaxDepth; ++i) walk.Call("work");
+  ASSERT_TRUE(profiler.Finish({.undecoded_trace_bytes = 4096}));
+  const Profile profile = profiler.Take(Weight::kCpu).at(0);
+  MemorySink sink;
+  ASSERT_TRUE(WriteFlameGraph(profile, profiler.coverage(), "", 50, sink));
+  EXPECT_THAT(sink.text(), AllOf(HasSubstr("totals may fall short"), HasSubstr("not decoded"),
+                                 HasSubstr("Frames under 50% are not drawn")));
+}
+
+// A server's loop waits in `wait` in one of two ways, and one request is slow in one of two.
+TEST_F(Views, ExplainPassesOverTheWaitForWork) {
+  for (const std::string wait : {"read", "epoll_wait"}) {
+    for (const bool blocks : {false, true}) {
+      auto finder = Make<OutlierFinder>();
+      Walk walk(stage, finder);
+      walk.Begin("main").Jump("main", 8);
+      for (int i = 0; i < 20; ++i) {
+        walk.Call("reindex");
+        if (wait == "read" || i == 3) {
+          walk.Call(wait).Syscall().Wait(i == 3 ? 900'000 : 50).Continue().Return();
+        }
+        walk.Call("request").Wait(i == 12 && !blocks ? 9000 : 0).Jump("request", 8);
+        if (i == 12 && blocks) walk.Call("lock").Syscall().Wait(9000).Continue().Return();
+        walk.Return().Return();
+      }
+      ASSERT_TRUE(finder.Finish({}));
+      const OutlierFinder::Choice choice = finder.Choose().value();
+      EXPECT_EQ(choice.function->name, "request") << wait << blocks;
+      EXPECT_NE(choice.passed_over, nullptr);
+    }
+  }
+}
+
+TEST_F(Views, ExplainNamesTheDeepestCallHoweverLongItsPath) {
+  auto view = Make<SlowestCall>("request");
+  Blame(view, [](Walk& walk) {
+    for (int i = 0; i < 50; ++i) walk.Call("reindex").Call("parse");
+    walk.Call("parse").Call("work").Wait(900'000);
+    for (int i = 0; i < 102; ++i) walk.Return();
+  });
+  const Explanation explanation = view.Explain().value();
+  EXPECT_THAT(explanation.Text("f"),
+              AllOf(HasSubstr("is in work:\n  request > lookup > reindex > "),
+                    HasSubstr(" > reindex > parse (2 deep) > work\n")));
+  EXPECT_THAT(explanation.Json(), HasSubstr(R"("cause":{"name":"work","extra_ns":900010,)"));
 }
 
 TEST_F(Views, ALiveProfileGoesOnFromTheOpenCalls) {
@@ -171,8 +287,8 @@ TEST_F(Views, ASnapshotWhoseTraceStartsInsideTheSlowCall) {
   const Explanation explanation = view.Explain();
   EXPECT_THAT(Names(explanation.suspects.at(0).path), ElementsAre("reindex"));
   EXPECT_EQ(explanation.slowest.Split()[Activity::kUntraced], 600);
-  EXPECT_THAT(explanation.Text("f"),
-              AllOf(HasSubstr("lacks the first 600 ns"), HasSubstr("a typical one took 70 ns")));
+  EXPECT_THAT(explanation.Text("f"), AllOf(HasSubstr("Up to 600 ns of it is missing"),
+                                           HasSubstr("a typical one took 70 ns")));
 }
 
 TEST_F(Views, ASnapshotOfSamples) {

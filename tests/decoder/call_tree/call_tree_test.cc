@@ -4,8 +4,7 @@
 
 #include <gmock/gmock.h>
 
-#include "decoder/synth/call_tree/call_tracker.h"
-#include "tests/support/stage.h"
+#include "tests/decoder/call_tree/calls_fixture.h"
 
 namespace auxreel::test {
 namespace {
@@ -13,66 +12,6 @@ namespace {
 using ::testing::ElementsAre;
 using ::testing::Pair;
 namespace flag = branch_flag;
-
-// Spells each stack as "main(a()b())". A call that was not seen to begin has '?' before its name,
-// one that is cut short ends in '!', and '~' is where another fiber runs.
-class Recorder final : public StackObserverFactory {
- public:
-  std::unique_ptr<StackObserver> Observe(const ThreadInfo& /*thread*/) override {
-    return std::make_unique<Speller>(*this, stacks.emplace_back());
-  }
-
-  std::deque<std::string> stacks;
-  std::map<std::string, int> calls;
-  std::map<std::string, Spent> spent;
-  std::vector<std::pair<std::string, std::uint64_t>> entries;
-  std::size_t deepest = 0;
-  int open = 0;
-
- private:
-  class Speller final : public StackObserver {
-   public:
-    Speller(Recorder& recorder, std::string& text) : all_(recorder), text_(text) {}
-
-    void Enter(const Routine& routine, PerfTime time) override {
-      text_ += routine.name + '(';
-      ++all_.calls[routine.name];
-      all_.entries.emplace_back(routine.name, time.ns);
-      Push(routine, time);
-    }
-    void Reveal(const Routine& routine, PerfTime time) override {
-      EXPECT_TRUE(names_.empty());
-      text_ = '?' + routine.name + '(' + text_;
-      Push(routine, time);
-    }
-    void Leave(PerfTime time, bool cut_short) override {
-      text_ += cut_short ? "!" : ")";
-      names_.pop_back();
-      --all_.open;
-      Reach(time);
-    }
-    void Spend(Activity activity, PerfTime from, PerfTime to) override {
-      Reach(from);
-      Reach(to);
-      all_.spent[names_.back()][activity] += to.ns - from.ns;
-    }
-    void Suspend(PerfTime /*time*/) override { text_ += '~'; }
-
-   private:
-    void Push(const Routine& routine, PerfTime time) {
-      names_.push_back(routine.name);
-      ++all_.open;
-      all_.deepest = std::max(all_.deepest, names_.size());
-      Reach(time);
-    }
-    void Reach(PerfTime time) { EXPECT_LE(std::exchange(now_, time).ns, time.ns); }
-
-    Recorder& all_;
-    std::string& text_;
-    std::vector<std::string> names_;
-    PerfTime now_;
-  };
-};
 
 const std::vector<std::string> kFunctions{"main",
                                           "a",
@@ -95,25 +34,9 @@ const std::vector<std::string> kFunctions{"main",
                                           "sys_read",
                                           "sys_irq"};
 
-class Calls : public ::testing::Test {
+class Calls : public CallsFixture {
  protected:
-  // Ends the trace, and gives its stacks with a '|' between them.
-  std::string Stacks() {
-    EXPECT_TRUE(tracker.Finish({}));
-    EXPECT_EQ(seen.open, 0);
-    std::string text;
-    for (const std::string& stack : seen.stacks) text += (text.empty() ? "" : "|") + stack;
-    return text;
-  }
-
-  // In main, and known to have every branch.
-  Walk& Main() { return walk.Begin("main").Jump("main", 0x10); }
-
-  Stage stage{kFunctions};
-  Routines routines{stage.tasks};
-  Recorder seen;
-  CallTracker tracker{stage.tasks, stage.symbols, routines, seen};
-  Walk walk{stage, tracker};
+  Calls() : CallsFixture(kFunctions) {}
 };
 
 TEST_F(Calls, NestAndRecur) {
@@ -200,6 +123,7 @@ TEST_F(Calls, DepthIsBoundedWhereOnlyTheOutermostOfARecursionCatches) {
   Stacks();
   EXPECT_LE(seen.deepest, 21);
   EXPECT_EQ(seen.calls["a"], 2001);
+  EXPECT_EQ(tracker.coverage().doubts.guesses, 1000);
 }
 
 TEST_F(Calls, AnExceptionLandsInCodeWithoutNames) {
@@ -378,6 +302,16 @@ TEST_F(Calls, ARecursionPastTheLimitKeepsItsCount) {
   Stacks();
   EXPECT_EQ(seen.calls["a"], ThreadCalls::kMaxDepth + 10);
   EXPECT_EQ(seen.deepest, ThreadCalls::kMaxDepth);
+  EXPECT_EQ(tracker.coverage().doubts.cut, 1);
+}
+
+TEST_F(Calls, AChainOfTailCallsThatIsShortenedIsCounted) {
+  Main().Call("a");
+  for (const char* next : {"b", "c", "handler", "yield", "__restore_rt", "_setjmp", "main"})
+    walk.Jump(next);
+  Stacks();
+  EXPECT_EQ(seen.deepest, 8);
+  EXPECT_EQ(tracker.coverage().doubts.tail_calls, 1);
 }
 
 // The recorder checks that time never goes back and that calls are balanced.

@@ -1,3 +1,5 @@
+#include <unistd.h>
+
 #include <algorithm>
 #include <map>
 
@@ -5,6 +7,7 @@
 
 #include "base/result.h"
 #include "base/text.h"
+#include "tests/support/as_root.h"
 #include "tests/support/paths.h"
 #include "tests/support/process.h"
 
@@ -272,6 +275,17 @@ TEST_F(Views, TheTimelineHasStatesWakeUpsFrequencyAndPtwrites) {
               AllOf(HasSubstr("counter_value: 2900000"), HasSubstr("gap: no-code")));
 }
 
+// The tracepoint that gives a thread its CPU is a sample of another thread.
+TEST_F(Views, ASelectedThreadHasAllItsStatesAndNoOtherThreadHasAny) {
+  const auto sched = CorpusPath("timechart/sched-a.data");
+  if (!sched) GTEST_SKIP() << "AUXREEL_CORPUS is not set";
+  const std::vector<std::string> busiest =
+      Lines(Run("auxreel timechart --format json " + *sched +
+                " | jq '.tasks | map(select(.tid > 0)) | max_by(.switches) | .tid, .switches'"));
+  const auto turns = CountEnding(Slices(*sched + " --tid " + busiest.at(0)), "running");
+  EXPECT_NEAR(static_cast<double>(turns), std::stod(busiest.at(1)), 1);
+}
+
 TEST_F(Views, ProfilesOfSamplesAddUpToPerfsPeriods) {
   const auto file = CorpusPath("public/quipper-callgraph-3.8.data");
   if (!file) GTEST_SKIP() << "AUXREEL_CORPUS is not set";
@@ -304,6 +318,79 @@ TEST_F(Views, SampledStacksCanShowInlinedFunctionsAndLines) {
   Run("gcc -O2 -g app.c -o app; auxreel capture --emulate -- ./app");
   EXPECT_THAT(Run("auxreel export perf.data --itrace=i1000ig --format folded --inline --srcline"),
               ::testing::ContainsRegex(";main;Inlined;[^;]*app.c:2 "));
+  for (const std::string filter : {"--symbol main", "--symbol Inlined", "--dso app"}) {
+    const std::string input = " perf.data --itrace=i1000ig --inline --srcline " + filter;
+    EXPECT_THAT(Run("auxreel export --format folded" + input), HasSubstr("app.c:2 ")) << filter;
+    EXPECT_THAT(Slices(input), Contains(::testing::EndsWith("app.c:2"))) << filter;
+  }
+  EXPECT_THAT(Run("auxreel report perf.data --itrace=i1000ig --srcline --symbol other"),
+              Not(HasSubstr("app.c")));
+  Run("gcc -O2 app.c -o app; auxreel capture --emulate -- ./app");
+  EXPECT_THAT(Run("auxreel report perf.data --itrace=i1000ig --srcline"),
+              HasSubstr("No line or inlined function is known for"));
+}
+
+TEST_F(Views, AnOptionThatCannotApplyIsRefused) {
+  Capture("requests");
+  Run("auxreel decode perf.data --itrace=i1000ig --format perf -o samples.data");
+  for (const auto& [command, reason] : std::map<std::string, std::string>{
+           {"report samples.data --cost wall", "--cost wall needs a trace"},
+           {"export samples.data --format pprof --cost wall", "--cost wall needs a trace"},
+           {"report perf.data --itrace=i1000i --cost wall", "--cost wall needs a trace"},
+           {"top --cost wall --itrace=i1000i --emulate -- true", "--cost wall needs a trace"},
+           {"report samples.data --itrace=b", "this recording has none"},
+           {"report perf.data --inline", "--itrace=i1000ig"},
+           {"export perf.data --format perfetto --srcline", "--srcline is for the stacks of"},
+           {"report perf.data --tree --sort count", "--sort orders a flat list"},
+           {"export perf.data --format perfetto --cost count", "--cost is for the formats"},
+           {"export perf.data --format folded --title t", "--title is for"},
+           {"export perf.data --format pprof --min-percent 1", "--min-percent is for"},
+           {"top --socket s --emulate -- true", "--socket is for"},
+           {"timechart perf.data --format json -w 500", "-w is for the picture"},
+           {"timechart perf.data -P -p 1", "-P leaves them out"},
+           {"timechart perf.data -T -t", "-T leaves them out"}}) {
+    const Outcome outcome = Try("auxreel " + command + " >/dev/null");
+    EXPECT_EQ(outcome.status, 2) << command;
+    EXPECT_THAT(outcome.err, HasSubstr(reason)) << command;
+  }
+}
+
+TEST_F(Views, AFunctionAnswersToEachOfItsNames) {
+  folder.Write("app.c",
+               "volatile int n;\n"
+               "void First() { ++n; }\n"
+               "void Second() __attribute__((alias(\"First\")));\n"
+               "int main() { First(), Second(); }\n");
+  Run("gcc app.c -o app; auxreel capture --emulate -- ./app");
+  for (const std::string name : {"First", "Second"}) {
+    EXPECT_EQ(Run("auxreel latency perf.data --format json --func " + name + " | jq .calls"),
+              "2\n");
+    EXPECT_EQ(Run("auxreel report perf.data --format json --cost count --symbol " + name +
+                  " | jq '.events[0].total'"),
+              "2\n");
+  }
+}
+
+TEST_F(Views, ExplainFindsTheCallersThatCutStacksLack) {
+  folder.Write("app.c",
+               "volatile long n;\n"
+               "void Leaf() { while (n < 50000000) ++n; }\n"
+               "void Big() { volatile char frame[70000]; frame[0] = 1; Leaf(); }\n"
+               "void Other() { ++n; }\n"
+               "void Middle() { Big(); }\n"
+               "void Outer() { Middle(); }\n"
+               "void Handle() { Other(); Outer(); }\n"
+               "int main() { Handle(); }\n");
+  Run("gcc -g app.c -o app");
+  Run(AsRoot(
+      "auxreel watch -e cpu-clock --call-graph dwarf --when 'Handle > 1ms' -o slow -- ./app"));
+  Run(AsRoot(fmt::format("chown -R {} slow", getuid())));
+  EXPECT_EQ(Run("auxreel explain slow/snapshot-000001.data --format json | "
+                "jq -c '[.callees[] | select(.name == \"Outer\") | .mostly_in], .inferred, "
+                ".coverage.cut_stacks > 0'"),
+            "[[\"Middle\",\"Big\",\"Leaf\"]]\n[\"Outer\",\"Middle\"]\ntrue\n");
+  EXPECT_THAT(Try("auxreel explain slow/snapshot-000001.data --from 1ms").err,
+              HasSubstr("--from does not apply to a snapshot"));
 }
 
 TEST_F(Views, AFileThatIsCutShortStillGivesItsView) {
