@@ -2,6 +2,7 @@
 
 #include <sys/utsname.h>
 
+#include <algorithm>
 #include <csignal>
 
 #include "tests/vm/support/guest_test.h"
@@ -15,12 +16,25 @@ using testing::HasSubstr;
 using testing::IsEmpty;
 using testing::Lt;
 
+// One snapshot or sample follows another with a trace end, and no trace begin.
+Paths WithHolesBetweenPieces(Paths paths) {
+  const auto parts = [](const auto& last, const auto& next) {
+    return last.to == 0 && next.from != 0;
+  };
+  for (auto& [cpu, path] : paths) {
+    for (auto at = path.begin(); (at = std::adjacent_find(at, path.end(), parts)) != path.end();) {
+      at = path.insert(at + 1, virtual_pt::kHole) + 1;
+    }
+  }
+  return paths;
+}
+
 class AuxModeTest : public GuestTest {
  protected:
   // A piece of the true path that holds the latest branches, and not the oldest.
   static void ExpectLatest(const DecodedPaths& decoded, const Paths& truth,
                            std::size_t last_steps) {
-    EXPECT_TRUE(IsPieceOfPath(decoded.by_cpu, truth));
+    EXPECT_TRUE(IsPieceOfPath(WithHolesBetweenPieces(decoded.by_cpu), truth));
     EXPECT_EQ(CountBranchesTo(WorkloadFunction("last_step"), decoded.by_cpu), last_steps);
     EXPECT_THAT(CountSteps(decoded.by_cpu), AllOf(Gt(100), Lt(CountSteps(truth) / 2)));
   }

@@ -15,6 +15,11 @@ std::uint64_t EdxEax(const qemu::CpuState& state) {
   return state.registers[kRdx] << 32 | Low(state.registers[kRax]);
 }
 
+void SetEdxEax(qemu::CpuState& state, std::uint64_t value) {
+  state.registers[kRax] = Low(value);
+  state.registers[kRdx] = value >> 32;
+}
+
 }  // namespace
 
 Cpu::Cpu(unsigned index, Settings& settings, TruePath& path)
@@ -43,9 +48,19 @@ bool Cpu::BeforeException() {
     Complete(ip);
     return true;
   }
-  // That instruction faulted, and so did nothing. To QEMU, PTWRITE is an invalid opcode.
-  if (std::exchange(begun_.kind, Kind::kPlain) != Kind::kPtwrite) return true;
-  RunPtwrite();
+  // That instruction faulted, and so did nothing. To QEMU, these two are invalid opcodes.
+  qemu::CpuState& state = vcpu_.state();
+  switch (std::exchange(begun_.kind, Kind::kPlain)) {
+    case Kind::kRdpmc:
+      SetEdxEax(state, pmu_.ReadCounter(Low(state.registers[kRcx])));
+      break;
+    case Kind::kPtwrite:
+      trace_.OnPtwrite(ip, state.registers[ptwrite_.operand], ptwrite_.operand_size);
+      break;
+    default:
+      return true;
+  }
+  state.rip = begun_.next;
   return false;
 }
 
@@ -57,6 +72,7 @@ void Cpu::Complete(std::uint64_t next_ip) {
   switch (begun_.kind) {
     case Kind::kPlain:
     case Kind::kWrmsr:
+    case Kind::kRdpmc:
     case Kind::kPtwrite:
       break;
     case Kind::kCpuid:
@@ -90,9 +106,7 @@ void Cpu::CompleteCpuid() {
 void Cpu::CompleteRdmsr() {
   qemu::CpuState& state = vcpu_.state();
   const std::uint32_t msr = Low(state.registers[kRcx]);
-  const std::uint64_t value = trace_.ReadMsr(msr).value_or(pmu_.AmendRead(msr, EdxEax(state)));
-  state.registers[kRax] = Low(value);
-  state.registers[kRdx] = value >> 32;
+  SetEdxEax(state, trace_.ReadMsr(msr).value_or(pmu_.AmendRead(msr, EdxEax(state))));
 }
 
 // Ahead of QEMU's own, so that the very next block is followed or not.
@@ -103,12 +117,6 @@ void Cpu::RunWrmsr() {
   pmu_.Write(msr, EdxEax(state));
   trace_.WriteMsr(msr, EdxEax(state), begun_);
   state.set_followed(trace_.enabled());
-}
-
-void Cpu::RunPtwrite() {
-  qemu::CpuState& state = vcpu_.state();
-  trace_.OnPtwrite(begun_.ip, state.registers[ptwrite_.operand], ptwrite_.operand_size);
-  state.rip = begun_.next;
 }
 
 std::uint64_t Cpu::Serve(Request request) {

@@ -43,7 +43,6 @@ class Cpu {
   void CompleteCpuid();
   void CompleteRdmsr();
   void RunWrmsr();
-  void RunPtwrite();
   std::uint64_t Serve(Request request);
 
   qemu::Vcpu vcpu_;

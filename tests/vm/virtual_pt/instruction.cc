@@ -65,6 +65,8 @@ Kind OfTwoByteOpcode(std::uint8_t opcode, std::uint8_t modrm, bool repeat) {
       return kWrmsr;
     case 0x32:
       return kRdmsr;
+    case 0x33:
+      return kRdpmc;
     case 0xa2:
       return kCpuid;
     case 0xae:  // With a memory operand it stays an invalid opcode.

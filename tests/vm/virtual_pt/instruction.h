@@ -14,6 +14,7 @@ enum class Kind : std::uint8_t {
   kCpuid,
   kRdmsr,
   kWrmsr,
+  kRdpmc,
   kPtwrite,
 
   kWriteCr3,

@@ -18,6 +18,10 @@ class Pmu {
   [[nodiscard]] std::uint64_t AmendRead(std::uint32_t msr, std::uint64_t qemus) const;
   void Write(std::uint32_t msr, std::uint64_t value);
 
+  [[nodiscard]] std::uint64_t ReadCounter(std::uint32_t index) const {
+    return index < kCounters ? counters_[index] : 0;
+  }
+
   // SDM vol. 3C, "ToPA PMI". Linux has it delivered as an NMI.
   void RaiseTopaInterrupt();
 
