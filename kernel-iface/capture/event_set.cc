@@ -99,16 +99,20 @@ bool EventSet::flushes() const {
 void EventSet::RunControl() {
   Clock::time_point next_check =
       attacher_.follows_changes() ? Clock::now() + kChangeCheckInterval : Clock::time_point::max();
+  Clock::time_point next_enabling = Clock::time_point::max();
   while (true) {
-    {
-      std::unique_lock lock(set_.mutex);
-      control_wanted_.wait_until(lock, next_check, [&] { return has_work_ || control_ending_; });
-      if (control_ending_) return;
-      has_work_ = false;
-    }
-    const std::lock_guard lock(control_mutex_);
-    if (trace_ && !paused_) trace_->Restart();
-    if (flushes() && !paused_) trace_->Flush(options_.trace_flush_interval);
+    std::unique_lock lock(set_.mutex);
+    control_wanted_.wait_until(lock, std::min(next_check, next_enabling),
+                               [&] { return has_work_ || control_ending_; });
+    if (control_ending_) return;
+    const bool has_work = std::exchange(has_work_, false);
+    lock.unlock();
+
+    const std::lock_guard control(control_mutex_);
+    const bool tracing = trace_ && !paused_;
+    if (tracing && has_work) trace_->Restart();
+    if (tracing && has_work && flushes()) trace_->Flush(options_.trace_flush_interval);
+    next_enabling = tracing ? trace_->EnableSuspects() : Clock::time_point::max();
     if (Clock::now() < next_check) continue;
     attacher_.FollowChanges(paused_);
     next_check = Clock::now() + kChangeCheckInterval;

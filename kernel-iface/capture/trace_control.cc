@@ -1,6 +1,7 @@
 #include "kernel-iface/capture/trace_control.h"
 
 #include <algorithm>
+#include <ctime>
 #include <utility>
 
 #include "kernel-iface/capture/promises.h"
@@ -14,6 +15,16 @@ constexpr std::ptrdiff_t kMaxRingsCopiedRunning = 4;
 
 // The kernel calls another CPU for each heir of an event that is disabled.
 constexpr int kFewHeirs = 16;
+
+// Threads that sleep for longer than this after a loss are revived at the pace of the sweeps.
+constexpr std::chrono::seconds kSuspectFor{10};
+constexpr std::chrono::microseconds kSuspectInterval{500};
+
+std::chrono::nanoseconds ThreadCpuTime() {
+  timespec time{};
+  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+  return std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
+}
 
 }  // namespace
 
@@ -70,6 +81,8 @@ void TraceControl::Restart(EventBuffer& buffer, BufferDrain::Needs needs) {
     // A context switch may have restarted the trace already. Then this is a second hole.
     untraced = buffer.trace_drain()->rings().aux_head() != *needs.full_at;
     writers.Start(subjects);
+    writers.Suspect(subjects);
+    if (scope_ != Scope::kCpus) last_loss_ = Clock::now();
   } else {
     untraced = writers.Revive(subjects);
   }
@@ -81,6 +94,20 @@ void TraceControl::Restart(EventBuffer& buffer, BufferDrain::Needs needs) {
                                .time = time,
                                .cpu = buffer.label().cpu,
                                .tid = buffer.label().tid});
+}
+
+TraceControl::Clock::time_point TraceControl::EnableSuspects() {
+  if (!last_loss_) return Clock::time_point::max();
+  const Clock::time_point start = Clock::now();
+  if (start > *last_loss_ + kSuspectFor) {
+    last_loss_.reset();
+    for (const auto& buffer : set_.buffers) buffer->writers().ClearSuspects();
+    return Clock::time_point::max();
+  }
+  const std::chrono::nanoseconds cpu_before = ThreadCpuTime();
+  for (const auto& buffer : set_.buffers) buffer->writers().EnableSuspects();
+  // With thousands of threads, this may take a fifth of a CPU and no more.
+  return start + std::max<Clock::duration>(kSuspectInterval, 5 * (ThreadCpuTime() - cpu_before));
 }
 
 void TraceControl::Flush(std::chrono::nanoseconds interval) {

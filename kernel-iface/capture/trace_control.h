@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <optional>
 
 #include "kernel-iface/capture/buffer_set.h"
@@ -11,12 +12,19 @@ namespace auxreel {
 // a snapshot. Used under EventSet's control lock.
 class TraceControl {
  public:
+  using Clock = std::chrono::steady_clock;
+
   // `set` must outlive it.
   explicit TraceControl(BufferSet& set);
 
   // Gets every thread traced again where an AUX area has been full. What ran untraced is a gap.
   // When the recording is `ending`, a trace that has stopped stays so.
   void Restart(bool ending = false);
+
+  // The kernel wakes nobody when it switches a thread's event off, and by the next sweep the thread
+  // may have run untraced many times. So for a while after a loss, this enables the events that are
+  // at risk far more often than that. Returns when to call it next.
+  Clock::time_point EnableSuspects();
 
   // Publishes the trace of buffers that have held it for longer than `interval`.
   void Flush(std::chrono::nanoseconds interval);
@@ -42,6 +50,7 @@ class TraceControl {
 
   BufferSet& set_;
   const Scope scope_;
+  std::optional<Clock::time_point> last_loss_;  // While there are suspects.
   std::optional<CpuVisitor> visitor_;  // A CPU's own event runs on through a context switch.
 };
 

@@ -61,6 +61,18 @@ bool TraceWriters::Revive(const Subjects& subjects) {
   return untraced;
 }
 
+void TraceWriters::Suspect(const Subjects& subjects) {
+  for (const std::int32_t subject : subjects) {
+    if (writers_.contains(subject)) suspects_.insert(subject);
+  }
+}
+
+void TraceWriters::EnableSuspects() const {
+  for (const std::int32_t subject : suspects_) {
+    ioctl(writers_.at(subject).trace.fd, PERF_EVENT_IOC_ENABLE, 0);
+  }
+}
+
 void TraceWriters::ForgetTimes() {
   for (auto& [subject, writer] : writers_) writer.untraced_at_most.reset();
 }

@@ -38,6 +38,13 @@ class TraceWriters {
   // started.
   bool Revive(const Subjects& subjects);
 
+  // Notes subjects that ran while the area was full, and so may be switched off later.
+  void Suspect(const Subjects& subjects);
+
+  // Enables those of the suspects that are off, and checks nothing.
+  void EnableSuspects() const;
+  void ClearSuspects() { suspects_.clear(); }
+
   // For when the events are stopped and started by other means.
   void ForgetTimes();
 
@@ -55,6 +62,7 @@ class TraceWriters {
   static bool HasRunUntraced(Writer& writer);
 
   std::map<std::int32_t, Writer> writers_;
+  Subjects suspects_;
 };
 
 }  // namespace auxreel
