@@ -3,6 +3,7 @@
 #include "cli/command.h"
 #include "cli/output.h"
 #include "cli/run.h"
+#include "daemon/options/idle_options.h"
 #include "proto/perfdata/attrs.h"
 #include "proto/perfdata/replay.h"
 
@@ -37,7 +38,13 @@ class DecodeCommand final : public Command {
     const bool perf = options_.output.format == OutputFormat::kPerf;
     AUXREEL_TRY(CheckOutput(options_.output, to_, /*live=*/false));
     AUXREEL_TRY(CheckNotInput(to_.path, file_, options_));
+    AUXREEL_TRY(CheckLetters(options_));
     AUXREEL_ASSIGN(Input input, OpenFileInput(file_, options_));
+    if (input.replay != nullptr) {
+      const auto session = input.replay->session();
+      AUXREEL_TRY(CheckOutputFits(options_.output, *session));
+      std::ranges::for_each(DescribeIdleLetters(options_, *session), Notice);
+    }
     if (perf && options_.filter.empty() && input.replay != nullptr &&
         !NeedsDecoding(*input.replay->session())) {
       // With nothing to decode, a copy keeps all that the file holds.

@@ -11,8 +11,7 @@ class DumpCommand final : public Command {
   void Declare(Arguments& arguments) override {
     arguments.Describe(
         "Lists what a recording holds, in the order in which it was written and with offsets: the "
-        "header, the events, every record and every PT packet. Packets need no code, so --image "
-        "and --cpu-model are accepted and change nothing.");
+        "header, the events, every record and every PT packet.");
     arguments.Positional("FILE", file_, "a perf.data of any kind, or '-' for standard input");
     arguments.Flag("--stats", counts_only_, "count the records, samples and packets instead");
     arguments.Value("-o,--output", "OUT", path_, "a file to write, instead of standard output");
@@ -22,10 +21,20 @@ class DumpCommand final : public Command {
   }
 
   Result<int> Run() override {
+    if (!options_.images.empty() || !options_.address_filter.empty()) {
+      return Fail(ErrorKind::kUsage,
+                  "dump lists packets and follows no code.\n"
+                  "Leave out --image and --address-filter, or use 'auxreel decode'.");
+    }
+    if (options_.cpu_model && !options_.raw) {
+      return Fail(ErrorKind::kUsage,
+                  "--cpu-model describes a bare PT buffer; a perf.data names its own CPU.\n"
+                  "Add --raw, or leave it out.");
+    }
     AUXREEL_TRY(CheckNotInput(path_, file_, options_));
     AUXREEL_TRY(CheckWritable(path_));
     AUXREEL_TRY(WriteOutput(path_, [&](ByteSink& sink) {
-      return options_.raw ? DumpBareTrace(file_, counts_only_, sink)
+      return options_.raw ? DumpBareTrace(file_, options_.cpu_model, counts_only_, sink)
                           : DumpPerfData(file_, counts_only_, sink);
     }));
     return 0;

@@ -4,6 +4,7 @@
 #include "cli/run.h"
 #include "cli/signals.h"
 #include "cli/summary.h"
+#include "daemon/options/idle_options.h"
 #include "daemon/recording/raw_copy.h"
 #include "proto/perfdata/writer.h"
 
@@ -11,11 +12,8 @@ namespace auxreel {
 namespace {
 
 std::string DescribeTotals(const Value& end) {
-  Summary summary{.samples = end["samples"].number(),
-                  .lost_records = end["lost_records"].number() + end["lost_samples"].number(),
-                  .throttles = end["throttles"].number(),
-                  .trace_bytes = end["trace_bytes"].number(),
-                  .dropped_trace_bytes = end["dropped_trace_bytes"].number()};
+  Summary summary{.samples = end["samples"].number(), .trace_bytes = end["trace_bytes"].number()};
+  for (const auto& [key, member] : kLossCounts) summary.*member = end[key].number();
   for (std::size_t cause = 0; cause < summary.gaps.size(); ++cause) {
     summary.gaps[cause] = end["gaps"][kGapCauseNames[cause]].number();
   }
@@ -57,6 +55,7 @@ class StreamCommand final : public Command {
     const bool seekable = perf && !IsStandardOutput(path_);
     if (perf || compress_) AUXREEL_TRY(CheckNotTerminal(path_));
     AUXREEL_TRY(CheckFormat(options_.output));
+    AUXREEL_TRY(CheckLetters(options_));
     const OutputPlan plan{.file = {.live = true, .recording = perf}};
     AUXREEL_TRY(CheckWritable(path_, plan.file));
     AUXREEL_ASSIGN(Stream stream, Open(compress_ && !seekable && !path_.ends_with(".zst")));
@@ -86,7 +85,8 @@ class StreamCommand final : public Command {
           "status'), or a target: -p PID, -t TID, -a, -C CPUS, --cgroup PATH or --unit NAME.");
     }
     if (name_.empty()) return Client(socket_).Record(std::move(parameters));
-    if (options_.HasWhat() || options_.itrace || options_.jobs) {
+    if (options_.HasWhat() || options_.flight.NeedsConditions() || options_.itrace ||
+        options_.jobs) {
       return Fail(ErrorKind::kUsage,
                   "what '{}' records and decodes was settled when it started.\nSelect from it with "
                   "--event, --pid, --tid, --comm, --dso or --symbol; or leave out the name, for a "

@@ -142,7 +142,7 @@ class FileDump {
     const ByteSpan trace = ParseSample(session_->events[entry.event].attr, entry.record)->aux;
     if (trace.empty()) return;
     const auto within = static_cast<std::uint64_t>(trace.data() - entry.record.bytes().data());
-    PacketDump packets(listing_, packets_);
+    PacketDump packets(session_->cpu_id, listing_, packets_);
     packets.SkipToPsb();
     packets.Add(trace, entry.stored.inflated ? within : entry.stored.offset + within);
     packets.Finish();
@@ -153,7 +153,8 @@ class FileDump {
     const ByteInput& input = reader_.stream().input();
     const std::uint64_t size = std::min(header->size, input.size() - record.payload_offset());
     PacketDump& packets =
-        streams_.try_emplace(header->chunk.stream, listing_, packets_).first->second;
+        streams_.try_emplace(header->chunk.stream, session_->cpu_id, listing_, packets_)
+            .first->second;
     if (header->chunk.after_loss || session_->pt->snapshot) packets.SkipToPsb();
     return packets.Add(TraceBytes(input.file(), record.payload_offset(), size),
                        record.payload_offset());
@@ -194,12 +195,13 @@ Result<> DumpPerfData(const std::string& path, bool counts_only, ByteSink& sink)
   return FileDump(*reader, counts_only, sink).Run();
 }
 
-Result<> DumpBareTrace(const std::string& path, bool counts_only, ByteSink& sink) {
-  AUXREEL_ASSIGN(const auto source, OpenBareSource(path, std::nullopt, ""));
+Result<> DumpBareTrace(const std::string& path, std::optional<CpuModel> cpu, bool counts_only,
+                       ByteSink& sink) {
+  AUXREEL_ASSIGN(const auto source, OpenBareSource(path, cpu, ""));
   AUXREEL_ASSIGN(const auto batch, source->Next());
   DumpText text(sink);
   PacketCounts counts;
-  PacketDump packets(counts_only ? nullptr : &text, counts);
+  PacketDump packets(batch.value().session->cpu_id, counts_only ? nullptr : &text, counts);
   AUXREEL_TRY(packets.Add(batch.value().trace.front().bytes, 0));
   packets.Finish();
   if (counts_only) PrintPacketCounts(text, counts);

@@ -1,9 +1,11 @@
 #pragma once
 
+#include <optional>
 #include <string>
 
 #include "base/file.h"
 #include "base/result.h"
+#include "daemon/options/recording_options.h"
 
 namespace auxreel {
 
@@ -12,6 +14,7 @@ namespace auxreel {
 Result<> DumpPerfData(const std::string& path, bool counts_only, ByteSink& sink);
 
 // The same for a file of nothing but PT packets.
-Result<> DumpBareTrace(const std::string& path, bool counts_only, ByteSink& sink);
+Result<> DumpBareTrace(const std::string& path, std::optional<CpuModel> cpu, bool counts_only,
+                       ByteSink& sink);
 
 }  // namespace auxreel

@@ -3,7 +3,15 @@
 #include <algorithm>
 #include <utility>
 
+#include "decoder/pt/config.h"
+
 namespace auxreel {
+
+PacketDump::PacketDump(std::string_view cpu_id, DumpText* text, PacketCounts& counts)
+    : text_(text), counts_(counts) {
+  const pt::Errata errata = pt::Errata::Of(cpu_id);
+  parser_ = {.cyc_may_be_cut = errata.skd007, .tma_may_be_junk = errata.skz84};
+}
 
 void PacketDump::SkipToPsb() {
   Finish();
@@ -82,7 +90,7 @@ void PacketDump::Finish() {
   open_.clear();
   skipped_ = 0;
   wants_psb_ = false;
-  parser_ = {};
+  parser_.item_size = 0;
 }
 
 }  // namespace auxreel

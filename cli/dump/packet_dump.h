@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <map>
+#include <string_view>
 
 #include "base/result.h"
 #include "cli/dump/dump_text.h"
@@ -15,8 +16,8 @@ using PacketCounts = std::map<pt::PacketType, std::uint64_t>;
 // Lists and counts the packets of one PT stream, which comes in pieces that may end anywhere.
 class PacketDump {
  public:
-  // Without `text` it only counts.
-  PacketDump(DumpText* text, PacketCounts& counts) : text_(text), counts_(counts) {}
+  // Without `text` it only counts. The errata of some CPUs change where a packet ends.
+  PacketDump(std::string_view cpu_id, DumpText* text, PacketCounts& counts);
 
   // For bytes that may begin inside a packet.
   void SkipToPsb();

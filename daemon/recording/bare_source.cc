@@ -2,7 +2,11 @@
 
 #include <fcntl.h>
 
+#include <algorithm>
+
 #include "base/file.h"
+#include "base/text.h"
+#include "decoder/pt/config.h"
 #include "proto/perfdata/input.h"
 #include "proto/record/sideband.h"
 
@@ -41,6 +45,24 @@ Result<TraceBytes> OpenTrace(const std::string& path) {
   return trace;
 }
 
+// A bare buffer has no maps, so a range cannot be named by its file.
+Result<> CheckFilters(std::string text) {
+  const std::vector<pt::AddressFilter> filters = pt::ParseFilters(text);
+  const auto is_sound = [](const pt::AddressFilter& filter) {
+    return filter.size != 0 && filter.file.empty();
+  };
+  const std::string given = text;
+  std::ranges::replace(text, ',', ' ');
+  if (2 * filters.size() == Split(text, ' ').size() && std::ranges::all_of(filters, is_sound)) {
+    return {};
+  }
+  return Fail(
+      ErrorKind::kUsage,
+      "--address-filter: '{}' is not a list of ranges of addresses.\n"
+      "Write each as 'filter START/SIZE' or 'stop START/SIZE', such as 'filter 0x401000/0x200'.",
+      given);
+}
+
 std::shared_ptr<const Session> BareSession(std::optional<CpuModel> cpu,
                                            const std::string& address_filter) {
   EventInfo event{.name = "intel_pt//", .instances = {{.id = 1, .buffer = 0, .tid = 0}}};
@@ -66,6 +88,7 @@ std::shared_ptr<const Session> BareSession(std::optional<CpuModel> cpu,
 
 Result<std::unique_ptr<Source>> OpenBareSource(const std::string& path, std::optional<CpuModel> cpu,
                                                const std::string& address_filter) {
+  AUXREEL_TRY(CheckFilters(address_filter));
   AUXREEL_ASSIGN(TraceBytes trace, OpenTrace(path));
   const auto session = BareSession(cpu, address_filter);
   // Without a name, thread 0 would pass for the idle task.

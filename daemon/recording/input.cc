@@ -1,5 +1,7 @@
 #include "daemon/recording/input.h"
 
+#include <filesystem>
+
 #include "daemon/recording/bare_source.h"
 #include "daemon/recording/duty_cycle.h"
 #include "daemon/triggers/flight_recorder.h"
@@ -39,6 +41,12 @@ Result<Input> OpenFlightRecorder(const RecordingOptions& options, const LiveSett
 }  // namespace
 
 Result<Input> OpenFileInput(const std::string& path, const RecordingOptions& options) {
+  if (std::error_code error;
+      !options.symfs.empty() && !std::filesystem::is_directory(options.symfs, error)) {
+    return Fail(ErrorKind::kUsage,
+                "--symfs: {} is not a folder.\nName the one that holds the recorded programs.",
+                options.symfs);
+  }
   Input input;
   StoredFilesOptions stored{.symfs = options.symfs};
   if (options.raw) {

@@ -2,8 +2,29 @@
 
 #include "decoder/output/filter.h"
 #include "decoder/pipeline/pipeline.h"
+#include "proto/perfdata/replay.h"
 
 namespace auxreel {
+namespace {
+
+// Ends a sink with a summary that also has the losses which only the file's writer saw.
+class WithStoredLosses final : public ForwardingSink {
+ public:
+  WithStoredLosses(EventSink& next, const ReplaySource* replay)
+      : ForwardingSink(next), replay_(replay) {}
+
+  [[nodiscard]] Summary Complete(Summary summary) const {
+    if (replay_ != nullptr) replay_->RaiseToStoredLosses(summary);
+    return summary;
+  }
+
+  Result<> Finish(const Summary& summary) override { return next().Finish(Complete(summary)); }
+
+ private:
+  const ReplaySource* replay_;
+};
+
+}  // namespace
 
 Playback::Playback(Input input, const DecodeOptions& decode, EventFilter filter)
     : input_(std::move(input)),
@@ -34,7 +55,8 @@ Result<Playback> Playback::Of(Input input, const RecordingOptions& options,
 
 Result<> Playback::Into(EventSink& sink, const NoticeSink& notice) {
   const auto filter = filter_.empty() ? nullptr : MakeFilter(filter_, tasks(), symbols(), sink);
-  Pipeline pipeline(decode_, programs_->images, tasks(), filter ? *filter : sink);
+  WithStoredLosses front(filter ? *filter : sink, input_.replay);
+  Pipeline pipeline(decode_, programs_->images, tasks(), front);
   const auto pass_notices = [&] {
     for (const std::string& text : input_.source->TakeNotices()) notice(text);
     for (const std::string& text : programs_->images.TakeNotices()) notice(text);
@@ -50,7 +72,7 @@ Result<> Playback::Into(EventSink& sink, const NoticeSink& notice) {
   const Result<> finished = pipeline.Finish();
   pass_notices();
   if (const auto text = pipeline.Advice()) notice(*text);
-  summary_ = pipeline.summary();
+  summary_ = front.Complete(pipeline.summary());
   return !fed && (finished || fed.error().kind != ErrorKind::kDamaged) ? fed : finished;
 }
 

@@ -8,21 +8,6 @@
 namespace auxreel {
 namespace {
 
-void CountGap(GapCause cause, Summary& totals) { ++totals.gaps[static_cast<std::size_t>(cause)]; }
-
-void CountLoss(const SidebandBody& body, Summary& totals) {
-  if (const auto* lost = std::get_if<LostRecord>(&body)) {
-    totals.lost_records += lost->count;
-    CountGap(GapCause::kRingFull, totals);
-  } else if (const auto* samples = std::get_if<LostSamplesRecord>(&body)) {
-    totals.lost_records += samples->count;
-  } else if (const auto* aux = std::get_if<AuxRecord>(&body)) {
-    if ((aux->flags & PERF_AUX_FLAG_TRUNCATED) != 0) CountGap(GapCause::kAuxFull, totals);
-  } else if (std::holds_alternative<ThrottleRecord>(body)) {
-    ++totals.throttles;
-  }
-}
-
 void Count(const Batch& batch, const Session& session, Summary& totals) {
   for (const Record record : Records(batch.records)) {
     const std::uint32_t type = record.type();
@@ -33,15 +18,15 @@ void Count(const Batch& batch, const Session& session, Summary& totals) {
       const auto owner = session.events.FindOwner(record);
       if (!owner) continue;
       const auto sideband = ParseSideband(session.events[*owner].attr, record);
-      if (sideband) CountLoss(sideband->body, totals);
+      if (!sideband) continue;
+      totals.Count(*sideband);
+      if (const auto gap = LossIn(*sideband)) totals.Count(*gap);
     }
   }
   for (const AuxChunk& chunk : batch.trace) totals.trace_bytes += chunk.bytes.size();
   for (const Gap& gap : batch.gaps) {
-    CountGap(gap.cause, totals);
-    totals.lost_records += gap.count;
+    totals.Count(gap);
     totals.trace_bytes += gap.bytes;
-    totals.dropped_trace_bytes += gap.bytes;
   }
 }
 
@@ -70,6 +55,7 @@ Result<> CopyRaw(Input& input, PerfDataWriter& writer, bool with_code, const Not
   if (session) {
     if (embedder) AUXREEL_TRY(embedder->Finish());
     if (input.replay != nullptr) {
+      input.replay->RaiseToStoredLosses(totals);
       for (const Attachment& attachment : input.replay->attachments()) {
         AUXREEL_TRY(writer.WriteAttachment(attachment));
       }

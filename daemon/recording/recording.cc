@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "daemon/log.h"
+#include "daemon/options/idle_options.h"
 #include "daemon/triggers/tripwire.h"
 
 namespace auxreel {
@@ -154,6 +155,12 @@ Result<> Recording::Feed(Batch batch, const SourceStatus& source) {
     status_.drain = source.bytes;
     status_.triggers = source.triggers;
     if (batch.session) status_.emulated = batch.session->emulated;
+  }
+  if (batch.session && !std::exchange(options_checked_, true)) {
+    AUXREEL_TRY(CheckOutputFits(config_.options.output, *batch.session));
+    for (const std::string& notice : DescribeIdleLetters(config_.options, *batch.session)) {
+      Announce(notice);
+    }
   }
   std::uint64_t trace_bytes = 0;
   for (const AuxChunk& chunk : batch.trace) trace_bytes += chunk.bytes.size();

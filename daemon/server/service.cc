@@ -136,6 +136,11 @@ Result<> Service::Subscribe(const Call& call) {
   const std::string& name = parameters.config.name;
   AUXREEL_ASSIGN(Entry* const entry, Lookup(name, call.peer));
   AUXREEL_TRY(rules_.MaySubscribe(call.peer, name, entry->ownership));
+  if (parameters.view.output.ipc && !entry->config.options.output.ipc) {
+    return Refuse(Refusal::kInvalidParameter,
+                  "'{}' does not count cycles.\nLeave out --ipc, or set ipc = true in its config.",
+                  name);
+  }
   AUXREEL_TRY(CheckMemory());
   const auto subscriber = MakeSubscriber(parameters, call.peer, call.outbox, /*owner=*/false);
   if (entry->active() && entry->run->audience().Join(subscriber)) return {};

@@ -109,8 +109,8 @@ Value DescribeEntry(const Entry& entry, const Launcher& launcher) {
     if (static_cast<GapCause>(cause) == GapCause::kSlowClient) continue;  // Each subscriber's own.
     gaps.Set(kGapCauseNames[cause], Value::Number(status.totals.gaps[cause]));
   }
+  for (const auto& [key, member] : kLossCounts) item.Set(key, Value::Number(status.totals.*member));
   return item.Set("samples", Value::Number(status.totals.samples))
-      .Set("lost_records", Value::Number(status.totals.lost_records))
       .Set("gaps", std::move(gaps))
       .Set("stages", std::move(stages))
       .Set("subscribers", SubscribersOf(entry));

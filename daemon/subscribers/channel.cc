@@ -8,28 +8,34 @@
 namespace auxreel {
 namespace {
 
-// The last frame: what the subscriber got, and what the recording lost while it listened.
-Value Totals(const Subscriber& subscriber, const Ending& ending, const Summary& now) {
-  constexpr std::array<std::string_view, 3> kOutcomes{"done", "failed", "damaged"};
-  const auto since = [&](std::uint64_t Summary::* member) {
-    return Value::Number(now.*member - subscriber.before.*member);
-  };
-  Value gaps = Value::Object();
+// What the recording lost while the subscriber listened, and what the subscriber alone did.
+Summary LossesOf(const Subscriber& subscriber, Summary now) {
+  now.trace_bytes -= subscriber.before.trace_bytes;
+  for (const auto& [key, member] : kLossCounts) now.*member -= subscriber.before.*member;
   for (std::size_t cause = 0; cause < now.gaps.size(); ++cause) {
-    const bool own = static_cast<GapCause>(cause) == GapCause::kSlowClient;
-    const auto count = now.gaps[cause] - subscriber.before.gaps[cause];
-    gaps.Set(kGapCauseNames[cause], Value::Number(count + (own ? subscriber.overflows : 0)));
+    now.gaps[cause] -= subscriber.before.gaps[cause];
   }
-  return Value::Object()
-      .Set("outcome", Value::Text(kOutcomes[static_cast<std::size_t>(ending.outcome)]))
+  now.gaps[static_cast<std::size_t>(GapCause::kSlowClient)] += subscriber.overflows;
+  now.dropped_samples += subscriber.lost;
+  return now;
+}
+
+// The last frame.
+Value Totals(const Subscriber& subscriber, const Ending& ending, const Summary& losses) {
+  constexpr std::array<std::string_view, 3> kOutcomes{"done", "failed", "damaged"};
+  Value gaps = Value::Object();
+  for (std::size_t cause = 0; cause < losses.gaps.size(); ++cause) {
+    gaps.Set(kGapCauseNames[cause], Value::Number(losses.gaps[cause]));
+  }
+  Value totals = Value::Object();
+  totals.Set("outcome", Value::Text(kOutcomes[static_cast<std::size_t>(ending.outcome)]))
       .Set("reason", Value::Text(ending.reason))
       .Set("samples", Value::Number(subscriber.samples))
       .Set("lost_samples", Value::Number(subscriber.lost))
       .Set("gaps", std::move(gaps))
-      .Set("lost_records", since(&Summary::lost_records))
-      .Set("throttles", since(&Summary::throttles))
-      .Set("trace_bytes", since(&Summary::trace_bytes))
-      .Set("dropped_trace_bytes", since(&Summary::dropped_trace_bytes));
+      .Set("trace_bytes", Value::Number(losses.trace_bytes));
+  for (const auto& [key, member] : kLossCounts) totals.Set(key, Value::Number(losses.*member));
+  return totals;
 }
 
 }  // namespace
@@ -113,8 +119,10 @@ void Channel::Remove(const std::function<bool(const Subscriber&)>& leaves, const
     if (!leaves(*subscriber)) return false;
     if (subscriber->behind) ReportLoss(*subscriber);
     Outbox& outbox = *subscriber->outbox;
-    outbox.Send(Pack(encoder_->EncodeEnd(subscriber->samples, subscriber->gaps, ending.reason)));
-    outbox.SendMessage(FrameHeader::Kind::kEnd, ToJson(Totals(*subscriber, ending, totals)));
+    const Summary losses = LossesOf(*subscriber, totals);
+    outbox.Send(
+        Pack(encoder_->EncodeEnd(subscriber->samples, subscriber->gaps, ending.reason, losses)));
+    outbox.SendMessage(FrameHeader::Kind::kEnd, ToJson(Totals(*subscriber, ending, losses)));
     outbox.Close();
     return true;
   });

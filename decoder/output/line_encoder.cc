@@ -71,16 +71,15 @@ Bytes LineEncoder::EncodeGap(const Gap& gap) const {
   return out.ToBytes();
 }
 
-Bytes LineEncoder::EncodeEnd(std::uint64_t samples, std::uint64_t gaps,
-                             std::string_view reason) const {
+Bytes LineEncoder::EncodeEnd(std::uint64_t samples, std::uint64_t gaps, std::string_view reason,
+                             Summary losses) const {
   OutputBuffer out;
-  WriteEnd(out, samples, gaps, reason, {});
+  WriteEnd(out, samples, gaps, reason, losses);
   return out.ToBytes();
 }
 
 std::string_view LineEncoder::CommOf(std::int32_t tid, PerfTime time) const {
-  const std::string_view comm = tasks_.CommOf(tid, OrLatest(time));
-  return comm.empty() && tid == 0 ? "swapper" : comm;
+  return tasks_.CommOf(tid, OrLatest(time));
 }
 
 std::optional<SampledInstruction> LineEncoder::WantedInstruction(const SampleEvent& event) const {

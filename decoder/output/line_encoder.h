@@ -35,8 +35,8 @@ class LineEncoder : public Encoder {
   [[nodiscard]] Bytes Preamble() const final { return TaskState(); }
   [[nodiscard]] Bytes TaskState() const final;
   [[nodiscard]] Bytes EncodeGap(const Gap& gap) const final;
-  [[nodiscard]] Bytes EncodeEnd(std::uint64_t samples, std::uint64_t gaps,
-                                std::string_view reason) const final;
+  [[nodiscard]] Bytes EncodeEnd(std::uint64_t samples, std::uint64_t gaps, std::string_view reason,
+                                Summary losses) const final;
 
  protected:
   struct EventStyle {

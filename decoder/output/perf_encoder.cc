@@ -23,17 +23,6 @@ Session WithoutTrace(Session session) {
   return session;
 }
 
-// A record's size has 16 bits. What the decoder adds to a full sample displaces its raw material.
-void ShrinkToFit(const Attr& attr, Sample& sample) {
-  const auto fits = [&] { return SampleSize(attr, sample) <= kMaxRecordSize; };
-  if (!fits()) sample.aux = {};
-  if (!fits()) sample.user_stack = {};
-  if (!fits()) sample.branch_stack = {};
-  while (!fits() && !sample.callchain.empty()) {
-    sample.callchain = sample.callchain.first(sample.callchain.size() / 2);
-  }
-}
-
 // Turns events into kernel records, for `Base`, which is an EventSink.
 template <typename Base>
 class RecordEncoder : public Base {
@@ -121,7 +110,6 @@ class RecordEncoder : public Base {
     }
     const std::uint32_t flags = event.flags;
     if (KindOf(info.attr) == SampleKind::kBranch) sample.raw = std::as_bytes(std::span(&flags, 1));
-    if (SampleSize(info.attr, sample) > kMaxRecordSize) ShrinkToFit(info.attr, sample);
     const std::size_t size = SampleSize(info.attr, sample);
     WriteSample(info.attr, sample, std::as_writable_bytes(std::span(out.Reserve(size), size)));
     out.Commit(size);
@@ -195,11 +183,11 @@ class StreamEncoder final : public RecordEncoder<Encoder> {
     return bytes;
   }
 
-  // The causes are in the reader's own gap records, which it can count as well as we.
   [[nodiscard]] Bytes EncodeEnd(std::uint64_t samples, std::uint64_t /*gaps*/,
-                                std::string_view /*reason*/) const override {
+                                std::string_view /*reason*/, Summary losses) const override {
     Bytes bytes;
-    AppendEndMarker({.samples = samples}, bytes);
+    losses.samples = samples;
+    AppendEndMarker(losses, bytes);
     return bytes;
   }
 

@@ -9,6 +9,8 @@ namespace {
 std::optional<PerfTime> TimeOf(const pt::Decoded::Note& note) {
   if (const auto* step = std::get_if<pt::Step>(&note.what)) return step->at.time;
   if (const auto* fault = std::get_if<pt::Fault>(&note.what)) return fault->time;
+  const auto* skip = std::get_if<pt::Skip>(&note.what);
+  if (skip != nullptr && skip->is_gap) return skip->time;
   return std::nullopt;
 }
 
@@ -17,28 +19,36 @@ std::optional<PerfTime> TimeOf(const pt::Decoded::Note& note) {
 void Merger::Activate(Lane& lane) {
   if (std::exchange(lane.active, true)) return;
   commons_.active = ++active_;
-  waiting_.push_back(&lane);
+  woken_.push_back(&lane);
 }
 
 Result<> Merger::Resume() {
-  waiting_from_ = kEndOfTime;
-  for (Lane* lane : std::exchange(waiting_, {})) AUXREEL_TRY(Run(*lane, PerfTime{}));
+  const PerfTime known = commons_.known_until;
+  for (; !waiting_.empty() && (waiting_.top().first < known || known == kEndOfTime);
+       waiting_.pop()) {
+    woken_.push_back(waiting_.top().second);
+  }
+  for (Lane* lane : std::exchange(woken_, {})) AUXREEL_TRY(Run(*lane, PerfTime{}));
   return {};
 }
 
+PerfTime Merger::WaitingFrom() const {
+  return waiting_.empty() ? kEndOfTime : std::min(waiting_.top().first, commons_.known_until);
+}
+
 Result<bool> Merger::DeliverBefore(PerfTime time) {
-  while (!turns_.empty() && turns_.top().first < std::min(time, waiting_from_) &&
+  while (!turns_.empty() && turns_.top().first < std::min(time, WaitingFrom()) &&
          !outlet_.failed()) {
     Lane& lane = *turns_.top().second;
     turns_.pop();
-    PerfTime limit = std::min(time, waiting_from_);
+    PerfTime limit = std::min(time, WaitingFrom());
     if (!turns_.empty() && turns_.top().first < limit) {
       const auto [rival_time, rival] = turns_.top();
       limit.ns = rival_time.ns + (lane.number < rival->number ? 1 : 0);
     }
     AUXREEL_TRY(Run(lane, limit));
   }
-  return time <= waiting_from_;
+  return time <= WaitingFrom();
 }
 
 Result<> Merger::Drain(Lane& lane) {
@@ -57,8 +67,7 @@ Result<> Merger::Run(Lane& lane, PerfTime limit) {
     AUXREEL_ASSIGN(const auto outcome, lane.stream.Next(lane.decoded));
     if (outcome == TraceStream::Outcome::kBreak) OnBreak(lane);
     if (outcome == TraceStream::Outcome::kNeedsRecords) {
-      waiting_.push_back(&lane);
-      waiting_from_ = std::min(waiting_from_, lane.stream.earliest());
+      waiting_.emplace(lane.stream.earliest(), &lane);
       return {};
     }
     if (outcome == TraceStream::Outcome::kNeedsBytes) break;
@@ -97,6 +106,7 @@ std::optional<PerfTime> Merger::DeliverDecoded(Lane& lane, PerfTime limit) {
     if (const auto* thread = std::get_if<pt::Thread>(&note.what)) lane.thread = *thread;
     if (const auto* step = std::get_if<pt::Step>(&note.what)) OnStep(lane, *step);
     if (const auto* fault = std::get_if<pt::Fault>(&note.what)) synthesizer_.OnFault(lane, *fault);
+    if (const auto* skip = std::get_if<pt::Skip>(&note.what)) OnSkip(lane, *skip);
     if (const auto* line = std::get_if<pt::LogLine>(&note.what))
       synthesizer_.OnLog(lane, line->text);
   }
@@ -107,6 +117,21 @@ void Merger::OnStep(Lane& lane, const pt::Step& step) {
   pt::Step psb = step;
   psb.payloads.psb_offset = lane.stream.buffer().WithPadding(step.payloads.psb_offset);
   synthesizer_.OnStep(lane, psb);
+}
+
+void Merger::OnSkip(const Lane& lane, const pt::Skip& skip) {
+  if (!skip.is_gap) {
+    outlet_.summary().undecoded_trace_bytes += skip.bytes;
+    return;
+  }
+  const pt::Thread thread = lane.cpu == -1 ? lane.thread : pt::Thread{};
+  outlet_.OnGap({.cause = GapCause::kNoPsb,
+                 .error = TraceError::kLost,
+                 .time = skip.time,
+                 .cpu = lane.cpu,
+                 .pid = thread.pid,
+                 .tid = thread.tid,
+                 .bytes = skip.bytes});
 }
 
 void Merger::OnBreak(Lane& lane) {

@@ -42,7 +42,7 @@ class Merger {
   // The lane has new bytes.
   void Activate(Lane& lane);
 
-  // Looks again at the lanes that have new bytes or that waited for records.
+  // Looks again at the lanes that have new bytes or whose records may have come.
   Result<> Resume();
 
   // Delivers the events before `time`. False if some of them have to wait for records.
@@ -65,15 +65,21 @@ class Merger {
   Result<> Run(Lane& lane, PerfTime limit);
   std::optional<PerfTime> DeliverDecoded(Lane& lane, PerfTime limit);
   void OnStep(Lane& lane, const pt::Step& step);
+  void OnSkip(const Lane& lane, const pt::Skip& skip);
   void OnBreak(Lane& lane);
+
+  // Before this time, no lane that waits for records has an event.
+  [[nodiscard]] PerfTime WaitingFrom() const;
 
   StreamCommons& commons_;
   Synthesizer& synthesizer_;
   Outlet& outlet_;
   const bool reports_breaks_;
   std::priority_queue<Turn, std::vector<Turn>, Later> turns_;
-  std::vector<Lane*> waiting_;
-  PerfTime waiting_from_ = kEndOfTime;
+  std::vector<Lane*> woken_;
+
+  // A file lists all its trace at once, so nearly every thread's lane waits here for its time.
+  std::priority_queue<Turn, std::vector<Turn>, Later> waiting_;
   std::size_t active_ = 0;
   std::uint64_t turn_count_ = 0;
 };

@@ -80,7 +80,7 @@ class Pipeline::Stages {
     }
     if (policy == TracePolicy::kDecode)
       return trace_->AddChunk(chunk, /*stored=*/batch.trace_until == kEndOfTime);
-    trace_->DropChunk(chunk);
+    trace_->DropChunk(chunk, /*wanted=*/policy != TracePolicy::kIgnore);
     if (policy == TracePolicy::kIgnore) {
       outlet_.summary().dropped_trace_bytes += chunk.bytes.size();
     } else {
@@ -124,7 +124,7 @@ class Pipeline::Stages {
   }
 
   Result<> DeliverWithTrace() {
-    AUXREEL_TRY(trace_->Resume(records_until_, trace_until_ != kEndOfTime));
+    AUXREEL_TRY(trace_->Resume(records_until_));
     const PerfTime complete = std::min(records_until_, trace_until_);
     while (!queue_.ready().empty() && !outlet_.failed()) {
       const PerfTime time = queue_.ready().front().time;
@@ -133,7 +133,7 @@ class Pipeline::Stages {
       AUXREEL_TRY(DeliverNext());
     }
     AUXREEL_TRY(trace_->DeliverBefore(complete));
-    return {};
+    return trace_->DeliverLiveSnapshots();
   }
 
   Result<> DeliverNext() {

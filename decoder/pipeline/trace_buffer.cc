@@ -7,7 +7,7 @@ namespace auxreel {
 
 Result<> TraceBuffer::Add(const AuxChunk& chunk, pt::Thread owner, Kind kind) {
   if (kind != Kind::kOverlapping) {
-    if (chunk.after_loss) Cut();
+    if (chunk.after_loss && cut_ != pt::PsbSearch::kIntended) Cut(pt::PsbSearch::kAfterGap);
     Append(chunk, chunk.bytes, owner);
     if (kind == Kind::kStored) padding_ += AlignUp(chunk.bytes.size(), 8) - chunk.bytes.size();
     return {};
@@ -15,24 +15,26 @@ Result<> TraceBuffer::Add(const AuxChunk& chunk, pt::Thread owner, Kind kind) {
   AUXREEL_ASSIGN(const Bytes copy, chunk.bytes.ReadAll());
   const auto fresh = overlap_.Add(copy);
   if (fresh.begin == fresh.end) return {};
-  if (!fresh.continues) Cut();
+  if (!fresh.continues) Cut(pt::PsbSearch::kUnannounced);
   Append(chunk, chunk.bytes.Slice(fresh.begin, fresh.end - fresh.begin), owner);
   held_zeros_ = copy.size() - fresh.end;
   return {};
 }
 
-void TraceBuffer::Cut() {
+void TraceBuffer::Cut(pt::PsbSearch search) {
   if (const std::size_t zeros = std::exchange(held_zeros_, 0); zeros != 0 && !cut_) {
     Append({}, TraceBytes(Bytes(zeros)), {});
   }
-  cut_ = true;
+  cut_ = search;
   ++version_;
 }
 
 void TraceBuffer::Append(const AuxChunk& chunk, TraceBytes bytes, pt::Thread owner) {
   if (bytes.size() == 0) return;
   ++version_;
-  if (std::exchange(cut_, false)) breaks_.push_back({end_, chunk.reference, owner});
+  if (const auto search = std::exchange(cut_, std::nullopt)) {
+    breaks_.push_back({end_, chunk.reference, owner, *search});
+  }
   const std::uint64_t offset = std::exchange(end_, end_ + bytes.size());
   pieces_.push_back({offset, chunk.offset, padding_, chunk.reference, std::move(bytes)});
 }

@@ -8,6 +8,7 @@
 #include "base/result.h"
 #include "decoder/pt/decoded.h"
 #include "decoder/pt/overlap.h"
+#include "decoder/pt/state.h"
 #include "proto/event/source.h"
 
 namespace auxreel {
@@ -21,6 +22,7 @@ class TraceBuffer {
     std::uint64_t offset = 0;
     Tsc reference;
     pt::Thread owner;
+    pt::PsbSearch search;
   };
 
   struct Window {
@@ -39,7 +41,8 @@ class TraceBuffer {
   Result<> Add(const AuxChunk& chunk, pt::Thread owner, Kind kind);
 
   // What comes next does not follow on.
-  void Cut();
+  void Cut(pt::PsbSearch search);
+  [[nodiscard]] bool is_cut() const { return cut_.has_value(); }
 
   // Hides what lies past this offset of the AUX area, for a stream that is decoded piece by piece.
   void ShowUpTo(std::uint64_t aux_offset);
@@ -76,7 +79,7 @@ class TraceBuffer {
   std::uint64_t padding_ = 0;
   std::uint64_t shown_ = UINT64_MAX;
   std::uint64_t version_ = 0;
-  bool cut_ = true;
+  std::optional<pt::PsbSearch> cut_ = pt::PsbSearch::kUnannounced;  // Until bytes follow it.
   pt::OverlapFinder overlap_;
   std::size_t held_zeros_ = 0;
 };

@@ -35,13 +35,16 @@ TraceDecoding::TraceDecoding(const TraceRecording& recording, const DecodeOption
 Result<> TraceDecoding::AddChunk(const AuxChunk& chunk, bool stored) {
   using enum TraceBuffer::Kind;
   commons_.live = !stored;
+  if (info_.snapshot && !config_.time) snapshots_.insert(chunk.stream);
   const TraceBuffer::Kind whole = stored ? kStored : kLive;
   return Add(chunk,
              {.tid = chunk.cpu == -1 || info_.switches == SwitchSource::kNone ? chunk.tid : -1},
              info_.snapshot ? kOverlapping : whole);
 }
 
-void TraceDecoding::DropChunk(const AuxChunk& chunk) { Wake(chunk).Cut(); }
+void TraceDecoding::DropChunk(const AuxChunk& chunk, bool wanted) {
+  Wake(chunk).Cut(wanted ? pt::PsbSearch::kAfterGap : pt::PsbSearch::kIntended);
+}
 
 Result<> TraceDecoding::Add(const AuxChunk& chunk, pt::Thread owner, TraceBuffer::Kind kind) {
   return Wake(chunk).Add(chunk, owner, kind);
@@ -119,12 +122,12 @@ void TraceDecoding::FollowSwitches(const Sideband& sideband) {
   const SampleId& id = sideband.id;
   if (!info_.per_cpu || id.cpu < 0) return;
   if (const auto* start = std::get_if<ItraceStartRecord>(&sideband.body)) {
-    timelines_[id.cpu].Add({id.time, start->pid, start->tid});
+    AddTurn(id.cpu, {id.time, start->pid, start->tid});
   } else if (const auto* change = std::get_if<SwitchRecord>(&sideband.body)) {
     if (!change->out) {
-      timelines_[id.cpu].Add({id.time, id.pid, id.tid});
+      AddTurn(id.cpu, {id.time, id.pid, id.tid});
     } else if (change->cpu_wide) {
-      timelines_[id.cpu].Add({id.time, change->other_pid, change->other_tid, /*announced=*/true});
+      AddTurn(id.cpu, {id.time, change->other_pid, change->other_tid, /*announced=*/true});
     }
   }
 }
@@ -135,13 +138,34 @@ void TraceDecoding::FollowSchedSwitch(const EventInfo& event, const Sample& samp
   if (tracepoint == nullptr || tracepoint->name() != "sched:sched_switch") return;
   const TracepointField* field = tracepoint->Field("next_pid");
   if (const auto next = field != nullptr ? field->Number(sample.raw) : std::nullopt) {
-    timelines_[sample.cpu].Add(
-        {sample.time, -1, static_cast<std::int32_t>(*next), /*announced=*/true});
+    AddTurn(sample.cpu, {sample.time, -1, static_cast<std::int32_t>(*next), /*announced=*/true});
   }
+}
+
+void TraceDecoding::AddTurn(std::int32_t cpu, CpuTimeline::Turn turn) {
+  Whereabouts& last = whereabouts_[turn.tid];
+  if (std::exchange(last.cpu, cpu) != cpu) ++last.migrations;
+  turn.migrations = last.migrations;
+  timelines_[cpu].Add(turn);
+}
+
+void TraceDecoding::NoteUser(const Sideband& sideband) {
+  pt::Thread thread{sideband.id.pid, sideband.id.tid};
+  if (const auto* start = std::get_if<ItraceStartRecord>(&sideband.body)) {
+    thread = {start->pid, start->tid};
+  } else if (!std::holds_alternative<SwitchRecord>(sideband.body)) {
+    return;
+  }
+  // A thread that has exited has no ids, and the idle task has no user space.
+  if (thread.tid <= 0 || sideband.id.cpu < 0) return;
+  pt::Thread& common = users_.try_emplace(sideband.id.cpu, thread).first->second;
+  if (common.tid != thread.tid) common.tid = -1;
+  if (common.pid != thread.pid) common.pid = -1;
 }
 
 Result<> TraceDecoding::Notice(const Sideband& sideband, Record record) {
   synthesizer_.OnRecord(record, sideband.id);
+  if (info_.snapshot && !config_.time) NoteUser(sideband);
   if (const auto* counter = std::get_if<AuxOutputHwIdRecord>(&sideband.body)) {
     if (Lane* lane = LaneOfEvent(sideband.id.id)) lane->pebs_ids[counter->hw_id] = sideband.id.id;
   }
@@ -153,7 +177,7 @@ Result<> TraceDecoding::Notice(const Sideband& sideband, Record record) {
   }
   // An AUX record says who wrote which bytes, and that they have all run by now.
   const auto* aux = std::get_if<AuxRecord>(&sideband.body);
-  if (aux == nullptr || config_.time || !(info_.per_cpu || more_trace_)) return {};
+  if (aux == nullptr || config_.time) return {};
   Lane* lane = LaneOfEvent(sideband.id.id);
   if (lane == nullptr || info_.snapshot) return {};
   if (info_.per_cpu) lane->stream.set_owner({sideband.id.pid, sideband.id.tid});
@@ -169,13 +193,29 @@ Result<> TraceDecoding::Notice(const Attr& recorded, SampleEvent& event) {
 }
 
 Result<> TraceDecoding::DrainAll(Lane& lane) {
+  const auto user = users_.find(lane.cpu);
+  if (snapshots_.erase(lane.number) > 0 && user != users_.end()) {
+    lane.stream.set_owner(user->second);
+  }
   lane.stream.buffer().ShowAll();
   return merger_.Drain(lane);
 }
 
-Result<> TraceDecoding::Resume(PerfTime time, bool more_trace) {
+Result<> TraceDecoding::DeliverLiveSnapshots() {
+  while (commons_.live && !snapshots_.empty()) {
+    AUXREEL_TRY(DrainAll(lanes_.at(*snapshots_.begin())));
+  }
+  return {};
+}
+
+Result<> TraceDecoding::Resume(PerfTime time) {
   commons_.known_until = config_.time ? time : kEndOfTime;
-  more_trace_ = more_trace;
+  // Only at its stream's end does a lane tell of trace that it was still seeking a PSB in.
+  for (const std::uint32_t number : orphans_) {
+    Lane& lane = lanes_.at(number);
+    if (!lane.active && !lane.stream.buffer().is_cut()) End(lane);
+    if (!config_.time) AUXREEL_TRY(DrainAll(lane));
+  }
   return merger_.Resume();
 }
 
@@ -187,13 +227,16 @@ void TraceDecoding::Pause(PerfTime delivered) {
   for (; !exits_.empty() && exits_.front().first <= delivered; exits_.pop_front()) {
     const std::int32_t tid = exits_.front().second;
     synthesizer_.OnExit(tid);
+    whereabouts_.erase(tid);
     for (const std::uint32_t number : LanesOf(tid)) {
       orphans_.insert(number);
       lanes_by_tid_.erase({tid, number});
     }
   }
   std::erase_if(orphans_, [&](std::uint32_t number) {
-    return !lanes_.at(number).active && lanes_.erase(number) > 0;
+    Lane& lane = lanes_.at(number);
+    return !lane.active && lane.stream.buffer().is_cut() && !snapshots_.contains(number) &&
+           lanes_.erase(number) > 0;
   });
 }
 
@@ -207,10 +250,12 @@ std::vector<std::uint32_t> TraceDecoding::LanesOf(std::int32_t tid) const {
 }
 
 void TraceDecoding::Close() {
-  for (auto& [number, lane] : lanes_) {
-    lane.stream.buffer().Cut();
-    if (config_.time) merger_.Activate(lane);
-  }
+  for (auto& [number, lane] : lanes_) End(lane);
+}
+
+void TraceDecoding::End(Lane& lane) {
+  lane.stream.buffer().Cut(pt::PsbSearch::kUnannounced);
+  if (config_.time) merger_.Activate(lane);
 }
 
 Result<> TraceDecoding::Finish() {

@@ -5,6 +5,7 @@
 #include <memory>
 #include <optional>
 #include <set>
+#include <unordered_map>
 #include <vector>
 
 #include "base/result.h"
@@ -31,16 +32,19 @@ class TraceDecoding {
                 const TaskTable& present, Outlet& outlet);
 
   Result<> AddChunk(const AuxChunk& chunk, bool stored);
-  void DropChunk(const AuxChunk& chunk);
+  void DropChunk(const AuxChunk& chunk, bool wanted);
 
   // Each record twice, in time order: ahead of the trace, and when it is delivered.
   Result<> Foresee(const EventInfo& event, Record record);
   Result<> Notice(const Sideband& sideband, Record record);
   Result<> Notice(const Attr& recorded, SampleEvent& event);
 
-  // All records before `time` have been foreseen. `more_trace` may still come.
-  Result<> Resume(PerfTime time, bool more_trace);
+  // All records before `time` have been foreseen.
+  Result<> Resume(PerfTime time);
   Result<bool> DeliverBefore(PerfTime time) { return merger_.DeliverBefore(time); }
+
+  // For those without times, which no record speaks of. Their records must have been delivered.
+  Result<> DeliverLiveSnapshots();
 
   // Stops the workers until the next Resume(). Everything before `delivered` has been.
   void Pause(PerfTime delivered);
@@ -55,6 +59,11 @@ class TraceDecoding {
  private:
   using Lane = Merger::Lane;
 
+  struct Whereabouts {
+    std::int32_t cpu = -1;
+    std::uint32_t migrations = 0;
+  };
+
   Lane& LaneOf(std::uint32_t number, std::int32_t cpu);
   TraceBuffer& Wake(const AuxChunk& chunk);
   [[nodiscard]] std::vector<std::uint32_t> LanesOf(std::int32_t tid) const;
@@ -63,6 +72,9 @@ class TraceDecoding {
   Result<> AddSampledTrace(const Sample& sample);
   void FollowSwitches(const Sideband& sideband);
   void FollowSchedSwitch(const EventInfo& event, const Sample& sample);
+  void AddTurn(std::int32_t cpu, CpuTimeline::Turn turn);
+  void NoteUser(const Sideband& sideband);
+  void End(Lane& lane);
   Result<> DrainAll(Lane& lane);
 
   const DecodeOptions& options_;
@@ -72,9 +84,15 @@ class TraceDecoding {
   pt::Config config_;
   TaskTable ahead_;
   std::map<std::int32_t, CpuTimeline> timelines_;
+  std::unordered_map<std::int32_t, Whereabouts> whereabouts_;  // By thread.
+
+  // By CPU, what all threads that it has traced have in common. A snapshot without times cannot be
+  // divided among them, but one process's threads run the same code.
+  std::map<std::int32_t, pt::Thread> users_;
+  std::set<std::uint32_t> snapshots_;  // The lanes that hold such a snapshot.
+
   std::optional<Tracepoints> tracepoints_;
   bool has_aux_samples_ = false;
-  bool more_trace_ = true;
 
   Workers workers_;
   StreamCommons commons_;

@@ -43,6 +43,7 @@ Result<TraceStream::Outcome> TraceStream::Next(pt::Decoded& out) {
     owner_ = next->owner.tid != -1 ? next->owner : owner_;
     state_.offset = next->offset;
     state_.Restart(commons_.config, next->reference);
+    state_.search = next->search;
     if (next->offset != 0) return Outcome::kBreak;
   }
   if (jobs_.empty()) AUXREEL_TRY(AddJob(state_.offset, std::nullopt));
@@ -76,8 +77,7 @@ Result<TraceStream::Outcome> TraceStream::Next(pt::Decoded& out) {
 
 PerfTime TraceStream::earliest() const {
   const bool follows = state_.position.tracing && state_.shown.ticks != 0;
-  const Tsc earliest = follows ? state_.shown : state_.awaited;
-  return std::min(commons_.config.time->ToPerfTime(earliest), commons_.known_until);
+  return commons_.config.PerfTimeOf(follows ? state_.shown : state_.awaited);
 }
 
 Result<> TraceStream::AddJob(std::uint64_t from, std::optional<std::uint64_t> join_offset) {

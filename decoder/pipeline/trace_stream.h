@@ -48,7 +48,8 @@ class TraceStream {
   // Replaces `out` with the next events.
   Result<Outcome> Next(pt::Decoded& out);
 
-  // With kNeedsRecords: no event to come is earlier.
+  // With kNeedsRecords: no event to come is earlier, and none comes until the records up to here
+  // are known.
   [[nodiscard]] PerfTime earliest() const;
 
   [[nodiscard]] TraceBuffer& buffer() { return buffer_; }

@@ -36,9 +36,10 @@ std::vector<AddressFilter> ParseFilters(std::string_view text) {
   for (const std::string_view word : Split(spaced, ' ')) {
     const std::size_t at = std::min(word.find('@'), word.size());
     const auto range = Split(word.substr(0, at), '/');
-    if ((action == "filter" || action == "stop") && range.size() == 2) {
+    const auto start = range.size() == 2 ? ParseUnsigned(range[0]) : std::nullopt;
+    if ((action == "filter" || action == "stop") && start) {
       filters.push_back({.stops = action == "stop",
-                         .start = ParseUnsigned(range[0]).value_or(0),
+                         .start = *start,
                          .size = ParseUnsigned(range[1]).value_or(0),
                          .file = std::string(word.substr(std::min(at + 1, word.size())))});
     }

@@ -75,6 +75,13 @@ struct Fault {
   PerfTime time;
 };
 
+// Trace that could not be decoded for want of a PSB before it, or because it ends inside a packet.
+struct Skip {
+  std::uint64_t bytes = 0;
+  bool is_gap = false;  // Otherwise it only prolongs one that has been reported.
+  PerfTime time;
+};
+
 struct LogLine {
   std::string text;
 };
@@ -85,7 +92,7 @@ class Decoded {
  public:
   struct Note {
     std::size_t position;  // How many branches came before it.
-    std::variant<Thread, Step, Fault, LogLine> what;
+    std::variant<Thread, Step, Fault, Skip, LogLine> what;
   };
 
   [[nodiscard]] std::span<const Branch> branches() const { return {storage_.get(), count_}; }

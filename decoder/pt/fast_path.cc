@@ -59,7 +59,8 @@ bool FastPath::Serves(const State& state) const {
                             (config_.wanted_steps & step_kind::kBranch) == 0;
   return wants_little && at.phase == Position::Phase::kFollowing && at.tracing &&
          at.outcomes.count == 0 && at.parser.item_size == 0 && at.awaiting_fup == 0 &&
-         at.slot == 0 && !at.next_mode && !at.next_transaction && !at.in_transaction &&
+         at.slot == 0 && !at.in_guest && !at.next_in_guest && !at.next_mode &&
+         !at.next_transaction && !at.in_transaction &&
          (at.interrupts_enabled || !at.tells_interrupts) &&
          state.shown_ratio == state.clock.ratio() &&
          (config_.switch_address == 0 ||

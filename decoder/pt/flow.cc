@@ -158,7 +158,8 @@ bool Flow::CanReach(std::uint64_t address) {
 }
 
 bool Flow::HasCodeAt(std::uint64_t address) {
-  return BlockAt(address).block.shape.ending != BlockEnd::kUnknown;
+  return BlockAt(address).block.shape.ending != BlockEnd::kUnknown ||
+         reporter_.IsUprobeSlot(address);
 }
 
 bool Flow::AtVmEntry() {
@@ -175,8 +176,8 @@ void Flow::Fail(TraceError error) {
   at.awaiting_fup = 0;
   at.next_transaction.reset();
   state_.held = {};
-  // Returns are about to be skipped, so later ones would go to the wrong callers. perf risks that.
-  if (config_.resume_early) state_.returns.depth = 0;
+  // Calls and returns are about to be skipped, so later ones would go to the wrong callers.
+  state_.returns.depth = 0;
   if (error == TraceError::kNoCode) {
     at.ip = 0;
     at.wants_whole_ip = true;
@@ -189,8 +190,11 @@ Flow::Outcome Flow::RunToExit(Exit& exit, When when, std::optional<std::uint64_t
     exit = BlockAt(ip);
     const Block& block = exit.block;
     if (block.shape.ending == BlockEnd::kUnknown) {
-      Fail(TraceError::kNoCode);
-      return Outcome::kFailed;
+      if (!reporter_.IsUprobeSlot(ip)) {
+        Fail(TraceError::kNoCode);
+        return Outcome::kFailed;
+      }
+      exit.block.shape = ShapeOfSlot(address);
     }
     std::uint64_t countdown = state_.period.Countdown(config_, state_.retired, Ticks());
     exit.sampled = countdown == block.shape.instructions;
@@ -216,6 +220,41 @@ Flow::Outcome Flow::RunToExit(Exit& exit, When when, std::optional<std::uint64_t
     }
   }
   return Outcome::kAtAddress;
+}
+
+// A slot whose trap this stream has not seen, because the thread was switched out or moved after
+// it. The kernel runs one instruction there, and the packet that follows tells enough of it: the
+// FUP of the single step gives its length. Of branches, the kernel emulates all but the indirect
+// ones.
+BlockShape Flow::ShapeOfSlot(std::optional<std::uint64_t> next_fup) {
+  const Position& at = state_.position;
+  if (next_fup && *next_fup - at.ip <= kLongestInstruction) {
+    const auto length = static_cast<std::uint8_t>(*next_fup - at.ip);
+    return {.instructions = 1,
+            .first_length = length,
+            .last_length = length,
+            .ending = BlockEnd::kPlain};
+  }
+  BlockShape shape{.flags = branch_flag::kBranch | branch_flag::kReturn,
+                   .instructions = 1,
+                   .first_length = 1,
+                   .last_length = 1,
+                   .ending = BlockEnd::kReturn};
+  if (at.outcomes.count > 0 || FollowsCall(at.last_ip)) return shape;
+  state_.returns.depth = 0;  // It may have been a call.
+  shape.flags = branch_flag::kBranch;
+  shape.ending = BlockEnd::kIndirectJump;
+  return shape;
+}
+
+bool Flow::FollowsCall(std::uint64_t address) {
+  constexpr std::uint64_t kShortestCall = 2;
+  constexpr std::uint64_t kLongestCall = 7;  // Without prefixes.
+  for (std::uint64_t length = kShortestCall; length <= kLongestCall; ++length) {
+    const Block block = BlockAt(address - length).block;
+    if (block.pushes_return() && block.next_address() == address) return true;
+  }
+  return false;
 }
 
 bool Flow::TakeDirect(const Exit& exit, When when, LoopWatch& watch) {
@@ -260,6 +299,7 @@ std::uint16_t Flow::ContextFlags() const {
 }
 
 Flow::Exit Flow::BlockAt(std::uint64_t address) {
+  if (state_.position.in_guest) return {.block = {.address = address}};
   const CodeSpace& space = reporter_.SpaceAt(address);
   return {.block = graph_.Disassembled(space, graph_.At(space.id, address))};
 }

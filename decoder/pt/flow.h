@@ -66,6 +66,8 @@ class Flow {
   template <typename Stop>
   Outcome RunUntil(Exit& exit, When when, std::optional<std::uint64_t> address, Stop stop);
   Outcome RunToExit(Exit& exit, When when, std::optional<std::uint64_t> address);
+  BlockShape ShapeOfSlot(std::optional<std::uint64_t> next_fup);
+  bool FollowsCall(std::uint64_t address);
   bool TakeDirect(const Exit& exit, When when, LoopWatch& watch);
   bool TakeOutcome(const Exit& exit);
 

@@ -47,6 +47,11 @@ OverlapFinder::Fresh OverlapFinder::Add(ByteSpan copy) {
     copy = copy.first(copy.size() - 1);
   }
   const std::vector<Psb> psbs = ListPsbs(copy);
+  if (psbs.empty()) {
+    const bool blank = std::ranges::count(copy, std::byte{0}) == std::ssize(copy);
+    if (!blank) tail_.clear();
+    return {.end = blank ? 0 : copy.size()};
+  }
   Fresh fresh{.begin = copy.size(), .end = copy.size()};
   const std::vector<Psb> old = ListPsbs(tail_);
   for (const Psb& psb : psbs) {
@@ -61,8 +66,8 @@ OverlapFinder::Fresh OverlapFinder::Add(ByteSpan copy) {
       break;
     }
   }
-  const bool has_times = !old.empty() && old[0].tsc && !psbs.empty() && psbs[0].tsc;
-  if (!fresh.continues && !has_times && !psbs.empty()) fresh.begin = psbs[0].offset;
+  const bool has_times = !old.empty() && old[0].tsc && psbs[0].tsc;
+  if (!fresh.continues && !has_times) fresh.begin = psbs[0].offset;
   if (fresh.begin == fresh.end) return fresh;
 
   const auto last = std::find_if(psbs.rbegin(), psbs.rend(), [](const Psb& p) { return p.whole; });

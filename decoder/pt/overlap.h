@@ -16,6 +16,7 @@ class OverlapFinder {
     bool continues = false;
   };
 
+  // A copy without a PSB has no place to be compared at, and is fresh as a whole.
   Fresh Add(ByteSpan copy);
 
  private:

@@ -62,6 +62,9 @@ struct Packet {
 
 inline constexpr std::size_t kPsbSize = 16;
 
+// Whether a PIP says that a virtual machine runs: its NR bit.
+constexpr bool IsNonRoot(const Packet& pip) { return (pip.payload & 1) != 0; }
+
 // Parses packets in sequence. It has state, because a BIP looks like a TNT outside a block.
 struct PacketParser {
   std::uint8_t item_size = 0;    // Of the block that is open.

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "decoder/tasks/uprobe_page.h"
+
 namespace auxreel::pt {
 namespace {
 
@@ -84,6 +86,16 @@ void Reporter::ReportFault(TraceError error, std::uint64_t ip) {
   }
 }
 
+void Reporter::ReportSkip(std::uint64_t bytes, bool is_gap, const Clock& clock) {
+  const Tsc time = clock.now().ticks != 0 ? clock.now() : state_.shown;
+  out_.AddNote(Skip{bytes, is_gap, config_.PerfTimeOf(time)});
+}
+
+void Reporter::ArriveInUserSpace() {
+  TakeClock();
+  Show(Estimate(state_.settled, state_.retired_at_settled));
+}
+
 void Reporter::Settle() {
   TakeClock();
   Show(std::max(state_.shown, state_.settled));
@@ -133,7 +145,7 @@ bool Reporter::IsFilteredOut(std::uint64_t address) const {
 
 bool Reporter::IsUprobeSlot(std::uint64_t address) const {
   const auto mapping = MappingAt(address);
-  return mapping && mapping->image->record().path == "[uprobes]";
+  return mapping && mapping->image->record().path == kUprobePageName;
 }
 
 std::optional<Mapping> Reporter::MappingAt(std::uint64_t address) const {
@@ -197,6 +209,7 @@ Thread Reporter::FindThread(PerfTime time) {
       switches.taken = turn->from;
     }
   }
+  migrations_ = turn != nullptr ? turn->migrations : 0;
   return turn != nullptr ? Thread{turn->pid, turn->tid} : around_.owner;
 }
 

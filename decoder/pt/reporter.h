@@ -34,10 +34,16 @@ class Reporter {
   // The payloads are moved from.
   void Report(When when, std::uint32_t kinds, Branch at, Payloads* payloads = nullptr);
   void ReportFault(TraceError error, std::uint64_t ip);
+  void ReportSkip(std::uint64_t bytes, bool is_gap, const Clock& clock);
   void Log(std::string text) { out_.AddNote(LogLine{std::move(text)}); }
 
   // The latest timing packet holds from here on.
   void Settle();
+
+  // The same at a TIP.PGE, before its event is reported: the thread may be another by now.
+  void ArriveInUserSpace();
+
+  [[nodiscard]] Residence residence() const { return {state_.thread.tid, migrations_}; }
 
   // Whether an event at this clock could need side-band records that have not come.
   bool MustWait(const Clock& clock);
@@ -80,6 +86,7 @@ class Reporter {
   Tsc wait_from_;
   PerfTime next_change_;  // Of the thread or of its code.
   Tsc next_change_tsc_;
+  std::uint32_t migrations_ = 0;
   CodeVersion user_version_;
   CodeVersion kernel_version_;
   CodeSpace user_;  // With id 0 until it is needed.

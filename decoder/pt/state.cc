@@ -27,6 +27,7 @@ void State::Restart(const Config& config, Tsc reference) {
   position.tells_interrupts = config.has_event_trace && !config.bare;
   returns.depth = 0;
   held = {};
+  skipped = 0;
   clock.Restart(reference);
   period.OnTracingOff();
 }

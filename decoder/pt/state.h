@@ -13,6 +13,20 @@
 
 namespace auxreel::pt {
 
+// What it means if bytes have to be passed over on the way to the next PSB.
+enum class PsbSearch : std::uint8_t {
+  kUnannounced,  // A loss that nothing else tells of.
+  kAfterGap,     // A gap has been reported, and they add to it.
+  kIntended,     // Nobody asked for them.
+};
+
+// A thread for as long as it stays on one CPU, so that this stream holds all that it does.
+struct Residence {
+  std::int32_t tid = 0;
+  std::uint32_t migrations = 0;
+  bool operator==(const Residence&) const = default;
+};
+
 // Where a stream stands in its packets and in the code.
 struct Position {
   enum class Phase : std::uint8_t {
@@ -44,13 +58,16 @@ struct Position {
   bool in_transaction = false;
   std::optional<std::uint8_t> next_transaction;  // A MODE.TSX payload, for the next FUP.
 
+  bool in_guest = false;       // In a virtual machine, whose code we do not have.
+  bool next_in_guest = false;  // By a PIP, for the next address.
+
   std::uint32_t awaiting_fup = 0;  // Step kinds that happen where the next FUP says.
   bool fup_only_locates = false;   // No TIP will follow that FUP.
 
   // A uprobe traps, and the kernel then runs a copy of the instruction in a slot of its own page.
   // That page has no file, so the slot's addresses are read as those of the original.
   std::uint64_t trapped_at = 0;
-  std::int32_t trapped_tid = 0;
+  Residence trapped_in;
   std::uint64_t slot = 0;
   std::uint64_t slot_origin = 0;
 
@@ -85,6 +102,8 @@ struct State {
   ReturnStack returns;
   Payloads held;  // Of the steps that await a FUP, or the end of a block.
   std::uint8_t block_type = 0;
+  PsbSearch search = PsbSearch::kUnannounced;
+  std::uint64_t skipped = 0;  // Bytes, in that search so far.
 
   // Instructions are known only by what follows them, so a timing packet holds from the next branch
   // that sends a packet. `clock` is what was told; `settled` is what holds; `shown` is what events
@@ -99,6 +118,7 @@ struct State {
   std::uint64_t retired_at_clock = 0;
   std::uint64_t retired_at_settled = 0;
   std::uint64_t retired_at_branch = 0;
+  std::uint64_t retired_at_sync = 0;  // The last PSB+ or OVF.
 
   SamplePeriod period;
   CycleCounter cycles;

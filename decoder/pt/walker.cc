@@ -1,6 +1,7 @@
 #include "decoder/pt/walker.h"
 
 #include <algorithm>
+#include <utility>
 
 #include <fmt/core.h>
 
@@ -52,8 +53,9 @@ Walker::Progress Walker::Advance(const Input& input) {
   if (at_.phase == Phase::kSeekingPsb) return SeekPsb(input);
 
   const Packet packet = at_.parser.Peek(input.bytes);
-  if (packet.type == kIncomplete) return Progress::kNeedsBytes;
-  if (IsFromTheFuture(packet)) return SkipToNextPsb(packet);
+  if (packet.type == kIncomplete) return WaitForBytes(input);
+  // After a byte that starts no packet, any of the next could pass for outcomes or an address.
+  if (packet.type == kBad || IsFromTheFuture(packet)) return SkipToNextPsb(packet);
   const bool tip_is_due = at_.tip_deferred || at_.phase == Phase::kInterrupted;
   if (packet.type == kPsb && !tip_is_due) return TakePsb(input);
   if (packet.type == kMtc && at_.after_cyc && state_.clock.has_crystal()) {
@@ -69,8 +71,8 @@ Walker::Progress Walker::Advance(const Input& input) {
     }
   }
   const bool is_ip = packet.type == kTip || packet.type == kTipDisable || packet.type == kTipEnable;
-  const bool may_intervene = (IsStatus(packet.type) && packet.type != kFup) ||
-                             packet.type == kOverflow || packet.type == kBad;
+  const bool may_intervene =
+      (IsStatus(packet.type) && packet.type != kFup) || packet.type == kOverflow;
   if (tip_is_due && !may_intervene && !(at_.tip_deferred ? packet.type == kTip : is_ip)) {
     flow_.Fail(TraceError::kMismatch);  // The packet is then read again, in search of an address.
     return Progress::kPacket;
@@ -84,9 +86,32 @@ Walker::Progress Walker::Advance(const Input& input) {
 Walker::Progress Walker::SeekPsb(const Input& input) {
   const auto found = FindPsb(input.bytes);
   if (found == 0) return TakePsb(input);
-  const std::size_t could_start_one = std::min(input.bytes.size(), kPsbSize - 1);
-  state_.offset += found.value_or(input.bytes.size() - could_start_one);
-  return found ? Progress::kPacket : Progress::kNeedsBytes;
+  const std::size_t could_start_one =
+      input.ends_here ? 0 : std::min(input.bytes.size(), kPsbSize - 1);
+  const ByteSpan passed = input.bytes.first(found.value_or(input.bytes.size() - could_start_one));
+  state_.offset += passed.size();
+  // Padding alone is no trace.
+  const auto counts = [&](std::byte byte) { return state_.skipped != 0 || byte != std::byte{0}; };
+  state_.skipped += static_cast<std::uint64_t>(passed.end() - std::ranges::find_if(passed, counts));
+  if (found) return Progress::kPacket;
+  if (input.ends_here) ReportSkipped(state_.clock);
+  return Progress::kNeedsBytes;
+}
+
+// Where no more will come, what is left of a packet or of its outcomes is lost.
+Walker::Progress Walker::WaitForBytes(const Input& input) {
+  if (!input.ends_here) return Progress::kNeedsBytes;
+  if (std::exchange(at_.outcomes, {}).count > 0) ++state_.skipped;  // At least their TNT.
+  state_.offset += input.bytes.size();
+  state_.skipped += input.bytes.size();
+  ReportSkipped(state_.clock);
+  return Progress::kNeedsBytes;
+}
+
+void Walker::ReportSkipped(const Clock& clock) {
+  const std::uint64_t bytes = std::exchange(state_.skipped, 0);
+  if (bytes == 0 || state_.search == PsbSearch::kIntended) return;
+  reporter_.ReportSkip(bytes, state_.search == PsbSearch::kUnannounced, clock);
 }
 
 Walker::Progress Walker::TakePsb(const Input& input) {
@@ -104,11 +129,19 @@ Walker::Progress Walker::TakePsb(const Input& input) {
   }
   if (packet.type == kIncomplete && !ahead.complete()) return Progress::kNeedsBytes;
   if (reporter_.MustWait(clock)) return Progress::kNeedsRecords;
+  ReportSkipped(clock);
+  state_.search = config_.quick == 2 ? PsbSearch::kIntended : PsbSearch::kAfterGap;
 
   // The calls on the way still belong to the old return stack, and their time is the old one.
-  const bool walks = address && at_.phase == Phase::kFollowing && at_.tracing &&
-                     config_.has_branches && config_.quick == 0;
-  const bool lost_the_way = walks && !flow_.ToAddress(*address);
+  const bool walks =
+      at_.phase == Phase::kFollowing && at_.tracing && config_.has_branches && config_.quick == 0;
+  const bool lost_the_way = walks && address && !flow_.ToAddress(*address);
+  // It says that tracing is off, and no TIP.PGD has said where that happened.
+  if (walks && !address && packet.type == kPsbEnd && HasRunSinceSync()) {
+    flow_.Fail(TraceError::kMismatch);
+  }
+  state_.retired_at_sync = state_.retired;
+  at_.in_guest = at_.next_in_guest = false;
   Payloads payloads{.psb_offset = state_.offset};
   const std::uint64_t start = state_.offset;
   Pass({.type = kPsb, .size = kPsbSize});
@@ -126,7 +159,9 @@ Walker::Progress Walker::TakePsb(const Input& input) {
   const Phase before = std::exchange(at_.phase, Phase::kFollowing);
   if (packet.type != kPsbEnd) {
     // Whatever cut it short is read next. An overflow speaks for itself, as does the trace's end.
-    if (packet.type != kOverflow && packet.type != kIncomplete) flow_.Fail(TraceError::kMismatch);
+    if (packet.type != kOverflow && packet.type != kIncomplete && packet.type != kBad) {
+      flow_.Fail(TraceError::kMismatch);
+    }
     return Progress::kPsb;
   }
   Pass(packet);
@@ -146,6 +181,7 @@ void Walker::TakeStatus(const Packet& packet, bool& has_ip) {
   TakeTime(packet, /*in_psb=*/true);
   Pass(packet);
   if (packet.type == kModeTsx) SetTransaction(packet.payload);
+  if (packet.type == kPip) at_.in_guest = at_.next_in_guest = IsNonRoot(packet);
   if (packet.type == kModeExec) {
     at_.next_mode = packet.payload;
     Branch unreported;
@@ -255,7 +291,8 @@ bool Walker::IsFromTheFuture(const Packet& packet) const {
 Walker::Progress Walker::SkipToNextPsb(const Packet& packet) {
   flow_.Fail(TraceError::kBadPacket);
   at_.phase = Phase::kSeekingPsb;
-  at_.tracing = false;
+  at_.tracing = at_.in_transaction = false;
+  state_.clock.LoseCrystal();
   Pass(packet);
   return Progress::kPacket;
 }
@@ -269,16 +306,9 @@ void Walker::Pass(const Packet& packet) {
   state_.offset += packet.size;
 }
 
-void Walker::OnBadPacket() {
-  at_.in_transaction = false;
-  state_.clock.LoseCrystal();
-  reporter_.ReportFault(TraceError::kBadPacket, at_.ip);
-}
-
 void Walker::OnOverflow() {
-  state_.retired_at_clock = state_.retired;
+  state_.retired_at_clock = state_.retired_at_sync = state_.retired;
   flow_.Fail(TraceError::kOverflow);
-  state_.returns.depth = 0;
   at_.phase = Phase::kOverflowed;
   at_.ip = 0;
   at_.tracing = at_.in_transaction = false;

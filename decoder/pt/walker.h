@@ -39,6 +39,8 @@ class Walker {
  private:
   // walker.cc: reading, time and PSB+.
   Progress SeekPsb(const Input& input);
+  Progress WaitForBytes(const Input& input);
+  void ReportSkipped(const Clock& clock);
   Progress TakePsb(const Input& input);
   Progress TakeEmulatedPtwrite(const Input& input);
   void TakeStatus(const Packet& packet, bool& has_ip);
@@ -48,7 +50,6 @@ class Walker {
   [[nodiscard]] bool IsFromTheFuture(const Packet& packet) const;
   Progress SkipToNextPsb(const Packet& packet);
   void Pass(const Packet& packet);
-  void OnBadPacket();
   void OnOverflow();
 
   // walker_flow.cc: packets that steer the code, and those that mark a place in it.
@@ -56,6 +57,9 @@ class Walker {
   void Follow(const Packet& packet);
   void FollowQuickly(const Packet& packet);
   void SeekIp(const Packet& packet);
+  [[nodiscard]] bool ContradictsTracing(const Packet& packet) const;
+  [[nodiscard]] bool HasRunSinceSync() const { return state_.retired != state_.retired_at_sync; }
+  void Interrupt();
   void FinishInterrupt(const Packet& packet);
   void OnTip(const Packet& packet);
   void OnDisable(const Packet& packet);

@@ -18,8 +18,6 @@ constexpr std::uint16_t kInterruptFlags =
 
 void Walker::Dispatch(const Packet& packet) {
   switch (packet.type) {
-    case kBad:
-      return OnBadPacket();
     case kOverflow:
       return OnOverflow();
     case kModeExec:
@@ -30,7 +28,12 @@ void Walker::Dispatch(const Packet& packet) {
         at_.next_transaction = packet.payload;
       } else {
         SetTransaction(packet.payload);
+        // Only an abort's FUP has a TIP after it.
+        at_.fup_only_locates |= at_.tracing && packet.payload != 2;
       }
+      return;
+    case kPip:
+      at_.next_in_guest = IsNonRoot(packet);
       return;
     case kTraceStop:
       SetTracing(false);
@@ -38,7 +41,6 @@ void Walker::Dispatch(const Packet& packet) {
       state_.clock.LoseCrystal();
       return;
     case kPad:
-    case kPip:
     case kVmcs:
     case kMnt:
     case kPsbEnd:
@@ -56,11 +58,34 @@ void Walker::Dispatch(const Packet& packet) {
       break;
     default:
       if (at_.phase == Phase::kFollowing || at_.phase == Phase::kOverflowed) OnMarker(packet);
+      if (at_.phase == Phase::kSeekingIp) at_.fup_only_locates |= packet.announces_fup;
       return;
   }
   if (at_.phase == Phase::kInterrupted) return FinishInterrupt(packet);
-  if (at_.phase != Phase::kFollowing) return SeekIp(packet);
-  return config_.quick == 0 ? Follow(packet) : FollowQuickly(packet);
+  if (at_.phase == Phase::kFollowing && ContradictsTracing(packet)) {
+    flow_.Fail(TraceError::kMismatch);
+  }
+  if (at_.phase != Phase::kFollowing) {
+    SeekIp(packet);
+  } else if (config_.quick == 0) {
+    Follow(packet);
+  } else {
+    FollowQuickly(packet);
+  }
+  // A mode holds from the next address on, also if we could not use that.
+  if (at_.phase == Phase::kSeekingIp && packet.type != kTnt) {
+    Branch unreported;
+    SwitchMode(unreported);
+  }
+}
+
+// Branches send packets only while tracing is on, and TIP.PGE only turns it on (SDM vol. 3C,
+// "Packet Enable"). The FUP of a PSB+ or after an OVF may have said "on" too early: errata BDM70
+// and APL12.
+bool Walker::ContradictsTracing(const Packet& packet) const {
+  if (!config_.has_branches || packet.type == kFup) return false;
+  if (packet.type == kTipEnable) return at_.tracing && HasRunSinceSync();
+  return !at_.tracing && (packet.type != kTnt || packet.detail != 0);
 }
 
 void Walker::Follow(const Packet& packet) {
@@ -100,28 +125,34 @@ void Walker::SeekIp(const Packet& packet) {
   const bool overflowed = at_.phase == Phase::kOverflowed;
   if (packet.type != kFup) SetTracing(packet.type != kTipDisable);
   const auto ip = TakeIp(packet);
-  if (overflowed && packet.type == kTipDisable) return;
-  if (ip) at_.ip = *ip;
-  if (at_.ip == 0) return;
-  if (packet.type == kFup && at_.fup_only_locates) {
+  const bool only_locates = std::exchange(at_.fup_only_locates, false) && packet.type == kFup;
+  if (!ip || (overflowed && packet.type == kTipDisable)) return;
+  at_.ip = *ip;
+  if (overflowed && only_locates) {
     Branch here = Here();
     const std::uint32_t kinds = TakeMarks(here);
     return reporter_.Report(When::kAtPacket, kinds, here, &state_.held);
   }
   at_.phase = Phase::kFollowing;
   if (!config_.has_branches) return;
-  if (overflowed) at_.tracing = true;
+  const bool interrupts = packet.type == kFup && !overflowed && !only_locates && !at_.next_mode;
+  if (overflowed || interrupts) at_.tracing = true;
   ReportBegin(packet.type == kTipDisable ? branch_flag::kTraceEnd : 0);
+  // The instruction at such a FUP does not run, and the next TIP is the interrupt's, not a
+  // branch's.
+  // Without code there, that TIP gives a gap as in perf, and nothing is made up.
+  if (interrupts && flow_.HasCodeAt(at_.ip)) return Interrupt();
   if (config_.quick != 0) ReportQuickInstruction();
 }
 
 void Walker::OnTip(const Packet& packet) {
   const auto target = TakeIp(packet);
+  if (!target) return flow_.Fail(TraceError::kMismatch);
   const bool early = std::exchange(at_.tip_deferred, false) && !at_.outcomes_begun;
   auto departure = flow_.ToIndirectBranch();
   if (!departure) return;
   departure->kinds |= SwitchMode(departure->branch);
-  if (target) at_.ip = departure->branch.to = *target;
+  at_.ip = departure->branch.to = *target;
   reporter_.Report(early ? When::kBeforePacket : When::kAtPacket, departure->kinds,
                    departure->branch);
 }
@@ -158,17 +189,17 @@ void Walker::OnFup(const Packet& packet) {
   } else if (!flow_.ToAddress(*ip)) {
     return;
   }
-  if (interrupts) {
-    at_.phase = Phase::kInterrupted;
-    if (!IsKernelAddress(at_.ip)) {
-      at_.trapped_at = at_.ip;
-      at_.trapped_tid = state_.thread.tid;
-    }
-    return;
-  }
+  if (interrupts) return Interrupt();
   Branch here = Here();
   const std::uint32_t kinds = TakeMarks(here) | (config_.quick != 0 ? step_kind::kInstruction : 0);
   if (kinds != 0) reporter_.Report(When::kAtPacket, kinds, here, &state_.held);
+}
+
+void Walker::Interrupt() {
+  at_.phase = Phase::kInterrupted;
+  if (IsKernelAddress(at_.ip)) return;
+  at_.trapped_at = at_.ip;
+  at_.trapped_in = reporter_.residence();
 }
 
 void Walker::FinishInterrupt(const Packet& packet) {
@@ -294,8 +325,10 @@ void Walker::ReportQuickInstruction() {
   reporter_.Report(When::kAtPacket, step_kind::kInstruction, Here());
 }
 
-// Applies a pending MODE.Exec. Returns kIflag if that is an event, and then flags the branch.
+// Applies a pending PIP and MODE.Exec. Returns kIflag if that is an event, and then flags the
+// branch.
 std::uint32_t Walker::SwitchMode(Branch& branch, bool even_unchanged) {
+  at_.in_guest = at_.next_in_guest;
   const auto payload = std::exchange(at_.next_mode, std::nullopt);
   if (!payload) return 0;
   at_.mode = static_cast<ExecMode>(*payload & 3);
@@ -328,14 +361,17 @@ std::optional<std::uint64_t> Walker::TakeIp(const Packet& packet) {
   }
   at_.wants_whole_ip = false;
   const bool from_outside = packet.type == kTipEnable || IsKernelAddress(at_.ip);
-  if (from_outside && !IsKernelAddress(at_.last_ip)) EnterUserSpace(at_.last_ip);
+  if (from_outside && !IsKernelAddress(at_.last_ip)) {
+    if (packet.type == kTipEnable) reporter_.ArriveInUserSpace();
+    EnterUserSpace(at_.last_ip);
+  }
   return OutOfSlot(at_.last_ip);
 }
 
 void Walker::EnterUserSpace(std::uint64_t address) {
   const std::uint64_t trap = std::exchange(at_.trapped_at, 0);
-  const bool same_thread = std::exchange(at_.trapped_tid, 0) == state_.thread.tid;
-  if (OutOfSlot(address) != address) return;
+  const bool same_thread = std::exchange(at_.trapped_in, {}) == reporter_.residence();
+  if (same_thread && OutOfSlot(address) != address) return;
   const bool steps = trap != 0 && trap != address && same_thread && reporter_.IsUprobeSlot(address);
   at_.slot = steps ? address : 0;
   at_.slot_origin = steps ? trap : 0;

@@ -4,6 +4,25 @@
 #include <utility>
 
 namespace auxreel {
+namespace {
+
+// A record's size has 16 bits. What the decoder adds to a full sample displaces its raw material.
+// Returns whether anything had to go.
+bool TrimToFit(const Attr& attr, SampleEvent& event) {
+  Sample& sample = event.sample;
+  const auto fits = [&] { return SampleSize(attr, sample) <= kMaxRecordSize; };
+  if (fits()) return false;
+  sample.aux = {};
+  if (!fits()) sample.user_stack = {};
+  if (!fits()) sample.branch_stack = {};
+  while (!fits() && !sample.callchain.empty()) {
+    sample.callchain = sample.callchain.first(sample.callchain.size() / 2);
+    event.stack_cut = true;
+  }
+  return true;
+}
+
+}  // namespace
 
 void Outlet::Adopt(const Session& recorded) {
   EventTable events = std::move(session_.events);
@@ -54,6 +73,9 @@ bool Outlet::StillFits(Record sample) const {
 
 void Outlet::OnRecordedSample(SampleEvent event) {
   if (event.record && !StillFits(event.record)) event.record = {};
+  if (!event.record && TrimToFit(session_.events[event.event].attr, event)) {
+    ++summary_.trimmed_samples;
+  }
   OnSample(event);
 }
 
@@ -70,7 +92,8 @@ void Outlet::OnGap(const Gap& gap) {
   summary_.Count(gap);
   const bool hidden = (gap.error == TraceError::kOverflow && itrace_.hide_overflow) ||
                       (gap.error == TraceError::kLost && itrace_.hide_lost);
-  const bool is_loss = gap.error == TraceError::kNone || gap.error == TraceError::kLost;
+  const bool is_loss = gap.error == TraceError::kNone ||
+                       (gap.error == TraceError::kLost && gap.cause != GapCause::kNoPsb);
   if (!hidden && (is_loss || itrace_.errors)) sink_.OnGap(gap);
 }
 

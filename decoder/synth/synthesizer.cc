@@ -119,8 +119,8 @@ void Synthesizer::EmitPebs(const Lane& lane, const pt::Step& step) {
     event.sample.branch_hw_index = UINT64_MAX;
     record.Fill(events[index].attr, config_.time, event.sample);
     if (itrace_.callchain) {
-      histories_[KeyOf(lane.thread.tid, lane.cpu)].Callchain(event.sample.ip,
-                                                             itrace_.callchain_size, callchain_);
+      const ThreadHistory& history = histories_[KeyOf(lane.thread.tid, lane.cpu)];
+      event.stack_cut = !history.Callchain(event.sample.ip, itrace_.callchain_size, callchain_);
       event.sample.callchain = callchain_;
     }
     outlet_.OnSample(event);
@@ -145,6 +145,7 @@ void Synthesizer::EmitBranchWithIpc(Lane& lane, const pt::Step& step) {
   if ((step.at.flags & selected_branches_) == 0 || Skips()) return;
   SampleEvent event = MakeSample(lane, step, *events_.branches);
   event.sample.callchain = {};
+  event.stack_cut = false;
   event.sample.branch_stack = {};
   event.sample.addr = step.at.to;
   const std::uint32_t flags = step.at.flags;
@@ -158,14 +159,15 @@ SampleEvent Synthesizer::MakeSample(const Lane& lane, const pt::Step& step, std:
   event.sample.addr = 0;
   const auto& instances = outlet_.session().events[index].instances;
   event.sample.id = event.sample.stream_id = instances.empty() ? 0 : instances[0].id;
-  if (itrace_.callchain || itrace_.branch_stack) AddStacks(lane, event.sample);
+  if (itrace_.callchain || itrace_.branch_stack) AddStacks(lane, event);
   return event;
 }
 
-void Synthesizer::AddStacks(const Lane& lane, Sample& sample) {
+void Synthesizer::AddStacks(const Lane& lane, SampleEvent& event) {
+  Sample& sample = event.sample;
   const ThreadHistory& history = histories_[KeyOf(lane.thread.tid, lane.cpu)];
   if (itrace_.callchain) {
-    history.Callchain(sample.ip, itrace_.callchain_size, callchain_);
+    event.stack_cut = !history.Callchain(sample.ip, itrace_.callchain_size, callchain_);
     sample.callchain = callchain_;
   }
   if (itrace_.branch_stack) {
@@ -180,7 +182,7 @@ void Synthesizer::AddHistory(const Attr& recorded, SampleEvent& event) {
   if (!itrace_.add_callchain && !itrace_.add_branch_stack) return;
   const ThreadHistory& history = histories_[KeyOf(sample.tid, sample.cpu)];
   if (itrace_.add_callchain && !recorded.Has(PERF_SAMPLE_CALLCHAIN)) {
-    history.CallchainBefore(sample.ip, itrace_.callchain_size, callchain_);
+    event.stack_cut = !history.CallchainBefore(sample.ip, itrace_.callchain_size, callchain_);
     sample.callchain = callchain_;
     event.record = {};
   }
@@ -195,7 +197,9 @@ void Synthesizer::AddHistory(const Attr& recorded, SampleEvent& event) {
 }
 
 void Synthesizer::OnFault(Lane& lane, const pt::Fault& fault) {
-  const Gap gap{.cause = CauseOf(fault.error),
+  const bool nobodys = fault.error == TraceError::kNoCode && !IsKernelAddress(fault.ip) &&
+                       lane.thread == pt::Thread{};
+  const Gap gap{.cause = nobodys ? GapCause::kNoThread : CauseOf(fault.error),
                 .error = fault.error,
                 .time = fault.time,
                 .cpu = lane.cpu,

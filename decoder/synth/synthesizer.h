@@ -65,7 +65,7 @@ class Synthesizer {
   void EmitPebs(const Lane& lane, const pt::Step& step);
   void EmitBranchWithIpc(Lane& lane, const pt::Step& step);
   SampleEvent MakeSample(const Lane& lane, const pt::Step& step, std::size_t event);
-  void AddStacks(const Lane& lane, Sample& sample);
+  void AddStacks(const Lane& lane, SampleEvent& event);
   bool Skips();
 
   const Itrace& itrace_;

@@ -24,7 +24,10 @@ void ThreadHistory::Follow(const Branch& branch, std::size_t branches_kept) {
   if (has(branch_flag::kCall)) {
     const std::uint64_t returns_to = branch.from + branch.length;
     if (branch.to == 0 || branch.to == returns_to) return;
-    if (calls_.size() == kMaxCalls) calls_.pop_front();
+    if (calls_.size() == kMaxCalls) {
+      calls_.pop_front();
+      forgot_oldest_ = true;
+    }
     calls_.push_back({returns_to, has(branch_flag::kTraceEnd)});
   } else if (has(branch_flag::kTraceBegin)) {
     UnwindTo(branch.to);
@@ -41,13 +44,13 @@ void ThreadHistory::UnwindTo(std::uint64_t address) {
   }
 }
 
-void ThreadHistory::Callchain(std::uint64_t ip, std::size_t size,
+bool ThreadHistory::Callchain(std::uint64_t ip, std::size_t size,
                               std::vector<std::uint64_t>& out) const {
   out = {ContextOf(ip), ip};
-  AppendCallers(calls_.size(), ContextOf(ip), size, out);
+  return AppendCallers(calls_.size(), ContextOf(ip), size, out);
 }
 
-void ThreadHistory::CallchainBefore(std::uint64_t ip, std::size_t size,
+bool ThreadHistory::CallchainBefore(std::uint64_t ip, std::size_t size,
                                     std::vector<std::uint64_t>& out) const {
   std::size_t depth = calls_.size();
   while (depth > 0 && IsKernelAddress(calls_[depth - 1].returns_to) &&
@@ -55,20 +58,22 @@ void ThreadHistory::CallchainBefore(std::uint64_t ip, std::size_t size,
     --depth;
   }
   out.clear();
-  AppendCallers(depth, 0, size, out);
+  const bool whole = AppendCallers(depth, 0, size, out);
   if (out.empty()) out = {ContextOf(ip), ip};
+  return whole;
 }
 
-void ThreadHistory::AppendCallers(std::size_t depth, std::uint64_t context, std::size_t size,
+bool ThreadHistory::AppendCallers(std::size_t depth, std::uint64_t context, std::size_t size,
                                   std::vector<std::uint64_t>& out) const {
   for (; depth > 0 && out.size() <= size; --depth) {
     const std::uint64_t address = calls_[depth - 1].returns_to;
     if (ContextOf(address) != context) {
-      if (out.size() == size) return;
+      if (out.size() == size) return false;
       out.push_back(context = ContextOf(address));
     }
     out.push_back(address);
   }
+  return depth == 0 && !forgot_oldest_;
 }
 
 void ThreadHistory::BranchStack(std::size_t size, std::vector<BranchEntry>& out) const {

@@ -15,12 +15,12 @@ class ThreadHistory {
   // Keeps up to `branches_kept` branches.
   void Follow(const Branch& branch, std::size_t branches_kept);
 
-  // At most `size` words after the first context marker.
-  void Callchain(std::uint64_t ip, std::size_t size, std::vector<std::uint64_t>& out) const;
+  // At most `size` words after the first context marker. False if outer callers were left out.
+  bool Callchain(std::uint64_t ip, std::size_t size, std::vector<std::uint64_t>& out) const;
   void BranchStack(std::size_t size, std::vector<BranchEntry>& out) const;
 
   // The same for a recorded sample, which was written some way into the interrupt that took it.
-  void CallchainBefore(std::uint64_t ip, std::size_t size, std::vector<std::uint64_t>& out) const;
+  bool CallchainBefore(std::uint64_t ip, std::size_t size, std::vector<std::uint64_t>& out) const;
   void BranchStackBefore(std::uint64_t ip, std::size_t size, std::vector<BranchEntry>& out) const;
 
  private:
@@ -30,10 +30,11 @@ class ThreadHistory {
   };
 
   void UnwindTo(std::uint64_t address);
-  void AppendCallers(std::size_t depth, std::uint64_t context, std::size_t size,
+  bool AppendCallers(std::size_t depth, std::uint64_t context, std::size_t size,
                      std::vector<std::uint64_t>& out) const;
 
   std::deque<Call> calls_;
+  bool forgot_oldest_ = false;
   std::deque<BranchEntry> branches_;  // Newest first.
 };
 

@@ -17,6 +17,8 @@ class CpuTimeline {
 
     // Recorded by the thread that leaves, so a little before the CPU really switches.
     bool announced = false;
+
+    std::uint32_t migrations = 0;  // How often the thread has changed its CPU so far.
   };
 
   // Any of them may be null.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -11,6 +12,14 @@
 #include "decoder/tasks/task_table.h"
 
 namespace auxreel {
+
+// When one value of `history` last gave way to another, up to and at `until`. Zero if none has.
+template <typename T>
+PerfTime LastChange(const History<T>& history, PerfTime until) {
+  const auto& steps = history.steps();
+  const auto next = std::ranges::upper_bound(steps, until, {}, &History<T>::Step::since);
+  return next - steps.begin() > 1 ? next[-1].since : PerfTime{};
+}
 
 // The mappings of the kernel, or of a process from its fork or exec to the next, over time.
 class MemoryMap {
@@ -35,6 +44,9 @@ class MemoryMap {
   [[nodiscard]] std::optional<Mapping> MappingAt(std::uint64_t address, PerfTime time) const;
   [[nodiscard]] std::vector<Mapping> Mappings(PerfTime time) const;
   [[nodiscard]] CodeVersion VersionAt(PerfTime time) const;
+  [[nodiscard]] PerfTime LastCodeChange(PerfTime until) const {
+    return LastChange(versions_, until);
+  }
   [[nodiscard]] const JitDump* jit_dump() const { return jit_dump_.get(); }
   [[nodiscard]] std::size_t size() const { return ranges_->size(); }
   [[nodiscard]] std::size_t CountEntries() const;

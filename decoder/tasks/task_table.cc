@@ -13,6 +13,7 @@
 #include "decoder/tasks/loans.h"
 #include "decoder/tasks/memory_map.h"
 #include "decoder/tasks/text_pokes.h"
+#include "decoder/tasks/uprobe_page.h"
 #include "proto/event/events.h"
 
 namespace auxreel {
@@ -39,6 +40,9 @@ struct Thread {
 struct Process {
   History<MemoryMap> spaces;
   std::set<std::int32_t> tids;  // Those that linger included.
+
+  // Its code was other before this, and that is forgotten. Trace that comes so late gets no code.
+  PerfTime code_known_from;
 };
 
 struct Exit {
@@ -193,6 +197,8 @@ class TaskTable::State {
   }
 
   [[nodiscard]] ByteSpan CodeAt(std::int32_t pid, std::uint64_t address, PerfTime time) const {
+    const auto process = IsKernelAddress(address) ? processes_.end() : processes_.find(pid);
+    if (process != processes_.end() && time < process->second.code_known_from) return {};
     const ByteSpan code = PieceAt(pid, address, time);
     if (code.empty() || code.size() >= kLongestInstruction) return code;
     Bytes joined(code.begin(), code.end());
@@ -210,6 +216,9 @@ class TaskTable::State {
     CodeVersion version{std::uint64_t{1} << 63 | static_cast<std::uint32_t>(pid)};
     const auto process = processes_.find(pid);
     if (process == processes_.end()) return version;
+    if (const PerfTime known = process->second.code_known_from; time < known) {
+      return {version.id | std::uint64_t{1} << 62, known};
+    }
     const History<MemoryMap>& spaces = process->second.spaces;
     if (const MemoryMap* space = spaces.At(time)) version = space->VersionAt(time);
     version.until = std::min(version.until, spaces.NextChange(time));
@@ -313,8 +322,14 @@ class TaskTable::State {
     const auto process = processes_.find(id);
     if (process == processes_.end()) return;
     History<MemoryMap>& spaces = process->second.spaces;
+    PerfTime& known = process->second.code_known_from;
+    known = std::max(known, LastChange(spaces, before));
     spaces.Forget(before);
-    if (!spaces.empty()) spaces.steps().front().value.Forget(before);
+    if (!spaces.empty()) {
+      MemoryMap& oldest = spaces.steps().front().value;
+      known = std::max(known, oldest.LastCodeChange(before));
+      oldest.Forget(before);
+    }
     if (process->second.tids.empty() && orphans_.insert(id).second) {
       lingering_.push_back({before, id, 0});
     }
@@ -371,6 +386,7 @@ class TaskTable::State {
       const JitDump* jit = FindSpace(pid, time)->jit_dump();
       return jit != nullptr ? jit->CodeAt(address, time) : ByteSpan();
     }
+    if (image.record().path == kUprobePageName) return UprobePageCode(address - mapping->start);
     ByteSpan bytes = loans_.Read(images_, image, mapping->OffsetOf(address));
     bytes = bytes.first(std::min(bytes.size(), mapping->end - address));
     return image.kind() == Image::Kind::kFile ? bytes : WithPokes(bytes, *mapping, address, time);

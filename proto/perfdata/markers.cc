@@ -95,9 +95,11 @@ StartMarker ReadStartMarker(ByteSpan payload) {
 }
 
 void AppendEndMarker(const Summary& totals, Bytes& out) {
+  std::array<std::uint64_t, kLossCounts.size()> losses{};
+  for (std::size_t i = 0; i < losses.size(); ++i) losses[i] = totals.*kLossCounts[i].member;
   AppendOwn(OwnKind::kEnd, out, totals.samples, totals.lost_records, totals.throttles,
             totals.unreadable_records, totals.trace_bytes, totals.dropped_trace_bytes,
-            std::uint64_t{totals.gaps.size()}, totals.gaps);
+            std::uint64_t{totals.gaps.size()}, totals.gaps, losses);
 }
 
 Summary ReadEndMarker(ByteSpan payload) {
@@ -110,6 +112,9 @@ Summary ReadEndMarker(ByteSpan payload) {
   }
   ByteCursor gaps(in.Take(in.Read<std::uint64_t>(), 8));
   for (std::uint64_t& count : totals.gaps) count = gaps.Read<std::uint64_t>();
+  for (const auto& [key, member] : kLossCounts) {
+    if (in.rest().size() >= 8) totals.*member = in.Read<std::uint64_t>();
+  }
   return totals;
 }
 

@@ -284,6 +284,7 @@ Result<bool> PerfDataReader::InterpretOwnRecord(const OwnPiece& piece) {
       return true;
     case OwnKind::kEnd:
       saw_end_marker_ = true;
+      stored_totals_ = ReadEndMarker(piece.bytes);
       return true;
     case OwnKind::kGap:
       if (const auto gap = ReadGap(piece.bytes)) {
@@ -376,6 +377,8 @@ Result<> PerfDataReader::Skim(std::uint64_t from, bool for_trace) {
       AddAttachment(PayloadOf(record));
     } else if (record.header.type == record_type::kAuxtrace) {
       AddChunk(record, ours);
+    } else if (record.header.type == PERF_RECORD_AUX) {
+      if (!ours) NoteTruncation(record);
     } else if (record.header.type == record_type::kAuxtraceInfo) {
       std::ignore = session_.AddRecord(record);
     } else if (const auto own = OwnPieceOf(record, layout_.swapped)) {
@@ -384,9 +387,18 @@ Result<> PerfDataReader::Skim(std::uint64_t from, bool for_trace) {
   }
 }
 
+// perf marks no chunk, but it restarts a stopped trace only after draining it, so one begins there.
+void PerfDataReader::NoteTruncation(const StoredRecord& aux) {
+  ByteCursor in(aux.body(), layout_.swapped);
+  const auto offset = in.Read<std::uint64_t>();
+  const auto size = in.Read<std::uint64_t>();
+  if ((in.Read<std::uint64_t>() & PERF_AUX_FLAG_TRUNCATED) != 0) truncations_.insert(offset + size);
+}
+
 void PerfDataReader::AddChunk(const StoredRecord& record, bool ours) {
   auto header = ReadAuxtraceHeader(record.body(), layout_.swapped, ours);
   if (!header) return;
+  header->chunk.after_loss |= truncations_.contains(header->chunk.offset);
   // Of a chunk that is cut, the part that is there decodes.
   const ByteInput& input = stream_.input();
   const std::uint64_t size = std::min(header->size, input.size() - record.payload_offset());

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -62,6 +63,9 @@ class PerfDataReader {
   [[nodiscard]] const std::vector<Attachment>& attachments() const { return attachments_; }
   [[nodiscard]] bool ours() const { return ours_; }
 
+  // What the end marker says, once it has been read.
+  [[nodiscard]] const Summary& stored_totals() const { return stored_totals_; }
+
   [[nodiscard]] const std::string& name() const { return name_; }
   [[nodiscard]] const FileLayout& layout() const { return layout_; }
 
@@ -89,6 +93,7 @@ class PerfDataReader {
   Result<> ListTrace(std::uint64_t from);
   Result<> ListAttachments();
   Result<> Skim(std::uint64_t from, bool for_trace);
+  void NoteTruncation(const StoredRecord& aux);
   void AddChunk(const StoredRecord& record, bool ours);
   void AddAttachment(const std::optional<Attachment>& payload);
   [[nodiscard]] std::optional<Bytes> ReadAttachmentIndex() const;
@@ -119,10 +124,12 @@ class PerfDataReader {
   bool echo_follows_ = false;
   Bytes own_payload_;
   bool saw_end_marker_ = false;
+  Summary stored_totals_;
 
   bool trace_listed_ = false;
   bool attachments_listed_ = false;
   std::vector<AuxChunk> trace_;
+  std::set<std::uint64_t> truncations_;  // Offsets in AUX areas, of any stream.
   std::vector<Attachment> attachments_;
 
   std::vector<std::string> damage_;  // The first few.

@@ -76,6 +76,17 @@ class Replay final : public ReplaySource {
     return Get(&Published::attachments);
   }
 
+  void RaiseToStoredLosses(Summary& summary) const override {
+    const Summary stored = Get(&Published::stored_totals);
+    for (std::size_t cause = 0; cause < stored.gaps.size(); ++cause) {
+      summary.gaps[cause] = std::max(summary.gaps[cause], stored.gaps[cause]);
+    }
+    for (const auto& [key, member] : kLossCounts) {
+      const bool has_records = member == &Summary::lost_records || member == &Summary::throttles;
+      if (!has_records) summary.*member = std::max(summary.*member, stored.*member);
+    }
+  }
+
   std::vector<std::string> TakeNotices() override {
     const std::lock_guard lock(mutex_);
     return std::exchange(notices_, {});
@@ -88,6 +99,7 @@ class Replay final : public ReplaySource {
     std::vector<Attachment> attachments;
     SourceStatus status;
     Progress progress;
+    Summary stored_totals;
   };
 
   template <typename T>
@@ -114,6 +126,7 @@ class Replay final : public ReplaySource {
                                   attachments.begin() + std::ssize(published_.attachments),
                                   attachments.end());
     published_.status.bytes = {.in = delivered_bytes_, .out = delivered_bytes_};
+    published_.stored_totals = reader_->stored_totals();
     published_.progress = {reader_->bytes_read(), reader_->total_bytes()};
   }
 

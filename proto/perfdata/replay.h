@@ -32,6 +32,10 @@ class ReplaySource : public Source {
   // In the order of writing. A file's are all known from the start; a pipe's as they arrive.
   [[nodiscard]] virtual std::vector<Attachment> attachments() const = 0;
 
+  // Some losses leave no record, such as stacks that were cut and gaps that --itrace hid. Raises
+  // their counts to those in our end marker, once that has been read.
+  virtual void RaiseToStoredLosses(Summary& summary) const = 0;
+
   struct Progress {
     std::uint64_t done = 0;   // Bytes of input.
     std::uint64_t total = 0;  // Zero for a pipe.

@@ -42,6 +42,7 @@ class Decoding final : private EventSink {
   const std::vector<Event>& Finish();
   [[nodiscard]] const std::vector<Event>& events() const { return events_; }
   [[nodiscard]] const Summary& summary() const { return pipeline_.summary(); }
+  [[nodiscard]] std::uint64_t CountTurns() const { return pipeline_.CountTurns(); }
 
  private:
   void OnSession(const Session& session) override { session_ = &session; }

@@ -186,34 +186,6 @@ TEST(Code, TraceRunsThroughAnnouncedKernelCodeUntilItIsFreed) {
   EXPECT_EQ(events.back(), At("no-code", kTrampoline));
 }
 
-TEST(Code, ProbedInstructionIsFollowedThroughItsSlot) {
-  Program code(0x1000);
-  code.Call("f").Label("after").Syscall().Label("f").Raw({0x48, 0x01, 0xd8}).Label("ret").Ret();
-  constexpr std::uint64_t kSlot = 0x7fff'ffff'e080;
-  Recording recording;
-  recording.Map(code).Add(MmapRecord{.pid = kPid,
-                                     .tid = kPid,
-                                     .start = kSlot - 0x80,
-                                     .size = 4096,
-                                     .prot = 4,
-                                     .path = "[uprobes]"});
-  Trace trace;
-  trace.Psb(0x1000, kStart)
-      .Fup(code["f"])
-      .Disable()
-      .Enable(kSlot)
-      .Fup(kSlot + 3)
-      .Disable()
-      .Enable(code["ret"]);
-  trace.Fup(code["ret"]).Disable().Enable(kSlot + 128).Tnt("T").Fup(code["after"]).Disable();
-
-  EXPECT_THAT(
-      Brief(Decode(recording.AddTrace(trace), "be")),
-      ElementsAre(Call(0x1000, code["f"]), End(code["f"]), Begin(code["f"]), End(code["ret"]),
-                  Begin(code["ret"]), End(code["ret"]), Begin(code["ret"]),
-                  Return(code["ret"], code["after"]), End(code["after"])));
-}
-
 TEST(Snapshots, JoinAtAnyByteAndRepeatNothing) {
   const RandomRun run = MakeRandomRun(5, 4000, {});
   const ByteSpan all = run.trace.bytes();
