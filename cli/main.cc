@@ -1,3 +1,6 @@
+#include <sys/wait.h>
+
+#include <cerrno>
 #include <csignal>
 #include <string>
 #include <vector>
@@ -24,6 +27,13 @@ Result<int> Main(std::span<const std::string> words) {
   return proceed ? command->Run() : 0;
 }
 
+// A command outlives a recording that failed. Whoever started us waits for it, and it keeps the
+// terminal.
+void WaitForCommand() {
+  while (wait(nullptr) > 0 || errno == EINTR) {
+  }
+}
+
 }  // namespace
 }  // namespace auxreel
 
@@ -33,5 +43,8 @@ int main(int argc, char** argv) {
   // Unlike SIG_IGN, a handler is not passed on to a command that we run.
   for (const int signal : {SIGPIPE, SIGXFSZ}) std::signal(signal, [](int) {});
   const auto status = auxreel::Main(std::vector<std::string>(argv + 1, argv + argc));
-  return status ? *status : auxreel::ReportError("auxreel", status.error());
+  if (status) return *status;
+  const int failure = auxreel::ReportError("auxreel", status.error());
+  if (failure != 0) auxreel::WaitForCommand();
+  return failure;
 }

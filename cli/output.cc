@@ -60,7 +60,9 @@ Result<> WriteOutput(const std::string& path, const std::function<Result<>(Outpu
   Result<> result = write(*file);
   const bool salvaged = !result && result.error().kind == ErrorKind::kDamaged && file->written();
   if (result || salvaged) {
-    if (Result<> committed = file->Commit(plan.keep_old || salvaged); !committed) {
+    using enum OutputFile::Old;
+    const auto old = salvaged ? kKept : plan.keep_old ? kRotated : kReplaced;
+    if (Result<> committed = file->Commit(old); !committed) {
       result = std::move(committed);
     }
   }

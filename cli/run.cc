@@ -63,6 +63,12 @@ std::unique_ptr<PerfDataWriter> MakeWriter(OutputFile& file, const Destination& 
   return PerfDataWriter::To(file, {.zstd_level = to.compress ? kZstdLevel : 0});
 }
 
+// A reader who leaves ends the command, as in any pipeline. No failure of our own does.
+Result<> StopIfUnread(Input& input, Result<> result) {
+  if (!result && result.error().kind == ErrorKind::kClosedPipe) input.source->Stop();
+  return result;
+}
+
 Result<> Conclude(Result<> result, const std::string& summary, const std::string& path) {
   if (result || result.error().kind == ErrorKind::kDamaged) {
     Notice((IsStandardOutput(path) ? "" : "wrote " + path + ": ") + summary);
@@ -80,7 +86,7 @@ Supervisor::ProgressLine::~ProgressLine() {
 
 Result<> Play(Playback& playback, EventSink& sink) {
   const Supervisor supervisor(playback.input());
-  return playback.Into(sink, Notice);
+  return StopIfUnread(playback.input(), playback.Into(sink, Notice));
 }
 
 Result<> CheckFormat(const OutputOptions& output) {
@@ -121,7 +127,8 @@ Result<> PlayToOutput(Playback& playback, const RecordingOptions& options, const
     if (!perf)
       return play(*MakeEncoder(options.output, playback.tasks(), playback.symbols(), file));
     const auto writer = MakeWriter(file, to);
-    return play(*MakePerfFileEncoder(*writer, playback.tasks()));
+    return play(*MakePerfFileEncoder(*writer, playback.tasks(),
+                                     to.no_code ? nullptr : &playback.symbols()));
   };
   const Result<> played = WriteOutput(to.path, write, PlanFor(playback.input(), perf));
   return Conclude(played, DescribeSummary(playback.summary(), selected), to.path);
@@ -131,7 +138,7 @@ Result<> CopyToOutput(Input& input, const Destination& to) {
   Summary totals;
   const auto write = [&](OutputFile& file) {
     const Supervisor supervisor(input);
-    return CopyRaw(input, *MakeWriter(file, to), !to.no_code, Notice, totals);
+    return StopIfUnread(input, CopyRaw(input, *MakeWriter(file, to), !to.no_code, Notice, totals));
   };
   const Result<> copied = WriteOutput(to.path, write, PlanFor(input, /*perf=*/true));
   if (to.compress && totals.trace_bytes > 0 && !to.path.ends_with(".zst")) {

@@ -41,7 +41,7 @@ class CaptureCommand final : public Command {
     }
 
     if (raw) {
-      LiveSettings settings;
+      LiveSettings settings{.needs_code = !to_.no_code};
       // Nobody is waiting for the trace, and every flush would leave a small hole in it.
       settings.kernel.trace_flush_interval = {};
       AUXREEL_ASSIGN(Input input, OpenLiveInput(options_, settings));

@@ -23,6 +23,7 @@ class DecodeCommand final : public Command {
     arguments.Positional("FILE", file_, "a perf.data of any kind, or '-' for standard input");
     arguments.Value("-o,--output", "OUT", to_.path, "a file to write, instead of standard output");
     arguments.Flag("-z,--compress", to_.compress, "compress the records of a perf.data with zstd");
+    arguments.Flag("--no-code", to_.no_code, "leave names out of a perf.data");
     DeclareOptions(
         arguments, options_,
         option_set::kDecode | option_set::kBare | option_set::kOutput | option_set::kFilter);

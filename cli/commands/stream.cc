@@ -21,11 +21,11 @@ std::string DescribeTotals(const Value& end) {
 }
 
 // The daemon speaks pipe format, so a seekable file is made by reading that back as it comes.
-Result<> SaveAsPerfData(Stream& stream, OutputFile& file, bool compress) {
+Result<> SaveAsPerfData(Stream& stream, OutputFile& file, bool compress, bool with_code) {
   const auto writer = PerfDataWriter::To(file, {.zstd_level = compress ? 1 : 0});
   return ReplayStream(stream, [&](Input input) {
     Summary totals;
-    return CopyRaw(input, *writer, /*with_code=*/false, Notice, totals);
+    return CopyRaw(input, *writer, with_code, Notice, totals);
   });
 }
 
@@ -40,6 +40,7 @@ class StreamCommand final : public Command {
     DeclareSocket(arguments, socket_);
     arguments.Value("-o,--output", "FILE", path_, "a file to write, instead of standard output");
     arguments.Flag("-z,--compress", compress_, "write the stream compressed with zstd");
+    arguments.Flag("--no-code", no_code_, "leave names out of the perf.data that -o names");
     DeclareOptions(arguments, options_,
                    option_set::kWhat | option_set::kTriggers | option_set::kItrace |
                        option_set::kJobs | option_set::kOutput | option_set::kFilter);
@@ -56,6 +57,11 @@ class StreamCommand final : public Command {
     if (perf || compress_) AUXREEL_TRY(CheckNotTerminal(path_));
     AUXREEL_TRY(CheckFormat(options_.output));
     AUXREEL_TRY(CheckLetters(options_));
+    if (no_code_ && !seekable) {
+      return Fail(ErrorKind::kUsage,
+                  "--no-code is for a perf.data file.\nAdd --format perf and -o FILE, or pipe the "
+                  "stream into 'auxreel decode - --format perf --no-code'.");
+    }
     const OutputPlan plan{.file = {.live = true, .recording = perf}};
     AUXREEL_TRY(CheckWritable(path_, plan.file));
     AUXREEL_ASSIGN(Stream stream, Open(compress_ && !seekable && !path_.ends_with(".zst")));
@@ -63,7 +69,8 @@ class StreamCommand final : public Command {
 
     const SignalWatcher watcher({.stop = [&stream] { stream.AskToEnd(); }});
     const auto write = [&](OutputFile& file) {
-      return seekable ? SaveAsPerfData(stream, file, compress_) : CopyStream(stream, file);
+      return seekable ? SaveAsPerfData(stream, file, compress_, !no_code_)
+                      : CopyStream(stream, file);
     };
     const Result<> copied = WriteOutput(path_, write, plan);
     const Value& end = stream.end();
@@ -101,6 +108,7 @@ class StreamCommand final : public Command {
   std::string socket_;
   std::string path_;
   bool compress_ = false;
+  bool no_code_ = false;
 };
 
 }  // namespace

@@ -14,7 +14,6 @@
 #include "cli/signals.h"
 #include "cli/views/screen.h"
 #include "cli/views/view_arguments.h"
-#include "decoder/code/stored_files.h"
 
 namespace auxreel {
 namespace {
@@ -86,7 +85,7 @@ class TopCommand final : public Command {
     for (const Value& notice : stream.reply()["notices"].items) KeepNotice(notice.text);
     stream.OnNotice([this](std::string_view text) { KeepNotice(text); });
     return ReplayStream(stream, [&](Input input) -> Result<> {
-      input.files = MakeStoredFiles({.symfs = options.symfs});
+      UseStoredFiles(input, options.symfs);
       AUXREEL_ASSIGN(Playback playback, Playback::Of(std::move(input), input_.SettleView()));
       if (duration) deadline_ = Clock::now() + *duration;
       return Show(playback, [&] { stream.AskToEnd(); });

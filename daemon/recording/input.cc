@@ -6,6 +6,7 @@
 #include "daemon/recording/duty_cycle.h"
 #include "daemon/triggers/flight_recorder.h"
 #include "daemon/triggers/flight_spec.h"
+#include "decoder/code/kernel_copy.h"
 #include "decoder/code/stored_files.h"
 #include "decoder/symbols/find_function.h"
 #include "proto/perfdata/replay.h"
@@ -18,7 +19,8 @@ Result<FileRange> LocateSymbol(const std::string& file, std::string_view symbol)
   return FileRange{function.file_offset, function.size};
 }
 
-Result<Input> OpenFlightRecorder(const RecordingOptions& options, const LiveSettings& settings) {
+Result<Input> OpenFlightRecorder(const RecordingOptions& options, const LiveSettings& settings,
+                                 Input input) {
   if (options.flight.when.empty()) {
     return Fail(ErrorKind::kUsage,
                 "--keep, --cooldown and --window are for triggers.\nAdd --when.");
@@ -31,14 +33,35 @@ Result<Input> OpenFlightRecorder(const RecordingOptions& options, const LiveSett
   if (options.duty) {
     return Fail(ErrorKind::kUsage, "a flight recorder runs all the time.\nLeave out --duty.");
   }
-  Input input{.files = MakeLiveFiles(settings.client)};
   const auto member = settings.client ? std::optional(settings.client->uid) : std::nullopt;
   AUXREEL_ASSIGN(input.source, FlightRecorder::Open(options.capture, options.flight,
                                                     settings.kernel, input.files, member));
   return input;
 }
 
+// The slow part comes before any event is live, since nobody drains the rings meanwhile. Only the
+// second reading has to be within the time that TEXT_POKE records cover.
+void CopyKernelBeforeTrace(const std::shared_ptr<FileOpener>& files, KernelSourceOptions& kernel) {
+  const auto copy = std::make_shared<KernelCopy>();
+  files->set_kernel_copy(copy);
+  kernel.before_enable = [files, copy, earlier = std::move(kernel.before_enable)] {
+    *copy = KernelCopy::Make(*files);
+    return earlier ? earlier() : Result<>();
+  };
+  kernel.before_trace = [files, copy] {
+    copy->Refresh(*files);
+    return Result<>();
+  };
+}
+
 }  // namespace
+
+void UseStoredFiles(Input& input, const std::string& symfs, const std::string& path) {
+  input.files = MakeStoredFiles({.symfs = symfs, .recording = path});
+  if (input.replay == nullptr) return;
+  input.replay->ListenForAttachments(
+      [files = input.files](const Attachment& attachment) { files->OnAttachment(attachment); });
+}
 
 Result<Input> OpenFileInput(const std::string& path, const RecordingOptions& options) {
   if (std::error_code error;
@@ -48,7 +71,6 @@ Result<Input> OpenFileInput(const std::string& path, const RecordingOptions& opt
                 options.symfs);
   }
   Input input;
-  StoredFilesOptions stored{.symfs = options.symfs};
   if (options.raw) {
     AUXREEL_ASSIGN(input.source, OpenBareSource(path, options.cpu_model, options.address_filter));
   } else if (!options.images.empty() || options.cpu_model || !options.address_filter.empty()) {
@@ -57,12 +79,10 @@ Result<Input> OpenFileInput(const std::string& path, const RecordingOptions& opt
                 "Add --raw; or, for a perf.data, name its programs' folder with --symfs.");
   } else {
     AUXREEL_ASSIGN(auto replay, ReplaySource::Open(path));
-    if (path != "-") stored.recording = path;
-    stored.attachments = replay->attachments();
     input.replay = replay.get();
     input.source = std::move(replay);
   }
-  input.files = MakeStoredFiles(std::move(stored));
+  UseStoredFiles(input, options.symfs, input.replay != nullptr && path != "-" ? path : "");
   return input;
 }
 
@@ -83,10 +103,15 @@ Result<Input> OpenLiveInput(const RecordingOptions& options, LiveSettings settin
                 "an emulated program is traced whole.\nLeave out the duty cycle.");
   }
   settings.kernel.locate_symbol = LocateSymbol;
-  if (!options.flight.when.empty() || options.flight.NeedsConditions()) {
-    return OpenFlightRecorder(options, settings);
+  Input input{.files = MakeLiveFiles(settings.client)};
+  if (settings.needs_code && !settings.client) {
+    // What is wrong with the options, the source will say.
+    const auto use = PlannedPtUse(options, settings.kernel.user_only).value_or(std::nullopt);
+    if (use && use->kernel) CopyKernelBeforeTrace(input.files, settings.kernel);
   }
-  Input input{.files = MakeLiveFiles(std::move(settings.client))};
+  if (!options.flight.when.empty() || options.flight.NeedsConditions()) {
+    return OpenFlightRecorder(options, settings, std::move(input));
+  }
   AUXREEL_ASSIGN(input.source, options.emulate
                                    ? OpenEmulatedSource(options.capture, settings.emulator)
                                    : OpenKernelSource(options.capture, settings.kernel));

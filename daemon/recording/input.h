@@ -23,6 +23,10 @@ struct Input {
   ReplaySource* replay = nullptr;  // `source`, if that is a perf.data.
 };
 
+// Has the files of `input.replay` found in it, or else under `symfs` or on this host. `path` is the
+// recording's, if it has one.
+void UseStoredFiles(Input& input, const std::string& symfs, const std::string& path = {});
+
 // A perf.data or, with --raw, a bare PT buffer. "-" is standard input.
 Result<Input> OpenFileInput(const std::string& path, const RecordingOptions& options);
 
@@ -30,6 +34,7 @@ struct LiveSettings {
   KernelSourceOptions kernel;
   EmulatorOptions emulator;
   std::optional<FileRights> client;  // Whom the recording is for, if that user is not trusted.
+  bool needs_code = true;            // False if trace is neither decoded nor stored with its code.
 };
 
 // Starts the kernel's events or, with --emulate, the emulator.

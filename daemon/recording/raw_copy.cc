@@ -30,38 +30,59 @@ void Count(const Batch& batch, const Session& session, Summary& totals) {
   }
 }
 
+bool IsCodeOrNames(const Attachment& attachment) {
+  return attachment.kind() == OwnKind::kCode || attachment.kind() == OwnKind::kNames;
+}
+
 }  // namespace
 
 Result<> CopyRaw(Input& input, PerfDataWriter& writer, bool with_code, const NoticeSink& notice,
                  Summary& totals) {
-  std::shared_ptr<const Session> session;
-  // A replay has its code already, in attachments.
+  // An input with files is named anew, so that one from perf gains its names too. A stream from the
+  // daemon has none, and has been named there.
   std::optional<ImageStore> images;
   std::optional<CodeEmbedder> embedder;
-  if (input.replay == nullptr) embedder.emplace(images.emplace(*input.files), writer, with_code);
+  if (input.files) embedder.emplace(images.emplace(*input.files), writer, with_code);
+  const auto passing = std::make_shared<std::vector<Attachment>>();
+  if (input.replay != nullptr) {
+    input.replay->ListenForAttachments(
+        [passing, keeps_names = with_code && !embedder](const Attachment& attachment) {
+          if (keeps_names || !IsCodeOrNames(attachment)) passing->push_back(attachment);
+        });
+  }
+
+  const auto pass_notices = [&] {
+    std::ranges::for_each(input.source->TakeNotices(), notice);
+    if (embedder) std::ranges::for_each(embedder->TakeNotices(), notice);
+  };
+  std::shared_ptr<const Session> session;
   Result<std::optional<Batch>> next;
   while (true) {
-    for (const std::string& text : input.source->TakeNotices()) notice(text);
+    pass_notices();
     next = input.source->Next();
     if (!next || !*next) break;
-    const Batch& batch = **next;
-    if (batch.session) session = batch.session;
+    Batch& batch = **next;
+    if (batch.session) {
+      session = batch.session;
+      AUXREEL_TRY(writer.SetSession(*session));
+    }
     Count(batch, *session, totals);
+    for (const Attachment& attachment : std::exchange(*passing, {})) {
+      AUXREEL_TRY(writer.WriteAttachment(attachment));
+    }
+    if (embedder) AUXREEL_TRY(embedder->OnBatch(batch, input.source->Status().queued_bytes));
+    batch.session = nullptr;
     AUXREEL_TRY(writer.WriteBatch(batch));
-    if (embedder) AUXREEL_TRY(embedder->OnBatch(batch));
   }
-  for (const std::string& text : input.source->TakeNotices()) notice(text);
-  if (images) std::ranges::for_each(images->TakeNotices(), notice);
+  pass_notices();
   if (session) {
     if (embedder) AUXREEL_TRY(embedder->Finish());
-    if (input.replay != nullptr) {
-      input.replay->RaiseToStoredLosses(totals);
-      for (const Attachment& attachment : input.replay->attachments()) {
-        AUXREEL_TRY(writer.WriteAttachment(attachment));
-      }
-    }
+    if (input.replay != nullptr) input.replay->RaiseToStoredLosses(totals);
     AUXREEL_TRY(writer.Finish(totals));
   }
+  pass_notices();
+  // What a stored recording lacks is told to whoever reads the copy.
+  if (images && input.files->live()) std::ranges::for_each(images->TakeNotices(), notice);
   if (!next) return Failure(next.error());
   return {};
 }

@@ -1,6 +1,13 @@
+// Makes a file of raw batches stand alone, as it is written, so that one that is killed does too.
+// It lists the build id of every file that is mapped. `with_code`, it also carries the code and the
+// symbols that decoding a trace needs, and the names that samples mention. Owned by the thread that
+// owns the writer.
 #pragma once
 
+#include <cstdint>
 #include <memory>
+#include <string>
+#include <vector>
 
 #include "base/result.h"
 #include "proto/event/source.h"
@@ -10,24 +17,31 @@ namespace auxreel {
 class ImageStore;
 class PerfDataWriter;
 
-// Makes a capture stand alone. It lists the build id of every file that is mapped. Where there is
-// trace, and `with_code`, it also copies the code and the names into the capture as they turn up,
-// so that one that is killed has them too. Owned by the thread that owns the writer.
 class CodeEmbedder {
  public:
   CodeEmbedder(ImageStore& images, PerfDataWriter& writer, bool with_code);
   ~CodeEmbedder();
 
-  // Opens what the batch maps at once, but copies only a few megabytes, so as not to hold up the
-  // trace. The writer must know the session already.
-  Result<> OnBatch(const Batch& batch);
+  // Opens what the batch maps at once, but copies only a little, and nothing while `backlog` bytes
+  // of the source's are a risk to the trace. The writer must know the session already. For a pipe,
+  // this comes before the batch is written, so that a reader has the names in time.
+  Result<> OnBatch(const Batch& batch, std::uint64_t backlog = 0);
 
   // Copies the rest. Comes before the writer's Finish().
   Result<> Finish();
 
+  // What the file should carry and does not, each given once.
+  std::vector<std::string> TakeNotices();
+
  private:
-  class State;
-  std::unique_ptr<State> state_;
+  class Code;
+  class Names;
+
+  ImageStore& images_;
+  PerfDataWriter& writer_;
+  const bool with_code_;
+  std::unique_ptr<Code> code_;
+  std::unique_ptr<Names> names_;
 };
 
 }  // namespace auxreel

@@ -1,33 +1,66 @@
 #include "decoder/code/copy_queue.h"
 
+#include <sys/stat.h>
+#include <unistd.h>
+
 #include <algorithm>
 
 #include "base/regular_file.h"
-#include "proto/perfdata/writer.h"
+#include "proto/record/build_id.h"
 
 namespace auxreel {
 namespace {
 
-constexpr std::size_t kMaxWaitingFiles = 128;
-constexpr int kZstdLevel = 1;
+// Tells one file from another, and from itself once it has been written to.
+std::string StampOf(int fd) {
+  struct stat status{};
+  fstat(fd, &status);
+  return fmt::format("{} {} {} {}.{}", status.st_dev, status.st_ino, status.st_size,
+                     status.st_mtim.tv_sec, status.st_mtim.tv_nsec);
+}
 
 }  // namespace
 
-CopyQueue::CopyQueue(PerfDataWriter& writer)
-    : writer_(writer), compressor_(ZSTD_createCCtx(), &ZSTD_freeCCtx) {
-  ZSTD_CCtx_setParameter(compressor_.get(), ZSTD_c_compressionLevel, kZstdLevel);
-  ZSTD_CCtx_setParameter(compressor_.get(), ZSTD_c_checksumFlag, 1);
-}
-
 std::uint32_t CopyQueue::Introduce(embedded::EmbeddedHeader header) {
-  headers_.push_back({++last_number_, std::move(header)});
+  ready_.push_back(embedded::WriteItem({++last_number_, std::move(header)}));
   return last_number_;
 }
 
-void CopyQueue::Add(std::uint32_t number, SharedFd file, std::vector<Extent> extents,
-                    std::uint64_t limit) {
-  Job job{.number = number, .file_size = std::min(FileSize(file->get()), limit)};
-  job.file = std::move(file);
+bool CopyQueue::AddFile(embedded::EmbeddedHeader header, SharedFd file,
+                        std::vector<Extent> extents) {
+  const std::uint64_t size = FileSize(file->get());
+  std::string stamp = StampOf(file->get());
+  // A stripped file has the build id of the whole one. Without an id the inode's generation counts
+  // too, but /proc does not give it, so the time of the last write stands in.
+  const std::string content =
+      fmt::format("{} {} {}", static_cast<int>(header.role), size,
+                  header.build_id.size != 0 ? ToHex(header.build_id) : stamp + header.path);
+  std::string path = header.path;
+  const std::uint32_t number = Introduce(std::move(header));
+  const auto [first, added] = copied_.try_emplace(content, number);
+  if (added) {
+    Enqueue({number, std::move(file), {}, size, std::move(stamp), std::move(path)},
+            std::move(extents));
+  } else {
+    ready_.push_back(embedded::WriteItem({number, embedded::SameAs{first->second}}));
+  }
+  return added;
+}
+
+void CopyQueue::AddParts(std::uint32_t number, SharedFd file, std::vector<Extent> extents,
+                         std::uint64_t size) {
+  Enqueue({number, std::move(file), {}, size}, std::move(extents));
+}
+
+void CopyQueue::AddPacked(std::uint32_t number, const embedded::PackedPiece& piece) {
+  ready_.push_back(embedded::WritePiece(number, piece));
+}
+
+void CopyQueue::Seal(std::uint32_t number, std::uint64_t size) {
+  ready_.push_back(embedded::WriteItem({number, embedded::Seal{size}}));
+}
+
+void CopyQueue::Enqueue(Job job, std::vector<Extent> extents) {
   std::ranges::sort(extents, {}, &Extent::offset);
   std::uint64_t covered = 0;
   std::uint64_t total = 0;
@@ -41,47 +74,48 @@ void CopyQueue::Add(std::uint32_t number, SharedFd file, std::vector<Extent> ext
     total += end - start;
     covered = end;
   }
-  if (total <= embedded::kMaxFileBytes) jobs_.push_back(std::move(job));
+  if (total > embedded::kMaxFileBytes) return LeaveOut(job, "it is too large");
+  jobs_.push_back(std::move(job));
 }
 
-Result<> CopyQueue::Work(std::uint64_t budget) {
-  for (const embedded::Item& header : std::exchange(headers_, {})) {
-    AUXREEL_TRY(writer_.WriteAttachment(OwnKind::kCode, embedded::WriteItem(header)));
-  }
-  std::uint64_t done = 0;
-  while (!jobs_.empty()) {
+void CopyQueue::LeaveOut(const Job& job, std::string_view why) {
+  constexpr std::size_t kMaxNotices = 16;
+  if (job.path.empty() || notices_.size() == kMaxNotices) return;
+  notices_.push_back(
+      fmt::format("the recording lacks the code of {}: {}.\nKeep the file that ran, for --symfs.",
+                  job.path, why));
+}
+
+Result<> CopyQueue::Work(const AttachmentSink& sink, std::uint64_t budget,
+                         embedded::Packing packing) {
+  for (const Bytes& item : std::exchange(ready_, {})) AUXREEL_TRY(sink(OwnKind::kCode, item));
+  if (jobs_.empty()) return {};
+  const auto max_open = static_cast<std::size_t>(sysconf(_SC_OPEN_MAX) / 8);
+  for (std::uint64_t done = 0; !jobs_.empty();) {
     Job& job = jobs_.front();
+    const int fd = job.file->get();
     if (job.extents.empty()) {
-      const Bytes seal = embedded::WriteItem({job.number, embedded::Seal{job.file_size}});
-      // A file that has been cut meanwhile has left holes, which must not pass for code.
-      if (FileSize(job.file->get()) >= job.file_size) {
-        AUXREEL_TRY(writer_.WriteAttachment(OwnKind::kCode, seal));
+      // What has been cut or written over meanwhile must not pass for the code that ran.
+      if (job.stamp ? StampOf(fd) == job.stamp : FileSize(fd) >= job.file_size) {
+        AUXREEL_TRY(
+            sink(OwnKind::kCode, embedded::WriteItem({job.number, embedded::Seal{job.file_size}})));
+      } else {
+        LeaveOut(job, "it changed before it was copied");
       }
       jobs_.pop_front();
       continue;
     }
-    if (done >= budget && jobs_.size() <= kMaxWaitingFiles) break;
+    if (done >= budget && jobs_.size() <= max_open) break;
     Extent& rest = job.extents.front();
-    const Extent piece{rest.offset, std::min(rest.size, embedded::kMaxPieceSize)};
-    AUXREEL_TRY(CopyPiece(job, piece));
-    done += piece.size;
-    rest = {rest.offset + piece.size, rest.size - piece.size};
+    const std::uint64_t size =
+        std::min({rest.size, embedded::kMaxPieceSize, done < budget ? budget - done : UINT64_MAX});
+    const auto piece = embedded::Pack(rest.offset, ReadRange(fd, rest.offset, size), packing);
+    AUXREEL_TRY(sink(OwnKind::kCode, embedded::WritePiece(job.number, piece)));
+    done += size;
+    rest = {rest.offset + size, rest.size - size};
     if (rest.size == 0) job.extents.pop_front();
   }
   return {};
-}
-
-Result<> CopyQueue::CopyPiece(const Job& job, const Extent& piece) {
-  const Bytes bytes = ReadRange(job.file->get(), piece.offset, piece.size);
-  Bytes payload = embedded::WriteItem(
-      {job.number, embedded::Piece{piece.offset, static_cast<std::uint32_t>(bytes.size())}});
-  const std::size_t header_size = payload.size();
-  payload.resize(header_size + ZSTD_compressBound(bytes.size()));
-  const std::size_t size = ZSTD_compress2(compressor_.get(), payload.data() + header_size,
-                                          payload.size() - header_size, bytes.data(), bytes.size());
-  if (ZSTD_isError(size) != 0) return Fail("cannot compress code: {}", ZSTD_getErrorName(size));
-  payload.resize(header_size + size);
-  return writer_.WriteAttachment(OwnKind::kCode, payload);
 }
 
 }  // namespace auxreel

@@ -32,45 +32,47 @@ Result<> ExtractPiece(const embedded::Piece& piece, const Attachment& attachment
 
 }  // namespace
 
-EmbeddedFiles::EmbeddedFiles(std::span<const Attachment> attachments) {
-  struct Draft {
-    File file;
-    std::optional<std::size_t> sealed_pieces;
-  };
-  std::map<std::uint32_t, Draft> drafts;
-  std::uint64_t packed = 0;
-  std::uint64_t unpacked = 0;
-  for (const Attachment& attachment : attachments) {
-    if (attachment.kind() != OwnKind::kCode) continue;
-    Bytes start(std::min(attachment.size(), embedded::kMaxItemSize));
-    const auto item = attachment.Read(0, start) ? embedded::ParseItem(start) : std::nullopt;
-    if (!item) continue;
-    Draft& draft = drafts[item->file];
-    if (const auto* header = std::get_if<embedded::EmbeddedHeader>(&item->body)) {
-      draft = {{*header}};
-    } else if (const auto* piece = std::get_if<embedded::Piece>(&item->body)) {
-      draft.file.pieces.emplace_back(*piece, attachment);
-      packed += attachment.size();
-      unpacked += std::min<std::uint64_t>(piece->size, embedded::kMaxPieceSize);
-    } else {
-      draft.file.size = std::get<embedded::Seal>(item->body).file_size;
-      draft.sealed_pieces = draft.file.pieces.size();
+void EmbeddedFiles::Add(const Attachment& attachment) {
+  if (attachment.kind() != OwnKind::kCode) return;
+  Bytes start(std::min(attachment.size(), embedded::kMaxItemSize));
+  const auto item = attachment.Read(0, start) ? embedded::ParseItem(start) : std::nullopt;
+  if (!item) return;
+  if (const auto* header = std::get_if<embedded::EmbeddedHeader>(&item->body)) {
+    if (drafts_.try_emplace(item->file, Draft{{*header}}).second) {
+      paths_.emplace(header->path, item->file);
     }
+    return;
   }
-  for (auto& [number, draft] : drafts) {
-    if (!draft.sealed_pieces) continue;
-    while (draft.file.pieces.size() > *draft.sealed_pieces) draft.file.pieces.pop_back();
-    draft.file.past_limit = unpacked > std::max(kAnyRatioUpTo, kMaxRatio * packed);
-    std::string path = draft.file.header.path;
-    files_.emplace(std::move(path), std::move(draft.file));
+  const auto found = drafts_.find(item->file);
+  if (found == drafts_.end()) return;
+  Draft& draft = found->second;
+  if (const auto* piece = std::get_if<embedded::Piece>(&item->body)) {
+    draft.file.pieces.emplace_back(*piece, attachment);
+    packed_ += attachment.size();
+    unpacked_ += std::min<std::uint64_t>(piece->size, embedded::kMaxPieceSize);
+  } else if (const auto* same = std::get_if<embedded::SameAs>(&item->body)) {
+    draft.same_as = same->file;
+  } else {
+    draft.file.size = std::get<embedded::Seal>(item->body).file_size;
+    draft.sealed_pieces = draft.file.pieces.size();
   }
 }
 
-std::vector<const EmbeddedFiles::File*> EmbeddedFiles::Find(embedded::Role role,
-                                                            std::string_view path) const {
-  std::vector<const File*> found;
-  for (auto [item, end] = files_.equal_range(path); item != end; ++item) {
-    if (item->second.header.role == role) found.push_back(&item->second);
+std::vector<EmbeddedFiles::File> EmbeddedFiles::Find(embedded::Role role,
+                                                     std::string_view path) const {
+  std::vector<File> found;
+  for (auto [item, end] = paths_.equal_range(path); item != end; ++item) {
+    const Draft& named = drafts_.at(item->second);
+    const auto content = drafts_.find(named.same_as.value_or(item->second));
+    if (named.file.header.role != role || content == drafts_.end()) continue;
+    const Draft& draft = content->second;
+    if (!draft.sealed_pieces) continue;
+    const auto pieces = std::span(draft.file.pieces).first(*draft.sealed_pieces);
+    found.push_back({named.file.header,
+                     draft.file.size,
+                     {pieces.begin(), pieces.end()},
+                     unpacked_ > std::max(kAnyRatioUpTo, kMaxRatio * packed_),
+                     content->first});
   }
   return found;
 }

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 #include <map>
-#include <span>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -12,27 +12,37 @@
 namespace auxreel {
 
 // The files that a capture carries. Their bytes stay in the capture until they are extracted.
-// Immutable.
+// Not thread-safe.
 class EmbeddedFiles {
  public:
   struct File {
     embedded::EmbeddedHeader header;
     std::uint64_t size = 0;
     std::vector<std::pair<embedded::Piece, Attachment>> pieces;
-    bool past_limit = false;  // All the files together are.
+    bool past_limit = false;   // All the files together are.
+    std::uint32_t number = 0;  // Of the file that has the pieces.
   };
 
-  // Leaves out a file that the capture was cut short in.
-  explicit EmbeddedFiles(std::span<const Attachment> attachments);
+  // Passes over all but code.
+  void Add(const Attachment& attachment);
 
-  // In the order of writing.
-  [[nodiscard]] std::vector<const File*> Find(embedded::Role role, std::string_view path) const;
+  // In the order of writing. Leaves out a file that the capture was cut short in.
+  [[nodiscard]] std::vector<File> Find(embedded::Role role, std::string_view path) const;
 
   // To a file in memory.
   static Result<UniqueFd> Extract(const File& file);
 
  private:
-  std::multimap<std::string, File, std::less<>> files_;  // By path.
+  struct Draft {
+    File file;
+    std::optional<std::size_t> sealed_pieces;
+    std::optional<std::uint32_t> same_as;
+  };
+
+  std::map<std::uint32_t, Draft> drafts_;                         // By number.
+  std::multimap<std::string, std::uint32_t, std::less<>> paths_;  // To numbers.
+  std::uint64_t packed_ = 0;
+  std::uint64_t unpacked_ = 0;
 };
 
 }  // namespace auxreel

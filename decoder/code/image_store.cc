@@ -11,6 +11,7 @@
 #include <set>
 #include <tuple>
 
+#include "base/file.h"
 #include "base/regular_file.h"
 #include "decoder/code/elf_file.h"
 #include "decoder/code/kernel_files.h"
@@ -28,6 +29,7 @@ constexpr std::size_t kPageOverlap = 64;
 constexpr std::size_t kPageOverhead = 192;
 constexpr std::size_t kIdleImages = 1024;  // Kept for the next process that maps them.
 constexpr std::size_t kMaxNotices = 16;
+constexpr std::size_t kMaxNotesSize = 1 << 20;
 
 // Changes when a file is written to.
 using FileStamp = std::tuple<off_t, time_t, long>;
@@ -114,6 +116,7 @@ class ImageStore::State {
   void OnSession(const Session& session) {
     opener.OnSession(session);
     has_trace_ = session.pt.has_value();
+    clock.readable = opener.live() && !session.emulated;
     clock.tsc = session.pt ? session.pt->time : std::nullopt;
     for (const EventInfo& event : session.events) {
       if (event.attr.use_clockid) clock.monotonic = event.attr.clockid == CLOCK_MONOTONIC;
@@ -340,7 +343,7 @@ class ImageStore::State {
     if (!entry.bpf_code) {
       const std::uint64_t address = entry.record().start;
       entry.bpf_code = std::make_shared<const Page>(
-          Page{address, opener.ReadBpfCode(address).value_or(Bytes())});
+          Page{address, opener.ReadNamedBpfCode(address, entry.name()).value_or(Bytes())});
     }
     return entry.bpf_code;
   }
@@ -349,7 +352,7 @@ class ImageStore::State {
                             std::uint64_t offset) {
     if (entry.kind() == Kind::kKernel || entry.kind() == Kind::kBpf ||
         entry.kind() == Kind::kTrampoline) {
-      return kernel.ReadCode(start, size, offset);
+      return kernel.ReadCode(start, size, offset, /*lasting=*/entry.kind() == Kind::kKernel);
     }
     if (entry.kind() != Kind::kFile) return Page{};
     AUXREEL_ASSIGN(const SharedFd file, Open(entry));
@@ -419,6 +422,18 @@ Result<SharedFd> ImageStore::Open(const Image& image) {
   return file;
 }
 
+Result<SharedFd> ImageStore::OpenQuietly(const Image& image) {
+  const std::lock_guard lock(state_->mutex);
+  return state_->Open(EntryOf(image));
+}
+
+Result<SharedFd> ImageStore::OpenFrames(const Image& image) {
+  if (auto file = OpenQuietly(image)) return file;
+  auto frames = state_->opener.OpenFrames(image.record());
+  if (!frames) return Open(image);
+  return std::make_shared<UniqueFd>(*std::move(frames));
+}
+
 void ImageStore::CloseUnmapped() {
   const std::lock_guard lock(state_->mutex);
   if (state_->opener.live()) state_->CloseUnmapped();
@@ -429,6 +444,11 @@ BuildId ImageStore::BuildIdOf(const Image& image) {
   Entry& entry = EntryOf(image);
   if (const BuildId id = state_->RecordedIdOf(entry); id.size != 0) return id;
   if (!entry.stamp && entry.kind() == Kind::kFile) std::ignore = state_->Open(entry);
+  if (entry.name() == kKernelName && entry.found_id.size == 0 && state_->opener.live()) {
+    const auto notes = state_->opener.OpenKernelFile("notes").and_then(
+        [](const UniqueFd& file) { return ReadAll(file.get(), kMaxNotesSize); });
+    entry.found_id = FindBuildIdNote(AsBytes(notes.value_or("")));
+  }
   return entry.found_id;
 }
 

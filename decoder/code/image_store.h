@@ -60,6 +60,7 @@ class ImageStore {
 
   // The image's file, if it is to be had and is the one that was recorded.
   Result<SharedFd> Open(const Image& image);
+  Result<SharedFd> OpenQuietly(const Image& image);  // With no notice if it is not.
 
   // For unwinding: the same, or else what the recording carries of the file's frame information.
   Result<SharedFd> OpenFrames(const Image& image);

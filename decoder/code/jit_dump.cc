@@ -5,6 +5,7 @@
 
 #include "base/byte_cursor.h"
 #include "base/regular_file.h"
+#include "decoder/code/clock_reading.h"
 #include "decoder/code/range_history.h"
 #include "decoder/symbols/symbol_table.h"
 
@@ -21,6 +22,11 @@ constexpr std::uint64_t kFirstStep = 1 << 20;  // Read at a time, until a record
 
 // The default clock of perf records and CLOCK_MONOTONIC both start at boot.
 constexpr std::uint64_t kMaxClockDifference = 60'000'000'000;
+
+// A runtime maps its file as soon as it has written the header.
+constexpr std::uint64_t kMaxMappingDelay = 1'000'000'000;
+
+std::uint64_t Distance(std::uint64_t a, std::uint64_t b) { return std::min(a - b, b - a); }
 
 }  // namespace
 
@@ -67,12 +73,17 @@ class JitDump::Log {
     tsc_ = (cursor.Read<std::uint64_t>() & kTscTimestamps) != 0;
     damaged_ = magic != kMagic || size < kFileHeaderSize;
 
-    // Without a common clock, the header's time is matched with that of the file's mapping.
     clock_ = images_.clock();
     exact_ = tsc_ ? clock_.tsc.has_value() : clock_.monotonic;
-    const std::uint64_t difference = mapped_at_.ns - created;
-    if (!exact_ && mapped_at_.ns != 0 && std::min(difference, -difference) < kMaxClockDifference) {
-      clock_offset_ = difference;
+    if (!exact_ && !tsc_) {
+      // It is on CLOCK_MONOTONIC, unless its mapping belies that, as in a time namespace. Then, or
+      // if the clocks are not related, the header's time is matched with that of the mapping.
+      const auto converted = FromMonotonic(created);
+      converts_ = converted &&
+                  (mapped_at_.ns == 0 || Distance(converted->ns, mapped_at_.ns) < kMaxMappingDelay);
+      if (mapped_at_.ns != 0 && Distance(mapped_at_.ns, created) < kMaxClockDifference) {
+        clock_offset_ = mapped_at_.ns - created;
+      }
     }
     return damaged_ || size > bytes.size() ? 0 : size;
   }
@@ -124,7 +135,14 @@ class JitDump::Log {
     if (replaced) epochs.Set(time, epochs.empty() ? 1 : epochs.latest() + 1);
   }
 
+  [[nodiscard]] std::optional<PerfTime> FromMonotonic(std::uint64_t ns) const {
+    if (!clock_.readable) return images_.opener().FromMonotonic(ns);
+    const ClockReading now = ClockReading::Take(clock_);
+    return now.records.ns != 0 ? std::optional(now.FromMonotonic(ns)) : std::nullopt;
+  }
+
   [[nodiscard]] PerfTime ToPerfTime(std::uint64_t stamp) const {
+    if (converts_) return FromMonotonic(stamp).value_or(PerfTime{});
     if (!tsc_) return {stamp + clock_offset_};
     return clock_.tsc ? clock_.tsc->ToPerfTime({stamp}) : PerfTime{};
   }
@@ -137,6 +155,7 @@ class JitDump::Log {
   bool swapped_ = false;
   bool tsc_ = false;
   bool exact_ = false;
+  bool converts_ = false;  // By readings of both clocks.
   std::uint64_t clock_offset_ = 0;
 
   bool damaged_ = false;

@@ -9,6 +9,8 @@ namespace auxreel {
 namespace {
 
 constexpr std::size_t kMaxKallsymsSize = std::size_t{256} << 20;
+constexpr auto kModuleCheckInterval = std::chrono::milliseconds(100);
+constexpr std::uint64_t kFirstModuleAddress = 0xffff'ffff'a000'0000;  // MODULES_VADDR is no lower.
 
 }  // namespace
 
@@ -21,12 +23,21 @@ void KernelFiles::SetReference(std::string_view symbol, std::uint64_t address) {
 
 const SymbolTable& KernelFiles::Symbols() {
   if (!symbols_) {
+    if (opener_.live()) modules_ = LoadedModules(opener_);
     const auto text = opener_.OpenKernelFile("kallsyms").and_then([](const UniqueFd& file) {
       return ReadAll(file.get(), kMaxKallsymsSize);
     });
     symbols_ = text ? ParseKallsyms(*text) : SymbolTable();
   }
   return *symbols_;
+}
+
+// No record tells of a new module, whose code would get the name of the last symbol before it.
+void KernelFiles::FollowModules() {
+  const auto now = std::chrono::steady_clock::now();
+  if (!symbols_ || !opener_.live() || now < next_module_check_) return;
+  next_module_check_ = now + kModuleCheckInterval;
+  if (!std::ranges::includes(modules_, LoadedModules(opener_))) symbols_.reset();
 }
 
 std::uint64_t KernelFiles::Shift() {
@@ -48,7 +59,11 @@ Result<UniqueFd> KernelFiles::OpenCore() {
 }
 
 Result<ImageStore::Page> KernelFiles::ReadCode(std::uint64_t start, std::size_t size,
-                                               std::uint64_t address) {
+                                               std::uint64_t address, bool lasting) {
+  if (const auto& copy = opener_.kernel_copy(); copy && lasting) {
+    ImageStore::Page page{start, copy->Read(start, size)};
+    if (!page.From(address).empty()) return page;
+  }
   const std::lock_guard lock(mutex_);
   if (!core_) core_ = OpenCore();
   if (!*core_) return Failure(core_->error());
@@ -71,12 +86,13 @@ Result<ImageStore::Page> KernelFiles::ReadCode(std::uint64_t start, std::size_t 
 
 std::optional<KernelFiles::Symbol> KernelFiles::SymbolAt(std::uint64_t address, bool in_module) {
   const std::lock_guard lock(mutex_);
+  if (address >= kFirstModuleAddress) FollowModules();
   // The kernel moves as a whole from boot to boot; modules do not.
   const std::uint64_t shift = Shift();
   if (in_module && shift != 0) return std::nullopt;
   const auto* entry = Symbols().Find(address - shift);
   if (entry == nullptr) return std::nullopt;
-  return Symbol{Symbols().NameOf(*entry), entry->start + shift, entry->size};
+  return Symbol{std::string(Symbols().NameOf(*entry)), entry->start + shift, entry->size};
 }
 
 std::optional<std::uint64_t> KernelFiles::AddressOf(std::string_view name) {

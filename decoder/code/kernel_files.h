@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <mutex>
 #include <optional>
@@ -8,6 +9,7 @@
 
 #include "decoder/code/elf_file.h"
 #include "decoder/code/image_store.h"
+#include "decoder/code/kernel_copy.h"
 #include "decoder/symbols/symbol_table.h"
 
 namespace auxreel {
@@ -22,10 +24,12 @@ class KernelFiles {
   void SetReference(std::string_view symbol, std::uint64_t address);
 
   // Up to `size` bytes of the block at `start`: those that belong with the one at `address`.
-  Result<ImageStore::Page> ReadCode(std::uint64_t start, std::size_t size, std::uint64_t address);
+  // `lasting` code was there before the trace began, unlike a trampoline.
+  Result<ImageStore::Page> ReadCode(std::uint64_t start, std::size_t size, std::uint64_t address,
+                                    bool lasting = true);
 
   struct Symbol {
-    std::string_view name;
+    std::string name;
     std::uint64_t start = 0;
     std::uint64_t size = 0;
   };
@@ -34,6 +38,7 @@ class KernelFiles {
 
  private:
   const SymbolTable& Symbols();
+  void FollowModules();
   std::uint64_t Shift();
   Result<UniqueFd> OpenCore();
 
@@ -42,6 +47,8 @@ class KernelFiles {
   std::string reference_symbol_;
   std::uint64_t reference_address_ = 0;
   std::optional<SymbolTable> symbols_;
+  ModuleSet modules_;  // Of a live kernel, when `symbols_` was read.
+  std::chrono::steady_clock::time_point next_module_check_;
   std::optional<std::uint64_t> shift_;  // From the addresses of kallsyms to the recorded ones.
   std::optional<Result<UniqueFd>> core_;
   LoadSegments core_segments_;

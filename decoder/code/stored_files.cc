@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <sys/stat.h>
-#include <sys/sysmacros.h>
 #include <sys/utsname.h>
 
 #include <cstdlib>
@@ -12,8 +11,11 @@
 #include "base/file.h"
 #include "base/regular_file.h"
 #include "base/text.h"
+#include "decoder/code/carried_names.h"
+#include "decoder/code/clock_reading.h"
 #include "decoder/code/debug_file.h"
 #include "decoder/code/embedded_files.h"
+#include "decoder/code/file_age.h"
 #include "decoder/code/image.h"
 #include "proto/event/session.h"
 #include "proto/record/build_id.h"
@@ -49,6 +51,7 @@ bool Describes(const embedded::EmbeddedHeader& header, const MmapRecord& mapping
 // What the recording says of where it was made.
 struct Origin {
   bool this_host = false;
+  bool other_host = false;  // Neither, if it does not name one.
   bool this_kernel = false;
   BuildId kernel_id;
   std::multimap<std::string, BuildId, std::less<>> listed_ids;
@@ -59,8 +62,11 @@ class StoredFiles final : public FileOpener {
   explicit StoredFiles(StoredFilesOptions options)
       : symfs_(std::move(options.symfs)),
         recording_(std::move(options.recording)),
-        cache_(options.build_id_cache.empty() ? DefaultCache() : std::move(options.build_id_cache)),
-        embedded_(options.attachments) {}
+        cache_(options.build_id_cache.empty() ? DefaultCache()
+                                              : std::move(options.build_id_cache)) {
+    if (!recording_.empty()) written_at_ = LastWritten(recording_);
+    for (const Attachment& attachment : options.attachments) OnAttachment(attachment);
+  }
 
   [[nodiscard]] bool live() const override { return false; }
 
@@ -69,6 +75,7 @@ class StoredFiles final : public FileOpener {
     uname(&host);
     auto origin = std::make_shared<Origin>();
     origin->this_host = session.hostname == host.nodename;
+    origin->other_host = !origin->this_host && !session.hostname.empty();
     for (const FileBuildId& file : session.build_ids) {
       origin->listed_ids.emplace(file.path, file.id);
       if (file.path == kKernelName) origin->kernel_id = file.id;
@@ -81,17 +88,46 @@ class StoredFiles final : public FileOpener {
     origin_ = std::move(origin);
   }
 
-  Result<UniqueFd> OpenMapped(const MmapRecord& mapping) override {
-    const EmbeddedFiles::File* carried = nullptr;
-    for (const auto* file : embedded_.Find(Role::kMapped, mapping.path)) {
-      if (!Describes(file->header, mapping)) continue;
-      const bool ambiguous = carried != nullptr && KindOf(mapping) == Image::Kind::kFile &&
-                             !SameBuild(carried->header.build_id, file->header.build_id);
-      if (ambiguous) return Fail("it was written over during the recording.");
-      carried = file;
+  void OnAttachment(const Attachment& attachment) override {
+    const std::lock_guard lock(mutex_);
+    embedded_.Add(attachment);
+    if (attachment.size() > kMaxNamesSize) return;
+    if (attachment.kind() == OwnKind::kNames) names_.Add(attachment.ReadAll().value_or(Bytes()));
+    if (attachment.kind() != OwnKind::kClocks) return;
+    if (const auto reading = ClockReading::Parse(attachment.ReadAll().value_or(Bytes()))) {
+      clocks_[reading->monotonic_ns] = *reading;
     }
-    if (carried != nullptr) return OpenCarried(*carried);
+  }
 
+  const CarriedName* NameAt(const MmapRecord& mapping, std::uint64_t offset,
+                            PerfTime time) override {
+    const std::lock_guard lock(mutex_);
+    return names_.Find(mapping, offset, time);
+  }
+
+  std::optional<PerfTime> FromMonotonic(std::uint64_t ns) override {
+    const std::lock_guard lock(mutex_);
+    if (clocks_.empty()) return std::nullopt;
+    const auto next = clocks_.lower_bound(ns);
+    const ClockReading& reading = (next == clocks_.end() ? std::prev(next) : next)->second;
+    return reading.records.ns != 0 ? std::optional(reading.FromMonotonic(ns)) : std::nullopt;
+  }
+
+  Result<UniqueFd> OpenFrames(const MmapRecord& mapping) override {
+    AUXREEL_ASSIGN(const auto carried, FindCarried(Role::kFrames, mapping));
+    if (!carried) return Fail("the recording does not have it");
+    return EmbeddedFiles::Extract(*carried);
+  }
+
+  Result<UniqueFd> OpenMapped(const MmapRecord& recorded) override {
+    AUXREEL_ASSIGN(const auto carried, FindCarried(Role::kMapped, recorded));
+    if (carried) return OpenCarried(*carried);
+
+    MmapRecord mapping = recorded;
+    if (mapping.build_id.size == 0) {
+      const std::lock_guard lock(mutex_);
+      mapping.build_id = names_.BuildIdOf(recorded);
+    }
     auto file = mapping.path == kVdsoName ? OpenVdso(mapping) : OpenAtPath(mapping);
     if (file) return file;
     for (const char* name : {"elf", "vdso"}) {
@@ -100,7 +136,7 @@ class StoredFiles final : public FileOpener {
     return Fail("{}.\n{}", file.error().message, kRemedy);
   }
 
-  Result<UniqueFd> OpenAs(std::int32_t /*pid*/, const std::string& path) override {
+  Result<UniqueFd> OpenAs(std::int32_t pid, const std::string& path) override {
     // The recording has only a debug file's symbols, so the whole file is better where it is here.
     if (path.starts_with(kDebugByBuildId)) {
       if (auto file = OpenRegularFile(symfs_ + path)) return file;
@@ -118,11 +154,14 @@ class StoredFiles final : public FileOpener {
     // Anyone can leave a link in /tmp, and another host's pids mean nothing here.
     if (symfs_.empty() && !origin()->this_host) return Fail("it was recorded on another host");
     AUXREEL_ASSIGN(const UniqueFd handle, OpenFile(symfs_ + path, O_PATH | O_NOFOLLOW));
+    if (symfs_.empty() && !MayBeMapOf(pid, handle.get())) return Fail("it is a later process's");
     return ReopenRegularFile(handle.get());
   }
 
   Result<UniqueFd> OpenKernelFile(std::string_view name) override {
-    if (auto carried = ExtractLast(Role::kKernel, name)) return carried;
+    if (auto carried = name == "kallsyms" ? JoinKallsyms() : ExtractLast(Role::kKernel, name)) {
+      return carried;
+    }
     const auto recorded = origin();
     for (const std::string& folder : KernelFolders(*recorded)) {
       if (auto file = OpenRegularFile(fmt::format("{}/{}", folder, name))) return file;
@@ -134,15 +173,73 @@ class StoredFiles final : public FileOpener {
   }
 
   Result<Bytes> ReadBpfCode(std::uint64_t address) override {
-    const auto files = embedded_.Find(Role::kBpf, fmt::format("{:#x}", address));
+    const auto files = Carried(Role::kBpf, fmt::format("{:#x}", address));
     // Programs that had one address in turn cannot be told apart here.
     if (files.size() != 1) return Fail("the recording does not have its code");
-    AUXREEL_ASSIGN(const UniqueFd file, EmbeddedFiles::Extract(*files.front()));
-    return ReadRange(file.get(), 0, std::min(files.front()->size, kMaxBpfSize));
+    return ReadWhole(files.front());
+  }
+
+  // A program's name holds the hash of its instructions. Release 0.1.0 stored none.
+  Result<Bytes> ReadNamedBpfCode(std::uint64_t address, std::string_view name) override {
+    const auto files = Carried(Role::kBpf, fmt::format("{:#x} {}", address, name));
+    return files.empty() ? ReadBpfCode(address) : ReadWhole(files.front());
   }
 
  private:
-  static constexpr std::uint64_t kMaxBpfSize = 64 << 20;
+  static constexpr std::uint64_t kMaxNamesSize = 256 << 20;
+
+  static Result<Bytes> ReadWhole(const EmbeddedFiles::File& carried) {
+    AUXREEL_ASSIGN(const UniqueFd file, EmbeddedFiles::Extract(carried));
+    return ReadRange(file.get(), 0, std::min(carried.size, kMaxNamesSize));
+  }
+
+  std::vector<EmbeddedFiles::File> Carried(Role role, std::string_view path) const {
+    const std::lock_guard lock(mutex_);
+    return embedded_.Find(role, path);
+  }
+
+  Result<std::optional<EmbeddedFiles::File>> FindCarried(Role role,
+                                                         const MmapRecord& mapping) const {
+    std::optional<EmbeddedFiles::File> found;
+    for (EmbeddedFiles::File& file : Carried(role, mapping.path)) {
+      if (!Describes(file.header, mapping)) continue;
+      const bool ambiguous = found && KindOf(mapping) == Image::Kind::kFile &&
+                             !SameBuild(found->header.build_id, file.header.build_id) &&
+                             file.number != found->number;
+      if (ambiguous) return Fail("it was written over during the recording.");
+      found = std::move(file);
+    }
+    return found;
+  }
+
+  // Modules that were loaded during the recording have a list of their own.
+  Result<UniqueFd> JoinKallsyms() const {
+    Bytes text;
+    for (const EmbeddedFiles::File& part : Carried(Role::kKernel, "kallsyms")) {
+      AUXREEL_ASSIGN(const Bytes lines, ReadWhole(part));
+      if (text.size() + lines.size() <= kMaxNamesSize) Append(text, lines);
+    }
+    if (text.empty()) return Fail("the recording does not have it");
+    return MakeMemoryFile(text);
+  }
+
+  // By the wall clock: when the recording last looked at its files, or else was last written to.
+  std::optional<WallTime> Ended() const {
+    const std::lock_guard lock(mutex_);
+    if (clocks_.empty()) return written_at_;
+    return WallTime(static_cast<WallTime::rep>(clocks_.rbegin()->second.wall_ns));
+  }
+
+  // Pids are used again. A process that still runs may write its map at any time, as on request.
+  bool MayBeMapOf(std::int32_t pid, int fd) const {
+    const auto ended = Ended();
+    if (!ended) return true;
+    if (const auto started = ProcessStart(pid); started && *started <= *ended) return true;
+    // Another tool's recording has no copy, so it needs a map that went on growing.
+    const FileAge age = AgeOf(fd);
+    const std::lock_guard lock(mutex_);
+    return (clocks_.empty() ? age.born : age.changed) <= *ended;
+  }
 
   std::shared_ptr<const Origin> origin() const {
     const std::lock_guard lock(mutex_);
@@ -162,16 +259,15 @@ class StoredFiles final : public FileOpener {
   }
 
   Result<UniqueFd> ExtractLast(Role role, std::string_view path) const {
-    const auto files = embedded_.Find(role, path);
+    const auto files = Carried(role, path);
     if (files.empty()) return Fail("the recording does not have it");
-    return EmbeddedFiles::Extract(*files.back());
+    return EmbeddedFiles::Extract(files.back());
   }
 
   Result<UniqueFd> OpenAtPath(const MmapRecord& mapping) const {
     std::string_view path = mapping.path;
     constexpr std::string_view kDeleted = " (deleted)";
-    const bool deleted = path.ends_with(kDeleted);
-    if (deleted) path.remove_suffix(kDeleted.size());
+    if (path.ends_with(kDeleted)) path.remove_suffix(kDeleted.size());
     auto file = OpenRegularFile(fmt::format("{}{}", symfs_, path));
     if (!file && !symfs_.empty()) {
       const std::string_view name = FileName(path);
@@ -185,18 +281,21 @@ class StoredFiles final : public FileOpener {
       return Fail("the file there now has the build id {}, and the one that ran had {}",
                   found.size != 0 ? ToHex(found) : "(none)", ToHex(mapping.build_id));
     }
-    // Without a build id, the inode decides wherever it can be compared or there is cause for
-    // doubt.
-    struct stat status{};
-    fstat(file->get(), &status);
-    const auto recorded = origin();
-    const bool comparable =
-        recorded->this_host && status.st_dev == makedev(mapping.device_major, mapping.device_minor);
-    const bool doubtful = deleted || recorded->listed_ids.count(mapping.path) > 1;
-    if (symfs_.empty() && (comparable || doubtful) && !HasRecordedInode(file->get(), mapping)) {
-      return Fail("the file there now is not the one that ran");
-    }
+    if (symfs_.empty()) AUXREEL_TRY(CheckWithoutBuildId(file->get(), mapping));
     return file;
+  }
+
+  // Only the very file that ran will do, and only if nobody has written to it since.
+  Result<> CheckWithoutBuildId(int fd, const MmapRecord& mapping) const {
+    if (origin()->other_host) {
+      return Fail("it ran on another host, and no build id shows the file here to be the same");
+    }
+    if (!HasRecordedInode(fd, mapping)) return Fail("the file there now is not the one that ran");
+    const auto ended = Ended();
+    if (ended && KindOf(mapping) != Image::Kind::kJitDump && AgeOf(fd).changed > *ended) {
+      return Fail("the file there has changed since the recording");
+    }
+    return {};
   }
 
   // The kernel adapts the vdso's code to the CPU, so a build id alone does not vouch for it.
@@ -240,8 +339,12 @@ class StoredFiles final : public FileOpener {
   const std::string symfs_;
   const std::string recording_;
   const std::string cache_;
-  const EmbeddedFiles embedded_;
+  std::optional<WallTime> written_at_;
+
   mutable std::mutex mutex_;
+  EmbeddedFiles embedded_;
+  CarriedNames names_;
+  std::map<std::uint64_t, ClockReading> clocks_;  // By CLOCK_MONOTONIC.
   std::shared_ptr<const Origin> origin_ = std::make_shared<Origin>();
 };
 

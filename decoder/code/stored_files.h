@@ -18,7 +18,7 @@ struct StoredFilesOptions {
   // perf's build-id cache. Empty: $PERF_BUILDID_DIR, or else ~/.debug.
   std::string build_id_cache;
 
-  // ReplaySource::attachments(), for the code that the recording carries.
+  // The code and names that the recording carries. OnAttachment() takes more.
   std::vector<Attachment> attachments;
 };
 

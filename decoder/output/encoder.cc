@@ -28,7 +28,7 @@ std::unique_ptr<Encoder> MakeEncoder(const OutputOptions& options, const TaskTab
   if (options.format == OutputFormat::kText) return MakeTextEncoder(options, tasks, symbols, sink);
   if (options.format == OutputFormat::kJsonl)
     return MakeJsonlEncoder(options, tasks, symbols, sink);
-  return MakePerfEncoder(tasks, sink);
+  return MakePerfEncoder(tasks, symbols, sink);
 }
 
 }  // namespace auxreel

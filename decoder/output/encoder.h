@@ -45,15 +45,16 @@ class Encoder : public EventSink {
   // Valid during the sink's Write().
   [[nodiscard]] virtual const EncodedChunk& chunk() const = 0;
 
-  // The rest give bytes for one reader of a shared stream, and leave the stream as it is. They may
-  // be called between events, or from the sink's Write(), for what follows that chunk.
+  // The rest give bytes for one reader of a shared stream, and take nothing from the others. They
+  // may be called between events, or from the sink's Write(), for what follows that chunk.
 
   // What a reader who joins now needs first: the start of the stream and TaskState(). Call Flush()
   // before, or the reader may get a few events from before it joined. Empty until the first
   // OnSession(), which writes the start of the stream to the sink.
   [[nodiscard]] virtual Bytes Preamble() const = 0;
 
-  // The threads and maps of this moment, for a reader that has missed some chunks.
+  // The threads and maps of this moment, for a reader that has missed some chunks. In `perf`
+  // format, later chunks then repeat the names that they need.
   [[nodiscard]] virtual Bytes TaskState() const = 0;
 
   [[nodiscard]] virtual Bytes EncodeGap(const Gap& gap) const = 0;

@@ -8,6 +8,7 @@
 
 #include "base/avx2.h"
 #include "decoder/code/image_store.h"
+#include "decoder/code/name_carrier.h"
 #include "decoder/output/branch_stamp.h"
 #include "decoder/output/chunk_writer.h"
 #include "decoder/synth/sample_kind.h"
@@ -23,11 +24,31 @@ Session WithoutTrace(Session session) {
   return session;
 }
 
-// Turns events into kernel records, for `Base`, which is an EventSink.
+// /proc and older kernels give a file's inode, which means nothing on another host or another day.
+// A file that is only found on disk after the recording is no evidence of what ran.
+std::optional<Sideband> WithBuildId(const TaskTable& tasks, const Sideband& sideband) {
+  const auto* record = std::get_if<MmapRecord>(&sideband.body);
+  if (record == nullptr || record->build_id.size != 0 || !tasks.images().opener().live() ||
+      !(record->path.starts_with('/') || record->path.starts_with(kKernelName))) {
+    return std::nullopt;
+  }
+  const auto mapping = tasks.MappingAt(record->pid, record->start);
+  if (!mapping || !mapping->executable) return std::nullopt;
+  MmapRecord identified = *record;
+  identified.build_id = tasks.images().BuildIdOf(*mapping->image);
+  if (identified.build_id.size == 0) return std::nullopt;
+  return Sideband{identified, sideband.id, sideband.cpu_mode};
+}
+
+// Turns events into kernel records, for `Base`, which is an EventSink. Its Write() takes the
+// chunks.
 template <typename Base>
-class RecordEncoder : public Base {
+class RecordEncoder : public Base, protected ByteSink {
  public:
-  explicit RecordEncoder(ByteSink& sink) : records_(sink) {}
+  RecordEncoder(const TaskTable& tasks, Symbolizer* symbols)
+      : tasks_(tasks),
+        names_(symbols != nullptr ? std::make_unique<NameCarrier>(tasks, *symbols) : nullptr),
+        records_(*this) {}
 
   void OnSideband(const SidebandEvent& event) override {
     const SidebandBody& body = event.sideband.body;
@@ -36,11 +57,12 @@ class RecordEncoder : public Base {
         std::holds_alternative<AuxOutputHwIdRecord>(body)) {
       return;
     }
-    if (event.record) {
+    const std::optional<Sideband> identified = WithBuildId(tasks_, event.sideband);
+    if (event.record && !identified) {
       records_.buffer().Put(AsText(event.record.bytes()));
     } else {
       Bytes record;
-      AppendMadeUp(event.sideband, record);
+      AppendMadeUp(identified.value_or(event.sideband), record);
       records_.buffer().Put(AsText(record));
     }
     records_.AddedOther();
@@ -48,6 +70,7 @@ class RecordEncoder : public Base {
   }
 
   void OnSample(const SampleEvent& event) final {
+    if (names_) names_->Note(event.sample);
     if (!event.shares_record) PutSample(event);
     records_.AddedSamples();
     round_open_ = true;
@@ -61,6 +84,7 @@ class RecordEncoder : public Base {
       const std::size_t room = ChunkWriter::kChunkSize - records_.buffer().size();
       std::size_t count = rest.size();
       if (count * stamp->record_size() > room) count = room / stamp->record_size() + 1;
+      if (names_) names_->Note(run.pid, rest.first(count));
       stamp->Stamp(rest.first(count), records_.buffer());
       records_.AddedSamples(count);
       rest = rest.subspan(count);
@@ -90,6 +114,8 @@ class RecordEncoder : public Base {
     return summary;
   }
 
+  [[nodiscard]] const TaskTable& tasks() const { return tasks_; }
+  [[nodiscard]] NameCarrier* names() const { return names_.get(); }
   [[nodiscard]] const std::optional<Session>& session() const { return session_; }
   [[nodiscard]] ChunkWriter& records() { return records_; }
   [[nodiscard]] const ChunkWriter& records() const { return records_; }
@@ -115,6 +141,8 @@ class RecordEncoder : public Base {
     out.Commit(size);
   }
 
+  const TaskTable& tasks_;
+  const std::unique_ptr<NameCarrier> names_;
   ChunkWriter records_;
   std::optional<Session> session_;
   std::vector<std::optional<BranchStamp>> stamps_;  // By event.
@@ -123,7 +151,8 @@ class RecordEncoder : public Base {
 
 class StreamEncoder final : public RecordEncoder<Encoder> {
  public:
-  StreamEncoder(const TaskTable& tasks, ByteSink& sink) : RecordEncoder(sink), tasks_(tasks) {}
+  StreamEncoder(const TaskTable& tasks, Symbolizer& symbols, ByteSink& sink)
+      : RecordEncoder(tasks, &symbols), sink_(sink) {}
 
   void OnSession(const Session& grown) override {
     // A Preamble() taken during that Write() must not yet hold the news, which follows it.
@@ -173,7 +202,11 @@ class StreamEncoder final : public RecordEncoder<Encoder> {
 
   [[nodiscard]] Bytes TaskState() const override {
     Bytes bytes;
-    for (const Sideband& sideband : tasks_.Preamble()) AppendMadeUp(sideband, bytes);
+    for (const Sideband& sideband : tasks().Preamble()) {
+      AppendMadeUp(WithBuildId(tasks(), sideband).value_or(sideband), bytes);
+    }
+    // That reader lacks the names too. It needs only those that are mentioned from here on.
+    names()->Forget();
     return bytes;
   }
 
@@ -192,81 +225,84 @@ class StreamEncoder final : public RecordEncoder<Encoder> {
   }
 
  private:
-  const TaskTable& tasks_;
+  // A chunk and its names are one Write(), so that a reader gets both or neither.
+  Result<> Write(ByteSpan chunk) override {
+    Bytes joined;
+    AUXREEL_TRY(names()->Drain([&](OwnKind kind, ByteSpan payload) {
+      AppendOwnRecords(kind, payload, joined);
+      return Result<>();
+    }));
+    if (joined.empty()) return sink_.Write(chunk);
+    Append(joined, chunk);
+    return sink_.Write(joined);
+  }
+
+  ByteSink& sink_;
 };
-
-class WriterSink : public ByteSink {
- public:
-  explicit WriterSink(PerfDataWriter& writer) : writer_(writer) {}
-  Result<> Write(ByteSpan bytes) final { return writer_.WriteRecords(bytes); }
-
- protected:
-  [[nodiscard]] PerfDataWriter& writer() const { return writer_; }
-
- private:
-  PerfDataWriter& writer_;
-};
-
-// A file that is only found on disk after the recording is no evidence of what ran.
-std::optional<FileBuildId> BuildIdToList(const TaskTable& tasks, const MmapRecord& record) {
-  const auto mapping = tasks.MappingAt(record.pid, record.start);
-  if (!mapping || !mapping->executable || !record.path.starts_with('/')) return std::nullopt;
-  ImageStore& images = tasks.images();
-  const BuildId id = images.opener().live() ? images.BuildIdOf(*mapping->image) : record.build_id;
-  if (id.size == 0 || record.pid == TaskTable::kKernel) return std::nullopt;
-  return FileBuildId{std::string(record.path), id};
-}
 
 // The writer keeps its first error and gives it again, so only Flush() and Finish() look.
-class FileEncoder final : private WriterSink, public RecordEncoder<EventSink> {
+class FileEncoder final : public RecordEncoder<EventSink> {
  public:
-  FileEncoder(PerfDataWriter& writer, const TaskTable& tasks)
-      : WriterSink(writer), RecordEncoder(static_cast<ByteSink&>(*this)), tasks_(tasks) {}
+  FileEncoder(PerfDataWriter& writer, const TaskTable& tasks, Symbolizer* symbols)
+      : RecordEncoder(tasks, symbols), writer_(writer) {}
 
   void OnSideband(const SidebandEvent& event) override {
     RecordEncoder::OnSideband(event);
-    const auto* record = std::get_if<MmapRecord>(&event.sideband.body);
-    if (record == nullptr) return;
-    if (const auto id = BuildIdToList(tasks_, *record)) writer().AddBuildId(*id);
+    if (!std::holds_alternative<MmapRecord>(event.sideband.body)) return;
+    const Sideband sideband = WithBuildId(tasks(), event.sideband).value_or(event.sideband);
+    const auto& record = std::get<MmapRecord>(sideband.body);
+    if (record.build_id.size == 0) return;
+    const std::string_view path = record.path.starts_with(kKernelName) ? kKernelName : record.path;
+    writer_.AddBuildId({std::string(path), record.build_id, -1, sideband.cpu_mode});
   }
 
   void OnSession(const Session& grown) override {
     SetSession(grown);
-    if (records().Flush()) static_cast<void>(writer().SetSession(*session()));
+    if (records().Flush()) static_cast<void>(writer_.SetSession(*session()));
   }
 
   void OnGap(const Gap& gap) override {
-    if (records().Flush()) static_cast<void>(writer().WriteGap(gap));
+    if (records().Flush()) static_cast<void>(writer_.WriteGap(gap));
   }
 
   void OnTrigger(const Trigger& trigger) override {
     if (!records().Flush()) return;
-    static_cast<void>(writer().WriteAttachment(OwnKind::kTrigger, EncodeTrigger(trigger)));
+    static_cast<void>(writer_.WriteAttachment(OwnKind::kTrigger, EncodeTrigger(trigger)));
   }
 
   Result<> Flush() override {
     AUXREEL_TRY(records().Flush());
-    if (CloseRound()) AUXREEL_TRY(writer().EndRound());
-    return writer().Flush();
+    if (CloseRound()) AUXREEL_TRY(writer_.EndRound());
+    return writer_.Flush();
   }
 
   Result<> Finish(const Summary& summary) override {
     AUXREEL_TRY(records().Flush());
-    return writer().Finish(Totals(summary));
+    return writer_.Finish(Totals(summary));
   }
 
  private:
-  const TaskTable& tasks_;
+  Result<> Write(ByteSpan chunk) override {
+    if (names() != nullptr) {
+      AUXREEL_TRY(names()->Drain(
+          [&](OwnKind kind, ByteSpan payload) { return writer_.WriteAttachment(kind, payload); }));
+    }
+    return writer_.WriteRecords(chunk);
+  }
+
+  PerfDataWriter& writer_;
 };
 
 }  // namespace
 
-std::unique_ptr<Encoder> MakePerfEncoder(const TaskTable& tasks, ByteSink& sink) {
-  return std::make_unique<StreamEncoder>(tasks, sink);
+std::unique_ptr<Encoder> MakePerfEncoder(const TaskTable& tasks, Symbolizer& symbols,
+                                         ByteSink& sink) {
+  return std::make_unique<StreamEncoder>(tasks, symbols, sink);
 }
 
-std::unique_ptr<EventSink> MakePerfFileEncoder(PerfDataWriter& writer, const TaskTable& tasks) {
-  return std::make_unique<FileEncoder>(writer, tasks);
+std::unique_ptr<EventSink> MakePerfFileEncoder(PerfDataWriter& writer, const TaskTable& tasks,
+                                               Symbolizer* symbols) {
+  return std::make_unique<FileEncoder>(writer, tasks, symbols);
 }
 
 }  // namespace auxreel

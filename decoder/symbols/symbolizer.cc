@@ -10,6 +10,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "decoder/code/carried_names.h"
 #include "decoder/code/jit_dump.h"
 #include "decoder/code/kernel_files.h"
 #include "decoder/code/per_image.h"
@@ -119,6 +120,9 @@ class Symbolizer::State {
     const auto mapping = tasks_.MappingAt(pid, address);
     if (!mapping) return {{&pool.functions().front()}};
     const Image& image = *mapping->image;
+    const CarriedName* carried = CarriedAt(pid, *mapping, address, time);
+    if (carried != nullptr && !carried->name.empty())
+      return FromCarried(*carried, *mapping, address);
     ImageNames& names = names_.Get(image, [&] { return ReadNames(image); });
     Answer answer{{names.unnamed}};
     switch (image.kind()) {
@@ -127,8 +131,10 @@ class Symbolizer::State {
         break;
       case Image::Kind::kAnonymous:
         answer = InJitCode(names, image, tasks_.JitDumpOf(pid), address, time);
+        answer.lasting &= carried == nullptr;
         break;
       case Image::Kind::kKernel:
+        if (carried != nullptr) break;  // What had no name then must not get one from a later boot.
         if (const auto found = images_.kernel().SymbolAt(address, image.name() != kKernelName)) {
           answer.symbol = {pool.Intern(image.name(), found->name, found->start, found->size),
                            found->start};
@@ -163,9 +169,26 @@ class Symbolizer::State {
     return found;
   }
 
+  // What the recording itself says of an address.
+  const CarriedName* CarriedAt(std::int32_t pid, const Mapping& mapping, std::uint64_t address,
+                               PerfTime time) const {
+    MmapRecord record = mapping.image->record();
+    if (mapping.image->kind() == Image::Kind::kAnonymous) record.pid = pid;
+    return images_.opener().NameAt(record, mapping.OffsetOf(address), time);
+  }
+
   FunctionPool pool;
 
  private:
+  Answer FromCarried(const CarriedName& name, const Mapping& mapping, std::uint64_t address) {
+    const bool jit = mapping.image->kind() == Image::Kind::kAnonymous;
+    const std::vector<std::string_view> aliases(name.aliases.begin(), name.aliases.end());
+    const Function* function =
+        pool.Intern(name.dso.empty() ? mapping.image->name() : name.dso, name.name,
+                    jit ? 0 : name.offset, name.size, name.plt, aliases);
+    return {{function, address - (mapping.OffsetOf(address) - name.offset)}, !jit};
+  }
+
   // A file's stubs also lead to its own indirect functions, whatever their binding.
   static void IndexExported(ImageNames& names) {
     names.exported.emplace();
@@ -192,7 +215,9 @@ class Symbolizer::State {
     auto names = std::make_unique<ImageNames>();
     names->unnamed = pool.Intern(image.name());
     if (image.kind() != Image::Kind::kFile) return names;
-    if (const auto file = images_.Open(image)) {
+    // A file that the recording has named is not missed.
+    const bool carried = images_.opener().NameAt(image.record(), 0, kEndOfTime) != nullptr;
+    if (const auto file = carried ? images_.OpenQuietly(image) : images_.Open(image)) {
       names->elf =
           ReadElfSymbols((*file)->get(), images_.opener(), image.record().pid, image.name())
               .value_or(ElfSymbols());
@@ -263,6 +288,12 @@ std::uint64_t Symbolizer::CallSiteOf(std::int32_t pid, std::uint64_t return_addr
   constexpr std::size_t kLongest = kIndirectCallLengths.back();
   if (return_address < kLongest) return return_address;
   if (Resolve(pid, return_address, time).start != return_address) return return_address - 1;
+  if (const auto mapping = tasks_.MappingAt(pid, return_address)) {
+    const CarriedName* carried = state_->CarriedAt(pid, *mapping, return_address, time);
+    if (carried != nullptr && !carried->name.empty()) {
+      return return_address - (carried->entered ? 0 : 1);
+    }
+  }
   const ByteSpan before = tasks_.CodeAt(pid, return_address - kLongest, time);
   const bool follows_call = before.size() < kLongest || EndsWithCall(before.first(kLongest));
   return return_address - (follows_call ? 1 : 0);

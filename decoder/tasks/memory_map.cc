@@ -56,7 +56,8 @@ MemoryMap::Placement MemoryMap::Place(ImageStore& images, const MmapRecord& reco
   if (kind == Image::Kind::kData) return {images.Find(record), 0, executable};
   if (kind != Image::Kind::kAnonymous) {
     auto image = images.Find(record);
-    const bool jit_output = executable && IsMemoryFile(record.path) && !images.Open(*image);
+    const bool jit_output = executable && IsMemoryFile(record.path) && !images.Open(*image) &&
+                            images.BuildIdOf(*image).size == 0;
     // Old kernels give the vdso's address as its offset.
     const std::uint64_t offset = record.path == kVdsoName ? 0 : record.file_offset;
     if (!jit_output) return {std::move(image), record.start - offset, executable};

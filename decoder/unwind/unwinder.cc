@@ -48,7 +48,7 @@ FrameRules& Unwinder::RulesOf(const Image& image) {
   return rules_.Get(image, [&] {
     ImageStore& images = tasks_.images();
     if (image.kind() != Image::Kind::kFile) return std::make_unique<FrameRules>();
-    const auto file = images.Open(image);
+    const auto file = images.OpenFrames(image);
     return file ? std::make_unique<FrameRules>((*file)->get(), images.opener(), image.record().pid)
                 : std::make_unique<FrameRules>();
   });

@@ -182,21 +182,25 @@ Result<> OutputFile::End() {
   return zstd_ ? Compress({}, ZstdCompressor::Then::kEnd) : Put({});
 }
 
-Result<> OutputFile::Commit(bool keep_old) {
+Result<> OutputFile::Commit(Old old) {
   AUXREEL_TRY(End());
   if (!draft_ && partial_.empty()) return {};
-  struct stat old{};
-  const bool replaces = stat(target_.c_str(), &old) == 0;
-  if (replaces && !options_.recording) TakeOnRights(fd(), old);
+  struct stat status{};
+  const bool replaces = stat(target_.c_str(), &status) == 0;
+  if (replaces && !options_.recording) TakeOnRights(fd(), status);
   // NFS tells of a full disk only now, and a crash must not leave a name without its bytes.
   if (replaces && fdatasync(fd()) != 0) return CannotWrite(errno);
-  AUXREEL_TRY(TakePlace(keep_old && replaces && old.st_size > 0));
+  AUXREEL_TRY(TakePlace(replaces && status.st_size > 0 ? old : Old::kReplaced));
   partial_.clear();
   return {};
 }
 
-Result<> OutputFile::TakePlace(bool keep_old) {
-  if (keep_old && rename(target_.c_str(), (target_ + ".old").c_str()) != 0) {
+Result<> OutputFile::TakePlace(Old old) {
+  std::string aside = target_ + ".old";
+  for (unsigned next = 2; old == Old::kKept && access(aside.c_str(), F_OK) == 0; ++next) {
+    aside = fmt::format("{}.old.{}", target_, next);
+  }
+  if (old != Old::kReplaced && rename(target_.c_str(), aside.c_str()) != 0) {
     return FailErrno("cannot keep the previous {0} as {0}.old", name_);
   }
   Result<> renamed;

@@ -53,8 +53,15 @@ class OutputFile final : public ByteSink {
   // Ends the compression. Only WriteHead() and Commit() may follow.
   Result<> End();
 
-  // Ends the file, and gives it its name. With `keep_old`, one that is in the way becomes NAME.old.
-  Result<> Commit(bool keep_old = false);
+  // What becomes of a file that is in the way.
+  enum class Old {
+    kReplaced,
+    kRotated,  // It is NAME.old, in place of the one before.
+    kKept,     // It is the first of NAME.old, NAME.old.2 and so on that is free.
+  };
+
+  // Ends the file, and gives it its name.
+  Result<> Commit(Old old = Old::kReplaced);
 
  private:
   OutputFile() = default;
@@ -64,7 +71,7 @@ class OutputFile final : public ByteSink {
   Result<> CreateLive();
   Result<> Compress(ByteSpan bytes, ZstdCompressor::Then then);
   Result<> Put(ByteSpan bytes);
-  Result<> TakePlace(bool keep_old);
+  Result<> TakePlace(Old old);
   [[nodiscard]] Failure CannotWrite(int errnum) const;
 
   OutputFileOptions options_;

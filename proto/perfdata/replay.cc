@@ -87,6 +87,11 @@ class Replay final : public ReplaySource {
     }
   }
 
+  void ListenForAttachments(std::function<void(const Attachment&)> listener) override {
+    std::ranges::for_each(attachments(), listener);
+    listeners_.push_back(std::move(listener));
+  }
+
   std::vector<std::string> TakeNotices() override {
     const std::lock_guard lock(mutex_);
     return std::exchange(notices_, {});
@@ -119,9 +124,13 @@ class Replay final : public ReplaySource {
   }
 
   void Publish() {
+    const std::vector<Attachment>& attachments = reader_->attachments();
+    for (const auto& listener : listeners_) {
+      std::ranges::for_each(std::span(attachments).subspan(published_.attachments.size()),
+                            listener);
+    }
     const std::lock_guard lock(mutex_);
     published_.session = reader_->session();
-    const std::vector<Attachment>& attachments = reader_->attachments();
     published_.attachments.insert(published_.attachments.end(),
                                   attachments.begin() + std::ssize(published_.attachments),
                                   attachments.end());
@@ -232,6 +241,7 @@ class Replay final : public ReplaySource {
   bool finished_ = false;  // And the last batch is out.
   std::shared_ptr<const Session> delivered_session_;
   std::size_t attachments_seen_ = 0;
+  std::vector<std::function<void(const Attachment&)>> listeners_;
   std::uint64_t delivered_bytes_ = 0;
   Oddities oddities_;
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -31,6 +32,10 @@ class ReplaySource : public Source {
 
   // In the order of writing. A file's are all known from the start; a pipe's as they arrive.
   [[nodiscard]] virtual std::vector<Attachment> attachments() const = 0;
+
+  // Gives `listener` those that are known, and each further one from within Next(), before the
+  // batch that follows it. For the thread that calls Next().
+  virtual void ListenForAttachments(std::function<void(const Attachment&)> listener) = 0;
 
   // Some losses leave no record, such as stacks that were cut and gaps that --itrace hid. Raises
   // their counts to those in our end marker, once that has been read.

@@ -4,6 +4,7 @@
 #include "base/byte_cursor.h"
 #include "base/regular_file.h"
 #include "base/text.h"
+#include "decoder/code/carried_names.h"
 #include "decoder/code/code_embedder.h"
 #include "decoder/code/embedded_files.h"
 #include "decoder/symbols/elf_symbols.h"
@@ -31,17 +32,19 @@ constexpr std::uint64_t kKernelText = 0xffffffff81000000;
 
 // Payloads, each after a byte that gives its size.
 void ExtractItems(ByteSpan input) {
-  std::vector<Attachment> attachments;
+  EmbeddedFiles files;
+  CarriedNames names;
   for (ByteCursor in(input); !in.rest().empty();) {
     const ByteSpan payload = in.Take(in.Read<std::uint8_t>());
     Bytes records;
     AppendOwnRecords(OwnKind::kCode, payload, records);
-    attachments.emplace_back(OwnKind::kCode, payload.size(), TraceBytes(std::move(records)));
+    files.Add({OwnKind::kCode, payload.size(), TraceBytes(std::move(records))});
+    names.Add(payload);
   }
-  const EmbeddedFiles files(attachments);
-  for (const EmbeddedFiles::File* file : files.Find(Role::kMapped, "/lib")) {
-    if (const auto copy = EmbeddedFiles::Extract(*file)) {
-      AUXREEL_CHECK(FileSize(copy->get()) >= file->size);
+  std::ignore = names.Find({.pid = kPid, .path = "/lib"}, input.size(), kEndOfTime);
+  for (const EmbeddedFiles::File& file : files.Find(Role::kMapped, "/lib")) {
+    if (const auto copy = EmbeddedFiles::Extract(file)) {
+      AUXREEL_CHECK(FileSize(copy->get()) >= file.size);
       std::ignore = ReadBuildId(copy->get());
     }
   }
@@ -92,6 +95,7 @@ void EmbedAndExtract(ByteSpan input) {
   AppendSideband(session->events[0].attr, {Map(kPid, kLibrary, kMapped, "/lib", kMapped)},
                  batch.records);
   FakeFiles files;
+  files.is_live = true;
   files.Write("/lib", AsText(input));
   ImageStore images(files);
   MemorySink sink;
@@ -100,8 +104,9 @@ void EmbedAndExtract(ByteSpan input) {
   AUXREEL_CHECK(writer->WriteBatch(batch) && embedder.OnBatch(batch) && embedder.Finish() &&
                 writer->Finish());
 
-  const EmbeddedFiles carried(ReplayBytes(sink.bytes).attachments);
-  const UniqueFd copy = EmbeddedFiles::Extract(*carried.Find(Role::kMapped, "/lib").at(0)).value();
+  EmbeddedFiles carried;
+  for (const Attachment& attachment : ReplayBytes(sink.bytes).attachments) carried.Add(attachment);
+  const UniqueFd copy = EmbeddedFiles::Extract(carried.Find(Role::kMapped, "/lib").at(0)).value();
   const UniqueFd original = files.OpenAs(kPid, "/lib").value();
   AUXREEL_CHECK(ReadRange(copy.get(), kMapped, kMapped) ==
                 ReadRange(original.get(), kMapped, kMapped));

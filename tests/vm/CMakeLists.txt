@@ -56,6 +56,9 @@ guest_test(service --systemd)
 # Debian lets only root open perf events, so on the host these may have been skipped.
 target_sources(vm_recording_test PRIVATE ../kernel-iface/capture/live_test.cc)
 
+# It looks into the code that a capture carries.
+target_link_libraries(vm_kernel_test PRIVATE auxreel_decoder)
+
 # These run on two CPUs and on four.
 target_sources(vm_kernel_test PRIVATE recording/exact_path_test.cc)
 

@@ -12,6 +12,7 @@
 #include "base/file.h"
 #include "decoder/code/code_embedder.h"
 #include "decoder/code/embedded_format.h"
+#include "decoder/code/kernel_copy.h"
 #include "proto/perfdata/replay.h"
 #include "proto/perfdata/writer.h"
 #include "proto/perfdata/zstd_stream.h"
@@ -73,20 +74,29 @@ TEST_F(Stored, AFileOfAnotherBuildIsRefused) {
   }
 }
 
-TEST_F(Stored, WithoutABuildIdAnotherInodeIsRefusedOnTheSameHost) {
+TEST_F(Stored, WithoutABuildIdOnlyTheVeryFileThatRanWillDo) {
   struct stat status{};
   ASSERT_EQ(stat(path.c_str(), &status), 0);
   MmapRecord record = MapLibrary(7, path);
   record.device_major = major(status.st_dev);
   record.device_minor = minor(status.st_dev);
-  record.inode = status.st_ino + 1;
-  Decoding here({}, OfThisHost());
-  Decoding elsewhere({}, {.hostname = "another host"});
-  here.At(1, record);
-  elsewhere.At(1, record);
+  const auto name = [&](ino_t inode, const Session& session, StoredFilesOptions options = {}) {
+    record.inode = inode;
+    Decoding decoding(std::move(options), session);
+    decoding.At(1, record);
+    return std::string(decoding.Name(7, function));
+  };
+  const Session elsewhere{.hostname = "another host"};
+  EXPECT_EQ(name(status.st_ino, OfThisHost()), "old_function");
+  EXPECT_EQ(name(status.st_ino + 1, OfThisHost()), "");
+  EXPECT_EQ(name(status.st_ino, elsewhere), "");
+  EXPECT_EQ(name(status.st_ino + 1, elsewhere, {.symfs = "/"}), "old_function");
 
-  EXPECT_EQ(here.Name(7, function), "");
-  EXPECT_EQ(elsewhere.Name(7, function), "old_function");
+  const std::string recording = folder.Write("perf.data", "");
+  Must("touch -d '1 hour' " + recording);
+  EXPECT_EQ(name(status.st_ino, OfThisHost(), {.recording = recording}), "old_function");
+  Must("touch -d '1 hour ago' " + recording);
+  EXPECT_EQ(name(status.st_ino, OfThisHost(), {.recording = recording}), "");
 }
 
 TEST_F(Stored, PerfsBuildIdCacheHasWhatWasReplaced) {
@@ -204,12 +214,15 @@ TEST_F(Embedded, ACaptureCarriesEveryKindOfCodeAndName) {
   files.Write("[vdso]", "the recorded vdso");
   files.Write("/jit-7.dump", JitHeader(0, true));
   files.Write("kcore", MakeKcore(kText, std::string(0x1000, 'k') + std::string(0x1000, 'd')));
-  files.Write("kallsyms", "ffffffff81000000 T _text\nffffffff81000002 T schedule\n");
+  files.Write("kallsyms",
+              "ffffffff81000000 T _text\nffffffff81000002 T schedule\n"
+              "ffffffff81001000 T _etext\n");
+  files.set_kernel_copy(std::make_shared<KernelCopy>(KernelCopy::Make(files)));
   files.bpf_code[kBpf] = "bpf";
   records.insert(
       records.end(),
       {Map(7, kVdso, 0x2000, "[vdso]"), Map(7, 0x1000, 0x1000, "/jit-7.dump"),
-       Map(7, 0x5000, 0x1000, "//anon"), Map(-1, kText, 0x1000, "[kernel.kallsyms]_text", kText),
+       Map(7, 0x5000, 0x1000, "//anon"), Map(-1, kText, 0x2000, "[kernel.kallsyms]_text", kText),
        KsymbolRecord{kBpf, 3, PERF_RECORD_KSYMBOL_TYPE_BPF, false, "bpf_prog_1"}});
   Capture(true, [&] {
     files.Append("/jit-7.dump", JitLoad(2, 0x5000, "jitted", "jit"));
@@ -225,7 +238,93 @@ TEST_F(Embedded, ACaptureCarriesEveryKindOfCodeAndName) {
   EXPECT_EQ(decoding->Code(7, kText), "k");
   EXPECT_EQ(decoding->Name(7, kText + 2), "schedule");
   EXPECT_EQ(decoding->Code(7, kBpf, 9, 9), "bpf");
-  EXPECT_EQ(decoding->Code(7, kText + 0x1000), "") << "kernel memory that no record names";
+  EXPECT_EQ(decoding->Code(7, kText + 0x1000), "") << "the kernel's data";
+}
+
+TEST_F(Embedded, AModuleGivesItsCodeAndNoneOfItsDataAlsoIfItIsLoadedLate) {
+  constexpr std::uint64_t kModule = 0xffffffffc0000000;
+  constexpr std::size_t kPage = 0x1000;
+  // A function that runs on into a second page; data without a symbol; data; another module.
+  std::string memory = std::string(kPage + 8, 'm') + std::string(kPage - 8, '\0');
+  memory += std::string(2 * kPage, 'd') + "late" + std::string(kPage - 4, '\0');
+  files.Write("kcore", MakeKcore(kModule, memory + std::string(kPage, 'd')));
+  files.Write("modules", "early 16384 0 - Live 0xffffffffc0000000\n");
+  files.Write("kallsyms",
+              "ffffffff81000000 T _text\nffffffffc0000000 t crypt\t[early]\n"
+              "ffffffffc0003010 d secret\t[early]\n");
+  files.set_kernel_copy(std::make_shared<KernelCopy>(KernelCopy::Make(files)));
+  records = {Map(-1, kText, kPage, "[kernel.kallsyms]_text", kText),
+             Map(-1, kModule, 4 * kPage, "[early]")};
+  Capture(true, [&] {
+    files.Append("modules", "late 8192 0 - Live 0xffffffffc0004000\n");
+    files.Append("kallsyms", "ffffffffc0004000 t probe\t[late]\n");
+  });
+
+  const auto decoding = Decode();
+  EXPECT_EQ(decoding->Code(7, kModule + kPage + 7), "m");
+  EXPECT_EQ(decoding->Name(7, kModule), "crypt");
+  EXPECT_EQ(decoding->Code(7, kModule + 4 * kPage, 9, 4), "late");
+  EXPECT_EQ(decoding->Name(7, kModule + 4 * kPage), "probe");
+  for (const std::size_t page : {2, 3, 5}) EXPECT_EQ(decoding->Code(7, kModule + page * kPage), "");
+}
+
+TEST_F(Embedded, TheKernelsCodeIsThatOfTheMomentBeforeTheTrace) {
+  const auto patch = [&](char byte) {
+    files.Write("kcore", MakeKcore(kText, std::string(0x1000, byte)));
+  };
+  patch('a');
+  files.Write("kallsyms", "ffffffff81000000 T _text\nffffffff81001000 T _etext\n");
+  const auto copy = std::make_shared<KernelCopy>(KernelCopy::Make(files));
+  patch('b');
+  copy->Refresh(files);
+  patch('c');
+  files.set_kernel_copy(copy);
+  records = {Map(-1, kText, 0x1000, "[kernel.kallsyms]_text", kText)};
+  Capture(true);
+  EXPECT_EQ(Decode()->Code(7, kText), "b");
+
+  World live(files);
+  live.At(1, records[0]);
+  EXPECT_EQ(live.Code(7, kText), "b");
+}
+
+TEST_F(Embedded, AFileThatProcAndTheKernelBothDescribeIsCarriedOnce) {
+  MmapRecord by_inode = MapLibrary(7, "/gone/lib.so");
+  MmapRecord by_id = MapLibrary(8, "/gone/lib.so");
+  by_inode.inode = 1;
+  by_id.build_id = id;
+  const auto frames = [&] { return CountOf(ReadFile(capture).value(), "\x28\xb5\x2f\xfd"); };
+  records = {by_inode};
+  Capture(true);
+  const std::size_t once = frames();
+  std::filesystem::remove(capture);
+  records = {by_id, by_inode};
+  Capture(true);
+  EXPECT_EQ(frames(), once);
+  EXPECT_EQ(Decode()->Name(7, function), "old_function");
+  EXPECT_EQ(Decode()->Name(8, function), "old_function");
+}
+
+TEST_F(Embedded, AJitDumpOnTheMonotonicClockIsDatedByReadingsOfBothClocks) {
+  // The records are on the TSC, and the process had mapped its jitdump before we came.
+  constexpr std::uint64_t kSecond = 1'000'000'000;
+  session->pt->time->zero = 1'000'000 * kSecond;
+  const std::uint64_t now = session->pt->time->ToPerfTime({__builtin_ia32_rdtsc()}).ns;
+  const std::uint64_t monotonic = MonotonicNow().ns;
+  files.Write("/jit-7.dump", JitHeader(1, false) + JitLoad(2, 0x5000, "first", "a") +
+                                 JitLoad(monotonic + 10'000 * kSecond, 0x5000, "second", "b"));
+  records = {Map(7, 0x1000, 0x1000, "/jit-7.dump"), Map(7, 0x5000, 0x1000, "//anon")};
+  Capture(true);
+
+  const auto replay = ReplaySource::Open(capture).value();
+  Decoding stored({.attachments = replay->attachments()}, *replay->session());
+  World live(files);
+  live.images.OnSession(*session);
+  for (World* world : {static_cast<World*>(&stored), &live}) {
+    for (const SidebandBody& body : records) world->At(0, body);
+    EXPECT_EQ(world->Name(7, 0x5000, now), "first");
+    EXPECT_EQ(world->Name(7, 0x5000, now + 20'000 * kSecond), "second");
+  }
 }
 
 TEST_F(Embedded, TwoFilesAtOnePathStayApart) {
@@ -249,6 +348,19 @@ TEST_F(Embedded, TwoFilesAtOnePathStayApart) {
   const auto decoding = Decode();
   EXPECT_EQ(decoding->Name(7, function), "old_function");
   EXPECT_EQ(decoding->Name(8, function), "new_function");
+}
+
+TEST_F(Embedded, NothingIsCopiedWhileTraceWaitsAndAFileThatChangesMeanwhileIsToldOf) {
+  const auto writer = PerfDataWriter::Create(capture).value();
+  ImageStore images(files);
+  CodeEmbedder embedder(images, *writer, true);
+  Batch batch{.session = session};
+  AppendSideband(session->events[0].attr, {records[0], {.id = 1}}, batch.records);
+  ASSERT_TRUE(writer->WriteBatch(batch) && embedder.OnBatch(batch, /*backlog=*/32 << 20));
+  files.Append("/gone/lib.so", "more");
+  ASSERT_TRUE(embedder.Finish() && writer->Finish());
+  EXPECT_THAT(embedder.TakeNotices(), ElementsAre(HasSubstr("/gone/lib.so: it changed")));
+  EXPECT_EQ(Decode()->Code(7, function), "");
 }
 
 TEST_F(Embedded, ACaptureThatIsCutHasAWholeFileOrNone) {
