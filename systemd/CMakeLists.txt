@@ -2,7 +2,7 @@
 # puts a config in /etc.
 install(FILES auxreel.service auxreel.socket DESTINATION lib/systemd/system)
 install(FILES auxreel.sysusers DESTINATION lib/sysusers.d RENAME auxreel.conf)
-install(FILES auxreel.toml perfmon.conf DESTINATION share/auxreel)
+install(FILES auxreel.toml perfmon.conf trace-kernel.conf DESTINATION share/auxreel)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs/ DESTINATION share/doc/auxreel)
 
 install(TARGETS auxreel auxreeld RUNTIME DESTINATION bin)

@@ -18,8 +18,10 @@ Result<> CheckKernelCode(const std::optional<PtClaim>& claim) {
   if (core) return {};
   return Fail(
       "kernel trace cannot be decoded: {}.\n"
-      "Record intel_pt//u, or give auxreeld CAP_SYS_RAWIO as its packaged unit does. A kernel in "
-      "lockdown never shows its code.",
+      "Record intel_pt//u, or give auxreeld CAP_SYS_RAWIO: copy "
+      "/usr/share/auxreel/trace-kernel.conf "
+      "to /etc/systemd/system/auxreel.service.d/, then run 'systemctl daemon-reload' and "
+      "'systemctl restart auxreel'. A kernel in lockdown never shows its code.",
       core.error().message);
 }
 

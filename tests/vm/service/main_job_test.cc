@@ -48,7 +48,6 @@ TEST_F(Service, AClientGetsTheTruePathOfARealProgram) {
   EXPECT_TRUE(IsWholePath(streamed.by_cpu, truth));
   EXPECT_EQ(CountJumpsWhileUntraced(streamed.by_thread.at(program.pid())), 0);
   EXPECT_TRUE(IsWholePath(DecodeByPerf("stream.data").by_cpu, truth));
-  std::printf("%zu branches\n", CountBranches(truth));
 }
 
 TEST_F(Service, AThreadThatNeverSleepsIsDeliveredWithoutAHole) {
@@ -71,12 +70,18 @@ TEST_F(Service, AThreadThatNeverSleepsIsDeliveredWithoutAHole) {
   EXPECT_EQ(CountJumpsWhileUntraced(streamed.by_thread.at(target.pid())), 0);
 }
 
-TEST_F(Service, AnAdminGetsTheTruePathThroughTheKernel) {
+TEST_F(Service, KernelTraceIsRefusedWithARemedyThatGivesTheTruePath) {
   Process target("exec workload touch=up traced sleep=300 work=100 getppid=5 signal");
   Await("up");
-  Run(fmt::format(
+  const std::string stream = fmt::format(
       "/usr/bin/auxreel stream -p {} -e intel_pt//uk --itrace=be --format perf >perf.data",
-      target.pid()));
+      target.pid());
+  const Outcome refused = Shell(stream);
+  EXPECT_EQ(refused.status, 1);
+  ASSERT_THAT(refused.err, AllOf(HasSubstr("/proc/kcore"), HasSubstr("trace-kernel.conf")));
+
+  UseDropIn("trace-kernel.conf");
+  Run(stream);
   ExpectWholeCapture(100);
   EXPECT_THAT(Run("/usr/bin/auxreel decode perf.data --symbol '*sys_getppid'"),
               AllOf(HasSubstr("sys_getppid"), HasSubstr("do_syscall_64")));

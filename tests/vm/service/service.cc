@@ -16,7 +16,20 @@ void Service::SetUpTestSuite() {
 
 void Service::TearDown() {
   if (HasFailure()) std::puts(Shell("journalctl -u auxreel -n 12 --no-pager").out.c_str());
+  if (has_drop_in_) {
+    Must(
+        "rm -r /run/systemd/system/auxreel.service.d && systemctl daemon-reload && "
+        "systemctl restart auxreel");
+  }
   GuestTest::TearDown();
+}
+
+void Service::UseDropIn(std::string_view name) {
+  has_drop_in_ = true;
+  Must(fmt::format(
+      "install -D -m 644 -t /run/systemd/system/auxreel.service.d /usr/share/auxreel/{} && "
+      "systemctl daemon-reload && systemctl restart auxreel",
+      name));
 }
 
 void Service::WriteConfig(const std::string& text) {

@@ -23,12 +23,18 @@ class Service : public GuestTest {
   // Replaces the daemon's config, and has it reloaded.
   static void WriteConfig(const std::string& text);
 
+  // Restarts the daemon with one of the package's drop-ins, until the test ends.
+  void UseDropIn(std::string_view name);
+
   // These poll slowly: under emulation, polling takes the time of what it waits for.
   static bool Eventually(const std::function<bool()>& condition);
   static bool Eventually(const std::string& command);
   static bool Subscribed(std::size_t count);  // To recordings that run.
 
   static std::vector<Value> Recordings();
+
+ private:
+  bool has_drop_in_ = false;
 };
 
 }  // namespace auxreel::test

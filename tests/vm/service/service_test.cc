@@ -158,26 +158,14 @@ TEST_F(Service, ATriggerProbesAFunctionFromInsideTheSandbox) {
 }
 
 TEST_F(Service, TheTighterDropInWorksAtParanoidLevelTwo) {
-  Must(
-      "sysctl -q kernel.perf_event_paranoid=2 && "
-      "install -D -m 644 -t /run/systemd/system/auxreel.service.d /usr/share/auxreel/perfmon.conf "
-      "&& "
-      "systemctl daemon-reload && systemctl restart auxreel");
+  Must("sysctl -q kernel.perf_event_paranoid=2");
+  UseDropIn("perfmon.conf");
   const Workload workload;
   const Process client(MemberStream(workload));
   ASSERT_TRUE(Subscribed(1)) << client.err();
   workload.Go();
   EXPECT_TRUE(WaitUntil([&] { return CallsOf(client) == kCalls; })) << client.out();
-
-  // It does without the kernel's code.
-  const Outcome kernel = Shell("/usr/bin/auxreel stream -p 1 -e intel_pt//k --duration 1s");
-  EXPECT_EQ(kernel.status, 1);
-  EXPECT_THAT(kernel.err, testing::AllOf(HasSubstr("/proc/kcore"), HasSubstr("CAP_SYS_RAWIO"),
-                                         HasSubstr("intel_pt//u")));
-  Must(
-      "sysctl -q kernel.perf_event_paranoid=3 && "
-      "rm /run/systemd/system/auxreel.service.d/perfmon.conf && systemctl daemon-reload && "
-      "systemctl restart auxreel");
+  Must("sysctl -q kernel.perf_event_paranoid=3");
 }
 
 TEST_F(Service, TwoRecordingsOfOneTargetSharePt) {
