@@ -17,8 +17,8 @@ TEST_F(PacketsTest, LongTntsAndDeferredTips) {
   Run("auxreel capture -e intel_pt/psb_period=0/u -- workload threads=1 tour=2000 signal");
   ExpectWholeCapture(2 * 2000 * CpuCount());
 
-  // perf names both sizes TNT, and gives the count of bits.
-  EXPECT_GT(std::stoi(Run(R"(perf script -D --no-itrace | grep -cE 'TNT [TN]{7,} ')")), 100);
+  // A short TNT holds six bits.
+  EXPECT_GT(std::stoi(Run("auxreel dump perf.data | grep -cE 'TNT [TN]{7}'")), 100);
 }
 
 TEST_F(PacketsTest, EachOverflowIsAGapAndTheRestIsTrue) {
@@ -38,8 +38,9 @@ TEST_F(PacketsTest, PtwriteGivesItsPayloadsWithAndWithoutAFup) {
     ResetTruePath();
     Run(fmt::format("auxreel capture -e intel_pt/{}/u -- workload work=9 ptwrite=7 work=9", terms));
     ExpectWholeCapture(18);
-    EXPECT_THAT(LinesWith(Run("auxreel decode --itrace=w --format jsonl perf.data"), "payload"),
-                ElementsAre(HasSubstr(R"("payload":7})"), HasSubstr(R"("payload":30064771079})")))
+    EXPECT_THAT(
+        LinesWith(Run("auxreel decode --itrace=w --format jsonl perf.data"), "payload"),
+        ElementsAre(HasSubstr(R"("payload":"0x7")"), HasSubstr(R"("payload":"0x700000007")")))
         << terms;
   }
 }

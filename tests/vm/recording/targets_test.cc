@@ -27,7 +27,12 @@ TEST_F(TargetTest, ACgroupIsTracedAndNothingOutsideIt) {
   Run("mkdir /sys/fs/cgroup/traced");
   Run("auxreel capture --cgroup /traced -- sh -c 'workload work=7; "
       "echo $$ >/sys/fs/cgroup/traced/cgroup.procs; exec workload tour=100'");
-  ExpectWholeCapture(100 * CpuCount());
+
+  // The shell's maps are from before it joined.
+  const DecodedPaths decoded = DecodeByUs();
+  EXPECT_THAT(decoded.gaps, testing::Each(Field(&Gap::cause, GapCause::kNoCode)));
+  EXPECT_TRUE(HasGapAtEveryHole(decoded.by_cpu, TruePaths()));
+  EXPECT_EQ(CountSteps(decoded.by_cpu), 100 * CpuCount());
 }
 
 TEST_F(TargetTest, AUnitIsFollowedAcrossARestart) {
