@@ -1,6 +1,7 @@
 #include "tests/traces/recording.h"
 
 #include <sys/mman.h>
+#include <sys/utsname.h>
 
 #include "base/check.h"
 #include "proto/perfdata/writer.h"
@@ -13,7 +14,10 @@ constexpr std::uint32_t kPmuType = 8;
 }  // namespace
 
 Recording::Recording(const Options& options) : id_field_(options.id_field) {
-  session_.hostname = "constructed";
+  // Its code has no build id, and so is looked for only on the host that it names.
+  utsname host{};
+  uname(&host);
+  session_.hostname = host.nodename;
   session_.arch = "x86_64";
   session_.cpu_id = options.cpu_id;
   session_.cpus_available = session_.cpus_online = kStreams;

@@ -118,7 +118,7 @@ TEST_F(Output, ANameCannotMoveTheTerminalOrForgeAMessage) {
   for (const char* command :
        {"decode perf.data", "report perf.data", "dump perf.data", R"(decode "$name")",
         R"(decode in.data -o "$name/out")", R"(capture --emulate -- "./$name")", R"("$name")",
-        R"(capture -e "$name" -- true)", R"(status --socket "$name")"}) {
+        R"(decode in.data --format "$name")", R"(status --socket "$name")"}) {
     const Outcome outcome = Run(name + "auxreel " + command);
     EXPECT_THAT(outcome.out + outcome.err,
                 AllOf(HasSubstr("forged"), Not(HasSubstr("\033")), Not(HasSubstr("\r")),
