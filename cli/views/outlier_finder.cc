@@ -36,6 +36,13 @@ constexpr auto kEventWaits = std::to_array<std::string_view>({"accept",
                                                               "wait4",
                                                               "waitid"});
 
+constexpr auto kDoubtfulWaits =
+    std::to_array<std::string_view>({"clock_nanosleep", "nanosleep", "read", "readv", "recv",
+                                     "recvfrom", "recvmmsg", "recvmsg", "sched_yield", "syscall"});
+
+// More running time than the lazy binding and cold caches of a first call explain.
+constexpr std::uint64_t kClearExcessNs = 50'000;
+
 }  // namespace
 
 class OutlierFinder::Timer final : public StackObserver {
@@ -43,18 +50,15 @@ class OutlierFinder::Timer final : public StackObserver {
   Timer(OutlierFinder& finder, const ThreadInfo& thread) : finder_(finder), thread_(thread) {}
 
   void Enter(const Routine& routine, PerfTime time) override {
-    std::optional<bool>& waits = finder_.TimesOf(routine).waits_for_events;
-    if (!waits) {
-      waits = std::ranges::any_of(kEventWaits, [&](auto name) { return IsNamed(routine, name); });
-    }
-    Call call{.routine = &routine, .start = time, .waiter = &routine, .idle = *waits};
+    Call call{
+        .routine = &routine, .start = time, .waiter = &routine, .wait = finder_.WaitOf(routine)};
     if (!open_.empty()) {
       Call& caller = open_.back();
-      call.idle |= caller.idle;
+      call.wait = std::max(call.wait, caller.wait);
       if (routine.in_kernel() || caller.waiter != caller.routine) call.waiter = caller.waiter;
       // A read() that finds its data still shows where the function usually waits.
       if (routine.in_kernel() && caller.waiter == caller.routine) {
-        caller.waits.try_emplace(caller.routine->id, 0);
+        caller.waits.try_emplace({caller.routine->id, caller.wait}, 0);
       }
     }
     open_.push_back(std::move(call));
@@ -70,8 +74,8 @@ class OutlierFinder::Timer final : public StackObserver {
     Call& call = open_.back();
     if (activity == Activity::kRunning) {
       call.running += to.ns - from.ns;
-    } else if (!call.idle) {
-      call.waits[call.waiter->id] += to.ns - from.ns;
+    } else if (call.wait != Wait::kIdle) {
+      call.waits[{call.waiter->id, call.wait}] += to.ns - from.ns;
     }
   }
 
@@ -98,10 +102,10 @@ class OutlierFinder::Timer final : public StackObserver {
     const Routine* routine = nullptr;
     PerfTime start;
     const Routine* waiter = nullptr;  // Itself, or in the kernel the function that entered it.
-    bool idle = false;                // In a wait for events.
+    Wait wait = Wait::kBusy;          // What time off the CPU is, in it and below it.
     bool whole = true;
-    std::uint64_t running = 0;                     // These two include its callees'.
-    std::map<std::uint32_t, std::uint64_t> waits;  // By waiter.
+    std::uint64_t running = 0;  // These two include its callees'.
+    std::map<Waiter, std::uint64_t> waits;
   };
 
   OutlierFinder& finder_;
@@ -120,11 +124,12 @@ std::uint64_t OutlierFinder::Times::Excess() const {
 }
 
 // Zero if the slowest call, which is the one that would be explained, is mostly an idle wait.
-std::uint64_t OutlierFinder::Times::BusyExcess() const {
+std::uint64_t OutlierFinder::Times::BusyExcess(Wait counted) const {
   if (wall.calls < kLeastCalls) return 0;
   std::uint64_t longest = running.longest;
   for (const auto& [waiter, tally] : with_wait) {
-    if (2 * tally.calls < wall.calls) longest = std::max(longest, tally.longest);
+    if (waiter.second > counted || 2 * tally.calls >= wall.calls) continue;
+    longest = std::max(longest, tally.longest);
   }
   const std::uint64_t excess = longest - running.MeanOfOthers();
   return 2 * excess < Excess() ? 0 : excess;
@@ -139,13 +144,30 @@ OutlierFinder::Times& OutlierFinder::TimesOf(const Routine& routine) {
   return times_[routine.id];
 }
 
+OutlierFinder::Wait OutlierFinder::WaitOf(const Routine& routine) {
+  std::optional<Wait>& wait = TimesOf(routine).wait;
+  if (wait) return *wait;
+  const auto named = [&](std::string_view name) { return IsNamed(routine, name); };
+  wait = std::ranges::any_of(kEventWaits, named)      ? Wait::kIdle
+         : std::ranges::any_of(kDoubtfulWaits, named) ? Wait::kDoubtful
+                                                      : Wait::kBusy;
+  return *wait;
+}
+
 Result<OutlierFinder::Choice> OutlierFinder::Choose() const {
+  const bool any_ran_long = std::ranges::any_of(times_, [](const Times& times) {
+    return times.BusyExcess(Wait::kBusy) > 0 &&
+           times.running.longest - times.running.MeanOfOthers() >= kClearExcessNs;
+  });
+  const auto busy_excess = [&](const Times& times) {
+    return times.BusyExcess(any_ran_long ? Wait::kBusy : Wait::kDoubtful);
+  };
   const auto routine = [&](auto at) {
     return &routines()[static_cast<std::size_t>(at - times_.begin())];
   };
-  const auto worst = std::ranges::max_element(times_, {}, &Times::BusyExcess);
+  const auto worst = std::ranges::max_element(times_, {}, busy_excess);
   const auto longest = std::ranges::max_element(times_, {}, &Times::Excess);
-  if (worst != times_.end() && worst->BusyExcess() > 0) {
+  if (worst != times_.end() && busy_excess(*worst) > 0) {
     return Choice{routine(worst),
                   longest->Excess() > 2 * worst->Excess() ? routine(longest) : nullptr};
   }

@@ -108,6 +108,10 @@ Result<> View::CheckOptions(bool ended) const {
                 "--itrace says how to decode a raw trace, and this recording has none.\n"
                 "Leave it out; --event selects among its events.");
   }
+  if (ended && coverage_.first.ns != 0 && range_.from > coverage_.last) {
+    return Fail("--from is past the end of the recording, which lasts {}.",
+                FormatNanoseconds(coverage_.Offset(coverage_.last)));
+  }
   const bool timeless = has_timeless_samples_ || (ended && trace.timeless);
   if (timeless && (options_.from || options_.to || (options_.wall && trace.timeless))) {
     return Fail(ErrorKind::kUsage,

@@ -205,6 +205,29 @@ TEST_F(Views, ExplainPassesOverTheWaitForWork) {
   }
 }
 
+// The queue is seldom empty, so the wait for work looks like a slow disk.
+TEST_F(Views, ExplainPicksARareReadOnlyIfNoCallRanForLong) {
+  for (const bool runs_long : {false, true}) {
+    auto finder = Make<OutlierFinder>();
+    Walk walk(stage, finder);
+    walk.Begin("main").Jump("main", 8);
+    for (int i = 0; i < 20; ++i) {
+      walk.Call("lookup");
+      if (i == 3) walk.Call("read").Syscall().Wait(9'000'000).Continue().Return();
+      walk.Return().Call("request").Wait(i == 12 && runs_long ? 90'000 : 0).Return();
+    }
+    ASSERT_TRUE(finder.Finish({}));
+    EXPECT_EQ(finder.Choose().value().function->name, runs_long ? "request" : "lookup");
+  }
+}
+
+TEST_F(Views, AStartPastTheEndIsRefused) {
+  options.from = 1s;
+  auto profiler = Make<Profiler>();
+  Walk(stage, profiler).Begin("main").Jump("main", 8);
+  EXPECT_THAT(profiler.Finish({}).error().message, HasSubstr("--from is past the end"));
+}
+
 TEST_F(Views, ExplainNamesTheDeepestCallHoweverLongItsPath) {
   auto view = Make<SlowestCall>("request");
   Blame(view, [](Walk& walk) {
