@@ -220,6 +220,7 @@ class KernelSource final : public Source {
     if (queue_.TakeSidebandLoss() || batch.session) {
       state_->MarkStale(promised, /*urgent=*/batch.session != nullptr);
     }
+    state_->FindNewcomers(batch.records);
     const PerfTime horizon = std::min(sweep.horizon, state_->Poll(promised, batch.records));
     if (!PassesGuard(batch)) return;
 

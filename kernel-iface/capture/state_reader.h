@@ -3,6 +3,7 @@
 #include <chrono>
 #include <future>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -21,7 +22,11 @@ class StateReader {
       : host_(host), plan_(plan), target_(target) {}
 
   // Returns notices.
-  std::vector<std::string> ReadAtStart(Bytes& out) const;
+  std::vector<std::string> ReadAtStart(Bytes& out);
+
+  // A process that is moved into a cgroup brings no record of its name and maps. This finds such
+  // processes in a sweep's records, for the next Poll() to read.
+  void FindNewcomers(ByteSpan records);
 
   // What readers know may be wrong from `time` on. `urgent` does not wait for the usual pause.
   void MarkStale(PerfTime time, bool urgent);
@@ -36,12 +41,17 @@ class StateReader {
  private:
   using Clock = std::chrono::steady_clock;
 
-  [[nodiscard]] Bytes Read(PerfTime time) const;
+  using Pids = std::set<std::int32_t>;
+
+  // Of the target's processes; with `only`, just those among them.
+  [[nodiscard]] Bytes Read(PerfTime time, const std::optional<Pids>& only) const;
 
   const Host& host_;
   const Plan& plan_;
   const Target& target_;
   std::optional<PerfTime> stale_since_;
+  Pids known_;  // In a cgroup: those that records or a reading have told of.
+  Pids newcomers_;
   Clock::time_point next_reading_;
   Clock::time_point began_;
   PerfTime reading_time_;

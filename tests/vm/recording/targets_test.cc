@@ -35,6 +35,19 @@ TEST_F(TargetTest, ACgroupIsTracedAndNothingOutsideIt) {
   EXPECT_EQ(CountSteps(decoded.by_cpu), 100 * CpuCount());
 }
 
+TEST_F(TargetTest, AProcessThatIsMovedIntoACgroupHasItsCode) {
+  Run("mkdir /sys/fs/cgroup/joined");
+  Process target("exec workload touch=up wait=go work=100 touch=done wait=never");
+  Await("up");
+  Run(
+      fmt::format("auxreel capture --cgroup /joined -- sh -c 'echo {} >/sys/fs/cgroup/joined/"
+                  "cgroup.procs; touch go; until [ -e done ]; do sleep 0.2; done; sleep 0.2'",
+                  target.pid()));
+  const DecodedPaths decoded = DecodeByUs();
+  EXPECT_THAT(decoded.gaps, testing::IsEmpty());
+  EXPECT_EQ(CountSteps(decoded.by_cpu), 100);
+}
+
 TEST_F(TargetTest, AUnitIsFollowedAcrossARestart) {
   Run("systemd-run -q --same-dir --unit traced workload touch=up cpu=1 traced work=100 touch=done "
       "wait=never");
