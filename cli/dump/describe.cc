@@ -245,6 +245,12 @@ void PutOwn(const OwnPiece& piece, Pairs& out) {
     case OwnKind::kTrigger:
       out.Word("kind", "trigger");
       break;
+    case OwnKind::kNames:
+      out.Word("kind", "names");
+      break;
+    case OwnKind::kClocks:
+      out.Word("kind", "clocks");
+      break;
     default:
       out.Number("kind", static_cast<unsigned>(piece.kind));
   }

@@ -14,7 +14,9 @@
 #include "base/file.h"
 #include "base/regular_file.h"
 #include "decoder/code/elf_file.h"
+#include "decoder/code/jit_dump.h"
 #include "decoder/code/kernel_files.h"
+#include "decoder/symbols/perf_map.h"
 #include "proto/event/session.h"
 #include "proto/record/build_id.h"
 
@@ -239,6 +241,18 @@ class ImageStore::State {
     notices.push_back(fmt::format("cannot read the code of {}: {}", name, error.message));
   }
 
+  void NoticeIfTooLong(const Image& image, int fd) {
+    if (image.kind() != Kind::kAnonymous && image.kind() != Kind::kJitDump) return;
+    const std::uint64_t limit =
+        image.kind() == Kind::kJitDump ? JitDump::kMaxFileSize : PerfMap::kMaxFileSize;
+    if (FileSize(fd) <= limit || noticed_.size() == kMaxNotices) return;
+    if (!noticed_.insert(image.name()).second) return;
+    notices.push_back(fmt::format(
+        "only the first {} MiB of {} are read, so later JIT code has no name or an old one.\n"
+        "Restart the runtime, or have it write the file anew.",
+        limit >> 20, image.name()));
+  }
+
   [[nodiscard]] Usage usage() const { return {images_.size(), open_.size(), pages_.bytes()}; }
 
   std::mutex mutex;
@@ -419,6 +433,7 @@ Result<SharedFd> ImageStore::Open(const Image& image) {
   const std::lock_guard lock(state_->mutex);
   auto file = state_->Open(EntryOf(image));
   if (!file) state_->Notice(image, file.error());
+  if (file) state_->NoticeIfTooLong(image, (*file)->get());
   return file;
 }
 

@@ -56,6 +56,9 @@ class JitDump::Log {
     }
   }
 
+  // Zero unless the recording is live, and on a clock that we can read.
+  [[nodiscard]] PerfTime Now() const { return ClockReading::Take(images_.clock()).records; }
+
   RangeHistory<Placed> code;
   History<std::uint64_t> epochs;
 
@@ -192,9 +195,15 @@ ByteSpan JitDump::CodeAt(std::uint64_t address, PerfTime time) const {
 JitDump::Epoch JitDump::EpochAt(PerfTime time) const {
   const std::lock_guard lock(mutex_);
   // Code is read as of its epoch's last moment, so an end that has been logged must be known.
-  if (log_->epochs.NextChange(time) == kEndOfTime) log_->CatchUp(kEndOfTime);
+  PerfTime known_until = kEndOfTime;
+  if (log_->epochs.NextChange(time) == kEndOfTime) {
+    // A runtime that is still running may replace code right after we have looked.
+    const PerfTime now = log_->Now();
+    if (now.ns != 0 && time != kEndOfTime) known_until = {std::max(now.ns, time.ns + 1)};
+    log_->CatchUp(kEndOfTime);
+  }
   const std::uint64_t* number = log_->epochs.At(time);
-  return {number != nullptr ? *number : 0, log_->epochs.NextChange(time)};
+  return {number != nullptr ? *number : 0, std::min(log_->epochs.NextChange(time), known_until)};
 }
 
 }  // namespace auxreel

@@ -10,7 +10,7 @@
 namespace auxreel {
 namespace {
 
-constexpr std::size_t kSlots = 1 << 14;
+constexpr int kSlotBits = 15;
 constexpr std::size_t kMaxToldBytes = 16 << 20;  // Past this we start afresh, to bound our memory.
 
 bool HasOwnNames(const Image& image) {
@@ -40,7 +40,7 @@ bool Says(const CarriedName* told, const CarriedName& name) {
 }  // namespace
 
 NameCarrier::NameCarrier(const TaskTable& tasks, Symbolizer& symbols, Scope scope)
-    : tasks_(tasks), symbols_(symbols), scope_(scope), settled_(kSlots) {}
+    : tasks_(tasks), symbols_(symbols), scope_(scope), settled_(std::size_t{1} << kSlotBits) {}
 
 std::uint64_t NameCarrier::SaltOf(std::int32_t pid, std::uint64_t use) const {
   const auto mix = [](std::uint64_t word) { return Scatter(word) ^ Scatter(word) >> 32; };
@@ -48,17 +48,12 @@ std::uint64_t NameCarrier::SaltOf(std::int32_t pid, std::uint64_t use) const {
   return mix(mix(tasks_.map_changes() + generation_) + process);
 }
 
-inline void NameCarrier::Note(const Mention& mention, std::uint64_t salt) {
-  const std::uint64_t key = mention.address + salt;
-  std::uint64_t& slot = settled_[(key ^ key >> 14) % kSlots];
-  if (slot != key && Carry(mention)) [[unlikely]]
-    slot = key;
-}
-
 void NameCarrier::Note(const Sample& sample) {
   if (IsGuestMode(sample.misc)) return;
   const auto note = [&](std::uint64_t address, std::uint64_t use = kPlain) {
-    Note({sample.pid, address, sample.time, use}, SaltOf(sample.pid, use));
+    const std::uint64_t key = address + SaltOf(sample.pid, use);
+    std::uint64_t& slot = settled_[Scatter(key) >> (64 - kSlotBits)];
+    if (slot != key && Carry({sample.pid, address, sample.time, use})) slot = key;
   };
   note(sample.ip);
   note(sample.addr);
@@ -76,9 +71,14 @@ void NameCarrier::Note(const Sample& sample) {
 
 void NameCarrier::Note(std::int32_t pid, std::span<const Branch> branches) {
   const std::uint64_t salt = SaltOf(pid, kPlain);
+  std::uint64_t* const settled = settled_.data();
   for (const Branch& branch : branches) {
-    Note({pid, branch.from, branch.time}, salt);
-    Note({pid, branch.to, branch.time}, salt);
+    const std::uint64_t key = Scatter(Scatter(branch.from) + branch.to + salt);
+    std::uint64_t& slot = settled[key >> (64 - kSlotBits)];
+    if (slot == key) [[likely]]
+      continue;
+    const bool from_lasts = Carry({pid, branch.from, branch.time});
+    if (Carry({pid, branch.to, branch.time}) && from_lasts) slot = key;
   }
 }
 

@@ -45,7 +45,6 @@ class NameCarrier {
   };
 
   [[nodiscard]] std::uint64_t SaltOf(std::int32_t pid, std::uint64_t use) const;
-  void Note(const Mention& mention, std::uint64_t salt);
   bool Carry(const Mention& mention);  // Whether that holds until the mappings change.
   void CarryName(const Mention& mention, const Mapping& mapping, const Symbol& symbol);
   std::uint32_t NumberOf(const Image& image, const MmapRecord& record, PerfTime time);
@@ -56,8 +55,8 @@ class NameCarrier {
   Symbolizer& symbols_;
   const Scope scope_;
 
-  // Addresses that need nothing more, each with the salt of its process, its use and the mappings
-  // of its time added. A trace asks twice for every branch, so a hit is one comparison.
+  // Addresses and branches that need nothing more, each hashed with its process, its use and the
+  // mappings of its time. A trace asks for every branch, so a hit is one comparison.
   std::vector<std::uint64_t> settled_;
   std::uint64_t generation_ = 0;
 

@@ -340,7 +340,8 @@ TEST_F(Tasks, ADecoderThatLagsLearnsThatItsJitCodeHasBeenReplaced) {
   files.Write("/jit-7.dump", JitHeader(0, true) + JitLoad(10, 0x5000, "first", "1") +
                                  JitLoad(50, 0x5100, "other", "o"));
   At(1001, Map(7, 0x1000, 0x1000, "/jit-7.dump"));
-  ASSERT_EQ(Version(7, 1020).until, kEndOfTime);
+  const std::uint64_t before_the_look = images.clock().tsc->ToPerfTime({__builtin_ia32_rdtsc()}).ns;
+  ASSERT_GE(Version(7, 1020).until.ns, before_the_look);
   files.Append("/jit-7.dump", JitLoad(60, 0x5000, "second", "2"));
   EXPECT_EQ(Version(7, 1030).until.ns, 1060);
 }

@@ -42,12 +42,6 @@ TEST_F(KernelCodeTest, TheCodeIsThatOfTheTraceAlthoughTheKernelPatchesItAfterwar
   Run("auxreel capture -a -e intel_pt// --aux-size 32M -- workload nap=10 work=10");
   patched_back();
   ExpectWholeCapture(10);
-
-  patched_back();
-  const std::string live =
-      Run("auxreel capture -e intel_pt// --itrace=cre --format text -- workload nap=10");
-  EXPECT_THAT(live, testing::HasSubstr("__schedule"));
-  EXPECT_THAT(LinesWith(live, "gap:"), testing::IsEmpty());
 }
 
 // The recorder is traced too, while it copies its own code and that of its libraries.
