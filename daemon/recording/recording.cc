@@ -156,8 +156,7 @@ Result<> Recording::Feed(Batch batch, const SourceStatus& source) {
     status_.triggers = source.triggers;
     if (batch.session) status_.emulated = batch.session->emulated;
   }
-  if (batch.session && !std::exchange(options_checked_, true)) {
-    AUXREEL_TRY(CheckOutputFits(config_.options.output, *batch.session));
+  if (batch.session && !std::exchange(letters_checked_, true)) {
     for (const std::string& notice : DescribeIdleLetters(config_.options, *batch.session)) {
       Announce(notice);
     }

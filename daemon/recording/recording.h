@@ -89,7 +89,7 @@ class Recording {
   std::unique_ptr<Programs> programs_;
   std::unique_ptr<RotatingFiles> files_;
   std::unique_ptr<Pipeline> pipeline_;
-  bool options_checked_ = false;  // Against the first Session.
+  bool letters_checked_ = false;  // Against the first Session.
   Clock::time_point deadline_ = Clock::time_point::max();
   std::chrono::nanoseconds cpu_charged_until_{};
   double seconds_a_byte_ = 0;  // What trace has lately taken to decode and encode.

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "daemon/options/idle_options.h"
+
 namespace auxreel {
 namespace {
 
@@ -54,6 +56,10 @@ void Audience::Announce(const std::string& notice) {
 
 void Audience::Admit(const std::shared_ptr<Subscriber>& subscriber) {
   const StreamView& view = subscriber->view;
+  if (const Result<> fits = CheckOutputFits(view.output, *session_); !fits) {
+    return subscriber->outbox->ReplyAndClose(
+        Refuse(Refusal::kInvalidParameter, "{}", fits.error().message));
+  }
   Value events = Value::List();
   for (const EventInfo& event : session_->events) events.items.push_back(Value::Text(event.name));
   subscriber->outbox->Reply(Value::Object()

@@ -35,6 +35,34 @@ TEST_F(Streaming, PerfPrintsTheKernelsSamplesWithNamesAsTheyCome) {
   EXPECT_THAT(outcome.out, HasSubstr("ticker"));
 }
 
+TEST_F(Streaming, CyclesAreRefusedWhereNoneAreCounted) {
+  const Daemon daemon(dir_, EmulatedTicks(3, "start = 'on-subscribe'"));
+  const Process busy("exec " + Ticker() + " 0");
+
+  const Outcome named = daemon.Run("auxreel stream ticks --ipc");
+  EXPECT_NE(named.status, 0);
+  EXPECT_THAT(named.err, HasSubstr("ipc = true"));
+  const Outcome own =
+      daemon.Run(fmt::format("auxreel stream -e cpu-clock:u -p {} --ipc", busy.pid()));
+  EXPECT_NE(own.status, 0);
+  EXPECT_THAT(own.err, HasSubstr("this recording has none"));
+  EXPECT_TRUE(WaitUntil([&] {
+    return CountOf(daemon.Run("auxreel status --format json").out, R"("running")") == 0;
+  }));
+}
+
+TEST_F(Streaming, TheSummaryAndTheEndCountStacksThatWereCut) {
+  const Daemon daemon(
+      dir_,
+      fmt::format(
+          "[recording.t]\nemulate = ['{}', '200']\nitrace = 'i1000ig1'\nstart = 'on-subscribe'",
+          Ticker()));
+
+  const Outcome outcome = daemon.Run("auxreel stream t --format jsonl | tail -n 1");
+  EXPECT_THAT(outcome.out, HasSubstr(R"("losses":{"gaps":{},"cut_stacks":)"));
+  EXPECT_THAT(outcome.err, HasSubstr(" stacks cut"));
+}
+
 TEST_F(Streaming, EventsComeWhileTheProgramRuns) {
   const Daemon daemon(dir_, EmulatedTicks(3, "start = 'on-subscribe'"));
   RawClient client(daemon, kSubscribeToTicks);

@@ -11,6 +11,7 @@
 #include <gtest/gtest.h>
 
 #include "base/byte_cursor.h"
+#include "proto/perfdata/auxtrace.h"
 #include "proto/perfdata/byte_order.h"
 #include "proto/perfdata/format.h"
 #include "proto/perfdata/writer.h"
@@ -153,6 +154,21 @@ TEST(Replay, PerfsOwnTraceErrorsBecomeGaps) {
                           gap(GapCause::kOverflow, TraceError::kOverflow),
                           gap(GapCause::kAuxFull, TraceError::kLost),
                           gap(GapCause::kBadTrace, TraceError::kMismatch)));
+}
+
+TEST(Replay, PerfsTraceDoesNotFollowOnWhereItsBufferWasFull) {
+  Bytes records;
+  AppendAuxtraceInfo(TracingSession(), records);
+  for (const std::uint64_t offset : {0U, 8U, 16U}) {
+    const std::uint64_t flags = offset == 8 ? PERF_AUX_FLAG_TRUNCATED : 0;
+    AppendSideband(SamplingSession().events[0].attr,
+                   {AuxRecord{offset, 8, flags}, {.id = kFirstId}}, records);
+    AppendAuxtraceHeader({.chunk = {.offset = offset}, .size = 8}, records);
+    Append(records, Counting(8));
+  }
+  const auto after_loss = [](bool is) { return testing::Field(&AuxChunk::after_loss, is); };
+  EXPECT_THAT(ReplayBytes(PerfsPipe(records)).trace,
+              ElementsAre(after_loss(false), after_loss(false), after_loss(true)));
 }
 
 TEST(Replay, AnIndexCannotListAnAttachmentTwice) {
