@@ -74,6 +74,12 @@ bool Flow::TakeOutcome(const Exit& exit) {
   std::optional<std::uint64_t> return_to;
   auto [kinds, branch] = Retire(exit, &return_to);
   if (exit.block.shape.ending == BlockEnd::kReturn) {
+    if (taken && !return_to && at.calls_unseen && config_.return_compression) {
+      // The trace is sound. It is the missing code that hides the caller.
+      Fail(TraceError::kNoCode);
+      at.wants_whole_ip = false;
+      return false;
+    }
     if (!taken || !return_to || !config_.return_compression) {
       Fail(TraceError::kMismatch);
       return false;
@@ -180,7 +186,7 @@ void Flow::Fail(TraceError error) {
   state_.returns.depth = 0;
   if (error == TraceError::kNoCode) {
     at.ip = 0;
-    at.wants_whole_ip = true;
+    at.wants_whole_ip = at.calls_unseen = true;
   }
 }
 

@@ -43,6 +43,7 @@ struct Position {
   std::uint64_t last_ip = 0;  // That compressed addresses build on.
 
   bool wants_whole_ip = false;  // To resume at, after missing code.
+  bool calls_unseen = false;    // Missing code has cost the return stack since the last PSB.
 
   bool tracing = false;
   std::uint64_t ip = 0;  // Of the next instruction to run.

@@ -146,7 +146,7 @@ Walker::Progress Walker::TakePsb(const Input& input) {
   const std::uint64_t start = state_.offset;
   Pass({.type = kPsb, .size = kPsbSize});
   at_.last_ip = 0;
-  at_.wants_whole_ip = false;
+  at_.wants_whole_ip = at_.calls_unseen = false;
   state_.returns.depth = 0;
   bool has_ip = false;
   for (;;) {

@@ -15,6 +15,7 @@
 #include "proto/perfdata/auxtrace.h"
 #include "proto/perfdata/byte_order.h"
 #include "proto/perfdata/markers.h"
+#include "proto/perfdata/truncations.h"
 #include "proto/record/record_type.h"
 
 namespace auxreel {
@@ -368,37 +369,31 @@ Result<> PerfDataReader::Skim(std::uint64_t from, bool for_trace) {
   RecordStream stream = stream_.SkimFrom(from);
   StoredRecord record;
   bool ours = ours_;
+  Truncations truncations;
   while (true) {
     const Result<bool> found = stream.Next(record);
     // Next() will come to the same damage, and tell of it.
     if (!found && found.error().kind != ErrorKind::kDamaged) return Failure(found.error());
-    if (!found || !*found) return {};
+    if (!found || !*found) break;
     if (!for_trace) {
       AddAttachment(PayloadOf(record));
     } else if (record.header.type == record_type::kAuxtrace) {
       AddChunk(record, ours);
     } else if (record.header.type == PERF_RECORD_AUX) {
-      if (!ours) NoteTruncation(record);
+      if (!ours && !layout_.swapped) truncations.Note(session_.current().events, record.bytes);
     } else if (record.header.type == record_type::kAuxtraceInfo) {
       std::ignore = session_.AddRecord(record);
     } else if (const auto own = OwnPieceOf(record, layout_.swapped)) {
       ours = ours || own->kind == OwnKind::kStart;
     }
   }
-}
-
-// perf marks no chunk, but it restarts a stopped trace only after draining it, so one begins there.
-void PerfDataReader::NoteTruncation(const StoredRecord& aux) {
-  ByteCursor in(aux.body(), layout_.swapped);
-  const auto offset = in.Read<std::uint64_t>();
-  const auto size = in.Read<std::uint64_t>();
-  if ((in.Read<std::uint64_t>() & PERF_AUX_FLAG_TRUNCATED) != 0) truncations_.insert(offset + size);
+  trace_ = truncations.Split(std::move(trace_));
+  return {};
 }
 
 void PerfDataReader::AddChunk(const StoredRecord& record, bool ours) {
   auto header = ReadAuxtraceHeader(record.body(), layout_.swapped, ours);
   if (!header) return;
-  header->chunk.after_loss |= truncations_.contains(header->chunk.offset);
   // Of a chunk that is cut, the part that is there decodes.
   const ByteInput& input = stream_.input();
   const std::uint64_t size = std::min(header->size, input.size() - record.payload_offset());

@@ -3,7 +3,6 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
-#include <set>
 #include <string>
 #include <vector>
 
@@ -93,7 +92,6 @@ class PerfDataReader {
   Result<> ListTrace(std::uint64_t from);
   Result<> ListAttachments();
   Result<> Skim(std::uint64_t from, bool for_trace);
-  void NoteTruncation(const StoredRecord& aux);
   void AddChunk(const StoredRecord& record, bool ours);
   void AddAttachment(const std::optional<Attachment>& payload);
   [[nodiscard]] std::optional<Bytes> ReadAttachmentIndex() const;
@@ -129,7 +127,6 @@ class PerfDataReader {
   bool trace_listed_ = false;
   bool attachments_listed_ = false;
   std::vector<AuxChunk> trace_;
-  std::set<std::uint64_t> truncations_;  // Offsets in AUX areas, of any stream.
   std::vector<Attachment> attachments_;
 
   std::vector<std::string> damage_;  // The first few.

@@ -53,7 +53,8 @@ TEST_F(Recovery, AReturnAfterMissingCodeDoesNotGoToAnOlderCaller) {
   code.CallIndirect().Syscall().Label("callback").Ret();
   const Trace trace = Astray().Tip(code["callback"]).Tnt("T").Disable();
 
-  EXPECT_THAT(Decode(code, trace, "i1i"), ElementsAre(Ran(0x1000)));
+  EXPECT_THAT(Decode(code, trace, "i1ie"),
+              ElementsAre(Ran(0x1000), At("no-code", kMissing), At("no-code", code["callback"])));
 }
 
 TEST_F(Recovery, BytesAfterABadOneAreNotTakenForPackets) {

@@ -159,16 +159,25 @@ TEST(Replay, PerfsOwnTraceErrorsBecomeGaps) {
 TEST(Replay, PerfsTraceDoesNotFollowOnWhereItsBufferWasFull) {
   Bytes records;
   AppendAuxtraceInfo(TracingSession(), records);
-  for (const std::uint64_t offset : {0U, 8U, 16U}) {
-    const std::uint64_t flags = offset == 8 ? PERF_AUX_FLAG_TRUNCATED : 0;
+  const auto add_chunk = [&](std::int32_t tid, std::uint64_t offset) {
+    AppendAuxtraceHeader({.chunk = {.tid = tid, .offset = offset}, .size = 16}, records);
+    Append(records, Counting(16));
+  };
+  add_chunk(7, 0);
+  add_chunk(8, 0);
+  for (const std::uint64_t offset : {0U, 8U}) {
     AppendSideband(SamplingSession().events[0].attr,
-                   {AuxRecord{offset, 8, flags}, {.id = kFirstId}}, records);
-    AppendAuxtraceHeader({.chunk = {.offset = offset}, .size = 8}, records);
-    Append(records, Counting(8));
+                   {AuxRecord{offset, 8, PERF_AUX_FLAG_TRUNCATED}, {.tid = 7, .id = kFirstId}},
+                   records);
   }
-  const auto after_loss = [](bool is) { return testing::Field(&AuxChunk::after_loss, is); };
-  EXPECT_THAT(ReplayBytes(PerfsPipe(records)).trace,
-              ElementsAre(after_loss(false), after_loss(false), after_loss(true)));
+  add_chunk(7, 16);
+
+  std::vector<std::string> chunks;
+  for (const AuxChunk& chunk : ReplayBytes(PerfsPipe(records)).trace) {
+    chunks.push_back(
+        fmt::format("{} {}+{} {}", chunk.tid, chunk.offset, chunk.bytes.size(), chunk.after_loss));
+  }
+  EXPECT_THAT(chunks, ElementsAre("7 0+8 false", "7 8+8 true", "8 0+16 false", "7 16+16 true"));
 }
 
 TEST(Replay, AnIndexCannotListAnAttachmentTwice) {
