@@ -72,7 +72,8 @@ void Budget::ChargeCpu(std::chrono::nanoseconds used, Clock::time_point now) {
   const std::lock_guard lock(mutex_);
   cpu_used_ += used;
   if (!limits_.max_decode_cpu) return;
-  paid_until_ = std::max(paid_until_, now - kCpuSavings) +
+  // The time that a long batch took counts towards paying for it.
+  paid_until_ = std::max(paid_until_, now - std::max<Clock::duration>(kCpuSavings, used)) +
                 std::chrono::duration_cast<Clock::duration>(used / *limits_.max_decode_cpu);
 }
 

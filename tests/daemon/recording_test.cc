@@ -18,6 +18,15 @@ TEST(Budget, DecodingRestsInProportionToItsShare) {
   EXPECT_EQ(budget.CpuDebt(now + 100ms), 300ms);
 }
 
+TEST(Budget, OneLongBatchOwesOnlyWhatItTookBeyondItsShare) {
+  const auto now = Budget::Clock::now() + 1h;
+  for (const auto& [cores, debt] : {std::pair(2.0, 0s), std::pair(0.5, 3s)}) {
+    Budget budget({.max_decode_cpu = cores});
+    budget.ChargeCpu(3s, now);
+    EXPECT_EQ(budget.CpuDebt(now), debt) << cores;
+  }
+}
+
 TEST(Budget, QueuesShrinkWhileTogetherTheyHoldTooMuch) {
   Budget budget({.max_memory = 4 << 20, .subscriber_buffer = 1 << 20});
   Parcel parcel = budget.MakeParcel(Bytes(2 << 20));
