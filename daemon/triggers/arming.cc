@@ -4,12 +4,14 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <csignal>
 #include <utility>
 
 #include "base/escape.h"
 #include "base/regular_file.h"
 #include "daemon/triggers/command_files.h"
 #include "kernel-iface/capture/plan.h"
+#include "kernel-iface/procfs/cgroups.h"
 #include "kernel-iface/procfs/processes.h"
 
 namespace auxreel {
@@ -18,6 +20,7 @@ namespace {
 static_assert(FlightOptions::kMaxConditions == kMaxTriggers);
 
 constexpr std::size_t kMaxNotices = 64;
+constexpr std::chrono::seconds kCensusInterval{5};
 
 // A leader that is still there after its EXIT record has run a program with privileges.
 bool OutlivesItsLeader(std::int32_t pid, std::int32_t exited) {
@@ -30,13 +33,23 @@ bool OutlivesItsLeader(std::int32_t pid, std::int32_t exited) {
   });
 }
 
+// Empty if the target is no cgroup, or none that exists: the source gives that error.
+std::string CgroupOf(const CaptureSpec& spec) {
+  if (spec.cgroup.empty() && spec.unit.empty()) return "";
+  const auto find = [&](const std::string& root) {
+    return spec.unit.empty() ? FindCgroup(root, spec.cgroup) : FindUnitCgroup(root, spec.unit);
+  };
+  return FindCgroupRoot(Procfs()).and_then(find).value_or("");
+}
+
 bool HasFunction(const Condition& condition) { return !condition.function.empty(); }
 
 Result<std::unique_ptr<TriggerProbes>> LoadProbes(const std::vector<Condition>& conditions,
                                                   const CaptureSpec& spec, bool untrusted) {
   TriggerProbes::Needs needs{.functions = std::ranges::any_of(conditions, HasFunction)};
   TriggerSettings& settings = needs.settings;
-  settings.every_process = spec.all_cpus && spec.cgroup.empty() && spec.unit.empty();
+  settings.in_cgroup = !spec.cgroup.empty() || !spec.unit.empty();
+  settings.every_process = spec.all_cpus && !settings.in_cgroup;
   settings.children_count = !TargetsTasks(spec);
   settings.drops_privileged = untrusted;
   for (std::size_t index = 0; index < conditions.size(); ++index) {
@@ -63,9 +76,11 @@ Arming::Arming(const std::vector<Condition>& conditions, const CaptureSpec& spec
     : spec_(spec),
       member_(member),
       tasks_(tasks),
+      cgroup_(CgroupOf(spec)),
       has_functions_(std::ranges::any_of(conditions, HasFunction)),
       probes_(LoadProbes(conditions, spec, member.has_value())),
       functions_(conditions, tasks.images().opener(), probes()) {
+  FollowCgroup();
   for (const auto& ids : {spec.pids, spec.tids}) {
     for (const std::int32_t id : ids) {
       if (const auto task = Procfs().Find(id)) named_.insert(task->pid);
@@ -113,8 +128,33 @@ void Arming::Follow(const Sideband& record) {
 
 void Arming::EndSweep(const std::vector<TriggerHit>& new_callers) {
   for (const TriggerHit& hit : new_callers) AddCaller(hit);
+  FollowCgroup();
+  ForgetVanished();
   for (const std::int32_t pid : std::exchange(exited_, {})) functions_.RemoveProcess(pid);
   functions_.CloseRetired();
+}
+
+void Arming::FollowCgroup() const {
+  if (!cgroup_.empty() && probes() != nullptr) probes()->WatchCgroup(cgroup_);
+}
+
+// An EXIT record may be lost, and a process that has left the cgroup writes none. One that is
+// missed for the first time may still have records on their way.
+void Arming::ForgetVanished() {
+  const auto now = std::chrono::steady_clock::now();
+  if (now < next_census_) return;
+  next_census_ = now + kCensusInterval;
+  std::set<std::int32_t> known = processes_;
+  for (const std::int32_t pid : functions_.Processes()) known.insert(pid);
+  const std::set<std::int32_t> missed_before = std::exchange(missed_, {});
+  for (const std::int32_t pid : known) {
+    if (kill(pid, 0) == 0 || errno != ESRCH) continue;
+    missed_.insert(pid);
+    if (!missed_before.contains(pid)) continue;
+    processes_.erase(pid);
+    leaderless_.erase(pid);
+    functions_.RemoveProcess(pid);
+  }
 }
 
 std::vector<std::string> Arming::TakeNotices() {

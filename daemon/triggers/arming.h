@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -47,6 +48,8 @@ class Arming {
 
  private:
   [[nodiscard]] Result<> CheckConditions() const;
+  void FollowCgroup() const;
+  void ForgetVanished();
   void AddCaller(const TriggerHit& hit);
   [[nodiscard]] bool MayProbe(std::int32_t pid) const;
   void ProbeIfPermitted(std::int32_t pid, const std::function<void()>& probe);
@@ -56,6 +59,7 @@ class Arming {
   const CaptureSpec& spec_;
   const std::optional<uid_t> member_;
   const TaskTable& tasks_;
+  const std::string cgroup_;  // Its folder, if that is the target.
   const bool has_functions_;
   const Result<std::unique_ptr<TriggerProbes>> probes_;
   FunctionProbes functions_;
@@ -65,6 +69,8 @@ class Arming {
   std::set<std::int32_t> exited_;      // In this sweep.
   std::set<std::string> told_of_files_;
   std::set<std::string> told_of_inlining_;
+  std::set<std::int32_t> missed_;  // At the last census.
+  std::chrono::steady_clock::time_point next_census_;
   std::optional<Error> missing_file_;
   std::optional<Error> unwatched_;
 };

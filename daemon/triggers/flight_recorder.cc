@@ -137,12 +137,17 @@ class Recorder final : public FlightRecorder {
     Batch batch = std::move(next).value_or(Batch{.records_until = kEndOfTime});
     ended_ = batch.records_until == kEndOfTime;
     if (ended_) tripwire_->Stop();
-    const bool snapshot = batch.snapshot || ended_;
-    const std::vector<AuxChunk> trace = std::exchange(batch.trace, {});
+    const bool copied = batch.snapshot;
+    std::vector<AuxChunk> trace = std::exchange(batch.trace, {});
     window_.Add(std::move(batch), passed_on_);
     Collect();
-    if (snapshot) HandOut(trace);
-
+    if (copied) {
+      last_copy_ = std::move(trace);
+      last_copy_time_ = window_.complete_until();
+    } else if (!ended_ && Before(window_.complete_until(), 1s) > last_copy_time_) {
+      last_copy_.clear();
+    }
+    if (copied || ended_) HandOut(last_copy_);
     arming_.EndSweep(CallersWithKnownMaps());
     return {};
   }
@@ -282,6 +287,12 @@ class Recorder final : public FlightRecorder {
     CodeEmbedder code(images_, *writer, true);
     AUXREEL_TRY(code.OnBatch(snapshot));
     AUXREEL_TRY(code.Finish());
+    // What one snapshot lacks, the next is likely to.
+    std::vector<std::string> lacking = code.TakeNotices();
+    for (const std::string& notice : lacking) {
+      if (std::ranges::count(told_lacking_, notice) == 0) Notice(notice);
+    }
+    told_lacking_ = std::move(lacking);
     AUXREEL_TRY(writer->Finish());
     return file;
   }
@@ -315,11 +326,17 @@ class Recorder final : public FlightRecorder {
   std::optional<Tripwire> tripwire_;
 
   std::deque<Waiting> waiting_;
+
+  // The copy that ends a recording also serves triggers that are heard of only after it.
+  std::vector<AuxChunk> last_copy_;
+  PerfTime last_copy_time_;
+
   std::vector<TriggerHit> new_callers_;
   Bytes passed_on_;
   std::shared_ptr<const Session> told_session_;
   std::string told_state_;
   std::string last_failure_;
+  std::vector<std::string> told_lacking_;
   bool ended_ = false;
   std::atomic<bool> armed_ = false;
 

@@ -119,6 +119,13 @@ void FunctionProbes::RemoveProcess(std::int32_t pid) {
   retired_.emplace_back(Clock::now(), std::move(process.mapped()));
 }
 
+std::vector<std::int32_t> FunctionProbes::Processes() const {
+  std::vector<std::int32_t> pids;
+  pids.reserve(processes_.size());
+  for (const auto& [pid, process] : processes_) pids.push_back(pid);
+  return pids;
+}
+
 void FunctionProbes::CloseRetired() {
   while (!retired_.empty() && Clock::now() - retired_.front().first > kKeptAfterExit) {
     event_count_ -= retired_.front().second.events.size();

@@ -40,6 +40,7 @@ class FunctionProbes {
 
   void AddChild(std::int32_t parent, std::int32_t child);
   void RemoveProcess(std::int32_t pid);
+  [[nodiscard]] std::vector<std::int32_t> Processes() const;
 
   // At the entry of the condition's function, the stack pointed at `offset` in this file.
   void AddCaller(std::int32_t pid, const File& file, const std::string& path, std::uint64_t offset,

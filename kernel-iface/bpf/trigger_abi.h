@@ -37,7 +37,8 @@ struct TriggerSettings {
   __u32 pid_namespace;
   __s32 own_pid;
   __u8 every_process;
-  __u8 children_count;    // They are as much the target as their parents, as in a cgroup.
+  __u8 in_cgroup;         // Only what is in `watched_cgroup`, or below it, at the time.
+  __u8 children_count;    // They are as much the target as their parents, as on a CPU.
   __u8 drops_privileged;  // A process that gains privileges by exec is watched no further.
 };
 

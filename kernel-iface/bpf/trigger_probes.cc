@@ -45,9 +45,9 @@ Result<std::unique_ptr<TriggerProbes>> TriggerProbes::Load(const Needs& needs) {
   settings.pid_namespace = static_cast<__u32>(pid_namespace.st_ino);
   settings.own_pid = getpid();
 
-  const bool follows =
-      !settings.every_process && (needs.exits || settings.signals != 0 ||
-                                  settings.off_cpu_ns != 0 || settings.drops_privileged);
+  const bool follows = !settings.every_process && !settings.in_cgroup &&
+                       (needs.exits || settings.signals != 0 || settings.off_cpu_ns != 0 ||
+                        settings.drops_privileged);
   probes->follows_processes_ = follows;
   const auto& programs = skeleton->progs;
   for (bpf_program* program :
@@ -88,6 +88,12 @@ Result<> TriggerProbes::Watch(std::int32_t pid, WatchReason reason) {
     return {};
   }
   return FailErrno("cannot watch process {}", pid);
+}
+
+void TriggerProbes::WatchCgroup(const std::string& folder) {
+  struct stat status{};
+  if (stat(folder.c_str(), &status) != 0) return;
+  std::atomic_ref(skeleton_->bss->watched_cgroup).store(status.st_ino);
 }
 
 Result<std::shared_ptr<Uprobe>> TriggerProbes::Place(std::int32_t tid, int file,

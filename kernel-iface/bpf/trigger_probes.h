@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <memory>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "base/result.h"
@@ -44,6 +45,9 @@ class TriggerProbes {
 
   // For signals, exits and time off the CPU. Its future children are watched too.
   Result<> Watch(std::int32_t pid, WatchReason reason);
+
+  // For `settings.in_cgroup`. Call it again, and a cgroup that has been made anew is followed.
+  void WatchCgroup(const std::string& folder);
 
   // Puts a uprobe at `offsets` of the open file, at first in the process of `tid` alone.
   Result<std::shared_ptr<Uprobe>> Place(std::int32_t tid, int file,

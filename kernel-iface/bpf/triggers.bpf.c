@@ -33,6 +33,19 @@ typedef struct {
 struct signal_struct {
   atomic_t live;
 };
+struct kernfs_node {
+  __u64 id;
+};
+struct cgroup {
+  struct kernfs_node* kn;
+};
+struct cgroup_subsys_state {
+  struct cgroup* cgroup;
+  struct cgroup_subsys_state* parent;
+};
+struct css_set {
+  struct cgroup_subsys_state* subsys[1];
+};
 struct task_struct {
   int pid;
   int tgid;
@@ -40,15 +53,24 @@ struct task_struct {
   struct task_struct* group_leader;
   struct pid* thread_pid;
   struct signal_struct* signal;
+  struct css_set* cgroups;
 };
 struct linux_binprm {
   unsigned secureexec : 1;
 };
 #pragma clang attribute pop
+enum cgroup_subsys_id { perf_event_cgrp_id };
 
-enum { kMaxPidLevels = 8, kSignalQueued = 0, kTableSize = 16384, kUser32CodeSegment = 0x23 };
+enum {
+  kMaxPidLevels = 8,
+  kMaxCgroupLevels = 16,
+  kSignalQueued = 0,
+  kTableSize = 16384,
+  kUser32CodeSegment = 0x23
+};
 
 const volatile struct TriggerSettings settings;
+__u64 watched_cgroup;  // Its inode number, which a unit changes when it restarts.
 __u64 lost_hits;
 __u64 untimed_calls;
 
@@ -118,7 +140,21 @@ static __always_inline int Report(struct task_struct* task, struct TriggerHit hi
   return 0;
 }
 
+// In the hierarchy that the recording's own events go by.
+static int IsInWatchedCgroup(struct task_struct* task) {
+  const __u64 controller = bpf_core_enum_value(enum cgroup_subsys_id, perf_event_cgrp_id);
+  struct css_set* set = BPF_CORE_READ(task, cgroups);
+  struct cgroup_subsys_state* state = 0;
+  bpf_probe_read_kernel(&state, sizeof state, (void*)set->subsys + controller * sizeof state);
+  for (int level = 0; state && level < kMaxCgroupLevels; ++level) {
+    if (BPF_CORE_READ(state, cgroup, kn, id) == watched_cgroup) return 1;
+    state = BPF_CORE_READ(state, parent);
+  }
+  return 0;
+}
+
 static __always_inline __u32 WhyWatched(struct task_struct* task) {
+  if (settings.in_cgroup) return IsInWatchedCgroup(task) ? kWatchedByName : 0;
   if (settings.every_process) return kWatchedByName;
   const __u32* reason = bpf_task_storage_get(&watched, task->group_leader, 0, 0);
   return reason ? *reason : 0;
@@ -143,9 +179,10 @@ static __always_inline __u64 WordAt(struct pt_regs* regs, __u64 address) {
   return word;
 }
 
-// A process keeps its uprobes over an exec that gives it privileges.
+// A process keeps its uprobes when it leaves the cgroup, or gains privileges by an exec.
 static __always_inline int IsOutOfBounds(void) {
-  return settings.drops_privileged && !WhyWatched(bpf_get_current_task_btf());
+  return (settings.in_cgroup || settings.drops_privileged) &&
+         !WhyWatched(bpf_get_current_task_btf());
 }
 
 static __always_inline int CountUntimed(void) {

@@ -16,9 +16,9 @@ namespace {
 using testing::HasSubstr;
 
 // The calls in the trace that are newer than `start`, as perf or we print them: a time and a name.
-std::size_t LeafCallsSince(PerfTime start, const std::string& command) {
+std::size_t LookupsSince(PerfTime start, const std::string& command) {
   const Outcome outcome = Shell(fmt::format(
-      "{} | LC_ALL=C grep 'round_start.*round_leaf' | LC_ALL=C grep -oE '[0-9]+\\.[0-9]{{9}}:' | "
+      "{} | LC_ALL=C grep 'handle_request.* lookup' | LC_ALL=C grep -oE '[0-9]+\\.[0-9]{{9}}:' | "
       "tr -d .:",
       command));
   EXPECT_EQ(outcome.status, 0) << outcome.err;
@@ -27,14 +27,21 @@ std::size_t LeafCallsSince(PerfTime start, const std::string& command) {
   return count;
 }
 
+void AwaitServer(const Process& server) {
+  ASSERT_TRUE(WaitUntil([&] {
+    return Shell(
+               fmt::format("grep -qx slow_server /proc/{0}/comm && grep -q libc.so /proc/{0}/maps",
+                           server.pid()))
+               .status == 0;
+  }));
+}
+
 TEST(FlightRecorder, KeepsTheTraceUpToASlowRequestWhileTheRingWraps) {
   const TempDir dir;
   const std::string binary = dir / "slow_server";
   ASSERT_EQ(Shell("cp /vm/bin/slow_server " + binary).status, 0);
   Process server(fmt::format("exec {} {}", binary, dir / "go"));
-  ASSERT_TRUE(WaitUntil([&] {
-    return Shell(fmt::format("grep -q standin <(ls -l /proc/{}/fd)", server.pid())).status == 0;
-  }));
+  AwaitServer(server);
   const std::string config = dir.Write("auxreel.toml", fmt::format(R"([daemon]
 state_dir = "{}"
 subscriber_buffer = "1M"
@@ -42,7 +49,7 @@ subscriber_buffer = "1M"
 pid = {}
 when = ["handle_request > 2s"]
 window = "1min"
-aux_size = "8K"
+aux_size = "16K"
 itrace = "ce"
 )",
                                                                    dir.path(), server.pid()));
@@ -74,18 +81,18 @@ itrace = "ce"
   EXPECT_EQ(trigger.missing_ns, 0);
   EXPECT_FALSE(std::filesystem::exists(dir / "slow/snapshot-000002.data"));
 
-  // 200 requests wrote 1 KB each. The rings hold the last few, and then the slow one's 7 loops.
+  // 200 requests wrote 1 KB each. The rings hold the last few, and then the slow one's 7 calls.
   const std::string perf = "perf script --itrace=ce --ns -F time,ip,sym,addr -i " + snapshot;
-  EXPECT_EQ(LeafCallsSince(trigger.start, perf), 7);
-  EXPECT_THAT(LeafCallsSince({}, perf), testing::AllOf(testing::Gt(3000), testing::Lt(40 * 3000)));
+  EXPECT_EQ(LookupsSince(trigger.start, perf), 7);
+  EXPECT_THAT(LookupsSince({}, perf), testing::AllOf(testing::Gt(3000), testing::Lt(80 * 3000)));
 
   const std::string streamed = subscriber.Wait().out;
   EXPECT_THAT(streamed.substr(0, streamed.find('\n')), HasSubstr("trigger: handle_request > 2s"));
   EXPECT_EQ(streamed.find("slow-client"), std::string::npos);
-  EXPECT_EQ(LeafCallsSince(trigger.start, "cat " + dir.Write("streamed", streamed)), 7);
+  EXPECT_EQ(LookupsSince(trigger.start, "cat " + dir.Write("streamed", streamed)), 7);
 
   std::filesystem::remove(binary);
-  EXPECT_EQ(LeafCallsSince(trigger.start, "auxreel decode --itrace=ce " + snapshot), 7);
+  EXPECT_EQ(LookupsSince(trigger.start, "auxreel decode --itrace=ce " + snapshot), 7);
   EXPECT_THAT(Shell("auxreel explain " + snapshot).out, HasSubstr("handle_request"));
 }
 
@@ -112,7 +119,7 @@ TEST(FlightRecorder, FollowsAUnitAcrossARestart) {
 // Its notices, from when it is armed until `steps` have run and it has said `last`.
 std::string Watch(const TempDir& dir, const std::string& what, const std::string& steps,
                   const std::string& last) {
-  Process watch(fmt::format("exec auxreel watch --aux-size 8K -o {} {}", dir / "out", what));
+  Process watch(fmt::format("exec auxreel watch --aux-size 16K -o {} {}", dir / "out", what));
   const auto says = [&](const std::string& text) {
     return WaitUntil([&] { return CountOf(watch.err(), text) > 0 || !watch.Running(); });
   };
@@ -127,9 +134,7 @@ std::string Watch(const TempDir& dir, const std::string& what, const std::string
 TEST(FlightRecorder, OnAllCpusAnyProcessFires) {
   const TempDir dir;
   const Process server("exec slow_server /no");
-  ASSERT_TRUE(WaitUntil([&] {
-    return Shell(fmt::format("grep -q standin <(ls -l /proc/{}/fd)", server.pid())).status == 0;
-  }));
+  AwaitServer(server);
   const std::string thread = fmt::format("call:handle_request, thread {};", server.pid());
   EXPECT_THAT(Watch(dir, "-a --when call:handle_request --cooldown 1h", "true", thread),
               HasSubstr(thread));
@@ -141,7 +146,7 @@ TEST(FlightRecorder, KeepsSnapshotsOnAnOverlayAsInAContainer) {
   ASSERT_EQ(Shell("stat -f -c %T /").out, "overlayfs\n");
   const Outcome outcome = Shell(
       "mkdir /kept; touch /kept/.draft-killed; auxreel watch --when exit -o /kept -- "
-      "workload rounds=2 && auxreel decode /kept/* | grep -c round_leaf >&2 && ls -A /kept");
+      "workload work=20 && auxreel decode /kept/* | grep -c step >&2 && ls -A /kept");
   EXPECT_EQ(outcome.out, "snapshot-000001.data\n") << outcome.err;
 }
 
@@ -170,6 +175,41 @@ TEST(FlightRecorder, InACgroupOnlyItsOwnProcessesFire) {
       Watch(dir, "--cgroup watched --when exit", "/bin/true; echo > " + dir / "go", "exit, thread");
   EXPECT_EQ(CountOf(exits, "exit, thread"), 1);
   EXPECT_THAT(exits, HasSubstr("thread " + Lines(Shell("cat " + dir / "child").out).at(0) + ";"));
+}
+
+TEST(FlightRecorder, AProcessFiresWhileItIsInTheCgroup) {
+  const TempDir dir;
+  const Process server("exec slow_server /no");
+  AwaitServer(server);
+  const auto move = [&](const char* cgroup) {
+    Must(fmt::format("mkdir -p /sys/fs/cgroup/{0}; echo {1} > /sys/fs/cgroup/{0}/cgroup.procs",
+                     cgroup, server.pid()));
+  };
+  const Process resident(
+      "mkdir /sys/fs/cgroup/visited; echo $$ > /sys/fs/cgroup/visited/cgroup.procs; exec sleep "
+      "600");
+  ASSERT_TRUE(
+      WaitUntil([] { return Shell("grep -q . /sys/fs/cgroup/visited/cgroup.procs").status == 0; }));
+  Process watch(
+      "exec auxreel watch --aux-size 16K --cgroup visited --when "
+      "call:handle_request@/vm/bin/slow_server --cooldown 1s -o " +
+      dir / "out");
+  ASSERT_TRUE(Says(watch, "armed"));
+  move("visited");
+  ASSERT_TRUE(Says(watch, "snapshot-000001.data"));
+  EXPECT_THAT(watch.err(), HasSubstr("for a moment without probes"));
+  EXPECT_THAT(Must("auxreel decode --itrace=c " + dir / "out/snapshot-000001.data").out,
+              HasSubstr("handle_request"));
+
+  move("elsewhere");
+  Must("sleep 1");
+  watch.Signal(SIGUSR2);
+  Must("sleep 3");
+  watch.Signal(SIGINT);
+  const std::string notices = watch.Wait().err;
+  ASSERT_THAT(notices, HasSubstr(": manual"));
+  EXPECT_EQ(notices.find(": call:handle_request", notices.find(": manual")), std::string::npos)
+      << notices;
 }
 
 }  // namespace
