@@ -118,9 +118,9 @@ TEST_F(Code, WithoutItsCodeACaptureRefusesARebuiltFile) {
 }
 
 TEST_F(Code, AKilledCaptureStillHasItsCode) {
-  Run("cp /bin/sleep .");
+  Run("cp /bin/sleep .; mkdir empty");
   Process capture("cd " + folder.path() + "; exec auxreel capture --emulate -- ./sleep 600");
-  const std::string decode = "auxreel decode --symfs /nonexistent " + folder / "perf.data";
+  const std::string decode = "cd " + folder.path() + "; auxreel decode --symfs empty perf.data";
   ASSERT_TRUE(
       WaitUntil([&] { return Shell(decode).out.find("nanosleep@plt") != std::string::npos; }));
   capture.Signal(SIGKILL);

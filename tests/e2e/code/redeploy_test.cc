@@ -32,6 +32,7 @@ class Redeploy : public ::testing::TestWithParam<std::string> {
  protected:
   void SetUp() override {
     folder.Write("app.c", kProgram);
+    std::filesystem::create_directory(folder / "empty");
     Deploy("function_that_ran");
   }
 
@@ -54,8 +55,8 @@ class Redeploy : public ::testing::TestWithParam<std::string> {
     Deploy("function_that_is_new");
     for (std::size_t i = 0; i < files.size(); ++i) {
       for (const char* command :
-           {"auxreel decode {}", "cat {} | auxreel decode - --symfs /none",
-            "unshare -u sh -c 'hostname elsewhere; auxreel decode {} --symfs /none'"}) {
+           {"auxreel decode {}", "cat {} | auxreel decode - --symfs empty",
+            "unshare -u sh -c 'hostname elsewhere; auxreel decode {} --symfs empty'"}) {
         const Outcome after = Run(fmt::format(fmt::runtime(command), files[i]));
         EXPECT_EQ(Difference(Lines(after.out), Lines(before[i])), "") << command << files[i];
         EXPECT_THAT(after.err, Not(HasSubstr("cannot read"))) << command << files[i];
@@ -76,8 +77,8 @@ TEST_P(Redeploy, CapturesAndConversionsKeepTheirNames) {
       "auxreel decode trace.data --itrace=i100ig --format perf -o decoded.data;"
       "perf record -q -N -e cpu-clock -o perfs.data ./app 20000;"
       "auxreel decode perfs.data --format perf -o converted.data;"
-      "auxreel decode stacks.data --symfs /none --format perf -o again.data");
-  EXPECT_THAT(Run("auxreel decode again.data --symfs /none").out, HasSubstr("_start+"));
+      "auxreel decode stacks.data --symfs empty --format perf -o again.data");
+  EXPECT_THAT(Run("auxreel decode again.data --symfs empty").out, HasSubstr("_start+"));
   for (const char* file : {"samples", "stacks", "live", "decoded", "converted"}) {
     EXPECT_THAT(Run(fmt::format("perf script -i {}.data", file)).out,
                 HasSubstr("function_that_ran"));
