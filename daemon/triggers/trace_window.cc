@@ -39,7 +39,10 @@ std::optional<PerfTime> WholeSince(const AuxChunk* chunk, const Session& session
   if (chunk == nullptr) return kEndOfTime;
   if (!chunk->after_loss) return PerfTime();
   const auto points = TimedPsbs(*chunk, session);
-  return points.empty() ? std::nullopt : std::optional(points.front().time);
+  if (!points.empty()) return points.front().time;
+  // Without a PSB, none of it can be decoded.
+  const bool has_psb = pt::FindPsb(chunk->bytes.ReadAll().value_or(Bytes())).has_value();
+  return has_psb ? std::nullopt : std::optional(kEndOfTime);
 }
 
 struct Turn {

@@ -260,10 +260,15 @@ TEST_F(Coverage, ACallThatIsNotInTheTraceIsSaidToBeMissing) {
 
 TEST_F(Coverage, WithoutTimesAWrappedRingIsNotTakenForWhole) {
   Switch(100);
-  snapshot_.trace = {{.cpu = 0, .bytes = TraceBytes(Bytes(4096))}};
+  Bytes untimed;
+  for (int i = 0; i < 8; ++i) AppendValue(untimed, std::uint16_t{0x8202});
+  untimed.resize(4096);
+  snapshot_.trace = {{.cpu = 0, .bytes = TraceBytes(std::move(untimed))}};
   EXPECT_FALSE(Judge().incomplete());
   snapshot_.trace[0].after_loss = true;
   EXPECT_THAT(Judge().Describe(*snapshot_.trigger), HasSubstr("may be missing"));
+  snapshot_.trace[0].bytes = TraceBytes(Bytes(4096));
+  EXPECT_TRUE(Judge().lacks_trigger) << "there is no PSB";
 }
 
 }  // namespace

@@ -50,6 +50,7 @@ pid = {}
 when = ["handle_request > 2s"]
 window = "1min"
 aux_size = "16K"
+events = "intel_pt/psb_period=0/u"
 itrace = "ce"
 )",
                                                                    dir.path(), server.pid()));
