@@ -1,6 +1,6 @@
 find_package(ZLIB REQUIRED)
 
-auxreel_library(auxreel_cli PUBLIC auxreel_daemon PRIVATE ZLIB::ZLIB)
+auxreel_library(auxreel_cli PUBLIC auxreel_recorder PRIVATE ZLIB::ZLIB)
 
 add_executable(auxreel main.cc)
 target_link_libraries(auxreel PRIVATE auxreel_cli)

@@ -5,7 +5,7 @@
 #include <string_view>
 
 #include "base/result.h"
-#include "daemon/options/arguments.h"
+#include "recorder/options/arguments.h"
 
 namespace auxreel {
 

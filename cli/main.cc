@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "base/out_of_memory.h"
 #include "cli/command.h"
-#include "daemon/out_of_memory.h"
 #include "proto/version.h"
 
 namespace auxreel {

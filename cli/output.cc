@@ -9,7 +9,7 @@
 #include "base/regular_file.h"
 #include "base/text.h"
 #include "cli/command.h"
-#include "daemon/options/recording_options.h"
+#include "recorder/options/recording_options.h"
 
 namespace auxreel {
 namespace {

@@ -4,9 +4,9 @@
 #include <string>
 
 #include "base/file.h"
-#include "daemon/options/arguments.h"
-#include "daemon/recording/input.h"
 #include "proto/client/client.h"
+#include "recorder/input.h"
+#include "recorder/options/arguments.h"
 
 // What the commands that talk to the daemon have in common.
 namespace auxreel {

@@ -8,10 +8,10 @@
 #include "cli/command.h"
 #include "cli/output.h"
 #include "cli/summary.h"
-#include "daemon/recording/raw_copy.h"
 #include "decoder/output/perf_encoder.h"
 #include "proto/perfdata/replay.h"
 #include "proto/perfdata/writer.h"
+#include "recorder/raw_copy.h"
 
 namespace auxreel {
 namespace {

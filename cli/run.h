@@ -4,7 +4,7 @@
 
 #include "base/result.h"
 #include "cli/signals.h"
-#include "daemon/recording/playback.h"
+#include "recorder/playback.h"
 
 // What the commands that record or read a recording have in common.
 namespace auxreel {

@@ -3,11 +3,11 @@ find_package(spdlog REQUIRED)
 find_package(tomlplusplus REQUIRED)
 pkg_check_modules(systemd REQUIRED IMPORTED_TARGET libsystemd)
 
-auxreel_library(auxreel_daemon PUBLIC auxreel_kernel auxreel_decoder
+auxreel_library(auxreel_daemon PUBLIC auxreel_recorder
   PRIVATE Boost::headers spdlog::spdlog tomlplusplus::tomlplusplus PkgConfig::systemd)
 
 # Large libraries on paths that run once: not worth the time that optimising them takes.
-set_source_files_properties(options/parse_arguments.cc config/parse_toml.cc log.cc
+set_source_files_properties(config/parse_toml.cc log.cc
   PROPERTIES COMPILE_OPTIONS -O0 SKIP_PRECOMPILE_HEADERS ON)
 
 add_executable(auxreeld main.cc)

@@ -4,7 +4,7 @@
 
 #include "base/result.h"
 #include "daemon/config/config.h"
-#include "daemon/options/arguments.h"
+#include "recorder/options/arguments.h"
 
 namespace auxreel {
 

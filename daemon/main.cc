@@ -1,8 +1,8 @@
 #include <string>
 #include <vector>
 
+#include "base/out_of_memory.h"
 #include "daemon/daemon_command.h"
-#include "daemon/out_of_memory.h"
 
 int main(int argc, char** argv) {
   auxreel::ExitWhenOutOfMemory("auxreeld");

@@ -3,9 +3,9 @@
 #include "cli/command.h"
 #include "cli/output.h"
 #include "cli/run.h"
-#include "daemon/options/idle_options.h"
 #include "proto/perfdata/attrs.h"
 #include "proto/perfdata/replay.h"
+#include "recorder/options/idle_options.h"
 
 namespace auxreel {
 namespace {

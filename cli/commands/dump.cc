@@ -1,7 +1,7 @@
 #include "cli/command.h"
 #include "cli/dump/file_dump.h"
 #include "cli/output.h"
-#include "daemon/options/recording_options.h"
+#include "recorder/options/recording_options.h"
 
 namespace auxreel {
 namespace {

@@ -1,6 +1,6 @@
 #include "cli/command.h"
 #include "cli/remote.h"
-#include "daemon/options/recording_options.h"
+#include "recorder/options/recording_options.h"
 
 namespace auxreel {
 namespace {

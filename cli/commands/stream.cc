@@ -4,9 +4,9 @@
 #include "cli/run.h"
 #include "cli/signals.h"
 #include "cli/summary.h"
-#include "daemon/options/idle_options.h"
-#include "daemon/recording/raw_copy.h"
 #include "proto/perfdata/writer.h"
+#include "recorder/options/idle_options.h"
+#include "recorder/raw_copy.h"
 
 namespace auxreel {
 namespace {

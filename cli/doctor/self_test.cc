@@ -11,8 +11,8 @@
 #include "base/units.h"
 #include "cli/command.h"
 #include "cli/doctor/known_routine.h"
-#include "daemon/recording/playback.h"
 #include "kernel-iface/procfs/lines.h"
+#include "recorder/playback.h"
 
 namespace auxreel {
 namespace {

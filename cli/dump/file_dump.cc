@@ -8,11 +8,11 @@
 #include "base/escape.h"
 #include "cli/dump/describe.h"
 #include "cli/dump/packet_dump.h"
-#include "daemon/recording/bare_source.h"
 #include "proto/perfdata/auxtrace.h"
 #include "proto/perfdata/reader.h"
 #include "proto/record/build_id.h"
 #include "proto/record/record_type.h"
+#include "recorder/bare_source.h"
 
 namespace auxreel {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "base/file.h"
 #include "base/result.h"
-#include "daemon/options/recording_options.h"
+#include "recorder/options/recording_options.h"
 
 namespace auxreel {
 

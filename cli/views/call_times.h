@@ -9,7 +9,7 @@
 
 #include "cli/views/histogram.h"
 #include "cli/views/view.h"
-#include "decoder/synth/call_tree/call_tree.h"
+#include "decoder/analysis/call_tree.h"
 
 namespace auxreel {
 

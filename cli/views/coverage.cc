@@ -6,7 +6,7 @@
 #include <fmt/core.h>
 
 #include "base/units.h"
-#include "decoder/synth/call_tree/call_tree.h"
+#include "decoder/analysis/call_tree.h"
 
 namespace auxreel {
 namespace {

@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "cli/summary.h"
+#include "decoder/analysis/call_tracker.h"
 #include "decoder/output/json_writer.h"
-#include "decoder/synth/call_tree/call_tracker.h"
 #include "proto/event/events.h"
 
 namespace auxreel {

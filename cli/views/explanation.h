@@ -7,7 +7,7 @@
 
 #include "cli/views/call_times.h"
 #include "cli/views/coverage.h"
-#include "cli/views/suspects.h"
+#include "cli/views/slow_paths.h"
 #include "proto/event/trigger.h"
 
 namespace auxreel {

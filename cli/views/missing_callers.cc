@@ -4,10 +4,10 @@
 #include <deque>
 #include <map>
 
-#include "decoder/code/block_shape.h"
-#include "decoder/code/image_store.h"
-#include "decoder/symbols/elf_symbols.h"
-#include "decoder/symbols/find_function.h"
+#include "decoder/functions/find_function.h"
+#include "decoder/program/block_shape.h"
+#include "decoder/program/elf_symbols.h"
+#include "decoder/program/image_store.h"
 
 namespace auxreel {
 namespace {

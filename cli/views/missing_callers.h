@@ -4,7 +4,7 @@
 #include <string_view>
 #include <vector>
 
-#include "decoder/symbols/symbolizer.h"
+#include "decoder/resolve/symbolizer.h"
 
 // What the code tells of the callers that a cut stack lacks.
 namespace auxreel {

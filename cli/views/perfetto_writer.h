@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "base/file.h"
+#include "decoder/analysis/routines.h"
 #include "decoder/output/chunk_writer.h"
-#include "decoder/synth/call_tree/routines.h"
 #include "proto/record/time.h"
 
 namespace auxreel {

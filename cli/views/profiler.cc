@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "cli/views/tree_builder.h"
-#include "decoder/synth/sample_kind.h"
+#include "decoder/pipeline/sample_kind.h"
 
 namespace auxreel {
 

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "cli/views/view.h"
-#include "decoder/synth/call_tree/call_tree.h"
+#include "decoder/analysis/call_tree.h"
 
 namespace auxreel {
 

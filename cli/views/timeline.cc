@@ -5,7 +5,7 @@
 #include <fmt/core.h>
 
 #include "base/byte_cursor.h"
-#include "decoder/synth/sample_kind.h"
+#include "decoder/pipeline/sample_kind.h"
 
 namespace auxreel {
 

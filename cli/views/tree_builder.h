@@ -3,8 +3,8 @@
 #include <vector>
 
 #include "cli/views/view.h"
-#include "decoder/synth/call_tree/call_tree.h"
-#include "decoder/synth/call_tree/stack_observer.h"
+#include "decoder/analysis/call_tree.h"
+#include "decoder/analysis/stack_observer.h"
 
 namespace auxreel {
 

@@ -6,7 +6,7 @@
 
 #include "cli/views/missing_callers.h"
 #include "cli/views/tree_builder.h"
-#include "decoder/synth/sample_kind.h"
+#include "decoder/pipeline/sample_kind.h"
 
 namespace auxreel {
 namespace {

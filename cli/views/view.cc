@@ -5,8 +5,8 @@
 
 #include <fmt/core.h>
 
-#include "decoder/output/thread_filter.h"
-#include "decoder/synth/sample_kind.h"
+#include "decoder/pipeline/sample_kind.h"
+#include "decoder/pipeline/thread_filter.h"
 
 namespace auxreel {
 

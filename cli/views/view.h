@@ -9,10 +9,10 @@
 #include <vector>
 
 #include "cli/views/coverage.h"
-#include "decoder/output/filter.h"
-#include "decoder/symbols/source_lines.h"
-#include "decoder/synth/call_tree/call_tracker.h"
-#include "decoder/synth/call_tree/thread_states.h"
+#include "decoder/analysis/call_tracker.h"
+#include "decoder/analysis/thread_states.h"
+#include "decoder/pipeline/filter.h"
+#include "decoder/resolve/source_lines.h"
 
 namespace auxreel {
 

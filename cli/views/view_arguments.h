@@ -10,9 +10,9 @@
 #include "cli/views/profiler.h"
 #include "cli/views/report.h"
 #include "cli/views/view.h"
-#include "daemon/options/arguments.h"
-#include "daemon/options/recording_options.h"
-#include "daemon/recording/playback.h"
+#include "recorder/options/arguments.h"
+#include "recorder/options/recording_options.h"
+#include "recorder/playback.h"
 
 // What the commands of the views share.
 namespace auxreel {

@@ -9,7 +9,7 @@
 #include "base/result.h"
 #include "daemon/access/peer.h"
 #include "daemon/config/config.h"
-#include "daemon/recording/input.h"
+#include "recorder/input.h"
 
 namespace auxreel {
 

@@ -9,7 +9,7 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "daemon/config/parse_toml.h"
-#include "daemon/options/settings.h"
+#include "recorder/options/settings.h"
 
 namespace auxreel {
 namespace {

@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "base/result.h"
-#include "daemon/options/recording_options.h"
+#include "recorder/options/recording_options.h"
 
 namespace auxreel {
 

@@ -5,7 +5,7 @@
 #include <map>
 #include <memory>
 
-#include "decoder/tasks/task_table.h"
+#include "decoder/trace/task_table.h"
 #include "proto/event/source.h"
 
 namespace auxreel {

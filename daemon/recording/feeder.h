@@ -8,9 +8,9 @@
 #include <vector>
 
 #include "daemon/recording/catch_up.h"
-#include "daemon/recording/input.h"
 #include "daemon/recording/recording.h"
-#include "daemon/triggers/flight_recorder.h"
+#include "recorder/flight/flight_recorder.h"
+#include "recorder/input.h"
 
 namespace auxreel {
 

@@ -4,8 +4,8 @@
 #include <thread>
 
 #include "daemon/log.h"
-#include "daemon/options/idle_options.h"
-#include "daemon/triggers/tripwire.h"
+#include "recorder/flight/trigger_listener.h"
+#include "recorder/options/idle_options.h"
 
 namespace auxreel {
 namespace {
@@ -103,20 +103,20 @@ TracePolicy Recording::ChoosePolicy(const SourceStatus& source) {
   return behind || over_budget ? TracePolicy::kShed : TracePolicy::kDecode;
 }
 
-Audience::Leeway Recording::LeewayOf(const SourceStatus& source) const {
-  using Leeway = Audience::Leeway;
-  if (kind_ != SourceKind::kKernel) return Leeway::kAny;
-  if (config_.options.flight.when.empty()) return Leeway::kNone;
+SubscriberSet::Backpressure Recording::LeewayOf(const SourceStatus& source) const {
+  using Backpressure = SubscriberSet::Backpressure;
+  if (kind_ != SourceKind::kKernel) return Backpressure::kAny;
+  if (config_.options.flight.when.empty()) return Backpressure::kNone;
   // A flight recorder's window comes all at once, and then little for a long time. It can wait
   // for subscribers, but not at the cost of the next snapshot.
   const TriggerStatus triggers = source.triggers.value_or(TriggerStatus());
   const std::uint64_t unwritten =
       triggers.fired - triggers.snapshots - triggers.suppressed - triggers.failed;
   const std::uint64_t queued = source.bytes.in - source.bytes.out - source.bytes.dropped;
-  if (unwritten >= Tripwire::kMaxWaiting / 2 || queued > budget_.RecordingShare() / 2) {
-    return Leeway::kNone;
+  if (unwritten >= TriggerListener::kMaxWaiting / 2 || queued > budget_.RecordingShare() / 2) {
+    return Backpressure::kNone;
   }
-  return unwritten > 0 ? Leeway::kLittle : Leeway::kAny;
+  return unwritten > 0 ? Backpressure::kLittle : Backpressure::kAny;
 }
 
 std::chrono::nanoseconds Recording::ChargeCpu() {

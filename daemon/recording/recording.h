@@ -7,13 +7,13 @@
 #include <optional>
 #include <string>
 
+#include "daemon/budget.h"
 #include "daemon/config/config.h"
-#include "daemon/recording/budget.h"
-#include "daemon/recording/input.h"
-#include "daemon/recording/programs.h"
 #include "daemon/recording/rotating_files.h"
-#include "daemon/subscribers/audience.h"
+#include "daemon/subscribers/subscriber_set.h"
 #include "decoder/pipeline/pipeline.h"
+#include "recorder/input.h"
+#include "recorder/programs.h"
 
 namespace auxreel {
 
@@ -45,7 +45,7 @@ class Recording {
   // Any thread may call these.
 
   [[nodiscard]] const RecordingConfig& config() const { return config_; }
-  [[nodiscard]] Audience& audience() { return audience_; }
+  [[nodiscard]] SubscriberSet& audience() { return audience_; }
   [[nodiscard]] RecordingStatus Status() const;
 
   // When its thread last showed that it is at work.
@@ -71,14 +71,14 @@ class Recording {
 
  private:
   [[nodiscard]] TracePolicy ChoosePolicy(const SourceStatus& source);
-  [[nodiscard]] Audience::Leeway LeewayOf(const SourceStatus& source) const;
+  [[nodiscard]] SubscriberSet::Backpressure LeewayOf(const SourceStatus& source) const;
   std::chrono::nanoseconds ChargeCpu();
   Result<> Pulse();
 
   const RecordingConfig config_;
   const SourceKind kind_;
   Budget& budget_;
-  Audience audience_;
+  SubscriberSet audience_;
 
   mutable std::mutex mutex_;
   RecordingStatus status_;

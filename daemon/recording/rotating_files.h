@@ -8,9 +8,9 @@
 
 #include "base/unique_fd.h"
 #include "daemon/config/config.h"
-#include "daemon/recording/programs.h"
 #include "decoder/output/encoder.h"
 #include "proto/event/source.h"
+#include "recorder/programs.h"
 
 namespace auxreel {
 

@@ -132,7 +132,7 @@ void Registry::Review() {
   });
 }
 
-void Registry::Sacrifice(const Ending& ending) {
+void Registry::StopLeastImportant(const Ending& ending) {
   const auto worth = [](const Entry& entry) {
     return std::tuple(!entry.active(), entry.origin == Origin::kConfig,
                       -entry.launched_at.time_since_epoch());

@@ -60,7 +60,7 @@ class Registry {
   void Review();
 
   // Gives up the recording that matters least.
-  void Sacrifice(const Ending& ending);
+  void StopLeastImportant(const Ending& ending);
 
  private:
   void ScheduleRetry(Entry& entry);

@@ -1,6 +1,6 @@
 #include "daemon/server/requests.h"
 
-#include "daemon/options/settings.h"
+#include "recorder/options/settings.h"
 
 namespace auxreel {
 

@@ -312,9 +312,10 @@ void Service::Tick() {
   if (budget_.memory() > cap && Clock::now() < memory_fine_at_ + kMemoryGrace) return;
   memory_fine_at_ = Clock::now();
   if (budget_.memory() <= cap) return;
-  registry_.Sacrifice({Ending::Outcome::kFailed,
-                       fmt::format("the daemon went over its memory cap of {}.\nRaise max_memory.",
-                                   FormatSize(cap))});
+  registry_.StopLeastImportant(
+      {Ending::Outcome::kFailed,
+       fmt::format("the daemon went over its memory cap of {}.\nRaise max_memory.",
+                   FormatSize(cap))});
 }
 
 void Service::Shutdown() {

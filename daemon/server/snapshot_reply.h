@@ -3,9 +3,9 @@
 #include <memory>
 #include <string>
 
-#include "daemon/recording/budget.h"
+#include "daemon/budget.h"
 #include "daemon/subscribers/outbox.h"
-#include "daemon/triggers/tripwire.h"
+#include "recorder/flight/trigger_listener.h"
 
 namespace auxreel {
 

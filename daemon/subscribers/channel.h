@@ -4,10 +4,10 @@
 #include <memory>
 #include <vector>
 
-#include "daemon/recording/budget.h"
-#include "daemon/recording/programs.h"
+#include "daemon/budget.h"
 #include "daemon/subscribers/subscriber.h"
 #include "decoder/output/encoder.h"
+#include "recorder/programs.h"
 
 namespace auxreel {
 

@@ -12,7 +12,7 @@
 
 #include "base/bytes.h"
 #include "base/result.h"
-#include "daemon/recording/budget.h"
+#include "daemon/budget.h"
 #include "proto/wire/protocol.h"
 
 namespace auxreel {

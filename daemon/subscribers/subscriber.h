@@ -9,7 +9,7 @@
 
 #include "daemon/subscribers/outbox.h"
 #include "decoder/output/encoder.h"
-#include "decoder/output/filter.h"
+#include "decoder/pipeline/filter.h"
 #include "proto/event/events.h"
 
 namespace auxreel {

@@ -6,8 +6,8 @@
 
 #include "base/hash.h"
 #include "decoder/output/output_buffer.h"
-#include "decoder/symbols/symbolizer.h"
-#include "decoder/tasks/task_table.h"
+#include "decoder/resolve/symbolizer.h"
+#include "decoder/trace/task_table.h"
 
 namespace auxreel {
 

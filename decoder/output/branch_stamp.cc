@@ -5,7 +5,7 @@
 #include <cstring>
 
 #include "base/check.h"
-#include "decoder/synth/sample_kind.h"
+#include "decoder/pipeline/sample_kind.h"
 
 namespace auxreel {
 namespace {

@@ -4,8 +4,8 @@
 
 #include <Zydis/Zydis.h>
 
-#include "decoder/code/image_store.h"
-#include "decoder/synth/sample_kind.h"
+#include "decoder/pipeline/sample_kind.h"
+#include "decoder/program/image_store.h"
 
 namespace auxreel {
 namespace {

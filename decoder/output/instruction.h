@@ -5,7 +5,7 @@
 #include <string>
 
 #include "base/bytes.h"
-#include "decoder/tasks/task_table.h"
+#include "decoder/trace/task_table.h"
 #include "proto/event/events.h"
 
 namespace auxreel {

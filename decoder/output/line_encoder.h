@@ -9,9 +9,9 @@
 #include "decoder/output/chunk_writer.h"
 #include "decoder/output/encoder.h"
 #include "decoder/output/instruction.h"
-#include "decoder/symbols/source_lines.h"
-#include "decoder/synth/sample_kind.h"
-#include "decoder/tasks/tracepoints.h"
+#include "decoder/pipeline/sample_kind.h"
+#include "decoder/resolve/source_lines.h"
+#include "decoder/trace/tracepoints.h"
 
 namespace auxreel {
 

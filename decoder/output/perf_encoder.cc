@@ -7,12 +7,12 @@
 #include <vector>
 
 #include "base/avx2.h"
-#include "decoder/code/image_store.h"
-#include "decoder/code/name_carrier.h"
+#include "decoder/archive/name_carrier.h"
 #include "decoder/output/branch_stamp.h"
 #include "decoder/output/chunk_writer.h"
-#include "decoder/synth/sample_kind.h"
-#include "decoder/tasks/task_table.h"
+#include "decoder/pipeline/sample_kind.h"
+#include "decoder/program/image_store.h"
+#include "decoder/trace/task_table.h"
 #include "proto/perfdata/attrs.h"
 
 namespace auxreel {

@@ -9,9 +9,9 @@
 #include <vector>
 
 #include "base/result.h"
+#include "decoder/pipeline/event_dispatcher.h"
+#include "decoder/pipeline/synthesizer.h"
 #include "decoder/pipeline/trace_stream.h"
-#include "decoder/synth/outlet.h"
-#include "decoder/synth/synthesizer.h"
 
 namespace auxreel {
 
@@ -33,7 +33,8 @@ class Merger {
     bool active = false;
   };
 
-  Merger(StreamCommons& commons, Synthesizer& synthesizer, Outlet& outlet, bool reports_breaks)
+  Merger(StreamCommons& commons, Synthesizer& synthesizer, EventDispatcher& outlet,
+         bool reports_breaks)
       : commons_(commons),
         synthesizer_(synthesizer),
         outlet_(outlet),
@@ -73,7 +74,7 @@ class Merger {
 
   StreamCommons& commons_;
   Synthesizer& synthesizer_;
-  Outlet& outlet_;
+  EventDispatcher& outlet_;
   const bool reports_breaks_;
   std::priority_queue<Turn, std::vector<Turn>, Later> turns_;
   std::vector<Lane*> woken_;

@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <map>
 
-#include "decoder/code/image_store.h"
+#include "decoder/pipeline/event_dispatcher.h"
 #include "decoder/pipeline/record_queue.h"
 #include "decoder/pipeline/sample_delivery.h"
 #include "decoder/pipeline/trace_decoding.h"
-#include "decoder/synth/outlet.h"
-#include "decoder/tasks/task_table.h"
-#include "decoder/unwind/sample_stacks.h"
+#include "decoder/program/image_store.h"
+#include "decoder/resolve/sample_stacks.h"
+#include "decoder/trace/task_table.h"
 #include "proto/record/record_type.h"
 
 namespace auxreel {
@@ -184,7 +184,7 @@ class Pipeline::Stages {
   const DecodeOptions options_;
   ImageStore& images_;
   TaskTable& tasks_;
-  Outlet outlet_;
+  EventDispatcher outlet_;
   std::shared_ptr<const Session> recorded_;
   SampleStacks stacks_;
   RecordQueue queue_;

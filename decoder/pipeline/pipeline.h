@@ -6,8 +6,8 @@
 #include <string>
 
 #include "base/result.h"
+#include "decoder/pipeline/itrace.h"
 #include "decoder/pt/engine.h"
-#include "decoder/synth/itrace.h"
 #include "proto/event/events.h"
 #include "proto/event/source.h"
 

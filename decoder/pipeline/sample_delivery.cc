@@ -1,7 +1,7 @@
 #include "decoder/pipeline/sample_delivery.h"
 
 #include "base/byte_cursor.h"
-#include "decoder/synth/sample_kind.h"
+#include "decoder/pipeline/sample_kind.h"
 #include "proto/record/read_values.h"
 
 namespace auxreel {

@@ -19,7 +19,7 @@ pt::Config MakeConfig(const TraceRecording& recording, const DecodeOptions& opti
 }  // namespace
 
 TraceDecoding::TraceDecoding(const TraceRecording& recording, const DecodeOptions& options,
-                             ImageStore& images, const TaskTable& present, Outlet& outlet)
+                             ImageStore& images, const TaskTable& present, EventDispatcher& outlet)
     : options_(options),
       info_(*recording.session.pt),
       traces_kernel_(!recording.event.attr.exclude_kernel),

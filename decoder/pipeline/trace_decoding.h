@@ -11,12 +11,12 @@
 #include "base/result.h"
 #include "decoder/pipeline/merger.h"
 #include "decoder/pipeline/pipeline.h"
+#include "decoder/pipeline/synthesizer.h"
 #include "decoder/pipeline/trace_stream.h"
 #include "decoder/pipeline/workers.h"
-#include "decoder/synth/synthesizer.h"
-#include "decoder/tasks/cpu_timeline.h"
-#include "decoder/tasks/task_table.h"
-#include "decoder/tasks/tracepoints.h"
+#include "decoder/trace/cpu_timeline.h"
+#include "decoder/trace/task_table.h"
+#include "decoder/trace/tracepoints.h"
 
 namespace auxreel {
 
@@ -29,7 +29,7 @@ namespace auxreel {
 class TraceDecoding {
  public:
   TraceDecoding(const TraceRecording& recording, const DecodeOptions& options, ImageStore& images,
-                const TaskTable& present, Outlet& outlet);
+                const TaskTable& present, EventDispatcher& outlet);
 
   Result<> AddChunk(const AuxChunk& chunk, bool stored);
   void DropChunk(const AuxChunk& chunk, bool wanted);
@@ -80,7 +80,7 @@ class TraceDecoding {
   const DecodeOptions& options_;
   const PtInfo info_;
   const bool traces_kernel_;
-  Outlet& outlet_;
+  EventDispatcher& outlet_;
   pt::Config config_;
   TaskTable ahead_;
   std::map<std::int32_t, CpuTimeline> timelines_;

@@ -9,7 +9,7 @@
 #include "base/bytes.h"
 #include "decoder/pt/framing.h"
 
-// What a Stretch does to 64 bytes at a time, with and without AVX2 and BMI2.
+// What a PacketScan does to 64 bytes at a time, with and without AVX2 and BMI2.
 namespace auxreel::pt {
 
 // Where Select() writes. `tnts` gets each eight bytes as a word with the first byte highest, each

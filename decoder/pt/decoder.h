@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "decoder/code/block_graph.h"
+#include "decoder/pt/block_graph.h"
 #include "decoder/pt/config.h"
 #include "decoder/pt/decoded.h"
 #include "decoder/pt/fast_path.h"

@@ -48,7 +48,8 @@ std::size_t FastPath::Advance(const Input& input, std::size_t room, State& state
     stretch_.Cut(chase_.good_decisions());
   }
   const bool whole = stretch_.decisions() == scanned;
-  reach_ = std::clamp(whole ? 2 * reach_ : reach_ / 2, Stretch::kBlockBytes, Stretch::kMaxBytes);
+  reach_ =
+      std::clamp(whole ? 2 * reach_ : reach_ / 2, PacketScan::kBlockBytes, PacketScan::kMaxBytes);
   return whole ? 0 : 1;
 }
 

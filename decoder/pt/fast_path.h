@@ -2,13 +2,13 @@
 
 #include <cstddef>
 
-#include "decoder/pt/chase.h"
 #include "decoder/pt/config.h"
 #include "decoder/pt/decoded.h"
+#include "decoder/pt/packet_scan.h"
 #include "decoder/pt/reporter.h"
 #include "decoder/pt/run_cache.h"
+#include "decoder/pt/run_follower.h"
 #include "decoder/pt/state.h"
-#include "decoder/pt/stretch.h"
 #include "decoder/pt/walker.h"
 
 namespace auxreel::pt {
@@ -32,12 +32,12 @@ class FastPath {
   bool Follow(std::uint64_t instructions, State& state, Reporter& reporter, Decoded& out);
 
   const Config& config_;
-  Chase chase_;
-  Stretch& stretch_ = chase_.stretch();
-  Timetable& timetable_ = chase_.timetable();
+  RunFollower chase_;
+  PacketScan& stretch_ = chase_.stretch();
+  DecisionTimes& timetable_ = chase_.timetable();
 
   // How much to scan. What lies past a fault is scanned in vain, so it shrinks where they are many.
-  std::size_t reach_ = Stretch::kBlockBytes;
+  std::size_t reach_ = PacketScan::kBlockBytes;
 };
 
 }  // namespace auxreel::pt

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <optional>
 
-#include "decoder/code/block_graph.h"
+#include "decoder/pt/block_graph.h"
 #include "decoder/pt/config.h"
 #include "decoder/pt/reporter.h"
 #include "decoder/pt/state.h"

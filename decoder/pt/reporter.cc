@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "decoder/tasks/uprobe_page.h"
+#include "decoder/trace/uprobe_page.h"
 
 namespace auxreel::pt {
 namespace {

@@ -2,12 +2,12 @@
 
 #include <cstdint>
 
-#include "decoder/code/block_graph.h"
+#include "decoder/pt/block_graph.h"
 #include "decoder/pt/config.h"
 #include "decoder/pt/decoded.h"
 #include "decoder/pt/state.h"
-#include "decoder/tasks/cpu_timeline.h"
-#include "decoder/tasks/task_table.h"
+#include "decoder/trace/cpu_timeline.h"
+#include "decoder/trace/task_table.h"
 
 namespace auxreel::pt {
 

@@ -6,7 +6,7 @@
 
 #include "base/hash.h"
 #include "base/large_array.h"
-#include "decoder/code/block_graph.h"
+#include "decoder/pt/block_graph.h"
 #include "decoder/pt/config.h"
 
 namespace auxreel::pt {

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <optional>
 
-#include "decoder/code/block_shape.h"
+#include "decoder/program/block_shape.h"
 #include "decoder/pt/clock.h"
 #include "decoder/pt/config.h"
 #include "decoder/pt/counters.h"

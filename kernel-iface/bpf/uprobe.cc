@@ -14,7 +14,7 @@
 
 #include "base/file.h"
 #include "base/text.h"
-#include "kernel-iface/capture/host.h"
+#include "kernel-iface/pmu/open_event.h"
 
 namespace auxreel {
 namespace {

@@ -9,7 +9,7 @@
 #include <utility>
 
 #include "base/file.h"
-#include "kernel-iface/capture/promises.h"
+#include "kernel-iface/capture/watermarks.h"
 
 namespace auxreel {
 namespace {

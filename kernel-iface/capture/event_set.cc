@@ -6,8 +6,8 @@
 #include <atomic>
 #include <utility>
 
-#include "kernel-iface/capture/promises.h"
 #include "kernel-iface/capture/service_thread.h"
+#include "kernel-iface/capture/watermarks.h"
 
 namespace auxreel {
 namespace {
@@ -172,7 +172,7 @@ void EventSet::TakeSnapshot() {
 
 EventSet::Sweep EventSet::Drain() {
   std::unique_lock lock(set_.mutex);
-  const PerfTime horizon = Promises::Horizon(Now().time);
+  const PerfTime horizon = Watermarks::Horizon(Now().time);
   set_.DrainLocked();
   Sweep sweep{.batch = std::exchange(set_.drained, {}),
               .findings = std::exchange(set_.findings, {}),

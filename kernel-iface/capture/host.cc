@@ -52,11 +52,6 @@ std::optional<TimeConversion> ProbeTscTime() {
 
 }  // namespace
 
-UniqueFd OpenPerfEvent(Attr attr, int pid, int cpu, int group, unsigned long flags) {
-  return UniqueFd(static_cast<int>(
-      syscall(SYS_perf_event_open, &attr, pid, cpu, group, flags | PERF_FLAG_FD_CLOEXEC)));
-}
-
 Attr DummyAttr() {
   Attr attr;
   attr.type = PERF_TYPE_SOFTWARE;

@@ -8,13 +8,11 @@
 #include "base/result.h"
 #include "base/unique_fd.h"
 #include "kernel-iface/pmu/event_resolver.h"
+#include "kernel-iface/pmu/open_event.h"
 #include "kernel-iface/procfs/processes.h"
 #include "proto/event/session.h"
 
 namespace auxreel {
-
-// perf_event_open(2), with O_CLOEXEC. On failure the descriptor is invalid, and errno says why.
-UniqueFd OpenPerfEvent(Attr attr, int pid, int cpu, int group = -1, unsigned long flags = 0);
 
 // A disabled event in user space that counts nothing: the least that can be asked of the kernel.
 Attr DummyAttr();

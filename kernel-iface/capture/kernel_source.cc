@@ -17,10 +17,10 @@
 #include "kernel-iface/capture/newcomers.h"
 #include "kernel-iface/capture/own_trace.h"
 #include "kernel-iface/capture/owner_guard.h"
-#include "kernel-iface/capture/promises.h"
 #include "kernel-iface/capture/record_sieve.h"
 #include "kernel-iface/capture/service_thread.h"
 #include "kernel-iface/capture/state_reader.h"
+#include "kernel-iface/capture/watermarks.h"
 
 namespace auxreel {
 namespace {
@@ -324,7 +324,7 @@ class KernelSource final : public Source {
   std::optional<OwnerGuard> guard_;
   std::optional<Batch> held_;
   std::optional<Error> failure_;  // The reader's, once the queue is closed.
-  Promises promises_;
+  Watermarks promises_;
   Clock::time_point deadline_ = Clock::time_point::max();
   Clock::time_point last_data_;
   Clock::time_point next_idle_sweep_;

@@ -4,7 +4,7 @@
 #include <ctime>
 #include <utility>
 
-#include "kernel-iface/capture/promises.h"
+#include "kernel-iface/capture/watermarks.h"
 
 namespace auxreel {
 namespace {
@@ -111,7 +111,7 @@ TraceControl::Clock::time_point TraceControl::EnableSuspects() {
 }
 
 void TraceControl::Flush(std::chrono::nanoseconds interval) {
-  const PerfTime horizon = Promises::Horizon(set_.context.Now().time);
+  const PerfTime horizon = Watermarks::Horizon(set_.context.Now().time);
   std::vector<std::pair<Look, bool>> stale;
   {
     const std::lock_guard lock(set_.mutex);

@@ -64,8 +64,9 @@ struct Batch {
   // Losses that no kernel record tells of. LOST and truncated AUX records are not repeated here.
   std::vector<Gap> gaps;
 
-  // Promises that no later batch has a record, or any stream's trace, older than this. A file lists
-  // all its trace in its first batch and promises kEndOfTime, since chunks are read only on demand.
+  // Watermarks that no later batch has a record, or any stream's trace, older than this. A file
+  // lists all its trace in its first batch and promises kEndOfTime, since chunks are read only on
+  // demand.
   PerfTime records_until;
   PerfTime trace_until;
 

@@ -9,8 +9,8 @@
 
 #include "proto/perfdata/auxtrace.h"
 #include "proto/perfdata/backlog.h"
-#include "proto/perfdata/oddities.h"
 #include "proto/perfdata/reader.h"
+#include "proto/perfdata/reader_warnings.h"
 #include "proto/record/record_type.h"
 
 namespace auxreel {
@@ -243,7 +243,7 @@ class Replay final : public ReplaySource {
   std::size_t attachments_seen_ = 0;
   std::vector<std::function<void(const Attachment&)>> listeners_;
   std::uint64_t delivered_bytes_ = 0;
-  Oddities oddities_;
+  ReaderWarnings oddities_;
 
   PerfTime newest_;
   PerfTime newest_before_marker_;

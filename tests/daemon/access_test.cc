@@ -8,7 +8,7 @@
 #include <gmock/gmock.h>
 
 #include "daemon/access/rules.h"
-#include "daemon/recording/input.h"
+#include "recorder/input.h"
 #include "tests/support/as_root.h"
 #include "tests/support/process.h"
 

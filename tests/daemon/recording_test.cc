@@ -1,7 +1,7 @@
 #include <gmock/gmock.h>
 
-#include "daemon/recording/duty_cycle.h"
 #include "daemon/recording/feeder.h"
+#include "recorder/duty_cycle.h"
 #include "tests/support/process.h"
 
 namespace auxreel {

@@ -7,7 +7,7 @@ if(NOT AUXREEL_SANITIZE MATCHES fuzzer)
 endif()
 
 add_library(fuzz_support STATIC EXCLUDE_FROM_ALL
-  fuzzer.cc ../decoder/code/fixture.cc ../proto/perfdata/recordings.cc)
+  fuzzer.cc ../decoder/program/fixture.cc ../proto/perfdata/recordings.cc)
 target_link_libraries(fuzz_support PUBLIC test_traces)
 target_precompile_headers(fuzz_support REUSE_FROM test_support)
 

@@ -2,11 +2,11 @@
 // that is read whole.
 
 #include "base/regular_file.h"
-#include "decoder/code/jit_dump.h"
-#include "decoder/symbols/demangle.h"
-#include "decoder/symbols/perf_map.h"
+#include "decoder/program/demangle.h"
+#include "decoder/program/jit_dump.h"
+#include "decoder/program/perf_map.h"
 #include "proto/event/session.h"
-#include "tests/decoder/code/fixture.h"
+#include "tests/decoder/program/fixture.h"
 #include "tests/fuzz/fuzzer.h"
 
 namespace auxreel::test {

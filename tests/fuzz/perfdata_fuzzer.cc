@@ -16,7 +16,7 @@
 #include "proto/perfdata/zstd_stream.h"
 #include "proto/record/record_type.h"
 #include "proto/wire/value.h"
-#include "tests/decoder/code/fixture.h"
+#include "tests/decoder/program/fixture.h"
 #include "tests/fuzz/fuzzer.h"
 #include "tests/proto/perfdata/recordings.h"
 #include "tests/traces/random_run.h"

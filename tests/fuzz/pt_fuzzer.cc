@@ -7,7 +7,7 @@
 #include <iostream>
 
 #include "decoder/pt/packet.h"
-#include "tests/decoder/code/fixture.h"
+#include "tests/decoder/program/fixture.h"
 #include "tests/fuzz/fuzzer.h"
 #include "tests/traces/decode.h"
 #include "tests/traces/random_run.h"

@@ -7,7 +7,7 @@
 #include "proto/perfdata/record_stream.h"
 #include "proto/record/read_values.h"
 #include "proto/record/record_type.h"
-#include "tests/decoder/code/fixture.h"
+#include "tests/decoder/program/fixture.h"
 #include "tests/fuzz/fuzzer.h"
 
 namespace auxreel::test {

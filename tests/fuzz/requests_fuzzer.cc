@@ -1,10 +1,10 @@
 // Lines on the socket: a request, as far as the plan of its recording; and for the client library,
 // a reply or an event. Whatever is refused, the reply must be one line that a client can read.
 
-#include "daemon/options/settings.h"
 #include "daemon/server/requests.h"
 #include "proto/client/event.h"
 #include "proto/wire/protocol.h"
+#include "recorder/options/settings.h"
 #include "tests/fuzz/fuzzer.h"
 #include "tests/fuzz/planner.h"
 

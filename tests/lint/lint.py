@@ -1,5 +1,6 @@
 """Runs every static check over the named files, or over the whole tree."""
 
+import graphlib
 import re
 import subprocess
 import sys
@@ -16,8 +17,9 @@ MAY_INCLUDE: dict[str, set[str]] = {
     "proto": {"base"},
     "kernel-iface": {"base", "proto"},
     "decoder": {"base", "proto"},
-    "daemon": {"base", "proto", "kernel-iface", "decoder"},
-    "cli": {"base", "proto", "kernel-iface", "decoder", "daemon"},
+    "recorder": {"base", "proto", "kernel-iface", "decoder"},
+    "daemon": {"base", "proto", "kernel-iface", "decoder", "recorder"},
+    "cli": {"base", "proto", "kernel-iface", "decoder", "recorder"},
 }
 
 # Libraries that stay in one place.
@@ -39,6 +41,25 @@ def check_includes(files: list[Path]) -> bool:
     for line in wrong:
         print(line)
     return not wrong
+
+
+def part_of(path: Path) -> str:
+    """A sub-folder; or, directly in a top-level folder, a header with its source."""
+    return str(path.parent if len(path.parts) > 2 else path.with_suffix(""))
+
+
+def check_cycles() -> bool:
+    """Always of the whole tree, since any file can close a cycle."""
+    uses: dict[str, set[str]] = {}
+    for path in (path for top in MAY_INCLUDE for path in Path(top).rglob("*.[ch]*")):
+        used = {part_of(Path(name)) for name in includes(path) if Path(name).is_file()}
+        uses.setdefault(part_of(path), set()).update(used - {part_of(path)})
+    try:
+        graphlib.TopologicalSorter(uses).prepare()
+    except graphlib.CycleError as error:
+        print("these include each other:", " -> ".join(reversed(error.args[1])))
+        return False
+    return True
 
 
 def check_type_names(headers: list[Path]) -> bool:
@@ -72,6 +93,7 @@ def main(names: list[str]) -> int:
     passed = {
         "clang-format": check_with([CLANG_FORMAT, "--dry-run", "--Werror"], cpp),
         "include direction": check_includes(cpp),
+        "include cycles": check_cycles(),
         "type names": check_type_names([path for path in cpp if path.suffix == ".h"]),
         "shellcheck": check_with(["shellcheck", "-x"], list(filter(is_shell, files))),
         "flake8": check_with([sys.executable, "-m", "flake8"], python),

@@ -12,9 +12,9 @@
 #include "base/check.h"
 #include "base/file.h"
 #include "base/regular_file.h"
-#include "decoder/code/image_store.h"
-#include "decoder/symbols/symbolizer.h"
-#include "decoder/tasks/task_table.h"
+#include "decoder/program/image_store.h"
+#include "decoder/resolve/symbolizer.h"
+#include "decoder/trace/task_table.h"
 #include "proto/event/events.h"
 #include "tests/support/bytes.h"
 

@@ -6,10 +6,10 @@
 #include <string_view>
 #include <vector>
 
-#include "decoder/code/image_store.h"
-#include "decoder/code/stored_files.h"
+#include "decoder/archive/stored_files.h"
 #include "decoder/pipeline/pipeline.h"
-#include "decoder/tasks/task_table.h"
+#include "decoder/program/image_store.h"
+#include "decoder/trace/task_table.h"
 #include "tests/traces/recording.h"
 
 namespace auxreel::test {

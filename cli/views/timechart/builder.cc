@@ -6,7 +6,7 @@
 #include <variant>
 
 #include "base/text.h"
-#include "decoder/synth/sample_kind.h"
+#include "decoder/pipeline/sample_kind.h"
 #include "proto/perfdata/host_features.h"
 
 namespace auxreel::timechart {

@@ -9,8 +9,8 @@
 
 #include "cli/views/timechart/chart.h"
 #include "cli/views/timechart/event_roles.h"
-#include "decoder/symbols/symbolizer.h"
-#include "decoder/tasks/task_table.h"
+#include "decoder/resolve/symbolizer.h"
+#include "decoder/trace/task_table.h"
 #include "proto/event/events.h"
 
 namespace auxreel::timechart {

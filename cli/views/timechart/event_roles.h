@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "cli/views/timechart/lane.h"
-#include "decoder/tasks/tracepoints.h"
+#include "decoder/trace/tracepoints.h"
 #include "proto/event/session.h"
 
 namespace auxreel::timechart {

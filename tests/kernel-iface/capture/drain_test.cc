@@ -3,9 +3,9 @@
 #include <gmock/gmock.h>
 
 #include "kernel-iface/capture/batch_queue.h"
-#include "kernel-iface/capture/promises.h"
 #include "kernel-iface/capture/record_sieve.h"
 #include "kernel-iface/capture/trace_progress.h"
+#include "kernel-iface/capture/watermarks.h"
 
 namespace auxreel {
 namespace {
@@ -129,8 +129,8 @@ TEST(TraceProgressTest, ItLagsOnlyWhileATaskRuns) {
   EXPECT_EQ(progress.Until(PerfTime{40}).ns, 40U);
 }
 
-TEST(PromisesTest, NewsOfPublishedTraceIsBelievedASweepLater) {
-  Promises promises;
+TEST(WatermarksTest, NewsOfPublishedTraceIsBelievedASweepLater) {
+  Watermarks promises;
   Batch batch;
   const auto sweep = [&](std::uint64_t horizon, std::uint64_t published) {
     promises.AfterSweep(PerfTime{horizon}, PerfTime{horizon + 5}, PerfTime{published});

@@ -4,8 +4,8 @@
 
 #include "base/regular_file.h"
 #include "base/text.h"
-#include "decoder/code/elf_file.h"
-#include "decoder/code/stored_files.h"
+#include "decoder/archive/stored_files.h"
+#include "decoder/program/elf_file.h"
 #include "proto/perfdata/replay.h"
 #include "tests/vm/support/guest_test.h"
 

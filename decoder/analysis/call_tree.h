@@ -1,0 +1,69 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "decoder/analysis/activity.h"
+#include "decoder/analysis/routines.h"
+
+namespace auxreel {
+
+// Costs summed by call path: a node for each routine under each of its callers.
+class CallTree {
+ public:
+  using NodeId = std::uint32_t;
+  static constexpr NodeId kRoot = 0;  // It has no routine.
+
+  // Past either limit a call is put under one of its outer callers. The counts and self costs of
+  // routines stay exact, and their totals may fall short.
+  static constexpr std::uint32_t kMaxDepth = 1024;
+  static constexpr std::size_t kMaxNodes = 1 << 21;
+
+  struct Node {
+    const Routine* routine = nullptr;
+    NodeId parent = kRoot;
+    std::uint32_t depth = 0;
+    std::uint64_t count = 0;  // Of calls, or of the samples that end here.
+    Spent self;
+  };
+
+  CallTree() { Clear(); }
+  void Clear();
+
+  // Adds it if it is new.
+  NodeId Child(NodeId parent, const Routine& routine);
+
+  // kRoot if there is none.
+  [[nodiscard]] NodeId Find(NodeId parent, const Routine& routine) const;
+
+  // Puts all that the tree holds under a new outermost routine.
+  NodeId AddCaller(const Routine& routine);
+
+  // Adds what is below the root of `other`, below `under`.
+  void Merge(const CallTree& other, NodeId under = kRoot);
+
+  // Every node but the root, each after its parent.
+  [[nodiscard]] std::vector<NodeId> TopDown() const;
+
+  // By node: its own cost and that of all below it.
+  [[nodiscard]] std::vector<Spent> Totals() const;
+
+  Node& operator[](NodeId id) { return nodes_[id]; }
+  const Node& operator[](NodeId id) const { return nodes_[id]; }
+  [[nodiscard]] std::size_t size() const { return nodes_.size(); }
+  [[nodiscard]] bool empty() const { return nodes_.size() == 1; }
+  [[nodiscard]] bool hit_limit() const { return hit_limit_; }
+
+ private:
+  [[nodiscard]] std::size_t SlotOf(NodeId parent, const Routine& routine) const;
+  NodeId Append(NodeId parent, const Routine& routine);
+
+  std::vector<Node> nodes_;
+  std::vector<NodeId> slots_;      // Open addressing by parent and routine. kRoot marks a free one.
+  std::size_t used_slots_ = 0;     // AddCaller() leaves some behind.
+  std::vector<NodeId> outermost_;  // The root's children.
+  bool hit_limit_ = false;
+};
+
+}  // namespace auxreel

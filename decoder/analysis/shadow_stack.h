@@ -1,0 +1,162 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "decoder/analysis/stack_observer.h"
+#include "proto/event/events.h"
+
+namespace auxreel {
+
+// A branch that may change the call stack, with the names of its target.
+struct CallStep {
+  Branch branch;
+  const Routine* code = nullptr;   // The function that the target is in.
+  const Routine* entry = nullptr;  // What to show if it is called; differs only without a name.
+  bool at_start = false;           // The target is that function's first instruction.
+  bool guessed = false;  // A jump that the stream left out: only the function is known, not where.
+
+  [[nodiscard]] bool Has(unsigned flags) const { return (branch.flags & flags) != 0; }
+  [[nodiscard]] bool far() const {
+    return Has(branch_flag::kSyscall | branch_flag::kInterrupt | branch_flag::kAsync);
+  }
+};
+
+// How often the stacks may differ from the true ones, though no trace was lost.
+struct StackDoubts {
+  std::uint64_t cut = 0;         // Too deep, or the thread went on where no open call explains it.
+  std::uint64_t tail_calls = 0;  // Took the place of another in a long chain.
+  std::uint64_t guesses = 0;     // Among several fibers, or several calls of a recursion.
+};
+
+// The call stacks of one thread: one, or one for each fiber. A trace has no stack pointer, so this
+// goes by return addresses and by the functions that branches land in.
+class ShadowStack {
+ public:
+  // A stack that grows deeper is cut, and starts again from there.
+  static constexpr std::size_t kMaxDepth = 16384;
+
+  // Fibers that are not running. The one that ran least recently makes room.
+  static constexpr std::size_t kMaxParked = 256;
+
+  // `untraced_callers` is the label for calls that were made while tracing was off.
+  ShadowStack(const ThreadInfo& thread, StackObserverFactory& observers,
+              const Routine& untraced_callers, StackDoubts& doubts)
+      : thread_(thread),
+        observers_(observers),
+        untraced_callers_(untraced_callers),
+        doubts_(doubts) {}
+
+  // The first step, and the first after Cut(), must be a trace begin.
+  void Take(const CallStep& step, PerfTime time);
+
+  void Spend(Activity activity, PerfTime from, PerfTime to) const {
+    if (stack_.shown > 0) stack_.observer->Spend(activity, from, to);
+  }
+
+  // Ends every open call as cut short.
+  void Cut(PerfTime time);
+
+  // These tell the observers.
+  void Rename() const;
+  void Suspend(PerfTime time) const;
+  void Continue(PerfTime time) const;
+
+ private:
+  // Where control comes back to. A range, because some streams lack the lengths of instructions.
+  struct Site {
+    std::uint64_t first = 0;
+    std::uint64_t count = 0;
+    [[nodiscard]] bool Holds(std::uint64_t address) const { return address - first < count; }
+  };
+
+  enum class Kind : std::uint8_t {
+    kCall,
+    kEntry,      // Entered from where the trace does not show, so its return matches no site.
+    kTail,       // Jumped to; it returns for the frame below it too.
+    kInner,      // A call into the middle of the same function, as in a retpoline.
+    kPause,      // A system call, an interrupt or a signal.
+    kJumpedOut,  // A jump out of the traced range.
+  };
+
+  struct Frame {
+    Kind kind = Kind::kCall;
+    bool shown = false;  // Stubs and the last three kinds are not.
+    Site site;
+    const Routine* routine = nullptr;
+    const Routine* code = nullptr;     // The function that it began in,
+    const Routine* running = nullptr;  // and the one that it is in now, such as its cold part.
+    std::uint64_t address = 0;         // Where it began.
+    std::uint64_t setjmp_site = 0;
+    std::uint64_t landed_at = 0;  // Where it last caught an exception.
+
+    [[nodiscard]] bool IsIn(const Routine* other) const {
+      return other == code || other == running;
+    }
+    [[nodiscard]] bool paused() const { return kind == Kind::kPause || kind == Kind::kJumpedOut; }
+    [[nodiscard]] bool stub() const { return !shown && kind <= Kind::kTail; }
+  };
+
+  struct Stack {
+    std::vector<Frame> frames;
+    std::unique_ptr<StackObserver> observer;
+    std::size_t shown = 0;
+    std::size_t revealed = 0;
+    PerfTime parked_at;
+  };
+
+  using Index = std::optional<std::size_t>;
+
+  static Site SiteAfter(const CallStep& step);
+  static Index FindSite(const Stack& stack, std::uint64_t address, std::size_t reach);
+  static void PopTo(Stack& stack, std::size_t size, PerfTime time, bool cut_short);
+  static void Close(Stack& stack, PerfTime time);
+
+  void Call(const CallStep& step);
+  void Return(const CallStep& step);
+  void Jump(const CallStep& step);
+  void Resume(const CallStep& step);
+
+  // In thread_calls_kernel.cc.
+  void StopInKernel();
+  void ResumeInKernel(const CallStep& step);
+  void ReturnInKernel(const CallStep& step);
+  void Join(const CallStep& step, const Routine& routine);
+  [[nodiscard]] Index FindRestarter() const;
+
+  [[nodiscard]] bool IsInnerCall(const CallStep& step) const;
+  [[nodiscard]] bool StaysInStub(const CallStep& step) const;
+  [[nodiscard]] bool ContinuesAfterPause(const CallStep& step) const;
+  [[nodiscard]] bool NearTop(Routine::Role role) const;
+  [[nodiscard]] bool Unwinding() const;
+  [[nodiscard]] std::size_t InnermostCall() const;
+
+  bool ReturnTo(std::uint64_t address);
+  bool JumpWithinCall(const CallStep& step);
+  Index FindLanding(const CallStep& step);
+  bool Land(const CallStep& step);
+  void TailCall(const CallStep& step, const Routine& routine);
+  void StartFiber(const CallStep& step);
+  void Park();
+  void StartOver();
+
+  void Open(Kind kind, Site site, const CallStep& step, const Routine& routine);
+  void Reveal(const CallStep& step);
+  void PushHidden(Kind kind, Site site);
+  void PopTo(std::size_t size) { PopTo(stack_, size, now_, false); }
+  void DropPauses();
+  StackObserver& Observer();
+
+  const ThreadInfo& thread_;
+  StackObserverFactory& observers_;
+  const Routine& untraced_callers_;
+  StackDoubts& doubts_;
+  Stack stack_;
+  std::vector<Stack> parked_;  // Oldest first.
+  PerfTime now_;
+};
+
+}  // namespace auxreel

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <optional>
+#include <vector>
+
+#include "decoder/trace/task_table.h"
+#include "proto/event/events.h"
+
+namespace auxreel {
+
+// Gives a task the first branches of its turn, where only the record of its switch in names it. The
+// decoder goes by that record's time, some hundred branches late, so those are held back here until
+// the name is known. It happens in three ways:
+//
+// - A task's tracing starts before the record is written (__perf_event_task_sched_in()).
+// - Between two tasks with inherited events the kernel leaves tracing on (context_equiv()).
+// - A cgroup's tracing starts in the task that leaves, after its record (perf_cgroup_switch()).
+//
+// Any other switch is named in time, and passes through. Owned by one thread.
+class SwitchHandover {
+ public:
+  using Deliver = std::function<void(const BranchRun&)>;
+
+  SwitchHandover(const TaskTable& tasks, Deliver deliver)
+      : tasks_(tasks), deliver_(std::move(deliver)) {}
+
+  void OnSideband(const Sideband& sideband);
+  void OnBranches(BranchRun run);
+
+  // Gives up waiting: on one CPU, or with -1 on all.
+  void Drop(std::int32_t cpu);
+
+ private:
+  struct Waiting {
+    std::int32_t previous = -1;
+    std::optional<std::int32_t> next;
+    std::vector<Branch> branches;
+  };
+
+  bool Hold(const BranchRun& run);
+  bool SwitchesTask(const Branch& branch);
+
+  const TaskTable& tasks_;
+  Deliver deliver_;
+  SwitchSource records_ = SwitchSource::kNone;
+  std::optional<std::uint64_t> switch_address_;  // Looked up once the trace is in the kernel.
+  std::map<std::int32_t, Waiting> waiting_;      // By CPU.
+  std::map<std::int32_t, std::int32_t> left_;    // The task that left a CPU, until one comes.
+};
+
+}  // namespace auxreel

@@ -1,0 +1,184 @@
+#include "decoder/archive/name_carrier.h"
+
+#include <sys/mman.h>
+
+#include "base/hash.h"
+#include "decoder/pipeline/sample_kind.h"
+#include "decoder/program/clock_reading.h"
+#include "decoder/program/image_store.h"
+
+namespace auxreel {
+namespace {
+
+constexpr int kSlotBits = 15;
+constexpr std::size_t kMaxToldBytes = 16 << 20;  // Past this we start afresh, to bound our memory.
+
+bool HasOwnNames(const Image& image) {
+  return image.kind() == Image::Kind::kFile || image.kind() == Image::Kind::kKernel ||
+         image.kind() == Image::Kind::kAnonymous;
+}
+
+CarriedName Describe(const Symbol& symbol, const Mapping& mapping, std::uint64_t address) {
+  const Function& function = *symbol.function;
+  if (function.linkage_name.empty()) return {.offset = mapping.OffsetOf(address), .size = 1};
+  CarriedName name{.offset = mapping.OffsetOf(symbol.start),
+                   .size = std::max(function.size, address - symbol.start + 1),
+                   .plt = function.plt,
+                   .name = std::string(function.linkage_name)};
+  if (mapping.image->kind() == Image::Kind::kAnonymous) name.dso = function.dso;
+  for (const Function::Alias& alias : function.aliases) {
+    name.aliases.emplace_back(alias.linkage_name);
+  }
+  return name;
+}
+
+bool Says(const CarriedName* told, const CarriedName& name) {
+  return told != nullptr && told->name == name.name &&
+         (name.name.empty() || (told->offset == name.offset && told->dso == name.dso));
+}
+
+}  // namespace
+
+NameCarrier::NameCarrier(const TaskTable& tasks, Symbolizer& symbols, Scope scope)
+    : tasks_(tasks), symbols_(symbols), scope_(scope), settled_(std::size_t{1} << kSlotBits) {}
+
+std::uint64_t NameCarrier::SaltOf(std::int32_t pid, std::uint64_t use) const {
+  const auto mix = [](std::uint64_t word) { return Scatter(word) ^ Scatter(word) >> 32; };
+  const std::uint64_t process = std::uint64_t{static_cast<std::uint32_t>(pid)} << 2 | use;
+  return mix(mix(tasks_.map_changes() + generation_) + process);
+}
+
+void NameCarrier::Note(const Sample& sample) {
+  if (IsGuestMode(sample.misc)) return;
+  const auto note = [&](std::uint64_t address, std::uint64_t use = kPlain) {
+    const std::uint64_t key = address + SaltOf(sample.pid, use);
+    std::uint64_t& slot = settled_[Scatter(key) >> (64 - kSlotBits)];
+    if (slot != key && Carry({sample.pid, address, sample.time, use})) slot = key;
+  };
+  note(sample.ip);
+  note(sample.addr);
+  for (const BranchEntry& entry : sample.branch_stack) {
+    note(entry.from);
+    note(entry.to);
+  }
+  const std::uint64_t unwound = sample.user_stack.empty() ? kPlain : kUnwound;
+  ForEachFrame(sample, [&](const ChainFrame& frame) {
+    if (frame.foreign) return;
+    note(frame.address, unwound | (frame.interrupted ? kPlain : kReturnedTo));
+    if (!frame.interrupted) note(frame.address - 1, unwound);
+  });
+}
+
+void NameCarrier::Note(std::int32_t pid, std::span<const Branch> branches) {
+  const std::uint64_t salt = SaltOf(pid, kPlain);
+  std::uint64_t* const settled = settled_.data();
+  for (const Branch& branch : branches) {
+    const std::uint64_t key = Scatter(Scatter(branch.from) + branch.to + salt);
+    std::uint64_t& slot = settled[key >> (64 - kSlotBits)];
+    if (slot == key) [[likely]]
+      continue;
+    const bool from_lasts = Carry({pid, branch.from, branch.time});
+    if (Carry({pid, branch.to, branch.time}) && from_lasts) slot = key;
+  }
+}
+
+bool NameCarrier::Carry(const Mention& mention) {
+  const auto mapping = tasks_.MappingAt(mention.pid, mention.address);
+  if (!mapping || !HasOwnNames(*mapping->image)) return true;
+  const Image& image = *mapping->image;
+  if (scope_ == Scope::kKernel && image.kind() != Image::Kind::kKernel) return true;
+
+  const Symbol symbol = symbols_.Resolve(mention.pid, mention.address, OrLatest(mention.time));
+  if (image.kind() == Image::Kind::kFile && (mention.use & kUnwound) != 0) CarryFrames(image);
+  CarryName(mention, *mapping, symbol);
+  return image.kind() != Image::Kind::kAnonymous;
+}
+
+void NameCarrier::CarryName(const Mention& mention, const Mapping& mapping, const Symbol& symbol) {
+  const Image& image = *mapping.image;
+  const bool jit = image.kind() == Image::Kind::kAnonymous;
+  MmapRecord record = image.record();
+  if (jit) record.pid = mention.pid;  // A child has its parent's image, and a reader may not know.
+  const auto told = [&] {
+    return told_.Find(record, mapping.OffsetOf(mention.address), OrLatest(mention.time));
+  };
+
+  // Of an image that we cannot read we say nothing, so that the reader looks for it, and tells.
+  CarriedName name = Describe(symbol, mapping, mention.address);
+  if (name.name.empty() && told() == nullptr &&
+      (image.kind() != Image::Kind::kFile || !tasks_.images().OpenQuietly(image))) {
+    return;
+  }
+  const std::uint32_t number = NumberOf(image, record, mention.time);
+  const auto send = [&] {
+    Bytes item;
+    AppendCarriedName(number, name, item);
+    Send(item);
+  };
+  name.entered =
+      (mention.use & kReturnedTo) != 0 && symbol.start == mention.address &&
+      symbols_.CallSiteOf(mention.pid, symbol.start, OrLatest(mention.time)) == symbol.start;
+  if (const CarriedName* known = told(); Says(known, name)) {
+    name.since = known->since;
+    if (name.entered && !known->entered) send();
+    return;
+  }
+  // A file's names hold for all time, unless that leaves the reader with another.
+  if (!jit && !name.name.empty()) send();
+  name.since = mention.time;
+  if (!Says(told(), name)) send();
+}
+
+std::uint32_t NameCarrier::NumberOf(const Image& image, const MmapRecord& record, PerfTime time) {
+  const bool file = image.kind() == Image::Kind::kFile;
+  NamedImage named{.key = ImageKey::Of(record), .since = time};
+  std::uint32_t& number = numbers_[{file ? image.id() : 0, named.key}];
+  if (number != 0) return number;
+  named.number = number = ++last_number_;
+  if (file) named.build_id = tasks_.images().BuildIdOf(image);
+  if (named.build_id.size == 0) named.version = file ? image.id() : named.key.inode;
+  Bytes item;
+  AppendNamedImage(named, item);
+  Send(item);
+  new_image_ = true;
+  return number;
+}
+
+void NameCarrier::CarryFrames(const Image& image) {
+  if (!with_frames_.insert(image.id()).second) return;
+  ImageStore& images = tasks_.images();
+  const auto file = images.OpenFrames(image);
+  if (!file) return;
+  const auto elf = ElfFile::Open((*file)->get());
+  if (!elf) return;
+  frames_.AddFile(
+      embedded::HeaderOf(embedded::Role::kFrames, image.record(), images.BuildIdOf(image)), *file,
+      PartsForUnwinding(*elf));
+}
+
+void NameCarrier::Send(const Bytes& items) {
+  told_.Add(items);
+  told_bytes_ += items.size();
+  Append(news_, items);
+}
+
+Result<> NameCarrier::Drain(const AttachmentSink& sink) {
+  if (const ImageStore& images = tasks_.images();
+      std::exchange(new_image_, false) && images.opener().live()) {
+    AUXREEL_TRY(sink(OwnKind::kClocks, ClockReading::Take(images.clock()).Encode()));
+  }
+  if (!news_.empty()) AUXREEL_TRY(sink(OwnKind::kNames, std::exchange(news_, {})));
+  if (told_bytes_ > kMaxToldBytes) Forget();
+  return frames_.Work(sink);
+}
+
+void NameCarrier::Forget() {
+  ++generation_;
+  told_ = {};
+  told_bytes_ = 0;
+  numbers_.clear();
+  with_frames_.clear();
+  frames_.Forget();
+}
+
+}  // namespace auxreel

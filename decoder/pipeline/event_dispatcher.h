@@ -1,0 +1,70 @@
+#pragma once
+
+#include <cstdint>
+#include <set>
+#include <vector>
+
+#include "base/result.h"
+#include "decoder/pipeline/itrace.h"
+#include "proto/event/events.h"
+
+namespace auxreel {
+
+// The one way to the sink. It keeps the totals, hides the gaps that the --itrace letters do not ask
+// for, and holds the Session as the sink sees it: the recorded events and the synthesized ones.
+class EventDispatcher {
+ public:
+  EventDispatcher(const Itrace& itrace, EventSink& sink) : itrace_(itrace), sink_(sink) {}
+
+  // Takes over a recorded Session, or what is new in it. Announce() tells the sink.
+  void Adopt(const Session& recorded);
+  std::size_t AddSynthesized(EventInfo event) { return session_.events.Add(std::move(event)); }
+  void Announce() { sink_.OnSession(session_); }
+
+  [[nodiscard]] const Session& session() const { return session_; }
+  [[nodiscard]] std::size_t IndexOfRecorded(std::size_t event) const { return indexes_[event]; }
+
+  void OnTrigger(const Trigger& trigger) { sink_.OnTrigger(trigger); }
+  void OnSideband(SidebandEvent event);
+  void OnRecordedSample(SampleEvent event);
+  void OnSample(const SampleEvent& event) {
+    if (event.stack_cut) ++summary_.cut_stacks;
+    sink_.OnSample(event);
+    Count(1);
+  }
+  void OnBranches(BranchRun run);
+  void OnGap(const Gap& gap);
+
+  // The sink's first error, which also ends all further work.
+  Result<> Flush();
+  Result<> Finish();
+  [[nodiscard]] bool failed() const { return !result_; }
+
+  [[nodiscard]] Summary& summary() { return summary_; }
+
+ private:
+  // A long stretch is flushed now and then, so that a closed pipe is noticed. A flush shows in the
+  // output, so it comes after an exact count, however the events were cut into runs.
+  static constexpr std::uint64_t kSamplesPerFlush = 1 << 20;
+  void Count(std::size_t samples) {
+    summary_.samples += samples;
+    if (summary_.samples - flushed_at_ == kSamplesPerFlush) static_cast<void>(Flush());
+  }
+
+  // Whether a reader with our Session would take these recorded bytes for what they were.
+  [[nodiscard]] bool StillFits(Record sample) const;
+
+  const Itrace& itrace_;
+  EventSink& sink_;
+  Session session_;
+  std::vector<std::size_t> indexes_;
+  // Recorded and synthesized events differ in their fields, so a reader can tell their records
+  // apart only by PERF_SAMPLE_IDENTIFIER. Where we had to add it, the recorded bytes no longer fit.
+  bool keeps_records_ = true;
+  std::set<std::size_t> widened_;  // The recorded events whose samples we gave more fields.
+  Summary summary_;
+  std::uint64_t flushed_at_ = 0;
+  Result<> result_;
+};
+
+}  // namespace auxreel

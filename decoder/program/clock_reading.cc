@@ -1,0 +1,35 @@
+#include "decoder/program/clock_reading.h"
+
+#include <array>
+#include <chrono>
+
+#include "base/byte_cursor.h"
+
+namespace auxreel {
+
+ClockReading ClockReading::Take(const ImageStore::Clock& clock) {
+  const std::chrono::nanoseconds wall = std::chrono::system_clock::now().time_since_epoch();
+  ClockReading reading{.monotonic_ns = MonotonicNow().ns,
+                       .wall_ns = static_cast<std::uint64_t>(wall.count())};
+  if (clock.readable && clock.monotonic) {
+    reading.records = {reading.monotonic_ns};
+  } else if (clock.readable && clock.tsc) {
+    reading.records = clock.tsc->ToPerfTime({__builtin_ia32_rdtsc()});
+  }
+  return reading;
+}
+
+std::optional<ClockReading> ClockReading::Parse(ByteSpan payload) {
+  ByteCursor in(payload);
+  const ClockReading reading{
+      in.Read<std::uint64_t>(), {in.Read<std::uint64_t>()}, in.Read<std::uint64_t>()};
+  return in.ok() ? std::optional(reading) : std::nullopt;
+}
+
+Bytes ClockReading::Encode() const {
+  Bytes payload;
+  AppendValue(payload, std::array{monotonic_ns, records.ns, wall_ns});
+  return payload;
+}
+
+}  // namespace auxreel

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "decoder/program/elf_file.h"
+#include "decoder/program/symbol_table.h"
+#include "proto/event/file_opener.h"
+
+namespace auxreel {
+
+struct ElfSymbols {
+  SymbolTable table;  // Both are by linked address.
+  SymbolTable stubs;
+  LoadSegments segments;
+};
+
+// The symbols and PLT stubs of an open file, which process `pid` knows as `path`. Those of a
+// stripped file come from its debug file, where there is one.
+Result<ElfSymbols> ReadElfSymbols(int fd, FileOpener& opener, std::int32_t pid,
+                                  const std::string& path);
+
+}  // namespace auxreel

@@ -1,0 +1,320 @@
+#include "decoder/resolve/symbolizer.h"
+
+#include <algorithm>
+#include <array>
+#include <chrono>
+#include <deque>
+#include <map>
+#include <string>
+#include <tuple>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "decoder/program/carried_names.h"
+#include "decoder/program/demangle.h"
+#include "decoder/program/elf_symbols.h"
+#include "decoder/program/jit_dump.h"
+#include "decoder/program/kernel_files.h"
+#include "decoder/program/per_image.h"
+#include "decoder/program/perf_map.h"
+
+namespace auxreel {
+namespace {
+
+constexpr std::size_t kMaxTableBytes = std::size_t{256} << 20;
+constexpr std::size_t kMaxTextBytes = std::size_t{256} << 20;
+constexpr auto kPerfMapRetry = std::chrono::milliseconds(10);
+constexpr std::array<std::size_t, 5> kIndirectCallLengths{2, 3, 4, 6, 7};  // Without prefixes.
+
+// Gives each function its one Function, whose text stays where it is.
+class FunctionPool {
+ public:
+  FunctionPool() { functions_.emplace_back(); }
+
+  // `place` keeps apart functions of one name and size in one dso.
+  const Function* Intern(std::string_view dso, std::string_view linkage_name = {},
+                         std::uint64_t place = 0, std::uint64_t size = 0, bool plt = false,
+                         std::span<const std::string_view> aliases = {}) {
+    if (const auto known = index_.find({place, size, linkage_name, dso}); known != index_.end()) {
+      return known->second;
+    }
+    if (functions_.size() >= Symbolizer::kMaxFunctions || text_bytes_ >= kMaxTextBytes) {
+      return linkage_name.empty() ? &functions_.front() : Intern(dso);
+    }
+    const DemangledName names = Demangle(linkage_name);
+    const Function& function = functions_.emplace_back(Function{
+        static_cast<std::uint32_t>(functions_.size()), Keep(names.name), Keep(names.signature),
+        Keep(linkage_name), Keep(dso), size, plt, KeepAliases(aliases)});
+    return index_[{place, size, function.linkage_name, function.dso}] = &function;
+  }
+
+  [[nodiscard]] const std::deque<Function>& functions() const { return functions_; }
+
+ private:
+  std::string_view Keep(std::string_view text) {
+    const auto [kept, added] = texts_.emplace(text);
+    if (added) text_bytes_ += text.size();
+    return *kept;
+  }
+
+  std::span<const Function::Alias> KeepAliases(std::span<const std::string_view> linkage_names) {
+    if (linkage_names.empty()) return {};
+    std::vector<Function::Alias>& kept = aliases_.emplace_back();
+    for (const std::string_view linkage_name : linkage_names) {
+      if (text_bytes_ >= kMaxTextBytes) break;
+      const DemangledName names = Demangle(linkage_name);
+      kept.push_back({Keep(names.name), Keep(names.signature), Keep(linkage_name)});
+      text_bytes_ += sizeof(Function::Alias);
+    }
+    return kept;
+  }
+
+  using Key = std::tuple<std::uint64_t, std::uint64_t, std::string_view, std::string_view>;
+
+  std::deque<Function> functions_;
+  std::deque<std::vector<Function::Alias>> aliases_;
+  std::map<Key, const Function*> index_;
+  std::unordered_set<std::string> texts_;
+  std::size_t text_bytes_ = 0;
+};
+
+// What has been read for one image.
+struct ImageNames {
+  [[nodiscard]] std::size_t bytes() const { return elf.table.bytes() + elf.stubs.bytes(); }
+
+  const Function* unnamed = nullptr;
+  std::unordered_map<const void*, const Function*> functions;  // By table entry.
+  ElfSymbols elf;
+
+  // What a stub can lead to, by name without a version. Made when one is first followed.
+  std::optional<std::unordered_multimap<std::string_view, const SymbolTable::Entry*>> exported;
+
+  PerfMap perf_map;
+  std::optional<PerfTime> perf_map_read_for;
+  std::chrono::steady_clock::time_point next_attempt;
+};
+
+// Whether these x86 bytes can end with a call: E8 and an offset, FF /2 with any operand, or
+// SYSCALL.
+bool EndsWithCall(ByteSpan code) {
+  const auto back = [&](std::size_t count) { return static_cast<unsigned>(code.last(count)[0]); };
+  const auto is_indirect = [&](std::size_t length) {
+    return back(length) == 0xff && (back(length - 1) >> 3 & 7) == 2;
+  };
+  return back(5) == 0xe8 || std::ranges::any_of(kIndirectCallLengths, is_indirect) ||
+         (back(2) == 0x0f && back(1) == 0x05);
+}
+
+}  // namespace
+
+class Symbolizer::State {
+ public:
+  struct Answer {
+    Symbol symbol;
+    bool lasting = true;  // It holds until the mappings change.
+  };
+
+  explicit State(const TaskTable& tasks) : tasks_(tasks), images_(tasks.images()) {}
+
+  Answer Resolve(std::int32_t pid, std::uint64_t address, PerfTime time) {
+    const auto mapping = tasks_.MappingAt(pid, address);
+    if (!mapping) return {{&pool.functions().front()}};
+    const Image& image = *mapping->image;
+    const CarriedName* carried = CarriedAt(pid, *mapping, address, time);
+    if (carried != nullptr && !carried->name.empty())
+      return FromCarried(*carried, *mapping, address);
+    ImageNames& names = names_.Get(image, [&] { return ReadNames(image); });
+    Answer answer{{names.unnamed}};
+    switch (image.kind()) {
+      case Image::Kind::kFile:
+        answer.symbol = InFile(names, *mapping, address).value_or(answer.symbol);
+        break;
+      case Image::Kind::kAnonymous:
+        answer = InJitCode(names, image, tasks_.JitDumpOf(pid), address, time);
+        answer.lasting &= carried == nullptr;
+        break;
+      case Image::Kind::kKernel:
+        if (carried != nullptr) break;  // What had no name then must not get one from a later boot.
+        if (const auto found = images_.kernel().SymbolAt(address, image.name() != kKernelName)) {
+          answer.symbol = {pool.Intern(image.name(), found->name, found->start, found->size),
+                           found->start};
+        }
+        break;
+      case Image::Kind::kBpf:
+      case Image::Kind::kTrampoline:
+        answer.symbol = {pool.Intern(image.name(), image.name(), 0, image.record().size),
+                         image.record().start};
+        break;
+      case Image::Kind::kData:
+      case Image::Kind::kJitDump:
+        break;
+    }
+    if (answer.symbol.function->name.empty()) answer.symbol.start = 0;
+    return answer;
+  }
+
+  std::vector<const Function*> FindExported(std::int32_t pid, std::string_view name) {
+    std::vector<const Function*> found;
+    for (const Mapping& mapping : tasks_.MappingsOf(pid)) {
+      const Image& image = *mapping.image;
+      if (!mapping.executable || image.kind() != Image::Kind::kFile) continue;
+      ImageNames& names = names_.Get(image, [&] { return ReadNames(image); });
+      if (!names.exported) IndexExported(names);
+      for (auto [at, end] = names.exported->equal_range(name); at != end; ++at) {
+        // The best name of its address stands for it.
+        const SymbolTable::Entry* entry = names.elf.table.Find(at->second->start);
+        if (entry != nullptr) found.push_back(FunctionOf(names, image, names.elf.table, *entry));
+      }
+    }
+    return found;
+  }
+
+  // What the recording itself says of an address.
+  const CarriedName* CarriedAt(std::int32_t pid, const Mapping& mapping, std::uint64_t address,
+                               PerfTime time) const {
+    MmapRecord record = mapping.image->record();
+    if (mapping.image->kind() == Image::Kind::kAnonymous) record.pid = pid;
+    return images_.opener().NameAt(record, mapping.OffsetOf(address), time);
+  }
+
+  FunctionPool pool;
+
+ private:
+  Answer FromCarried(const CarriedName& name, const Mapping& mapping, std::uint64_t address) {
+    const bool jit = mapping.image->kind() == Image::Kind::kAnonymous;
+    const std::vector<std::string_view> aliases(name.aliases.begin(), name.aliases.end());
+    const Function* function =
+        pool.Intern(name.dso.empty() ? mapping.image->name() : name.dso, name.name,
+                    jit ? 0 : name.offset, name.size, name.plt, aliases);
+    return {{function, address - (mapping.OffsetOf(address) - name.offset)}, !jit};
+  }
+
+  // A file's stubs also lead to its own indirect functions, whatever their binding.
+  static void IndexExported(ImageNames& names) {
+    names.exported.emplace();
+    for (const SymbolTable::Entry& entry : names.elf.table.entries()) {
+      if (entry.type == SymbolTable::Type::kIndirectFunction ||
+          (entry.type == SymbolTable::Type::kFunction &&
+           entry.binding != SymbolTable::Binding::kLocal)) {
+        names.exported->emplace(WithoutVersion(names.elf.table.NameOf(entry)), &entry);
+      }
+    }
+  }
+
+  const Function* FunctionOf(ImageNames& names, const Image& image, const SymbolTable& table,
+                             const SymbolTable::Entry& entry) {
+    const Function*& function = names.functions[&entry];
+    if (function == nullptr) {
+      function = pool.Intern(image.name(), table.NameOf(entry), entry.start, entry.size,
+                             &table == &names.elf.stubs, table.AliasesOf(entry));
+    }
+    return function;
+  }
+
+  std::unique_ptr<ImageNames> ReadNames(const Image& image) {
+    auto names = std::make_unique<ImageNames>();
+    names->unnamed = pool.Intern(image.name());
+    if (image.kind() != Image::Kind::kFile) return names;
+    // A file that the recording has named is not missed.
+    const bool carried = images_.opener().NameAt(image.record(), 0, kEndOfTime) != nullptr;
+    if (const auto file = carried ? images_.OpenQuietly(image) : images_.Open(image)) {
+      names->elf =
+          ReadElfSymbols((*file)->get(), images_.opener(), image.record().pid, image.name())
+              .value_or(ElfSymbols());
+    }
+    return names;
+  }
+
+  std::optional<Symbol> InFile(ImageNames& names, const Mapping& mapping, std::uint64_t address) {
+    const auto linked = names.elf.segments.AddressOf(mapping.OffsetOf(address));
+    if (!linked) return std::nullopt;
+    for (const SymbolTable* table : {&names.elf.stubs, &names.elf.table}) {
+      const SymbolTable::Entry* entry = table->Find(*linked);
+      if (entry == nullptr) continue;
+      return Symbol{FunctionOf(names, *mapping.image, *table, *entry),
+                    address - (*linked - entry->start)};
+    }
+    return std::nullopt;
+  }
+
+  Answer InJitCode(ImageNames& names, const Image& image, const JitDump* dump,
+                   std::uint64_t address, PerfTime time) {
+    if (const auto placed = dump != nullptr ? dump->Find(address, time) : std::nullopt) {
+      const JitDump::Function& jitted = *placed->function;
+      return {
+          {pool.Intern(dump->image().name(), jitted.name, 0, jitted.code.size()), placed->start},
+          false};
+    }
+    const bool live = images_.opener().live();
+    UpdatePerfMap(names, image, live, time);
+    Answer answer{{names.unnamed}, !live && dump == nullptr};
+    if (const PerfMap::Line* line = names.perf_map.Find(address)) {
+      answer.symbol = {pool.Intern(image.name(), line->name, 0, line->size), line->start};
+    }
+    return answer;
+  }
+
+  void UpdatePerfMap(ImageNames& names, const Image& image, bool live, PerfTime time) {
+    const auto last = std::exchange(names.perf_map_read_for, time);
+    if (last && (!live || (time == *last && time != kEndOfTime))) return;
+    const auto now = std::chrono::steady_clock::now();
+    if (now < names.next_attempt) return;
+    if (const auto file = images_.Open(image)) {
+      names.perf_map.Update((*file)->get(), live);
+    } else {
+      names.next_attempt = now + kPerfMapRetry;
+    }
+  }
+
+  const TaskTable& tasks_;
+  ImageStore& images_;
+  PerImage<ImageNames> names_{kMaxTableBytes};
+};
+
+Symbolizer::Symbolizer(const TaskTable& tasks)
+    : tasks_(tasks), slots_(std::size_t{1} << kSlotBits), state_(std::make_unique<State>(tasks)) {}
+
+Symbolizer::~Symbolizer() = default;
+
+Symbol Symbolizer::ResolveAndCache(std::int32_t pid, std::uint64_t address, PerfTime time) {
+  const auto [symbol, lasting] = state_->Resolve(pid, address, time);
+  if (lasting)
+    slots_[SlotOf(pid, address, kSlotBits)] = {address, tasks_.map_changes(), symbol, pid};
+  return symbol;
+}
+
+std::uint64_t Symbolizer::CallSiteOf(std::int32_t pid, std::uint64_t return_address,
+                                     PerfTime time) {
+  constexpr std::size_t kLongest = kIndirectCallLengths.back();
+  if (return_address < kLongest) return return_address;
+  if (Resolve(pid, return_address, time).start != return_address) return return_address - 1;
+  if (const auto mapping = tasks_.MappingAt(pid, return_address)) {
+    const CarriedName* carried = state_->CarriedAt(pid, *mapping, return_address, time);
+    if (carried != nullptr && !carried->name.empty()) {
+      return return_address - (carried->entered ? 0 : 1);
+    }
+  }
+  const ByteSpan before = tasks_.CodeAt(pid, return_address - kLongest, time);
+  const bool follows_call = before.size() < kLongest || EndsWithCall(before.first(kLongest));
+  return return_address - (follows_call ? 1 : 0);
+}
+
+std::vector<const Function*> Symbolizer::TargetsOf(std::int32_t pid, const Function& stub) {
+  return state_->FindExported(pid, stub.linkage_name.substr(0, stub.linkage_name.find('@')));
+}
+
+const Function& Symbolizer::function(std::uint32_t id) const {
+  return state_->pool.functions()[id];
+}
+
+bool IsNamed(const Function& function, std::string_view wanted) {
+  const auto is_wanted = [&](std::string_view name) {
+    return !name.empty() && (name == wanted || WithoutVersion(name) == wanted);
+  };
+  const auto has_name = [&](const auto& names) {
+    return is_wanted(names.name) || is_wanted(names.signature) || is_wanted(names.linkage_name);
+  };
+  return has_name(function) || std::ranges::any_of(function.aliases, has_name);
+}
+
+}  // namespace auxreel

@@ -1,0 +1,142 @@
+#include "decoder/trace/memory_map.h"
+
+#include <sys/mman.h>
+
+#include <atomic>
+
+#include "proto/record/build_id.h"
+
+namespace auxreel {
+namespace {
+
+// A version's low bits are unique in the program; those above count a JIT's changes.
+constexpr int kJitEpochShift = 40;
+
+std::uint64_t NewVersion() {
+  static std::atomic<std::uint64_t> last = 0;
+  return ++last;
+}
+
+std::uint64_t EndOf(std::uint64_t start, std::uint64_t size) {
+  return start + std::min(size, UINT64_MAX - start);
+}
+
+// /proc and the kernel's records describe one file in different ways, and so as two images.
+bool IsSameFile(ImageStore& images, const Image& a, const Image& b) {
+  if (&a == &b) return true;
+  if (a.kind() != Image::Kind::kFile || a.name() != b.name()) return false;
+  const MmapRecord& x = a.record();
+  const MmapRecord& y = b.record();
+  if (x.inode != 0 && y.inode != 0) {
+    return x.inode == y.inode && (x.inode_generation == 0) != (y.inode_generation == 0);
+  }
+  return SameBuild(images.BuildIdOf(a), images.BuildIdOf(b));
+}
+
+}  // namespace
+
+MemoryMap::MemoryMap() : ranges_(std::make_shared<Ranges>()) { NoteCodeChange({}); }
+
+MemoryMap MemoryMap::Fork() const {
+  MemoryMap child;
+  child.ranges_ = ranges_;
+  child.jit_dump_ = jit_dump_;
+  return child;
+}
+
+MemoryMap::Ranges& MemoryMap::OwnRanges() {
+  if (ranges_.use_count() > 1) ranges_ = std::make_shared<Ranges>(*ranges_);
+  return *ranges_;
+}
+
+MemoryMap::Placement MemoryMap::Place(ImageStore& images, const MmapRecord& record) {
+  const bool executable = (record.prot & PROT_EXEC) != 0;
+  const Image::Kind kind = KindOf(record);
+  if (kind == Image::Kind::kKernel) return {images.Find(record), 0, true};
+  if (kind == Image::Kind::kData) return {images.Find(record), 0, executable};
+  if (kind != Image::Kind::kAnonymous) {
+    auto image = images.Find(record);
+    const bool jit_output = executable && IsMemoryFile(record.path) && !images.Open(*image) &&
+                            images.BuildIdOf(*image).size == 0;
+    // Old kernels give the vdso's address as its offset.
+    const std::uint64_t offset = record.path == kVdsoName ? 0 : record.file_offset;
+    if (!jit_output) return {std::move(image), record.start - offset, executable};
+  }
+  if (!anonymous_)
+    anonymous_ = images.Find({.pid = record.pid, .prot = PROT_EXEC, .path = "//anon"});
+  return {anonymous_, 0, true};
+}
+
+bool MemoryMap::Map(ImageStore& images, const MmapRecord& record, PerfTime time) {
+  const Placement placement = Place(images, record);
+  const Image& image = *placement.image;
+  if (image.kind() == Image::Kind::kJitDump && (!jit_dump_ || &jit_dump_->image() != &image)) {
+    if (jit_dump_) NoteCodeChange(time);
+    jit_dump_ = std::make_shared<JitDump>(images, placement.image, time);
+  }
+
+  // A JIT's area grows page by page, with a record for the whole of it each time. It has no bytes
+  // of its own, so dating it back is harmless, and keeps it one piece.
+  const PerfTime first_use = placement.bias == 0 && image.kind() != Image::Kind::kFile &&
+                                     image.kind() != Image::Kind::kKernel
+                                 ? PerfTime{}
+                                 : time;
+  bool code_changed = false;
+  const bool changed = OwnRanges().Assign(
+      record.start, EndOf(record.start, record.size), time, first_use, placement,
+      [&](const Placement& old) {
+        code_changed |= old.executable && !(placement.executable && old.bias == placement.bias &&
+                                            IsSameFile(images, *old.image, image));
+      });
+  if (code_changed) NoteCodeChange(time);
+  return changed;
+}
+
+void MemoryMap::Replace(std::uint64_t start, std::uint64_t size, std::shared_ptr<const Image> image,
+                        PerfTime time) {
+  const bool executable = image != nullptr;
+  if (OwnRanges().Assign(start, EndOf(start, size), time, time, {std::move(image), 0, executable},
+                         [](const Placement&) {})) {
+    NoteCodeChange(time);
+  }
+}
+
+void MemoryMap::NoteCodeChange(PerfTime time) { versions_.Set(time, NewVersion()); }
+
+void MemoryMap::Forget(PerfTime before) {
+  ranges_->Forget(before);
+  versions_.Forget(before);
+}
+
+Mapping MemoryMap::ToMapping(const Ranges::Range& range) {
+  return {range.start, range.end, range.start - range.value->bias, range.value->executable,
+          range.value->image.get()};
+}
+
+std::optional<Mapping> MemoryMap::MappingAt(std::uint64_t address, PerfTime time) const {
+  const auto range = ranges_->Find(address, time);
+  if (!range) return std::nullopt;
+  return ToMapping(*range);
+}
+
+std::vector<Mapping> MemoryMap::Mappings(PerfTime time) const {
+  std::vector<Mapping> mappings;
+  for (const auto& range : ranges_->All(time)) mappings.push_back(ToMapping(range));
+  return mappings;
+}
+
+CodeVersion MemoryMap::VersionAt(PerfTime time) const {
+  CodeVersion version{*versions_.At(time), versions_.NextChange(time)};
+  if (jit_dump_) {
+    const JitDump::Epoch epoch = jit_dump_->EpochAt(time);
+    version.id += epoch.number << kJitEpochShift;
+    version.until = std::min(version.until, epoch.until);
+  }
+  return version;
+}
+
+std::size_t MemoryMap::CountEntries() const {
+  return versions_.steps().size() + ranges_->CountEntries();
+}
+
+}  // namespace auxreel

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "base/result.h"
+#include "proto/event/source.h"
+#include "recorder/options/recording_options.h"
+
+namespace auxreel {
+
+// A file of PT packets and nothing else, as a recording of one thread, 0, without times.
+Result<std::unique_ptr<Source>> OpenBareSource(const std::string& path, std::optional<CpuModel> cpu,
+                                               const std::string& address_filter);
+
+}  // namespace auxreel

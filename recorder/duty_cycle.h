@@ -1,0 +1,13 @@
+#pragma once
+
+#include <memory>
+
+#include "proto/event/source.h"
+#include "recorder/options/recording_options.h"
+
+namespace auxreel {
+
+// The same source, paused and resumed by a thread of its own, which no decoding can delay.
+std::unique_ptr<Source> WithDutyCycle(std::unique_ptr<Source> source, Duty duty);
+
+}  // namespace auxreel

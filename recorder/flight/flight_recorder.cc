@@ -1,0 +1,361 @@
+#include "recorder/flight/flight_recorder.h"
+
+#include <fcntl.h>
+
+#include <algorithm>
+#include <atomic>
+#include <deque>
+#include <mutex>
+#include <utility>
+
+#include "base/escape.h"
+#include "base/regular_file.h"
+#include "decoder/archive/code_embedder.h"
+#include "decoder/program/image_store.h"
+#include "kernel-iface/capture/watermarks.h"
+#include "proto/perfdata/writer.h"
+#include "recorder/flight/flight_spec.h"
+#include "recorder/flight/probe_manager.h"
+#include "recorder/flight/record_history.h"
+#include "recorder/flight/snapshot_coverage.h"
+#include "recorder/flight/snapshot_folder.h"
+#include "recorder/flight/trace_window.h"
+
+namespace auxreel {
+namespace {
+
+using namespace std::chrono_literals;
+using std::chrono::nanoseconds;
+
+constexpr nanoseconds kDefaultWindow = 500ms;
+constexpr nanoseconds kLongestCall = 10s;  // Beyond its threshold, that a snapshot can hold whole.
+constexpr std::size_t kMaxWindowBytes = std::size_t{32} << 20;
+constexpr unsigned kDefaultKeep = 100;
+constexpr std::uint64_t kDefaultMaxDisk = std::uint64_t{1} << 30;
+
+// Nobody waits for the records, so they are fetched seldom.
+constexpr std::chrono::milliseconds kSweepInterval = 50ms;
+
+// What to add to a time on CLOCK_MONOTONIC to get the records' time.
+std::uint64_t ClockOffset(const Session& session) {
+  if (!session.pt || !session.pt->time) return 0;
+  // The closest of a few readings, since we may be preempted between the two clocks.
+  std::pair<std::uint64_t, std::uint64_t> best{UINT64_MAX, 0};
+  for (int reading = 0; reading < 3; ++reading) {
+    const PerfTime before = MonotonicNow();
+    const PerfTime time = session.pt->time->ToPerfTime({__builtin_ia32_rdtsc()});
+    best = std::min(best, {MonotonicNow().ns - before.ns, time.ns - before.ns});
+  }
+  return best.second;
+}
+
+class Recorder final : public FlightRecorder {
+ public:
+  Recorder(CaptureSpec spec, FlightOptions options, const KernelSourceOptions& kernel,
+           std::shared_ptr<FileOpener> files, std::optional<uid_t> member)
+      : spec_(std::move(spec)),
+        options_(std::move(options)),
+        files_(std::move(files)),
+        images_(*files_),
+        tasks_(images_),
+        arming_(options_.when, spec_, member, tasks_),
+        window_(tasks_, std::min(kernel.queue_bytes, kMaxWindowBytes),
+                [this](const Sideband& record) { arming_.Follow(record); }) {}
+
+  ~Recorder() override {
+    for (const Waiting& waiting : waiting_) {
+      if (waiting.taker) waiting.taker(Fail("the recording ended before the snapshot was written"));
+    }
+  }
+
+  Result<> Start(KernelSourceOptions kernel) {
+    if (!options_.folder.empty()) {
+      AUXREEL_ASSIGN(folder_,
+                     SnapshotFolder::Open(options_.folder, options_.keep.value_or(kDefaultKeep),
+                                          options_.max_disk.value_or(kDefaultMaxDisk)));
+    }
+    kernel.before_exec = [this](std::int32_t pid) { return arming_.AddCommand(pid); };
+    kernel.busy_sweep_interval = kSweepInterval;
+    kernel.snapshot_reach = History();
+    AUXREEL_ASSIGN(source_, OpenKernelSource(spec_, kernel));
+    tripwire_.emplace(
+        options_, spec_.pids.empty() ? spec_.tids : std::vector<std::int32_t>(), arming_.probes(),
+        spec_.snapshot ? TriggerListener::kMaxWaiting : TriggerListener::kMaxWaitingWithoutTrace,
+        [this] { source_->Snapshot(); });
+    AUXREEL_TRY(Pull());  // The processes that exist, and so their probes.
+    AUXREEL_TRY(arming_.Begin());
+    if (!spec_.snapshot) Notice("without Intel PT, snapshots hold samples and not exact calls");
+    for (std::string& notice : arming_.TakeNotices()) Notice(std::move(notice));
+    TellWhetherArmed();
+    return {};
+  }
+
+  Result<std::optional<Batch>> Next() override {
+    if (!OldestIsReady()) {
+      if (ended_) return std::nullopt;
+      AUXREEL_TRY(Pull());
+      TellWhetherArmed();
+      for (std::string& notice : arming_.TakeNotices()) Notice(std::move(notice));
+    }
+    Batch out;
+    if (OldestIsReady()) out = TakeSnapshot();
+    if (!ended_) window_.DropBefore(KeptSince(), passed_on_);
+    out.records = std::exchange(passed_on_, {});
+    if (told_session_ != window_.session()) out.session = told_session_ = window_.session();
+    out.records_until = out.trace_until = window_.passed_until();
+    return out;
+  }
+
+  void Stop() override { source_->Stop(); }
+  void Snapshot() override { tripwire_->FireByHand(nullptr); }
+  void SnapshotFor(SnapshotTaker taker) override { tripwire_->FireByHand(std::move(taker)); }
+
+  [[nodiscard]] SourceStatus Status() const override {
+    SourceStatus status = source_->Status();
+    status.queued_bytes = 0;  // They are for the window: no reason to shed a snapshot's trace.
+    status.triggers = tripwire_->Counts();
+    status.triggers->armed = armed_;
+    return status;
+  }
+
+  std::vector<std::string> TakeNotices() override {
+    std::vector<std::string> notices = source_->TakeNotices();
+    const std::lock_guard lock(mutex_);
+    for (std::string& notice : std::exchange(notices_, {})) notices.push_back(std::move(notice));
+    return notices;
+  }
+
+ private:
+  // A trigger, on the records' clock, until all of its window has arrived.
+  struct Waiting : TriggerListener::Fired {
+    PerfTime end;
+    std::optional<std::vector<AuxChunk>> trace;
+  };
+
+  Result<> Pull() {
+    AUXREEL_ASSIGN(std::optional<Batch> next, source_->Next());
+    Batch batch = std::move(next).value_or(Batch{.records_until = kEndOfTime});
+    ended_ = batch.records_until == kEndOfTime;
+    if (ended_) tripwire_->Stop();
+    const bool copied = batch.snapshot;
+    std::vector<AuxChunk> trace = std::exchange(batch.trace, {});
+    window_.Add(std::move(batch), passed_on_);
+    Collect();
+    if (copied) {
+      last_copy_ = std::move(trace);
+      last_copy_time_ = window_.complete_until();
+    } else if (!ended_ && Before(window_.complete_until(), 1s) > last_copy_time_) {
+      last_copy_.clear();
+    }
+    if (copied || ended_) HandOut(last_copy_);
+    arming_.EndSweep(CallersWithKnownMaps());
+    return {};
+  }
+
+  std::vector<TriggerHit> CallersWithKnownMaps() {
+    for (const TriggerHit& hit : tripwire_->TakeNewCallers()) new_callers_.push_back(hit);
+    if (new_callers_.empty()) return {};
+    const std::uint64_t offset = ClockOffset(*window_.session());
+    const auto known = std::ranges::partition(new_callers_, [&](const TriggerHit& hit) {
+      return hit.time + offset >= window_.complete_until().ns;
+    });
+    std::vector<TriggerHit> callers(known.begin(), known.end());
+    new_callers_.erase(known.begin(), known.end());
+    return callers;
+  }
+
+  void Collect() {
+    for (TriggerListener::Fired& fired : tripwire_->TakeFired()) {
+      Trigger& trigger = fired.trigger;
+      const std::uint64_t offset = ClockOffset(*window_.session());
+      trigger.time.ns += offset;
+      if (trigger.start != PerfTime()) trigger.start.ns += offset;
+      const PerfTime end{trigger.time.ns + trigger.freeze_ns};
+      Waiting& waiting = waiting_.emplace_back(std::move(fired), end);
+      if (!spec_.snapshot) waiting.trace.emplace();
+    }
+  }
+
+  // A copy of the rings serves the triggers from before it was made. One that is empty bears no
+  // time, but copies come in the order of their freezes.
+  void HandOut(const std::vector<AuxChunk>& trace) {
+    const auto oldest =
+        std::ranges::find_if(waiting_, [](const Waiting& any) { return !any.trace; });
+    if (oldest == waiting_.end()) return;
+    const Tsc copied = trace.empty() ? oldest->freeze_began
+                                     : std::ranges::max(trace, {}, &AuxChunk::reference).reference;
+    const auto& time = window_.session()->pt->time;
+    for (Waiting& waiting : waiting_) {
+      if (waiting.trace || (copied < waiting.freeze_began && !ended_)) continue;
+      waiting.trace = trace;
+      if (time) waiting.end = std::max(waiting.end, time->ToPerfTime(copied));
+    }
+  }
+
+  // If the queue had no room for its trace, a trigger goes without in the end.
+  [[nodiscard]] bool OldestIsReady() const {
+    if (waiting_.empty()) return false;
+    const Waiting& oldest = waiting_.front();
+    return Before(window_.complete_until(), oldest.trace ? 0s : 1s) >= oldest.end;
+  }
+
+  [[nodiscard]] nanoseconds Reach() const { return options_.window.value_or(kDefaultWindow); }
+
+  // As far back as the snapshot of a call that is under way may have to reach.
+  [[nodiscard]] nanoseconds History() const {
+    return std::max(Reach(), kLongestCall) + 2 * options_.LongestThreshold();
+  }
+
+  [[nodiscard]] PerfTime WantedStart(const Trigger& trigger) const {
+    const PerfTime start = Before(trigger.time, Reach());
+    if (trigger.start == PerfTime()) return start;
+    return std::min(start, Before(trigger.start, options_.LongestThreshold()));
+  }
+
+  [[nodiscard]] PerfTime KeptSince() const {
+    PerfTime start = Before(window_.complete_until(), History());
+    for (const Waiting& waiting : waiting_) start = std::min(start, WantedStart(waiting.trigger));
+    return start;
+  }
+
+  // The hole that a freeze leaves in the trace is the next snapshot's.
+  [[nodiscard]] PerfTime GapsUntil(const Waiting& waiting) const {
+    const auto& pt = window_.session()->pt;
+    return pt && pt->time ? pt->time->ToPerfTime(waiting.freeze_began) : waiting.trigger.time;
+  }
+
+  // Writes the oldest snapshot, and returns what subscribers get of it beside the records.
+  Batch TakeSnapshot() {
+    Waiting waiting = std::move(waiting_.front());
+    waiting_.pop_front();
+    const PerfTime wanted = WantedStart(waiting.trigger);
+    SnapshotExtent extent{std::max(wanted, window_.start()), waiting.end};
+    Batch out{.trace = std::move(waiting.trace).value_or(std::vector<AuxChunk>()),
+              .snapshot = spec_.snapshot,
+              .trigger = waiting.trigger};
+    std::erase_if(out.trace, [&](const AuxChunk& chunk) {
+      return chunk.cpu >= 0 && window_.IsIdleSince(chunk.cpu, extent.start);
+    });
+    extent.trace_starts = TrimTrace(out.trace, *window_.session(), extent.start);
+
+    Batch snapshot = out;
+    snapshot.session = window_.session();
+    snapshot.records = window_.Snapshot(extent, passed_on_);
+    snapshot.gaps = window_.Gaps(std::min(wanted, extent.Earliest()), GapsUntil(waiting), out.gaps);
+    // A recording that is younger than the window lacks nothing, unless the slow call is older.
+    const bool cut_short =
+        waiting.trigger.start != PerfTime() && waiting.trigger.start < extent.start;
+    const auto coverage = SnapshotCoverage::Of(
+        snapshot, wanted, cut_short ? extent.start : window_.overflowed_until());
+    coverage.MarkIn(snapshot);
+    coverage.MarkIn(out);
+    if (Trigger& sent = *out.trigger; sent.start != PerfTime() && !spec_.snapshot) {
+      const PerfTime since = std::clamp(window_.skipped_until(), sent.start, sent.time);
+      sent.missing_ns = std::max(sent.missing_ns, since.ns - sent.start.ns);
+    }
+
+    using enum TriggerListener::Outcome;
+    const Result<std::string> place = Store(snapshot, waiting.taker);
+    tripwire_->Done(!place ? kFailed : coverage.incomplete() ? kIncomplete : kWhole);
+    if (place) {
+      Notice(fmt::format("{}: {}", *place, TerminalText(coverage.Describe(*snapshot.trigger))));
+    } else if (std::exchange(last_failure_, place.error().message) != place.error().message) {
+      Notice("a snapshot is lost: " + place.error().message);
+    }
+    return out;
+  }
+
+  // Says where it went.
+  Result<std::string> Store(const Batch& snapshot, const SnapshotTaker& taker) {
+    if (!taker && !folder_) return "triggered";
+    Result<UniqueFd> file = WriteFile(snapshot);
+    if (!taker) return file.and_then([&](const UniqueFd& whole) { return folder_->Keep(whole); });
+    Result<std::string> place = file.map([](const UniqueFd&) { return std::string("sent"); });
+    taker(std::move(file));
+    return place;
+  }
+
+  Result<UniqueFd> WriteFile(const Batch& snapshot) {
+    AUXREEL_ASSIGN(UniqueFd file, folder_ ? folder_->NewFile() : MakeMemoryFile());
+    // Copies of the stack are most of a sampled snapshot, and much alike.
+    const auto writer = PerfDataWriter::ToFile(UniqueFd(fcntl(file.get(), F_DUPFD_CLOEXEC, 0)),
+                                               "a snapshot in " + options_.folder,
+                                               {.zstd_level = spec_.snapshot ? 0 : 1});
+    AUXREEL_TRY(writer->SetSession(*snapshot.session));
+    AUXREEL_TRY(writer->WriteAttachment(OwnKind::kTrigger, EncodeTrigger(*snapshot.trigger)));
+    AUXREEL_TRY(writer->WriteBatch(snapshot));
+    CodeEmbedder code(images_, *writer, true);
+    AUXREEL_TRY(code.OnBatch(snapshot));
+    AUXREEL_TRY(code.Finish());
+    // What one snapshot lacks, the next is likely to.
+    std::vector<std::string> lacking = code.TakeNotices();
+    for (const std::string& notice : lacking) {
+      if (std::ranges::count(told_lacking_, notice) == 0) Notice(notice);
+    }
+    told_lacking_ = std::move(lacking);
+    AUXREEL_TRY(writer->Finish());
+    return file;
+  }
+
+  void TellWhetherArmed() {
+    const std::optional<Error> shortcoming = arming_.Shortcoming();
+    armed_ = !shortcoming;
+    std::string state = "armed:";
+    for (const Condition& condition : options_.when) state += fmt::format(" '{}'", condition.text);
+    if (shortcoming) {
+      state =
+          fmt::format("not every trigger is live, but the manual one is: {}", shortcoming->message);
+    }
+    if (std::exchange(told_state_, state) != state) Notice(state);
+  }
+
+  void Notice(std::string text) {
+    const std::lock_guard lock(mutex_);
+    notices_.push_back(std::move(text));
+  }
+
+  const CaptureSpec spec_;
+  const FlightOptions options_;
+  const std::shared_ptr<FileOpener> files_;
+  ImageStore images_;
+  TaskTable tasks_;
+  ProbeManager arming_;
+  RecordHistory window_;
+  std::optional<SnapshotFolder> folder_;
+  std::unique_ptr<Source> source_;
+  std::optional<TriggerListener> tripwire_;
+
+  std::deque<Waiting> waiting_;
+
+  // The copy that ends a recording also serves triggers that are heard of only after it.
+  std::vector<AuxChunk> last_copy_;
+  PerfTime last_copy_time_;
+
+  std::vector<TriggerHit> new_callers_;
+  Bytes passed_on_;
+  std::shared_ptr<const Session> told_session_;
+  std::string told_state_;
+  std::string last_failure_;
+  std::vector<std::string> told_lacking_;
+  bool ended_ = false;
+  std::atomic<bool> armed_ = false;
+
+  std::mutex mutex_;
+  std::vector<std::string> notices_;
+};
+
+}  // namespace
+
+Result<std::unique_ptr<FlightRecorder>> FlightRecorder::Open(const CaptureSpec& spec,
+                                                             const FlightOptions& options,
+                                                             KernelSourceOptions kernel,
+                                                             std::shared_ptr<FileOpener> files,
+                                                             std::optional<uid_t> member) {
+  AUXREEL_ASSIGN(CaptureSpec recorded, FlightSpec(spec, options, kernel));
+  auto recorder =
+      std::make_unique<Recorder>(std::move(recorded), options, kernel, std::move(files), member);
+  AUXREEL_TRY(recorder->Start(std::move(kernel)));
+  return recorder;
+}
+
+}  // namespace auxreel

@@ -1,0 +1,290 @@
+#include "recorder/flight/function_probes.h"
+
+#include <sys/resource.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <filesystem>
+
+#include "base/regular_file.h"
+#include "decoder/functions/inlined_calls.h"
+#include "decoder/program/frame_rules.h"
+#include "kernel-iface/procfs/processes.h"
+
+namespace auxreel {
+namespace {
+
+using Site = TriggerProbes::Site;
+
+constexpr std::size_t kMaxRememberedFiles = 4096;
+constexpr std::size_t kMaxEvents = 16384;
+constexpr int kMaxThreadListings = 4;
+constexpr int kMaxAncestors = 8;
+
+// Closing an event closes all that were inherited from it. By then, the records of a process's
+// children have been read, and they have events of their own.
+constexpr std::chrono::seconds kKeptAfterExit{2};
+
+struct stat StatusOf(const UniqueFd& file) {
+  struct stat status{};
+  fstat(file.get(), &status);
+  return status;
+}
+
+std::pair<dev_t, ino_t> KeyOf(const UniqueFd& file) {
+  const struct stat status = StatusOf(file);
+  return {status.st_dev, status.st_ino};
+}
+
+// The recording itself, and its snapshots, need the other descriptors.
+std::size_t EventBudget() {
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  return std::min<std::size_t>(limit.rlim_cur / 4, kMaxEvents);
+}
+
+// Where a caller has taken in a function's first lines, it calls the rest as "NAME.part.0". So does
+// the function itself, and one call would fire twice. True if there are such parts.
+bool DropInlinedParts(std::vector<ElfFunction>& functions) {
+  const auto is_part = [](const ElfFunction& function) {
+    return function.signature.find(".part.") != std::string::npos;
+  };
+  return std::ranges::all_of(functions, is_part) || std::erase_if(functions, is_part) > 0;
+}
+
+bool IsAnyInlined(int file, const std::vector<ElfFunction>& functions, FileOpener& opener,
+                  std::int32_t pid) {
+  constexpr std::uint64_t kMaxFileSize = 64 << 20;  // All of its DWARF is read into memory.
+  const auto dwarf = FileSize(file) <= kMaxFileSize ? DwarfFile::Read(file, opener, pid) : nullptr;
+  return dwarf && std::ranges::any_of(functions, [&](const ElfFunction& function) {
+           return IsAlsoInlined(*dwarf, function.address);
+         });
+}
+
+// A finder, with the call frame information that it asks.
+class FileCode {
+ public:
+  FileCode(int file, const ElfSymbols& symbols, FileOpener& opener, std::int32_t pid)
+      : rules_(file, opener, pid),
+        finder_(file, symbols, [this](std::uint64_t at) { return rules_.At(at) != nullptr; }) {}
+
+  ExitFinder& finder() { return finder_; }
+
+ private:
+  FrameRules rules_;
+  ExitFinder finder_;
+};
+
+}  // namespace
+
+FunctionProbes::FunctionProbes(const std::vector<Condition>& conditions, FileOpener& opener,
+                               TriggerProbes* probes)
+    : conditions_(conditions), opener_(opener), probes_(probes), searches_(conditions.size()) {}
+
+void FunctionProbes::AddFile(std::int32_t pid, const File& file, const std::string& path) {
+  const auto probed = Examine(pid, file, path);
+  if (!probed) return;
+  const FileKey key = KeyOf(*file);
+  if (!processes_[pid].files.contains(key)) new_files_.push_back({pid, path});
+  AttachWithAncestors(pid, key, probed);
+}
+
+Result<> FunctionProbes::AddNamedFiles(std::int32_t pid) {
+  std::vector<std::pair<File, std::string>> files;
+  for (std::size_t index = 0; index < conditions_.size(); ++index) {
+    if (conditions_[index].file.empty()) continue;
+    std::error_code ignored;
+    const std::string path = std::filesystem::absolute(conditions_[index].file, ignored);
+    AUXREEL_ASSIGN(UniqueFd file, opener_.OpenAs(pid, path));
+    searches_[index].named_file = KeyOf(file);
+    files.emplace_back(std::make_shared<UniqueFd>(std::move(file)), path);
+  }
+  for (const auto& [file, path] : files) AddFile(pid, file, path);
+  return {};
+}
+
+// It has inherited its parent's probes, unless it was forked before those were placed. With events
+// of its own it also keeps them when its parent is gone.
+void FunctionProbes::AddChild(std::int32_t parent, std::int32_t child) {
+  RemoveProcess(child);
+  processes_[child].parent = parent;
+  const auto found = processes_.find(parent);
+  if (found == processes_.end()) return;
+  for (const auto& [key, file] : found->second.files) Attach(child, key, file.first);
+}
+
+void FunctionProbes::RemoveProcess(std::int32_t pid) {
+  auto process = processes_.extract(pid);
+  if (!process || process.mapped().files.empty()) return;
+  retired_.emplace_back(Clock::now(), std::move(process.mapped()));
+}
+
+std::vector<std::int32_t> FunctionProbes::Processes() const {
+  std::vector<std::int32_t> pids;
+  pids.reserve(processes_.size());
+  for (const auto& [pid, process] : processes_) pids.push_back(pid);
+  return pids;
+}
+
+void FunctionProbes::CloseRetired() {
+  while (!retired_.empty() && Clock::now() - retired_.front().first > kKeptAfterExit) {
+    event_count_ -= retired_.front().second.events.size();
+    retired_.pop_front();
+  }
+  std::erase_if(examined_, [](const auto& file) { return file.second.expired(); });
+}
+
+void FunctionProbes::AddCaller(std::int32_t pid, const File& file, const std::string& path,
+                               std::uint64_t offset, std::size_t condition) {
+  auto probed = Examine(pid, file, path);
+  const FileKey key = KeyOf(*file);
+  if (!probed) examined_[key] = probed = std::make_shared<ProbedFile>(file);
+  const auto has_it = [&](const Probe& probe) {
+    return probe.condition == condition && probe.sites.kind == Site::kAfterCall &&
+           std::ranges::count(probe.sites.offsets, offset) > 0;
+  };
+  if (std::ranges::none_of(probed->probes, has_it) && probed->callers.size() < kMaxCallersInFile &&
+      probed->callers.emplace(offset, condition).second) {
+    const auto symbols = ReadElfSymbols(file->get(), opener_, pid, path);
+    if (symbols && FileCode(file->get(), *symbols, opener_, pid).finder().IsReturnSite(offset)) {
+      probed->probes.push_back({{Site::kAfterCall, {offset}}, condition});
+    }
+  }
+  AttachWithAncestors(pid, key, probed);
+}
+
+Result<> FunctionProbes::CheckAllFound() const {
+  for (std::size_t index = 0; index < conditions_.size(); ++index) {
+    const Search& search = searches_[index];
+    if (conditions_[index].function.empty() || search.found) continue;
+    if (search.best_error) return Failure(*search.best_error);
+    return Fail("there is no program to find '{0}' in.\nStart it first, or write {0}@FILE.",
+                conditions_[index].function);
+  }
+  return {};
+}
+
+std::vector<std::pair<std::string, std::string>> FunctionProbes::Inlined() const {
+  std::vector<std::pair<std::string, std::string>> inlined;
+  for (std::size_t index = 0; index < conditions_.size(); ++index) {
+    const std::string& path = searches_[index].inlined_in;
+    if (!path.empty()) inlined.emplace_back(conditions_[index].function, path);
+  }
+  return inlined;
+}
+
+std::optional<Error> FunctionProbes::Shortcoming() const {
+  for (const auto& [pid, process] : processes_) {
+    if (process.shortcoming) return process.shortcoming;
+  }
+  return std::nullopt;
+}
+
+// Null if the file needs no probes.
+std::shared_ptr<FunctionProbes::ProbedFile> FunctionProbes::Examine(std::int32_t pid,
+                                                                    const File& file,
+                                                                    const std::string& path) {
+  const FileKey key = KeyOf(*file);
+  const timespec change = StatusOf(*file).st_ctim;
+  const std::int64_t changed = change.tv_sec * 1'000'000'000 + change.tv_nsec;
+  if (const auto known = examined_.find(key); known != examined_.end()) {
+    if (auto probed = known->second.lock()) return probed;
+  }
+  const auto empty = without_probes_.find(key);
+  if (empty != without_probes_.end() && empty->second == changed) return nullptr;
+
+  auto probed = std::make_shared<ProbedFile>(file);
+  const auto symbols = ReadElfSymbols(file->get(), opener_, pid, path);
+  for (std::size_t index = 0; symbols && index < conditions_.size(); ++index) {
+    const Condition& condition = conditions_[index];
+    if (condition.function.empty()) continue;
+    if (!condition.file.empty() && searches_[index].named_file != key) continue;
+    auto sites =
+        FindFunctionsAndClones(*symbols, path, condition.function).and_then([&](auto functions) {
+          if (DropInlinedParts(functions) || IsAnyInlined(file->get(), functions, opener_, pid)) {
+            searches_[index].inlined_in = path;
+          }
+          FileCode code(file->get(), *symbols, opener_, pid);
+          return FindProbeSites(condition, functions, code.finder());
+        });
+    if (!sites) {
+      NoteMiss(index, sites.error());
+      continue;
+    }
+    searches_[index].found = true;
+    for (ProbeSites& alike : *sites) probed->probes.push_back({std::move(alike), index});
+  }
+  if (!probed->probes.empty()) return (examined_[key] = probed).lock();
+  if (without_probes_.size() == kMaxRememberedFiles) without_probes_.clear();
+  without_probes_[key] = changed;
+  return nullptr;
+}
+
+// The program comes before its libraries, so its error stands unless another has a suggestion.
+void FunctionProbes::NoteMiss(std::size_t condition, const Error& error) {
+  const auto rank = [](const Error& any) {
+    return any.message.find("\nName the ") != std::string::npos      ? 2
+           : any.message.find("\nDid you mean") != std::string::npos ? 1
+                                                                     : 0;
+  };
+  std::optional<Error>& best = searches_[condition].best_error;
+  if (!best || rank(error) > rank(*best)) best = error;
+}
+
+// What one child loads or calls, the next is likely to. It inherits what its parent has.
+void FunctionProbes::AttachWithAncestors(std::int32_t pid, const FileKey& key,
+                                         const std::shared_ptr<ProbedFile>& file) {
+  for (int level = 0; level <= kMaxAncestors && processes_.contains(pid); ++level) {
+    Attach(pid, key, file);
+    pid = processes_[pid].parent;
+  }
+}
+
+void FunctionProbes::Attach(std::int32_t pid, const FileKey& key,
+                            const std::shared_ptr<ProbedFile>& file) {
+  Process& process = processes_[pid];
+  std::size_t& given = process.files.try_emplace(key, file, 0).first->second.second;
+  for (; probes_ != nullptr && given < file->probes.size(); ++given) {
+    Probe& probe = file->probes[given];
+    const Result<> attached = GiveToThreads(pid, file->file, probe, process);
+    // Calls that end at a place without a probe are counted as untimed.
+    if (attached || probe.sites.kind == Site::kAfterCall) continue;
+    process.shortcoming = WithContext(attached.error(), conditions_[probe.condition].text).value();
+    return;
+  }
+}
+
+// One thread's event would do for the process, but a child inherits from the thread that forks.
+Result<> FunctionProbes::GiveToThreads(std::int32_t pid, const File& file, Probe& probe,
+                                       Process& process) {
+  const std::size_t budget = EventBudget() / (probe.sites.kind == Site::kAfterCall ? 2 : 1);
+  const auto give = [&](std::int32_t tid) -> Result<> {
+    if (event_count_ >= budget) {
+      return Fail(
+          "process {} would need more than {} descriptors for probes in all.\n"
+          "Watch fewer processes or functions, or raise the limit of open files.",
+          pid, budget);
+    }
+    if (!probe.placed) {
+      AUXREEL_ASSIGN(probe.placed, probes_->Place(tid, file->get(), probe.sites.offsets,
+                                                  probe.sites.kind, probe.condition));
+    }
+    event_count_ -= process.events.size();
+    Result<> given = probe.placed->GiveTo(tid, process.events);
+    event_count_ += process.events.size();
+    return given;
+  };
+  // A thread that has no event yet may start another meanwhile.
+  std::set<std::int32_t> done;
+  for (int listing = 0; listing < kMaxThreadListings; ++listing) {
+    const std::size_t before = done.size();
+    for (const std::int32_t tid : Procfs().ThreadsOf(pid)) {
+      if (!done.insert(tid).second) continue;
+      if (Result<> given = give(tid); !given && given.error().errnum != ESRCH) return given;
+    }
+    if (done.size() == before) break;
+  }
+  return {};
+}
+
+}  // namespace auxreel

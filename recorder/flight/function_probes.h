@@ -1,0 +1,119 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <chrono>
+#include <cstdint>
+#include <deque>
+#include <map>
+#include <memory>
+#include <optional>
+#include <set>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "base/result.h"
+#include "decoder/program/image_store.h"
+#include "kernel-iface/bpf/trigger_probes.h"
+#include "recorder/flight/condition.h"
+#include "recorder/flight/probe_sites.h"
+
+namespace auxreel {
+
+// Finds the functions of conditions in the files of watched processes, and keeps uprobes on them.
+// A probe is given to a process and inherited by its children, so that no other that maps the file
+// is touched. Owned by one thread.
+class FunctionProbes {
+ public:
+  using File = SharedFd;
+
+  // Without `probes` it only looks the functions up.
+  FunctionProbes(const std::vector<Condition>& conditions, FileOpener& opener,
+                 TriggerProbes* probes);
+
+  // Process `pid` maps this file, or is about to.
+  void AddFile(std::int32_t pid, const File& file, const std::string& path);
+
+  // The files that conditions name themselves.
+  Result<> AddNamedFiles(std::int32_t pid);
+
+  void AddChild(std::int32_t parent, std::int32_t child);
+  void RemoveProcess(std::int32_t pid);
+  [[nodiscard]] std::vector<std::int32_t> Processes() const;
+
+  // At the entry of the condition's function, the stack pointed at `offset` in this file.
+  void AddCaller(std::int32_t pid, const File& file, const std::string& path, std::uint64_t offset,
+                 std::size_t condition);
+
+  // Lets go of what processes that have exited hold, once their children can do without.
+  void CloseRetired();
+
+  // The files that have got probes in a process that had not inherited them. Each is given once.
+  struct NewFile {
+    std::int32_t pid;
+    std::string path;
+  };
+  std::vector<NewFile> TakeNewFiles() { return std::exchange(new_files_, {}); }
+
+  // Fails, with a suggestion, if a function is in none of the files so far.
+  [[nodiscard]] Result<> CheckAllFound() const;
+
+  // The functions that are known to have been inlined somewhere, each with such a file.
+  [[nodiscard]] std::vector<std::pair<std::string, std::string>> Inlined() const;
+
+  // Why a live process lacks a probe that it needs, if one does.
+  [[nodiscard]] std::optional<Error> Shortcoming() const;
+
+ private:
+  using Clock = std::chrono::steady_clock;
+  using FileKey = std::pair<dev_t, ino_t>;
+
+  struct Probe {
+    ProbeSites sites;
+    std::size_t condition = 0;
+    std::shared_ptr<Uprobe> placed;
+  };
+
+  // Holds the file open, so that its inode number is not used again.
+  struct ProbedFile {
+    File file;
+    std::vector<Probe> probes;
+    std::set<std::pair<std::uint64_t, std::size_t>> callers;  // Looked at: offset and condition.
+  };
+
+  struct Process {
+    std::int32_t parent = 0;
+    // With how many of the file's probes it has been given.
+    std::map<FileKey, std::pair<std::shared_ptr<ProbedFile>, std::size_t>> files;
+    std::vector<UniqueFd> events;  // After `files`, so as to be closed first.
+    std::optional<Error> shortcoming;
+  };
+
+  struct Search {
+    bool found = false;
+    std::optional<Error> best_error;
+    std::optional<FileKey> named_file;
+    std::string inlined_in;
+  };
+
+  std::shared_ptr<ProbedFile> Examine(std::int32_t pid, const File& file, const std::string& path);
+  void NoteMiss(std::size_t condition, const Error& error);
+  void AttachWithAncestors(std::int32_t pid, const FileKey& key,
+                           const std::shared_ptr<ProbedFile>& file);
+  void Attach(std::int32_t pid, const FileKey& key, const std::shared_ptr<ProbedFile>& file);
+  Result<> GiveToThreads(std::int32_t pid, const File& file, Probe& probe, Process& process);
+
+  const std::vector<Condition>& conditions_;
+  FileOpener& opener_;
+  TriggerProbes* probes_;
+  std::vector<Search> searches_;
+  std::map<FileKey, std::weak_ptr<ProbedFile>> examined_;
+  std::map<FileKey, std::int64_t> without_probes_;  // With their times of change.
+  std::map<std::int32_t, Process> processes_;
+  std::deque<std::pair<Clock::time_point, Process>> retired_;
+  std::size_t event_count_ = 0;
+  std::vector<NewFile> new_files_;
+};
+
+}  // namespace auxreel

@@ -1,0 +1,233 @@
+#include "recorder/flight/probe_manager.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <csignal>
+#include <utility>
+
+#include "base/escape.h"
+#include "base/regular_file.h"
+#include "kernel-iface/capture/plan.h"
+#include "kernel-iface/procfs/cgroups.h"
+#include "kernel-iface/procfs/processes.h"
+#include "recorder/flight/command_files.h"
+
+namespace auxreel {
+namespace {
+
+static_assert(FlightOptions::kMaxConditions == kMaxTriggers);
+
+constexpr std::size_t kMaxNotices = 64;
+constexpr std::chrono::seconds kCensusInterval{5};
+
+// A leader that is still there after its EXIT record has run a program with privileges.
+bool OutlivesItsLeader(std::int32_t pid, std::int32_t exited) {
+  const auto lives = [&](std::int32_t tid) {
+    const auto task = Procfs().Find(tid);
+    return task && !task->zombie;
+  };
+  return !lives(pid) && std::ranges::any_of(Procfs().ThreadsOf(pid), [&](std::int32_t tid) {
+    return tid != exited && lives(tid);
+  });
+}
+
+// Empty if the target is no cgroup, or none that exists: the source gives that error.
+std::string CgroupOf(const CaptureSpec& spec) {
+  if (spec.cgroup.empty() && spec.unit.empty()) return "";
+  const auto find = [&](const std::string& root) {
+    return spec.unit.empty() ? FindCgroup(root, spec.cgroup) : FindUnitCgroup(root, spec.unit);
+  };
+  return FindCgroupRoot(Procfs()).and_then(find).value_or("");
+}
+
+bool HasFunction(const Condition& condition) { return !condition.function.empty(); }
+
+Result<std::unique_ptr<TriggerProbes>> LoadProbes(const std::vector<Condition>& conditions,
+                                                  const CaptureSpec& spec, bool untrusted) {
+  TriggerProbes::Needs needs{.functions = std::ranges::any_of(conditions, HasFunction)};
+  TriggerSettings& settings = needs.settings;
+  settings.in_cgroup = !spec.cgroup.empty() || !spec.unit.empty();
+  settings.every_process = spec.all_cpus && !settings.in_cgroup;
+  settings.children_count = !TargetsTasks(spec);
+  settings.drops_privileged = untrusted;
+  for (std::size_t index = 0; index < conditions.size(); ++index) {
+    const Condition& condition = conditions[index];
+    const auto threshold = static_cast<__u64>(condition.threshold.count());
+    settings.slow_call_ns[index] =
+        condition.kind == Condition::Kind::kSlowCall ? threshold : UINT64_MAX;
+    settings.signals |= condition.signals;
+    needs.exits |= condition.kind == Condition::Kind::kExit;
+    if (condition.kind == Condition::Kind::kOffCpu &&
+        (settings.off_cpu_ns == 0 || threshold < settings.off_cpu_ns)) {
+      settings.off_cpu_ns = threshold;
+    }
+  }
+  const auto by_hand = [](const Condition& any) { return any.kind == Condition::Kind::kManual; };
+  if (std::ranges::all_of(conditions, by_hand)) return nullptr;
+  return TriggerProbes::Load(needs);
+}
+
+}  // namespace
+
+ProbeManager::ProbeManager(const std::vector<Condition>& conditions, const CaptureSpec& spec,
+                           std::optional<uid_t> member, const TaskTable& tasks)
+    : spec_(spec),
+      member_(member),
+      tasks_(tasks),
+      cgroup_(CgroupOf(spec)),
+      has_functions_(std::ranges::any_of(conditions, HasFunction)),
+      probes_(LoadProbes(conditions, spec, member.has_value())),
+      functions_(conditions, tasks.images().opener(), probes()) {
+  FollowCgroup();
+  for (const auto& ids : {spec.pids, spec.tids}) {
+    for (const std::int32_t id : ids) {
+      if (const auto task = Procfs().Find(id)) named_.insert(task->pid);
+    }
+  }
+}
+
+Result<> ProbeManager::AddCommand(std::int32_t pid) {
+  if (!named_.empty() || !TargetsTasks(spec_)) return {};  // The command only sets the duration.
+  named_.insert(pid);
+  AddProcess(pid);
+  if (!has_functions_) return {};
+  const auto paths = FilesOfCommand(spec_.command.front());
+  if (paths.empty()) return {};  // Running it gives the better error.
+  for (const std::string& path : paths) {
+    if (auto file = OpenRegularFile(path)) {
+      functions_.AddFile(pid, std::make_shared<UniqueFd>(*std::move(file)), path);
+    }
+  }
+  return CheckConditions();
+}
+
+Result<> ProbeManager::Begin() {
+  functions_.TakeNewFiles();  // Nobody expects the calls from before the start.
+  return CheckConditions();
+}
+
+void ProbeManager::Follow(const Sideband& record) {
+  if (const auto* map = std::get_if<MmapRecord>(&record.body)) {
+    ProbeIfPermitted(map->pid, [&] { AddMapping(*map); });
+  } else if (const auto* fork = std::get_if<ForkRecord>(&record.body)) {
+    if (fork->pid != fork->tid || fork->existed) return;
+    exited_.erase(fork->pid);
+    ProbeIfPermitted(fork->pid, [&] { functions_.AddChild(fork->parent_pid, fork->pid); });
+  } else if (const auto* exit = std::get_if<ExitRecord>(&record.body)) {
+    if (exit->pid != exit->tid && leaderless_.erase(exit->pid) == 0) return;
+    if (OutlivesItsLeader(exit->pid, exit->tid)) {
+      leaderless_.insert(exit->pid);
+    } else {
+      exited_.insert(exit->pid);
+      processes_.erase(exit->pid);
+    }
+  }
+}
+
+void ProbeManager::EndSweep(const std::vector<TriggerHit>& new_callers) {
+  for (const TriggerHit& hit : new_callers) AddCaller(hit);
+  FollowCgroup();
+  ForgetVanished();
+  for (const std::int32_t pid : std::exchange(exited_, {})) functions_.RemoveProcess(pid);
+  functions_.CloseRetired();
+}
+
+void ProbeManager::FollowCgroup() const {
+  if (!cgroup_.empty() && probes() != nullptr) probes()->WatchCgroup(cgroup_);
+}
+
+// An EXIT record may be lost, and a process that has left the cgroup writes none. One that is
+// missed for the first time may still have records on their way.
+void ProbeManager::ForgetVanished() {
+  const auto now = std::chrono::steady_clock::now();
+  if (now < next_census_) return;
+  next_census_ = now + kCensusInterval;
+  std::set<std::int32_t> known = processes_;
+  for (const std::int32_t pid : functions_.Processes()) known.insert(pid);
+  const std::set<std::int32_t> missed_before = std::exchange(missed_, {});
+  for (const std::int32_t pid : known) {
+    if (kill(pid, 0) == 0 || errno != ESRCH) continue;
+    missed_.insert(pid);
+    if (!missed_before.contains(pid)) continue;
+    processes_.erase(pid);
+    leaderless_.erase(pid);
+    functions_.RemoveProcess(pid);
+  }
+}
+
+std::vector<std::string> ProbeManager::TakeNotices() {
+  std::vector<std::string> notices;
+  for (const auto& [pid, path] : functions_.TakeNewFiles()) {
+    if (told_of_files_.size() == kMaxNotices || !told_of_files_.insert(path).second) continue;
+    notices.push_back(fmt::format(
+        "process {} ran {} for a moment without probes, and calls in that time were missed", pid,
+        TerminalText(path)));
+  }
+  for (const auto& [function, path] : functions_.Inlined()) {
+    if (!told_of_inlining_.insert(function).second) continue;
+    notices.push_back(fmt::format(
+        "'{}' is also inlined in {}, and those calls fire nothing; to see them, watch its callers",
+        TerminalText(function), TerminalText(path)));
+  }
+  return notices;
+}
+
+bool ProbeManager::MayProbe(std::int32_t pid) const {
+  return !member_ || Procfs().OwnerOf(pid) == member_;
+}
+
+// Records come late, so the process may have become another by now, or do so meanwhile. After that
+// the kernel itself removes the probes from one that gains privileges.
+void ProbeManager::ProbeIfPermitted(std::int32_t pid, const std::function<void()>& probe) {
+  if (!MayProbe(pid)) return;
+  probe();
+  if (!MayProbe(pid)) functions_.RemoveProcess(pid);
+}
+
+void ProbeManager::AddProcess(std::int32_t pid) {
+  if (!processes_.insert(pid).second) return;
+  if (probes() != nullptr) {
+    const bool by_name = named_.empty() || named_.contains(pid);
+    const Result<> watched = probes()->Watch(pid, by_name ? kWatchedByName : kWatchedAsChild);
+    if (!watched && named_.contains(pid) && watched.error().errnum != ESRCH) {
+      unwatched_ = watched.error();
+    }
+  }
+  if (const Result<> added = functions_.AddNamedFiles(pid); !added) missing_file_ = added.error();
+}
+
+void ProbeManager::AddMapping(const MmapRecord& record) {
+  if (record.pid <= 0 || record.pid == getpid() || (record.prot & PROT_EXEC) == 0) return;
+  AddProcess(record.pid);
+  if (!has_functions_ || KindOf(record) != Image::Kind::kFile || record.path == kVdsoName) return;
+  const auto image = tasks_.images().Find(record);
+  if (const auto file = tasks_.images().Open(*image)) {
+    functions_.AddFile(record.pid, *file, image->name());
+  }
+}
+
+void ProbeManager::AddCaller(const TriggerHit& hit) {
+  const auto mapping = tasks_.MappingAt(hit.pid, hit.return_address);
+  if (!mapping || !mapping->executable || mapping->image->kind() != Image::Kind::kFile) return;
+  if (const auto file = tasks_.images().Open(*mapping->image)) {
+    ProbeIfPermitted(hit.pid, [&] {
+      functions_.AddCaller(hit.pid, *file, mapping->image->name(),
+                           mapping->OffsetOf(hit.return_address), hit.trigger);
+    });
+  }
+}
+
+Result<> ProbeManager::CheckConditions() const {
+  Result<> found = functions_.CheckAllFound();
+  if (!found && missing_file_) return Failure(*missing_file_);
+  return found;
+}
+
+std::optional<Error> ProbeManager::Shortcoming() const {
+  if (!probes_) return probes_.error();
+  return unwatched_ ? unwatched_ : functions_.Shortcoming();
+}
+
+}  // namespace auxreel

@@ -1,0 +1,130 @@
+#include "recorder/input.h"
+
+#include <filesystem>
+
+#include "decoder/archive/stored_files.h"
+#include "decoder/functions/find_function.h"
+#include "decoder/program/kernel_copy.h"
+#include "proto/perfdata/replay.h"
+#include "recorder/bare_source.h"
+#include "recorder/duty_cycle.h"
+#include "recorder/flight/flight_recorder.h"
+#include "recorder/flight/flight_spec.h"
+
+namespace auxreel {
+namespace {
+
+Result<FileRange> LocateSymbol(const std::string& file, std::string_view symbol) {
+  AUXREEL_ASSIGN(const ElfFunction function, FindFunction(file, symbol));
+  return FileRange{function.file_offset, function.size};
+}
+
+Result<Input> OpenFlightRecorder(const RecordingOptions& options, const LiveSettings& settings,
+                                 Input input) {
+  if (options.flight.when.empty()) {
+    return Fail(ErrorKind::kUsage,
+                "--keep, --cooldown and --window are for triggers.\nAdd --when.");
+  }
+  if (options.emulate) {
+    return Fail(ErrorKind::kUsage,
+                "triggers do not work with the emulator, where a uprobe kills the program.\n"
+                "Leave out --emulate; without Intel PT, snapshots hold call chains.");
+  }
+  if (options.duty) {
+    return Fail(ErrorKind::kUsage, "a flight recorder runs all the time.\nLeave out --duty.");
+  }
+  const auto member = settings.client ? std::optional(settings.client->uid) : std::nullopt;
+  AUXREEL_ASSIGN(input.source, FlightRecorder::Open(options.capture, options.flight,
+                                                    settings.kernel, input.files, member));
+  return input;
+}
+
+// The slow part comes before any event is live, since nobody drains the rings meanwhile. Only the
+// second reading has to be within the time that TEXT_POKE records cover.
+void CopyKernelBeforeTrace(const std::shared_ptr<FileOpener>& files, KernelSourceOptions& kernel) {
+  const auto copy = std::make_shared<KernelCopy>();
+  files->set_kernel_copy(copy);
+  kernel.before_enable = [files, copy, earlier = std::move(kernel.before_enable)] {
+    *copy = KernelCopy::Make(*files);
+    return earlier ? earlier() : Result<>();
+  };
+  kernel.before_trace = [files, copy] {
+    copy->Refresh(*files);
+    return Result<>();
+  };
+}
+
+}  // namespace
+
+void UseStoredFiles(Input& input, const std::string& symfs, const std::string& path) {
+  input.files = MakeStoredFiles({.symfs = symfs, .recording = path});
+  if (input.replay == nullptr) return;
+  input.replay->ListenForAttachments(
+      [files = input.files](const Attachment& attachment) { files->OnAttachment(attachment); });
+}
+
+Result<Input> OpenFileInput(const std::string& path, const RecordingOptions& options) {
+  if (std::error_code error;
+      !options.symfs.empty() && !std::filesystem::is_directory(options.symfs, error)) {
+    return Fail(ErrorKind::kUsage,
+                "--symfs: {} is not a folder.\nName the one that holds the recorded programs.",
+                options.symfs);
+  }
+  Input input;
+  if (options.raw) {
+    AUXREEL_ASSIGN(input.source, OpenBareSource(path, options.cpu_model, options.address_filter));
+  } else if (!options.images.empty() || options.cpu_model || !options.address_filter.empty()) {
+    return Fail(ErrorKind::kUsage,
+                "--image, --cpu-model and --address-filter describe a bare PT buffer.\n"
+                "Add --raw; or, for a perf.data, name its programs' folder with --symfs.");
+  } else {
+    AUXREEL_ASSIGN(auto replay, ReplaySource::Open(path));
+    input.replay = replay.get();
+    input.source = std::move(replay);
+  }
+  UseStoredFiles(input, options.symfs, input.replay != nullptr && path != "-" ? path : "");
+  return input;
+}
+
+Result<Input> OpenLiveInput(const RecordingOptions& options, LiveSettings settings) {
+  if (options.emulate && options.capture.command.empty()) {
+    return Fail(ErrorKind::kUsage,
+                "--emulate runs a command, and cannot attach to one that is running.\n"
+                "Name it after the options: --emulate -- CMD");
+  }
+  if (!options.HasTarget()) {
+    return Fail(
+        ErrorKind::kUsage,
+        "there is nothing to record.\n"
+        "Name a target: -- CMD, -p PID, -t TID, -a, -C CPUS, --cgroup PATH or --unit NAME.");
+  }
+  if (options.emulate && options.duty) {
+    return Fail(ErrorKind::kUsage,
+                "an emulated program is traced whole.\nLeave out the duty cycle.");
+  }
+  settings.kernel.locate_symbol = LocateSymbol;
+  Input input{.files = MakeLiveFiles(settings.client)};
+  if (settings.needs_code && !settings.client) {
+    // What is wrong with the options, the source will say.
+    const auto use = PlannedPtUse(options, settings.kernel.user_only).value_or(std::nullopt);
+    if (use && use->kernel) CopyKernelBeforeTrace(input.files, settings.kernel);
+  }
+  if (!options.flight.when.empty() || options.flight.NeedsConditions()) {
+    return OpenFlightRecorder(options, settings, std::move(input));
+  }
+  AUXREEL_ASSIGN(input.source, options.emulate
+                                   ? OpenEmulatedSource(options.capture, settings.emulator)
+                                   : OpenKernelSource(options.capture, settings.kernel));
+  if (options.duty) input.source = WithDutyCycle(std::move(input.source), *options.duty);
+  return input;
+}
+
+Result<std::optional<PtUse>> PlannedPtUse(const RecordingOptions& options, bool user_only) {
+  if (options.emulate) return std::nullopt;
+  const KernelSourceOptions kernel{.user_only = user_only, .locate_symbol = LocateSymbol};
+  if (options.flight.when.empty()) return PlannedPtUse(options.capture, kernel);
+  AUXREEL_ASSIGN(const CaptureSpec spec, FlightSpec(options.capture, options.flight, kernel));
+  return PlannedPtUse(spec, kernel);
+}
+
+}  // namespace auxreel

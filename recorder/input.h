@@ -1,0 +1,46 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "base/result.h"
+#include "kernel-iface/capture/kernel_source.h"
+#include "kernel-iface/emulator/emulated_source.h"
+#include "kernel-iface/procfs/live_files.h"
+#include "proto/event/file_opener.h"
+#include "proto/event/source.h"
+#include "recorder/options/recording_options.h"
+
+namespace auxreel {
+
+class ReplaySource;
+
+// Where a recording's bytes come from, and where the code that they speak of is found.
+struct Input {
+  std::unique_ptr<Source> source;
+  std::shared_ptr<FileOpener> files;
+  ReplaySource* replay = nullptr;  // `source`, if that is a perf.data.
+};
+
+// Has the files of `input.replay` found in it, or else under `symfs` or on this host. `path` is the
+// recording's, if it has one.
+void UseStoredFiles(Input& input, const std::string& symfs, const std::string& path = {});
+
+// A perf.data or, with --raw, a bare PT buffer. "-" is standard input.
+Result<Input> OpenFileInput(const std::string& path, const RecordingOptions& options);
+
+struct LiveSettings {
+  KernelSourceOptions kernel;
+  EmulatorOptions emulator;
+  std::optional<FileRights> client;  // Whom the recording is for, if that user is not trusted.
+  bool needs_code = true;            // False if trace is neither decoded nor stored with its code.
+};
+
+// Starts the kernel's events or, with --emulate, the emulator.
+Result<Input> OpenLiveInput(const RecordingOptions& options, LiveSettings settings = {});
+
+// How `options` would use the host's PT, if at all.
+Result<std::optional<PtUse>> PlannedPtUse(const RecordingOptions& options, bool user_only);
+
+}  // namespace auxreel
