@@ -9,7 +9,7 @@
 #include "base/regular_file.h"
 #include "base/text.h"
 #include "cli/command.h"
-#include "recorder/options/recording_options.h"
+#include "recorder/options/recording_spec.h"
 
 namespace auxreel {
 namespace {
@@ -85,13 +85,13 @@ Result<> CheckWritable(const std::string& output, const OutputFileOptions& optio
 }
 
 Result<> CheckNotInput(const std::string& output, const std::string& input,
-                       const RecordingOptions& options) {
+                       const RecordingSpec& options) {
   std::error_code error;
   if (IsStandardOutput(output) || fs::is_other(output, error)) return {};
   const std::string folder = FolderOf(input);
   const auto is_output = [&](const BareFile& image) { return IsSameFile(output, image.path); };
   if (!IsSameFile(output, input == "-" ? "/dev/stdin" : input) &&
-      std::ranges::none_of(options.images, is_output) &&
+      std::ranges::none_of(options.bare.images, is_output) &&
       (folder.empty() || !IsPartOf(folder, output))) {
     return {};
   }

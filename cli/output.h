@@ -9,7 +9,7 @@
 
 namespace auxreel {
 
-struct RecordingOptions;
+struct RecordingSpec;
 
 inline bool IsStandardOutput(const std::string& path) { return path.empty() || path == "-"; }
 
@@ -30,7 +30,7 @@ Result<> CheckWritable(const std::string& output, const OutputFileOptions& optio
 // Refuses to write over a file that is being read, under whatever name: `input`, a part of the
 // folder that it is or belongs to, or an --image.
 Result<> CheckNotInput(const std::string& output, const std::string& input,
-                       const RecordingOptions& options);
+                       const RecordingSpec& options);
 
 // Refuses to write bytes that are not text to a terminal.
 Result<> CheckNotTerminal(const std::string& output);

@@ -113,7 +113,7 @@ Result<> CheckOutput(const OutputOptions& output, const Destination& to, bool li
   return CheckWritable(to.path, {.live = live});
 }
 
-Result<> PlayToOutput(Playback& playback, const RecordingOptions& options, const Destination& to) {
+Result<> PlayToOutput(Playback& playback, const RecordingSpec& options, const Destination& to) {
   std::optional<std::uint64_t> selected;
   const auto play = [&](EventSink& encoder) {
     if (options.filter.empty()) return Play(playback, encoder);

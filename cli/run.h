@@ -43,7 +43,7 @@ Result<> CheckFormat(const OutputOptions& output);
 Result<> CheckOutput(const OutputOptions& output, const Destination& to, bool live);
 
 // Plays in the format that `options` name, and prints the summary.
-Result<> PlayToOutput(Playback& playback, const RecordingOptions& options, const Destination& to);
+Result<> PlayToOutput(Playback& playback, const RecordingSpec& options, const Destination& to);
 
 // Writes `input` as a perf.data with its trace undecoded, and prints the summary.
 Result<> CopyToOutput(Input& input, const Destination& to);

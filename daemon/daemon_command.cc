@@ -102,7 +102,7 @@ Result<> DaemonCommand::CheckConfig() const {
   std::vector<std::string> warnings = FindUnknownGroups(config);
   for (const RecordingConfig& recording : config.recordings) {
     if (KindOf(recording) != SourceKind::kKernel) continue;
-    const auto planned = PlannedPtUse(recording.options, /*user_only=*/false);
+    const auto planned = PlannedPtUse(recording.spec, /*user_only=*/false);
     if (planned) continue;
     const std::string& why = planned.error().message;
     if (planned.error().kind == ErrorKind::kUsage) {

@@ -6,7 +6,7 @@
 
 #include "base/result.h"
 #include "proto/event/source.h"
-#include "recorder/options/recording_options.h"
+#include "recorder/options/recording_spec.h"
 
 namespace auxreel {
 

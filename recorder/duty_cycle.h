@@ -3,7 +3,7 @@
 #include <memory>
 
 #include "proto/event/source.h"
-#include "recorder/options/recording_options.h"
+#include "recorder/options/recording_spec.h"
 
 namespace auxreel {
 

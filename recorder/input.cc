@@ -19,7 +19,7 @@ Result<FileRange> LocateSymbol(const std::string& file, std::string_view symbol)
   return FileRange{function.file_offset, function.size};
 }
 
-Result<Input> OpenFlightRecorder(const RecordingOptions& options, const LiveSettings& settings,
+Result<Input> OpenFlightRecorder(const RecordingSpec& options, const LiveSettings& settings,
                                  Input input) {
   if (options.flight.when.empty()) {
     return Fail(ErrorKind::kUsage,
@@ -63,17 +63,19 @@ void UseStoredFiles(Input& input, const std::string& symfs, const std::string& p
       [files = input.files](const Attachment& attachment) { files->OnAttachment(attachment); });
 }
 
-Result<Input> OpenFileInput(const std::string& path, const RecordingOptions& options) {
-  if (std::error_code error;
-      !options.symfs.empty() && !std::filesystem::is_directory(options.symfs, error)) {
+Result<Input> OpenFileInput(const std::string& path, const RecordingSpec& options) {
+  if (std::error_code error; !options.decode.symfs.empty() &&
+                             !std::filesystem::is_directory(options.decode.symfs, error)) {
     return Fail(ErrorKind::kUsage,
                 "--symfs: {} is not a folder.\nName the one that holds the recorded programs.",
-                options.symfs);
+                options.decode.symfs);
   }
   Input input;
-  if (options.raw) {
-    AUXREEL_ASSIGN(input.source, OpenBareSource(path, options.cpu_model, options.address_filter));
-  } else if (!options.images.empty() || options.cpu_model || !options.address_filter.empty()) {
+  if (options.bare.raw) {
+    AUXREEL_ASSIGN(input.source,
+                   OpenBareSource(path, options.bare.cpu_model, options.bare.address_filter));
+  } else if (!options.bare.images.empty() || options.bare.cpu_model ||
+             !options.bare.address_filter.empty()) {
     return Fail(ErrorKind::kUsage,
                 "--image, --cpu-model and --address-filter describe a bare PT buffer.\n"
                 "Add --raw; or, for a perf.data, name its programs' folder with --symfs.");
@@ -82,11 +84,11 @@ Result<Input> OpenFileInput(const std::string& path, const RecordingOptions& opt
     input.replay = replay.get();
     input.source = std::move(replay);
   }
-  UseStoredFiles(input, options.symfs, input.replay != nullptr && path != "-" ? path : "");
+  UseStoredFiles(input, options.decode.symfs, input.replay != nullptr && path != "-" ? path : "");
   return input;
 }
 
-Result<Input> OpenLiveInput(const RecordingOptions& options, LiveSettings settings) {
+Result<Input> OpenLiveInput(const RecordingSpec& options, LiveSettings settings) {
   if (options.emulate && options.capture.command.empty()) {
     return Fail(ErrorKind::kUsage,
                 "--emulate runs a command, and cannot attach to one that is running.\n"
@@ -119,7 +121,7 @@ Result<Input> OpenLiveInput(const RecordingOptions& options, LiveSettings settin
   return input;
 }
 
-Result<std::optional<PtUse>> PlannedPtUse(const RecordingOptions& options, bool user_only) {
+Result<std::optional<PtUse>> PlannedPtUse(const RecordingSpec& options, bool user_only) {
   if (options.emulate) return std::nullopt;
   const KernelSourceOptions kernel{.user_only = user_only, .locate_symbol = LocateSymbol};
   if (options.flight.when.empty()) return PlannedPtUse(options.capture, kernel);

@@ -10,7 +10,7 @@
 #include "kernel-iface/procfs/live_files.h"
 #include "proto/event/file_opener.h"
 #include "proto/event/source.h"
-#include "recorder/options/recording_options.h"
+#include "recorder/options/recording_spec.h"
 
 namespace auxreel {
 
@@ -28,7 +28,7 @@ struct Input {
 void UseStoredFiles(Input& input, const std::string& symfs, const std::string& path = {});
 
 // A perf.data or, with --raw, a bare PT buffer. "-" is standard input.
-Result<Input> OpenFileInput(const std::string& path, const RecordingOptions& options);
+Result<Input> OpenFileInput(const std::string& path, const RecordingSpec& options);
 
 struct LiveSettings {
   KernelSourceOptions kernel;
@@ -38,9 +38,9 @@ struct LiveSettings {
 };
 
 // Starts the kernel's events or, with --emulate, the emulator.
-Result<Input> OpenLiveInput(const RecordingOptions& options, LiveSettings settings = {});
+Result<Input> OpenLiveInput(const RecordingSpec& options, LiveSettings settings = {});
 
 // How `options` would use the host's PT, if at all.
-Result<std::optional<PtUse>> PlannedPtUse(const RecordingOptions& options, bool user_only);
+Result<std::optional<PtUse>> PlannedPtUse(const RecordingSpec& options, bool user_only);
 
 }  // namespace auxreel

@@ -32,22 +32,22 @@ Playback::Playback(Input input, const DecodeOptions& decode, EventFilter filter)
       filter_(std::move(filter)),
       programs_(std::make_unique<Programs>(input_.files)) {}
 
-Result<Playback> Playback::OfFile(const std::string& path, const RecordingOptions& options,
+Result<Playback> Playback::OfFile(const std::string& path, const RecordingSpec& options,
                                   std::string_view default_letters) {
   AUXREEL_ASSIGN(Input input, OpenFileInput(path, options));
   return Of(std::move(input), options, default_letters);
 }
 
-Result<Playback> Playback::Live(const RecordingOptions& options, std::string_view default_letters) {
+Result<Playback> Playback::Live(const RecordingSpec& options, std::string_view default_letters) {
   AUXREEL_ASSIGN(Input input, OpenLiveInput(options));
   return Of(std::move(input), options, default_letters);
 }
 
-Result<Playback> Playback::Of(Input input, const RecordingOptions& options,
+Result<Playback> Playback::Of(Input input, const RecordingSpec& options,
                               std::string_view default_letters) {
   AUXREEL_ASSIGN(const DecodeOptions decode, options.ToDecodeOptions(default_letters));
   Playback playback(std::move(input), decode, options.filter);
-  for (const BareFile& file : options.images) {
+  for (const BareFile& file : options.bare.images) {
     AUXREEL_TRY(playback.programs_->images.AddBareFile(file.path, file.address));
   }
   return playback;

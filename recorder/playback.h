@@ -8,7 +8,7 @@
 #include "base/result.h"
 #include "proto/event/events.h"
 #include "recorder/input.h"
-#include "recorder/options/recording_options.h"
+#include "recorder/options/recording_spec.h"
 #include "recorder/programs.h"
 
 namespace auxreel {
@@ -20,11 +20,11 @@ using NoticeSink = std::function<void(std::string_view)>;
 class Playback {
  public:
   // `default_letters` stand in for --itrace.
-  static Result<Playback> OfFile(const std::string& path, const RecordingOptions& options,
+  static Result<Playback> OfFile(const std::string& path, const RecordingSpec& options,
                                  std::string_view default_letters = kDefaultItrace);
-  static Result<Playback> Live(const RecordingOptions& options,
+  static Result<Playback> Live(const RecordingSpec& options,
                                std::string_view default_letters = kDefaultItrace);
-  static Result<Playback> Of(Input input, const RecordingOptions& options,
+  static Result<Playback> Of(Input input, const RecordingSpec& options,
                              std::string_view default_letters = kDefaultItrace);
 
   // As of the event that the sink is being given.

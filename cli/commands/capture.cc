@@ -1,5 +1,6 @@
 #include "cli/command.h"
 #include "cli/run.h"
+#include "recorder/options/option_table.h"
 
 namespace auxreel {
 namespace {
@@ -31,10 +32,10 @@ class CaptureCommand final : public Command {
 
   Result<int> Run() override {
     const bool perf = options_.output.format == OutputFormat::kPerf;
-    const bool raw = perf && !options_.itrace && options_.filter.empty();
+    const bool raw = perf && !options_.decode.itrace && options_.filter.empty();
     if (perf && to_.path.empty()) to_.path = "perf.data";
     AUXREEL_TRY(CheckOutput(options_.output, to_, /*live=*/true));
-    if (raw && options_.jobs) {
+    if (raw && options_.decode.jobs) {
       return Fail(ErrorKind::kUsage,
                   "-j is for decoding, and this capture stores its trace raw.\n"
                   "Add --itrace, or give -j to 'auxreel decode'.");
@@ -54,7 +55,7 @@ class CaptureCommand final : public Command {
   }
 
  private:
-  RecordingOptions options_;
+  RecordingSpec options_;
   Destination to_;
 };
 

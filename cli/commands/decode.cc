@@ -6,6 +6,7 @@
 #include "proto/perfdata/attrs.h"
 #include "proto/perfdata/replay.h"
 #include "recorder/options/idle_options.h"
+#include "recorder/options/option_table.h"
 
 namespace auxreel {
 namespace {
@@ -58,7 +59,7 @@ class DecodeCommand final : public Command {
   }
 
  private:
-  RecordingOptions options_;
+  RecordingSpec options_;
   std::string file_;
   Destination to_;
 };

@@ -1,7 +1,7 @@
 #include "cli/command.h"
 #include "cli/dump/file_dump.h"
 #include "cli/output.h"
-#include "recorder/options/recording_options.h"
+#include "recorder/options/option_table.h"
 
 namespace auxreel {
 namespace {
@@ -21,12 +21,12 @@ class DumpCommand final : public Command {
   }
 
   Result<int> Run() override {
-    if (!options_.images.empty() || !options_.address_filter.empty()) {
+    if (!options_.bare.images.empty() || !options_.bare.address_filter.empty()) {
       return Fail(ErrorKind::kUsage,
                   "dump lists packets and follows no code.\n"
                   "Leave out --image and --address-filter, or use 'auxreel decode'.");
     }
-    if (options_.cpu_model && !options_.raw) {
+    if (options_.bare.cpu_model && !options_.bare.raw) {
       return Fail(ErrorKind::kUsage,
                   "--cpu-model describes a bare PT buffer; a perf.data names its own CPU.\n"
                   "Add --raw, or leave it out.");
@@ -34,14 +34,14 @@ class DumpCommand final : public Command {
     AUXREEL_TRY(CheckNotInput(path_, file_, options_));
     AUXREEL_TRY(CheckWritable(path_));
     AUXREEL_TRY(WriteOutput(path_, [&](ByteSink& sink) {
-      return options_.raw ? DumpBareTrace(file_, options_.cpu_model, counts_only_, sink)
-                          : DumpPerfData(file_, counts_only_, sink);
+      return options_.bare.raw ? DumpBareTrace(file_, options_.bare.cpu_model, counts_only_, sink)
+                               : DumpPerfData(file_, counts_only_, sink);
     }));
     return 0;
   }
 
  private:
-  RecordingOptions options_;
+  RecordingSpec options_;
   std::string file_;
   std::string path_;
   bool counts_only_ = false;

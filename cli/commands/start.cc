@@ -1,6 +1,6 @@
 #include "cli/command.h"
 #include "cli/remote.h"
-#include "recorder/options/recording_options.h"
+#include "recorder/options/option_table.h"
 
 namespace auxreel {
 namespace {
@@ -17,13 +17,14 @@ class StartCommand final : public Command {
     arguments.Value("--allow", "GROUP", allow_, "let this group subscribe; for admins");
     DeclareOptions(
         arguments, options_,
-        option_set::kWhat | option_set::kTriggers | option_set::kItrace | option_set::kJobs);
+        option_set::kWhat | option_set::kTriggers | option_set::kItrace | option_set::kJobs,
+        &given_);
     arguments.Example("auxreel start api --unit api.service --itrace=cre --duty 10ms/1s",
                       "Trace a service for a hundredth of the time.");
   }
 
   Result<int> Run() override {
-    Request request{"start", options_.given};
+    Request request{"start", given_};
     request.parameters.Set("recording", Value::Text(name_));
     if (!allow_.empty()) request.parameters.Set("allow", Value::Texts(allow_));
     AUXREEL_ASSIGN(const Value reply, Client(socket_).Call(request));
@@ -33,7 +34,8 @@ class StartCommand final : public Command {
   }
 
  private:
-  RecordingOptions options_;
+  RecordingSpec options_;
+  Value given_ = Value::Object();
   std::string name_;
   std::string socket_;
   std::vector<std::string> allow_;

@@ -6,6 +6,7 @@
 #include "cli/summary.h"
 #include "proto/perfdata/writer.h"
 #include "recorder/options/idle_options.h"
+#include "recorder/options/option_table.h"
 #include "recorder/raw_copy.h"
 
 namespace auxreel {
@@ -43,7 +44,8 @@ class StreamCommand final : public Command {
     arguments.Flag("--no-code", no_code_, "leave names out of the perf.data that -o names");
     DeclareOptions(arguments, options_,
                    option_set::kWhat | option_set::kTriggers | option_set::kItrace |
-                       option_set::kJobs | option_set::kOutput | option_set::kFilter);
+                       option_set::kJobs | option_set::kOutput | option_set::kFilter,
+                   &given_);
     arguments.Example("auxreel stream api --symbol 'handle_*'",
                       "Print some of the calls in the recording 'api'.");
     arguments.Example(
@@ -82,7 +84,7 @@ class StreamCommand final : public Command {
 
  private:
   Result<Stream> Open(bool compressed) {
-    Value parameters = options_.given;
+    Value parameters = given_;
     parameters.Set("format", Value::Text(NameOf(options_.output.format)));
     if (compressed) parameters.Set("compression", Value::Text("zstd"));
     if (name_.empty() && !options_.HasTarget()) {
@@ -92,8 +94,8 @@ class StreamCommand final : public Command {
           "status'), or a target: -p PID, -t TID, -a, -C CPUS, --cgroup PATH or --unit NAME.");
     }
     if (name_.empty()) return Client(socket_).Record(std::move(parameters));
-    if (options_.HasWhat() || options_.flight.NeedsConditions() || options_.itrace ||
-        options_.jobs) {
+    if (options_.HasWhat() || options_.flight.NeedsConditions() || options_.decode.itrace ||
+        options_.decode.jobs) {
       return Fail(ErrorKind::kUsage,
                   "what '{}' records and decodes was settled when it started.\nSelect from it with "
                   "--event, --pid, --tid, --comm, --dso or --symbol; or leave out the name, for a "
@@ -103,7 +105,8 @@ class StreamCommand final : public Command {
     return Client(socket_).Subscribe(name_, std::move(parameters));
   }
 
-  RecordingOptions options_;
+  RecordingSpec options_;
+  Value given_ = Value::Object();
   std::string name_;
   std::string socket_;
   std::string path_;

@@ -8,6 +8,7 @@
 #include "cli/run.h"
 #include "cli/views/timechart/builder.h"
 #include "cli/views/view_arguments.h"
+#include "recorder/options/option_table.h"
 
 namespace auxreel {
 namespace {
@@ -117,7 +118,7 @@ class TimechartCommand final : public Command {
                   {"--highlight", !options_.highlight_name.empty()},
                   {"--io-min-time", options_.io_min_time != usual.io_min_time},
                   {"--io-merge-dist", options_.io_merge_distance != usual.io_merge_distance},
-                  {"--symfs", !recording_.symfs.empty()}},
+                  {"--symfs", !recording_.decode.symfs.empty()}},
                  "is for the picture, and --format json gives the totals.\nLeave it out."));
     }
     if (options_.tasks_only) return Refuse({topology}, "orders the CPUs, and -T leaves them out.");
@@ -157,7 +158,7 @@ class TimechartCommand final : public Command {
   }
 
   timechart::Options options_;
-  RecordingOptions recording_;
+  RecordingSpec recording_;
   std::string file_;
   std::string path_;
   std::string format_ = "svg";

@@ -14,6 +14,7 @@
 #include "cli/signals.h"
 #include "cli/views/screen.h"
 #include "cli/views/view_arguments.h"
+#include "recorder/options/option_table.h"
 
 namespace auxreel {
 namespace {
@@ -61,18 +62,18 @@ class TopCommand final : public Command {
           "there is nothing to watch.\nName one of the daemon's recordings (see 'auxreel "
           "status'), or a target: -p PID, -t TID, -a, -C CPUS, --cgroup PATH or --unit NAME.");
     }
-    AUXREEL_TRY(
-        Refuse({{"--socket", !socket_.empty()}, {"--symfs", !input_.recording.symfs.empty()}},
-               "is for one of the daemon's recordings.\nA target is recorded by top itself, "
-               "and named from the files that it has mapped."));
+    AUXREEL_TRY(Refuse(
+        {{"--socket", !socket_.empty()}, {"--symfs", !input_.recording.decode.symfs.empty()}},
+        "is for one of the daemon's recordings.\nA target is recorded by top itself, "
+        "and named from the files that it has mapped."));
     AUXREEL_ASSIGN(Playback playback, Playback::Live(input_.SettleView(), kViewItrace));
     return Show(playback, [&] { playback.input().source->Stop(); });
   }
 
   Result<> WatchRecording() {
-    RecordingOptions& options = input_.recording;
+    RecordingSpec& options = input_.recording;
     const auto duration = std::exchange(options.capture.duration, {});
-    if (options.HasWhat() || options.itrace || options.jobs) {
+    if (options.HasWhat() || options.decode.itrace || options.decode.jobs) {
       return Fail(ErrorKind::kUsage,
                   "what '{}' records and decodes was settled when it started.\n"
                   "Select from it with --event, --pid, --tid, --comm, --dso or --symbol.",
@@ -85,7 +86,7 @@ class TopCommand final : public Command {
     for (const Value& notice : stream.reply()["notices"].items) KeepNotice(notice.text);
     stream.OnNotice([this](std::string_view text) { KeepNotice(text); });
     return ReplayStream(stream, [&](Input input) -> Result<> {
-      UseStoredFiles(input, options.symfs);
+      UseStoredFiles(input, options.decode.symfs);
       AUXREEL_ASSIGN(Playback playback, Playback::Of(std::move(input), input_.SettleView()));
       if (duration) deadline_ = Clock::now() + *duration;
       return Show(playback, [&] { stream.AskToEnd(); });

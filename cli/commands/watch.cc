@@ -1,6 +1,7 @@
 #include "cli/command.h"
 #include "cli/run.h"
 #include "cli/summary.h"
+#include "recorder/options/option_table.h"
 
 namespace auxreel {
 namespace {
@@ -52,7 +53,7 @@ class WatchCommand final : public Command {
   }
 
  private:
-  RecordingOptions options_;
+  RecordingSpec options_;
   std::uint64_t max_disk_ = 0;
 };
 

@@ -106,7 +106,7 @@ Diagnosis Compare(const std::vector<KnownBranch>& decoded) {
 
 Result<std::vector<Diagnosis>> RunSelfTest(bool emulate) {
   AUXREEL_ASSIGN(const RoutinePlace place, FindRoutine());
-  RecordingOptions options;
+  RecordingSpec options;
   options.emulate = emulate;
   options.capture.events = {{"intel_pt//u"}};
   options.capture.command = {place.program, "self-test-routine"};

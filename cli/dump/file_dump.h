@@ -5,7 +5,7 @@
 
 #include "base/file.h"
 #include "base/result.h"
-#include "recorder/options/recording_options.h"
+#include "recorder/options/recording_spec.h"
 
 namespace auxreel {
 

@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "cli/command.h"
 #include "cli/run.h"
+#include "recorder/options/option_table.h"
 
 namespace auxreel {
 namespace {
@@ -41,13 +42,13 @@ void ViewArguments::DeclareStackOptions(Arguments& arguments) {
   arguments.Flag("--srcline", view.srcline, "end the stacks of samples in a file and line");
 }
 
-RecordingOptions ViewArguments::SettleView() {
+RecordingSpec ViewArguments::SettleView() {
   const EventFilter& filter = recording.filter;
   view.code = {.dsos = filter.dsos, .symbols = filter.symbols};
   view.threads = {.pids = filter.pids, .tids = filter.tids, .comms = filter.comms};
   view.wall = weight == Weight::kWall;
-  view.itrace = recording.itrace.has_value();
-  RecordingOptions played = recording;
+  view.itrace = recording.decode.itrace.has_value();
+  RecordingSpec played = recording;
   played.filter = {.events = filter.events};
   return played;
 }

@@ -11,7 +11,7 @@
 #include "cli/views/report.h"
 #include "cli/views/view.h"
 #include "recorder/options/arguments.h"
-#include "recorder/options/recording_options.h"
+#include "recorder/options/option_table.h"
 #include "recorder/playback.h"
 
 // What the commands of the views share.
@@ -23,7 +23,7 @@ inline constexpr std::string_view kViewItrace = "be";
 struct ViewArguments {
   std::string file;
   std::string output;
-  RecordingOptions recording;
+  RecordingSpec recording;
   ViewOptions view;
   Weight weight = Weight::kCpu;
 
@@ -35,7 +35,7 @@ struct ViewArguments {
   void DeclareStackOptions(Arguments& arguments);
 
   // Completes `view`, and gives the options for the playback: without what the view selects itself.
-  RecordingOptions SettleView();
+  RecordingSpec SettleView();
 
   Result<Playback> Open(std::string_view letters = kViewItrace);
 

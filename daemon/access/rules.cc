@@ -20,14 +20,14 @@ bool InAny(const Peer& peer, const std::vector<gid_t>& groups) {
 
 // What of a request is for admins alone, if anything. The kernel source judges the events.
 std::optional<std::string_view> BeyondAMember(const RecordingConfig& request) {
-  const CaptureSpec& spec = request.options.capture;
+  const CaptureSpec& spec = request.spec.capture;
   if (spec.all_cpus || !spec.cpus.empty()) return "record whole CPUs";
   if (!spec.cgroup.empty() || !spec.unit.empty()) return "record a cgroup or a unit";
   if (spec.sched || spec.power || spec.io) return "record tracepoints";
   if (spec.phys_data) return "record physical addresses";
   if (!spec.intr_regs.empty()) return "record registers at the interrupt";
   if (!request.allow.empty()) return "let others subscribe";
-  if (request.options.jobs.value_or(1) > 1) return "decode on several threads";
+  if (request.spec.decode.jobs.value_or(1) > 1) return "decode on several threads";
   if (std::max(spec.aux_size, spec.ring_size) > kMaxMemberBuffer) return "use buffers over 16 MiB";
   if (spec.pids.size() + spec.tids.size() > kMaxMemberTargets) return "name over 16 targets";
   std::size_t text = 0;
@@ -61,8 +61,8 @@ Result<> Rules::MaySubscribe(const Peer& peer, const std::string& name,
 }
 
 Result<LiveSettings> Rules::MayRecord(const Peer& peer, const RecordingConfig& request) const {
-  std::vector<std::int32_t> ids = request.options.capture.pids;
-  std::ranges::copy(request.options.capture.tids, std::back_inserter(ids));
+  std::vector<std::int32_t> ids = request.spec.capture.pids;
+  std::ranges::copy(request.spec.capture.tids, std::back_inserter(ids));
   if (!ids.empty() && !peer.in_our_pid_namespace) {
     return Refuse(Refusal::kPermissionDenied,
                   "you are in another pid namespace than the daemon, where {} is another process.\n"
@@ -87,7 +87,7 @@ Result<LiveSettings> Rules::MayRecord(const Peer& peer, const RecordingConfig& r
     return {};
   };
   AUXREEL_TRY(check());
-  if (const auto planned = PlannedPtUse(request.options, /*user_only=*/true);
+  if (const auto planned = PlannedPtUse(request.spec, /*user_only=*/true);
       !planned && (planned.error().errnum == EACCES || planned.error().errnum == EPERM)) {
     return MakeRefusal(Refusal::kPermissionDenied, planned.error().message);
   }

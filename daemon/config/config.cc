@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "daemon/config/parse_toml.h"
+#include "recorder/options/option_table.h"
 #include "recorder/options/settings.h"
 
 namespace auxreel {
@@ -87,10 +88,10 @@ Result<> ReadAccess(const Value& table, Config& config) {
 }
 
 Result<> CheckSource(const RecordingConfig& recording) {
-  RecordingOptions rest = recording.options;
+  RecordingSpec rest = recording.spec;
   rest.capture.command.clear();
   const int sources =
-      int{recording.options.emulate} + int{!recording.replay.empty()} + int{rest.HasTarget()};
+      int{recording.spec.emulate} + int{!recording.replay.empty()} + int{rest.HasTarget()};
   if (sources == 0) {
     return Fail(
         "has nothing to record. Give it one of: unit, cgroup, pid, tid, cpu, all_cpus, "
@@ -106,7 +107,7 @@ Result<> CheckSource(const RecordingConfig& recording) {
   if (rest.flight.when.empty() && rest.flight.NeedsConditions()) {
     return Fail("has keep, cooldown or window, which need `when`.");
   }
-  if (recording.options.emulate && rest.duty) return Fail("is emulated, so it takes no duty.");
+  if (recording.spec.emulate && rest.duty) return Fail("is emulated, so it takes no duty.");
   return {};
 }
 
@@ -117,7 +118,7 @@ Result<RecordingConfig> ReadRecording(const Value& table, const Config& config,
     return FailAt(table, named.error().message);
   }
   RecordingConfig recording{.name = table.key, .line = table.line, .fingerprint = ToJson(table)};
-  RecordingOptions& options = recording.options;
+  RecordingSpec& options = recording.spec;
   std::string start;
   Rotation rotation{.folder = config.state_dir + "/" + recording.name};
 
@@ -137,7 +138,7 @@ Result<RecordingConfig> ReadRecording(const Value& table, const Config& config,
     return FailAt(table, fmt::format("recording '{}' {}", table.key, checked.error().message));
   }
   if (!recording.replay.empty()) recording.replay = folder / recording.replay;
-  if (!options.symfs.empty()) options.symfs = folder / options.symfs;
+  if (!options.decode.symfs.empty()) options.decode.symfs = folder / options.decode.symfs;
   if (!options.flight.when.empty()) {
     if (rotation.file_bytes != 0) {
       return FailAt(table["rotate"], "rotate: with `when`, each snapshot is a file of its own.");

@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "base/result.h"
-#include "recorder/options/recording_options.h"
+#include "recorder/options/recording_spec.h"
 
 namespace auxreel {
 
@@ -37,7 +37,7 @@ struct Rotation {
 // A recording of the daemon, as the config or a request describes it.
 struct RecordingConfig {
   std::string name;
-  RecordingOptions options;
+  RecordingSpec spec;
   std::string replay;
   std::vector<std::string> allow;  // Groups.
   bool on_subscribe = false;

@@ -29,7 +29,7 @@ std::chrono::nanoseconds CpuTime(bool with_workers) {
 
 SourceKind KindOf(const RecordingConfig& config) {
   if (!config.replay.empty()) return SourceKind::kReplay;
-  return config.options.emulate ? SourceKind::kEmulator : SourceKind::kKernel;
+  return config.spec.emulate ? SourceKind::kEmulator : SourceKind::kKernel;
 }
 
 Recording::Recording(RecordingConfig config, Budget& budget)
@@ -63,8 +63,8 @@ Result<> Recording::Begin(std::shared_ptr<FileOpener> files,
                           const std::vector<std::string>& notices,
                           std::function<SourceStatus()> source) {
   const std::optional<TriggerStatus> triggers = source().triggers;
-  AUXREEL_ASSIGN(DecodeOptions decode, config_.options.ToDecodeOptions());
-  decode.jobs = config_.options.jobs.value_or(1);
+  AUXREEL_ASSIGN(DecodeOptions decode, config_.spec.ToDecodeOptions());
+  decode.jobs = config_.spec.decode.jobs.value_or(1);
   decode.cache_bytes = budget_.RecordingShare();
   programs_ = std::make_unique<Programs>(std::move(files),
                                          ImageLimits{.page_bytes = budget_.RecordingShare() / 2});
@@ -77,7 +77,7 @@ Result<> Recording::Begin(std::shared_ptr<FileOpener> files,
                    .also = files_ ? &files_->sink() : nullptr,
                    .totals = [this]() -> const Summary& { return pipeline_->summary(); },
                    .pulse = [this] { return Pulse(); }});
-  if (const auto duration = config_.options.capture.duration) deadline_ = Clock::now() + *duration;
+  if (const auto duration = config_.spec.capture.duration) deadline_ = Clock::now() + *duration;
   last_pulse_ = Clock::now();
   Log(LogLevel::kInfo, "{}: started", config_.name);
   for (const std::string& notice : notices) Announce(notice);
@@ -106,7 +106,7 @@ TracePolicy Recording::ChoosePolicy(const SourceStatus& source) {
 SubscriberSet::Backpressure Recording::LeewayOf(const SourceStatus& source) const {
   using Backpressure = SubscriberSet::Backpressure;
   if (kind_ != SourceKind::kKernel) return Backpressure::kAny;
-  if (config_.options.flight.when.empty()) return Backpressure::kNone;
+  if (config_.spec.flight.when.empty()) return Backpressure::kNone;
   // A flight recorder's window comes all at once, and then little for a long time. It can wait
   // for subscribers, but not at the cost of the next snapshot.
   const TriggerStatus triggers = source.triggers.value_or(TriggerStatus());
@@ -120,7 +120,7 @@ SubscriberSet::Backpressure Recording::LeewayOf(const SourceStatus& source) cons
 }
 
 std::chrono::nanoseconds Recording::ChargeCpu() {
-  const auto now = CpuTime(config_.options.jobs.value_or(1) > 1);
+  const auto now = CpuTime(config_.spec.decode.jobs.value_or(1) > 1);
   return now - std::exchange(cpu_charged_until_, now);
 }
 
@@ -157,7 +157,7 @@ Result<> Recording::Feed(Batch batch, const SourceStatus& source) {
     if (batch.session) status_.emulated = batch.session->emulated;
   }
   if (batch.session && !std::exchange(letters_checked_, true)) {
-    for (const std::string& notice : DescribeIdleLetters(config_.options, *batch.session)) {
+    for (const std::string& notice : DescribeIdleLetters(config_.spec, *batch.session)) {
       Announce(notice);
     }
   }

@@ -54,9 +54,9 @@ bool IsPtAlone(const CaptureSpec& spec) {
 
 std::optional<PtClaim> ClaimOf(const RecordingConfig& config, std::optional<uid_t> member) {
   if (KindOf(config) != SourceKind::kKernel) return std::nullopt;
-  PtClaim claim{.spec = config.options.capture,
-                .duty = config.options.duty,
-                .use = PlannedPtUse(config.options, member.has_value()).value_or(std::nullopt),
+  PtClaim claim{.spec = config.spec.capture,
+                .duty = config.spec.duty,
+                .use = PlannedPtUse(config.spec, member.has_value()).value_or(std::nullopt),
                 .member = member};
   const auto names_pt = [](const auto& event) {
     return event.text.find(kPmu) != std::string::npos;
@@ -64,7 +64,7 @@ std::optional<PtClaim> ClaimOf(const RecordingConfig& config, std::optional<uid_
   if (!claim.use && std::ranges::none_of(claim.spec.events, names_pt)) return std::nullopt;
 
   if (claim.use && IsPtAlone(claim.spec)) claim.spec.events.clear();  // However it was spelled.
-  claim.spec.snapshot |= !config.options.flight.when.empty();
+  claim.spec.snapshot |= !config.spec.flight.when.empty();
   claim.spec.duration.reset();
   claim.spec.aux_size.reset();
   claim.spec.ring_size.reset();

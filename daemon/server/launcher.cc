@@ -30,9 +30,9 @@ Result<Input> OpenInput(const RecordingConfig& config, LiveSettings settings) {
     if (std::error_code ignored; std::filesystem::is_other(config.replay, ignored)) {
       return Fail("{} is not a file, so it cannot be replayed.", config.replay);
     }
-    return OpenFileInput(config.replay, config.options);
+    return OpenFileInput(config.replay, config.spec);
   }
-  RecordingOptions options = config.options;
+  RecordingSpec options = config.spec;
   options.capture.duration.reset();  // The recording keeps its own, since sources can be shared.
   AUXREEL_ASSIGN(const UniqueFd nothing, OpenFile("/dev/null", O_RDONLY));
   settings.emulator = {.stdin_fd = nothing.get(), .close_other_fds = true};

@@ -1,5 +1,6 @@
 #include "daemon/server/requests.h"
 
+#include "recorder/options/option_table.h"
 #include "recorder/options/settings.h"
 
 namespace auxreel {
@@ -13,7 +14,7 @@ Result<Parameters> ReadParameters(const Value& object, unsigned sets) {
                   key);
   }
   Parameters parameters;
-  RecordingOptions& options = parameters.config.options;
+  RecordingSpec& options = parameters.config.spec;
   options.output.format = OutputFormat::kJsonl;
   std::string compression;
   unsigned shared = 0;

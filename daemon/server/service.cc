@@ -136,7 +136,7 @@ Result<> Service::Subscribe(const Call& call) {
   const std::string& name = parameters.config.name;
   AUXREEL_ASSIGN(Entry* const entry, Lookup(name, call.peer));
   AUXREEL_TRY(rules_.MaySubscribe(call.peer, name, entry->ownership));
-  if (parameters.view.output.ipc && !entry->config.options.output.ipc) {
+  if (parameters.view.output.ipc && !entry->config.spec.output.ipc) {
     return Refuse(Refusal::kInvalidParameter,
                   "'{}' does not count cycles.\nLeave out --ipc, or set ipc = true in its config.",
                   name);
@@ -154,7 +154,7 @@ Result<> Service::Subscribe(const Call& call) {
 Result<std::shared_ptr<Recording>> Service::Create(Origin origin, RecordingConfig config,
                                                    const Peer& peer,
                                                    const std::shared_ptr<Subscriber>& first) {
-  if (!config.options.HasTarget()) {
+  if (!config.spec.HasTarget()) {
     return Refuse(Refusal::kInvalidParameter,
                   "there is nothing to record.\n"
                   "Name a target: -p PID, -t TID, -a, -C CPUS, --cgroup PATH or --unit NAME.");
@@ -212,8 +212,7 @@ Result<> Service::Start(const Call& call) {
 
   if (!configured) {
     // A member's snapshots go to its subscribers and to `snapshot`, and never fill our disk.
-    if (rules_.IsAdmin(call.peer))
-      parameters.config.options.flight.folder = state_dir_ + "/" + name;
+    if (rules_.IsAdmin(call.peer)) parameters.config.spec.flight.folder = state_dir_ + "/" + name;
     AUXREEL_ASSIGN(auto run, Create(Origin::kStarted, std::move(parameters.config), call.peer, {}));
     pending_.push_back({std::move(run), call.outbox});
   } else if (entry->config.on_subscribe) {
@@ -247,7 +246,7 @@ Result<> Service::Snapshot(const Call& call) {
   const std::string& name = parameters.config.name;
   AUXREEL_ASSIGN(const Entry* const entry, Lookup(name, call.peer));
   AUXREEL_TRY(rules_.MayManage(call.peer, name, entry->ownership));
-  if (entry->config.options.flight.when.empty()) {
+  if (entry->config.spec.flight.when.empty()) {
     return Refuse(Refusal::kInvalidParameter,
                   "'{}' is not a flight recorder.\nGive it a `when`, such as \"manual\".", name);
   }

@@ -19,7 +19,7 @@ std::string_view StateOf(const Entry& entry, const RecordingStatus& status) {
 }
 
 std::string TargetOf(const RecordingConfig& config) {
-  const CaptureSpec& spec = config.options.capture;
+  const CaptureSpec& spec = config.spec.capture;
   std::string text;
   const auto add = [&](std::string_view kind, const std::string& name) {
     if (!name.empty()) text += fmt::format("{}{}{}", text.empty() ? "" : ", ", kind, name);
@@ -73,7 +73,7 @@ Value DescribeEntry(const Entry& entry, const Launcher& launcher) {
       .Set("origin", Value::Text(kOrigins[static_cast<std::size_t>(entry.origin)]))
       .Set("source", Value::Text(kSources[static_cast<std::size_t>(KindOf(entry.config))]))
       .Set("target", Value::Text(TargetOf(entry.config)))
-      .Set("emulated", Value::Bool(status.emulated || entry.config.options.emulate));
+      .Set("emulated", Value::Bool(status.emulated || entry.config.spec.emulate));
   if (entry.ownership.owner) item.Set("owner", Value::Number(*entry.ownership.owner));
   if (const std::string reason = ReasonOf(entry); !reason.empty()) {
     item.Set("reason", Value::Text(reason));

@@ -18,9 +18,9 @@ bool TellsCycles(const Session& session) {
 
 }  // namespace
 
-Result<> CheckLetters(const RecordingOptions& options) {
+Result<> CheckLetters(const RecordingSpec& options) {
   AUXREEL_ASSIGN(const Itrace itrace,
-                 ParseItrace(options.itrace.value_or(std::string(kDefaultItrace))));
+                 ParseItrace(options.decode.itrace.value_or(std::string(kDefaultItrace))));
   const bool has_samples = itrace.instructions || itrace.cycles || itrace.transactions ||
                            itrace.ptwrites || itrace.power || itrace.pebs || itrace.event_trace;
   if ((itrace.callchain || itrace.branch_stack) && !has_samples) {
@@ -62,11 +62,10 @@ Result<> CheckOutputFits(const OutputOptions& output, const Session& session) {
   return {};
 }
 
-std::vector<std::string> DescribeIdleLetters(const RecordingOptions& options,
-                                             const Session& session) {
-  if (!options.itrace) return {};
+std::vector<std::string> DescribeIdleLetters(const RecordingSpec& options, const Session& session) {
+  if (!options.decode.itrace) return {};
   if (!session.pt) return {"--itrace makes no samples here: this recording has no Intel PT trace"};
-  const Itrace itrace = ParseItrace(*options.itrace).value_or(Itrace());
+  const Itrace itrace = ParseItrace(*options.decode.itrace).value_or(Itrace());
   std::vector<std::string> notices;
   const bool timed = HasTerm(session, pt_config::kTsc) && session.pt->time && !itrace.timeless;
   if ((itrace.instructions || itrace.cycles) && !timed && itrace.period != 0 &&

@@ -43,15 +43,15 @@ TEST(Rules, APidThatIsReusedAfterTheCheckIsNeverTraced) {
   const pid_t pid = SpawnAs(member.uid);
   ASSERT_GT(pid, 0);
   RecordingConfig request;
-  request.options.capture = {.pids = {pid}, .events = {{"cpu-clock"}}};
+  request.spec.capture = {.pids = {pid}, .events = {{"cpu-clock"}}};
   Result<LiveSettings> settings;
   ASSERT_TRUE(
       test::WaitUntil([&] { return !!(settings = Rules(0, {}).MayRecord(member, request)); }));
-  EXPECT_TRUE(OpenLiveInput(request.options, *settings));
+  EXPECT_TRUE(OpenLiveInput(request.spec, *settings));
 
   Reap(pid);
   ASSERT_EQ(SpawnAs(60002, pid), pid);
-  const auto input = OpenLiveInput(request.options, *settings);
+  const auto input = OpenLiveInput(request.spec, *settings);
   Reap(pid);
   ASSERT_FALSE(input);
   EXPECT_THAT(input.error().message, HasSubstr("It may have exited"));

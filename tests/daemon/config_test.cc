@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 
 #include "daemon/server/requests.h"
+#include "recorder/options/option_table.h"
 
 namespace auxreel {
 namespace {
@@ -27,7 +28,7 @@ TEST(Config, KeysAreTheLongFlags) {
   ASSERT_TRUE(config) << config.error().message;
   EXPECT_EQ(config->limits.max_memory, 1 << 30);
   EXPECT_EQ(config->limits.max_decode_cpu, 0.5);
-  const RecordingOptions& options = config->recordings[0].options;
+  const RecordingSpec& options = config->recordings[0].spec;
   EXPECT_THAT(options.capture.pids, ElementsAre(1, 2, 3));
   EXPECT_EQ(options.capture.aux_size, 4 << 20);
   EXPECT_EQ(options.capture.ring_size, 16 * 4096);
@@ -63,13 +64,13 @@ TEST(Config, ReadsTheSameHoweverItWasSaved) {
     EXPECT_EQ(config->limits.max_memory, 512 << 20);
     EXPECT_EQ(config->limits.stall_timeout, 2min);
     EXPECT_THAT(config->admins, ElementsAre("équipe"));
-    const RecordingOptions& watched = config->recordings.at(0).options;
+    const RecordingSpec& watched = config->recordings.at(0).spec;
     EXPECT_EQ(watched.capture.cgroup, "服务.slice");
     EXPECT_EQ(watched.flight.folder, "/é/données/a");
     EXPECT_EQ(watched.flight.when.at(0).function, "größe");
     EXPECT_EQ(watched.flight.when.at(0).threshold, 5ms);
     EXPECT_EQ(watched.flight.cooldown, 7us);
-    EXPECT_THAT(config->recordings.at(1).options.capture.command, ElementsAre("echo", "un\ndeux"));
+    EXPECT_THAT(config->recordings.at(1).spec.capture.command, ElementsAre("echo", "un\ndeux"));
     EXPECT_EQ(config->recordings.at(1).rotation.value_or(Rotation()).total_bytes, 1 << 30);
   }
 }
@@ -102,23 +103,25 @@ TEST(Config, AFaultIsNamedWithItsLineAndTheNearestSpelling) {
 }
 
 TEST(Options, ARequestSaysWhatTheCommandLineSaid) {
-  RecordingOptions typed;
+  RecordingSpec typed;
+  Value given = Value::Object();
   Arguments arguments("test", "");
-  DeclareOptions(arguments, typed, option_set::kWhat | option_set::kItrace | option_set::kFilter);
+  DeclareOptions(arguments, typed, option_set::kWhat | option_set::kItrace | option_set::kFilter,
+                 &given);
   const std::vector<std::string> words{
       "-e",          "a:b",    "--filter", "x == 1",       "-ecycles", "-gp",          "7,8",
       "--user-regs", "-m,16M", "--itrace", "--aux-sample", "--symbol", "f(int, int),g"};
   ASSERT_EQ(arguments.Parse(words).value_or(false), true);
   EXPECT_EQ(typed.capture.user_regs, "all");
   EXPECT_EQ(typed.capture.aux_size, 16 << 20);
-  EXPECT_EQ(typed.itrace, "");
+  EXPECT_EQ(typed.decode.itrace, "");
   EXPECT_THAT(typed.filter.symbols, ElementsAre("f(int, int)", "g"));
 
-  const auto sent = ReadParameters(ParseJson(ToJson(typed.given)).value(),
+  const auto sent = ReadParameters(ParseJson(ToJson(given)).value(),
                                    parameter_set::kWhat | parameter_set::kStream);
   ASSERT_TRUE(sent) << sent.error().message;
-  EXPECT_EQ(sent->config.options.capture, typed.capture);
-  EXPECT_EQ(sent->config.options.itrace, typed.itrace);
+  EXPECT_EQ(sent->config.spec.capture, typed.capture);
+  EXPECT_EQ(sent->config.spec.decode.itrace, typed.decode.itrace);
   EXPECT_EQ(sent->view.filter, typed.filter);
 }
 

@@ -4,6 +4,7 @@
 #include "daemon/server/requests.h"
 #include "proto/client/event.h"
 #include "proto/wire/protocol.h"
+#include "recorder/options/option_table.h"
 #include "recorder/options/settings.h"
 #include "tests/fuzz/fuzzer.h"
 #include "tests/fuzz/planner.h"
@@ -16,8 +17,9 @@ Result<Value> Answer(std::string_view line) {
   const std::string written = RequestLine(request);
   AUXREEL_CHECK(RequestLine(ParseRequest(written).value()) == written);
   AUXREEL_ASSIGN(const Parameters parameters, ReadParameters(request.parameters, ~0U));
-  const RecordingOptions& options = parameters.config.options;
-  AUXREEL_CHECK(options.capture.command.empty() && !options.emulate && options.symfs.empty());
+  const RecordingSpec& options = parameters.config.spec;
+  AUXREEL_CHECK(options.capture.command.empty() && !options.emulate &&
+                options.decode.symfs.empty());
   AUXREEL_TRY(CheckRecordingName(parameters.config.name));
   Planner::Try(options.capture);
   return Value::Object();
@@ -33,7 +35,7 @@ std::vector<std::string> Seeds() {
       R"({"type":"gap","cause":"overflow","comm":"\u00e9\ud83d\ude00"})",
       R"({"version":1,"method":"start","parameters":{"recording":"a","pid":[1,2],"events":
           [{"event":"intel_pt/cyc/u","filter":"filter main @program"},"cycles:u"]}})"};
-  RecordingOptions options;
+  RecordingSpec options;
   Arguments arguments("", "");
   DeclareOptions(arguments, options, ~option_set::kBare);
   for (const Option& option : arguments.options()) {

@@ -85,7 +85,7 @@ void Fuzz(ByteSpan input) {
       return ReadUnits(text);
     case 'c':
       if (const auto config = ParseConfig(text, "auxreel.toml"); Accepted(config)) {
-        for (const RecordingConfig& each : config->recordings) Planner::Try(each.options.capture);
+        for (const RecordingConfig& each : config->recordings) Planner::Try(each.spec.capture);
       }
       return;
     default:

@@ -1,4 +1,4 @@
-#include "recorder/options/recording_options.h"
+#include "recorder/options/option_table.h"
 
 #include <sched.h>
 #include <unistd.h>
@@ -124,19 +124,18 @@ Result<> SetCpuModel(std::string_view text, std::optional<CpuModel>& into) {
   return parts.size() == 3 ? Assign(parts[2], cpu.stepping) : Result<>();
 }
 
-// Declares options so that each also notes its use in RecordingOptions::given.
+// Declares options so that each also notes its use in `given`.
 class Table {
  public:
   enum Trait : unsigned { kNumeric = 1, kRepeats = 2, kOptional = 4 };
 
-  Table(Arguments& arguments, RecordingOptions& options)
-      : arguments_(arguments), options_(options) {}
+  Table(Arguments& arguments, Value* given) : arguments_(arguments), given_(given) {}
 
   void Row(const char* names, const char* value, const char* help, Setter set, unsigned traits = 0);
 
  private:
   Arguments& arguments_;
-  RecordingOptions& options_;
+  Value* given_;
 };
 
 void Note(const std::string& key, Value value, bool repeats, Value& given) {
@@ -160,11 +159,12 @@ void Table::Row(const char* names, const char* value, const char* help, Setter s
                 .numeric = (traits & kNumeric) != 0,
                 .repeats = (traits & kRepeats) != 0,
                 .value_optional = (traits & kOptional) != 0};
-  option.set = [set = std::move(set), &given = options_.given, key = KeyOf(option),
+  option.set = [set = std::move(set), given = given_, key = KeyOf(option),
                 flag = option.value.empty(),
                 repeats = option.repeats](std::string_view text) -> Result<> {
     AUXREEL_TRY(set(text));
-    Note(key, flag ? Value::Bool(text == "true") : Value::Text(text), repeats, given);
+    if (given == nullptr) return {};
+    Note(key, flag ? Value::Bool(text == "true") : Value::Text(text), repeats, *given);
     return {};
   };
   arguments_.Add(std::move(option));
@@ -218,7 +218,7 @@ void DeclareSampleFields(Table& table, CaptureSpec& spec) {
             OrElse("all", Into(spec.intr_regs)), Table::kOptional);
 }
 
-void DeclareBuffers(Table& table, RecordingOptions& options) {
+void DeclareBuffers(Table& table, RecordingSpec& options) {
   CaptureSpec& spec = options.capture;
   table.Row("--per-thread", "", "a buffer for each thread, not each CPU", Into(spec.per_thread));
   table.Row("-S,--snapshot", "", "overwrite old trace, and keep it only on SIGUSR2 and at the end",
@@ -253,7 +253,7 @@ void DeclareTriggers(Table& table, FlightOptions& flight) {
             Into(flight.window));
 }
 
-void DeclareDecode(Table& table, RecordingOptions& options, unsigned sets) {
+void DeclareDecode(Table& table, RecordingSpec& options, unsigned sets) {
   if ((sets & option_set::kItrace) != 0) {
     table.Row(
         "--itrace", "LETTERS",
@@ -261,29 +261,31 @@ void DeclareDecode(Table& table, RecordingOptions& options, unsigned sets) {
         "errors, w ptwrites, p power, g call chains and more. The default is crxwpoIe",
         [&options](std::string_view text) -> Result<> {
           AUXREEL_TRY(ParseItrace(text));
-          return Assign(text, options.itrace);
+          return Assign(text, options.decode.itrace);
         },
         Table::kOptional);
   }
   if ((sets & option_set::kJobs) != 0) {
     table.Row("-j,--jobs", "N", "threads that decode. The default is the cores, up to 8",
-              Positive(options.jobs, kMaxJobs), Table::kNumeric);
+              Positive(options.decode.jobs, kMaxJobs), Table::kNumeric);
   }
   if ((sets & option_set::kSymfs) != 0) {
-    table.Row("--symfs", "DIR", "look for the recorded programs under DIR", Into(options.symfs));
+    table.Row("--symfs", "DIR", "look for the recorded programs under DIR",
+              Into(options.decode.symfs));
   }
   if ((sets & option_set::kBare) != 0) {
-    table.Row("--raw", "", "the file is a bare PT buffer", Into(options.raw));
+    table.Row("--raw", "", "the file is a bare PT buffer", Into(options.bare.raw));
     table.Row(
         "--image", "FILE@ADDRESS",
         "code for --raw: an ELF file and its load bias, or a flat file and its address",
-        [&options](std::string_view text) { return AddImage(text, options.images); },
+        [&options](std::string_view text) { return AddImage(text, options.bare.images); },
         Table::kRepeats);
-    table.Row("--cpu-model", "F/M/S", "the family, model and stepping that wrote a bare buffer",
-              [&options](std::string_view text) { return SetCpuModel(text, options.cpu_model); });
+    table.Row(
+        "--cpu-model", "F/M/S", "the family, model and stepping that wrote a bare buffer",
+        [&options](std::string_view text) { return SetCpuModel(text, options.bare.cpu_model); });
     table.Row("--address-filter", "FILTER",
               "the filters that it was written under: 'filter START/SIZE'",
-              Into(options.address_filter));
+              Into(options.bare.address_filter));
   }
 }
 
@@ -325,19 +327,19 @@ unsigned AvailableCores() {
 
 }  // namespace
 
-bool RecordingOptions::HasTarget() const {
+bool RecordingSpec::HasTarget() const {
   return !capture.command.empty() || !capture.pids.empty() || !capture.tids.empty() ||
          capture.all_cpus || !capture.cpus.empty() || !capture.cgroup.empty() ||
          !capture.unit.empty();
 }
 
-bool RecordingOptions::HasWhat() const {
-  RecordingOptions rest = *this;
+bool RecordingSpec::HasWhat() const {
+  RecordingSpec rest = *this;
   rest.SelectInstead();
   return rest.capture != CaptureSpec{} || duty || emulate || !flight.when.empty();
 }
 
-void RecordingOptions::SelectInstead() {
+void RecordingSpec::SelectInstead() {
   for (const CaptureSpec::Event& event : std::exchange(capture.events, {})) {
     std::ignore = NamesInto(filter.events)(event.text);
   }
@@ -345,17 +347,17 @@ void RecordingOptions::SelectInstead() {
   for (const std::int32_t tid : std::exchange(capture.tids, {})) filter.tids.push_back(tid);
 }
 
-Result<DecodeOptions> RecordingOptions::ToDecodeOptions(std::string_view default_letters) const {
-  DecodeOptions decode;
-  AUXREEL_ASSIGN(decode.itrace, ParseItrace(itrace ? *itrace : default_letters));
-  decode.jobs = jobs.value_or(std::min(AvailableCores(), kDefaultMaxJobs));
-  decode.ipc = output.ipc;
-  decode.bare = decode.resume_early = raw;
-  return decode;
+Result<DecodeOptions> RecordingSpec::ToDecodeOptions(std::string_view default_letters) const {
+  DecodeOptions result;
+  AUXREEL_ASSIGN(result.itrace, ParseItrace(decode.itrace ? *decode.itrace : default_letters));
+  result.jobs = decode.jobs.value_or(std::min(AvailableCores(), kDefaultMaxJobs));
+  result.ipc = output.ipc;
+  result.bare = result.resume_early = bare.raw;
+  return result;
 }
 
-void DeclareOptions(Arguments& arguments, RecordingOptions& options, unsigned sets) {
-  Table table(arguments, options);
+void DeclareOptions(Arguments& arguments, RecordingSpec& options, unsigned sets, Value* given) {
+  Table table(arguments, given);
   const auto group = [&](unsigned wanted, const char* heading) {
     if ((sets & wanted) != 0) arguments.Group(heading);
     return (sets & wanted) != 0;
