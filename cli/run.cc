@@ -135,7 +135,7 @@ Result<> PlayToOutput(Playback& playback, const RecordingSpec& options, const De
 }
 
 Result<> CopyToOutput(Input& input, const Destination& to) {
-  Summary totals;
+  LossLedger totals;
   const auto write = [&](OutputFile& file) {
     const Supervisor supervisor(input);
     return StopIfUnread(input, CopyRaw(input, *MakeWriter(file, to), !to.no_code, Notice, totals));

@@ -16,7 +16,7 @@ std::string Counted(std::uint64_t count, std::string_view noun) {
   return fmt::format("{} {}{}", FormatCount(count), noun, count == 1 ? "" : "s");
 }
 
-std::string DescribeSummary(const Summary& summary, std::optional<std::uint64_t> selected) {
+std::string DescribeSummary(const LossLedger& summary, std::optional<std::uint64_t> selected) {
   std::string text;
   if (summary.samples > 0 || summary.trace_bytes == 0) {
     text = (selected ? FormatCount(*selected) + " of " : "") + Counted(summary.samples, "sample");

@@ -13,12 +13,12 @@ class WithStoredLosses final : public ForwardingSink {
   WithStoredLosses(EventSink& next, const ReplaySource* replay)
       : ForwardingSink(next), replay_(replay) {}
 
-  [[nodiscard]] Summary Complete(Summary summary) const {
+  [[nodiscard]] LossLedger Complete(LossLedger summary) const {
     if (replay_ != nullptr) replay_->RaiseToStoredLosses(summary);
     return summary;
   }
 
-  Result<> Finish(const Summary& summary) override { return next().Finish(Complete(summary)); }
+  Result<> Finish(const LossLedger& summary) override { return next().Finish(Complete(summary)); }
 
  private:
   const ReplaySource* replay_;

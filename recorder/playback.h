@@ -38,7 +38,7 @@ class Playback {
   Result<> Into(EventSink& sink, const NoticeSink& notice);
 
   // After Into(). It counts what the filter held back too.
-  [[nodiscard]] const Summary& summary() const { return summary_; }
+  [[nodiscard]] const LossLedger& summary() const { return summary_; }
 
  private:
   Playback(Input input, const DecodeOptions& decode, EventFilter filter);
@@ -47,7 +47,7 @@ class Playback {
   DecodeOptions decode_;
   EventFilter filter_;
   std::unique_ptr<Programs> programs_;
-  Summary summary_;
+  LossLedger summary_;
 };
 
 }  // namespace auxreel

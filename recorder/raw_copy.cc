@@ -8,7 +8,7 @@
 namespace auxreel {
 namespace {
 
-void Count(const Batch& batch, const Session& session, Summary& totals) {
+void Count(const Batch& batch, const Session& session, LossLedger& totals) {
   for (const Record record : Records(batch.records)) {
     const std::uint32_t type = record.type();
     if (type == PERF_RECORD_SAMPLE) {
@@ -37,7 +37,7 @@ bool IsCodeOrNames(const Attachment& attachment) {
 }  // namespace
 
 Result<> CopyRaw(Input& input, PerfDataWriter& writer, bool with_code, const NoticeSink& notice,
-                 Summary& totals) {
+                 LossLedger& totals) {
   // An input with files is named anew, so that one from perf gains its names too. A stream from the
   // daemon has none, and has been named there.
   std::optional<ImageStore> images;

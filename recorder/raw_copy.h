@@ -11,6 +11,6 @@ namespace auxreel {
 // Writes all of `input`, with its trace undecoded, and finishes the file even if the input fails.
 // `with_code` adds the code and names that reading it elsewhere needs.
 Result<> CopyRaw(Input& input, PerfDataWriter& writer, bool with_code, const NoticeSink& notice,
-                 Summary& totals);
+                 LossLedger& totals);
 
 }  // namespace auxreel

@@ -13,7 +13,8 @@ namespace auxreel {
 namespace {
 
 std::string DescribeTotals(const Value& end) {
-  Summary summary{.samples = end["samples"].number(), .trace_bytes = end["trace_bytes"].number()};
+  LossLedger summary{.samples = end["samples"].number(),
+                     .trace_bytes = end["trace_bytes"].number()};
   for (const auto& [key, member] : kLossCounts) summary.*member = end[key].number();
   for (std::size_t cause = 0; cause < summary.gaps.size(); ++cause) {
     summary.gaps[cause] = end["gaps"][kGapCauseNames[cause]].number();
@@ -25,7 +26,7 @@ std::string DescribeTotals(const Value& end) {
 Result<> SaveAsPerfData(Stream& stream, OutputFile& file, bool compress, bool with_code) {
   const auto writer = PerfDataWriter::To(file, {.zstd_level = compress ? 1 : 0});
   return ReplayStream(stream, [&](Input input) {
-    Summary totals;
+    LossLedger totals;
     return CopyRaw(input, *writer, with_code, Notice, totals);
   });
 }

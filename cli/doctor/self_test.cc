@@ -73,7 +73,7 @@ class PathCollector final : public EventSink {
   bool times_rise_ = true;
 };
 
-Diagnosis CountGaps(const Summary& summary) {
+Diagnosis CountGaps(const LossLedger& summary) {
   std::string text;
   for (std::size_t cause = 0; cause < summary.gaps.size(); ++cause) {
     if (summary.gaps[cause] == 0) continue;
@@ -118,7 +118,7 @@ Result<std::vector<Diagnosis>> RunSelfTest(bool emulate) {
 
   PathCollector collector(place);
   AUXREEL_TRY(playback.Into(collector, Notice));
-  const Summary& summary = playback.summary();
+  const LossLedger& summary = playback.summary();
   return std::vector<Diagnosis>{
       {"Traced", summary.trace_bytes > 0,
        fmt::format("{} of trace from {}, and {} branches in it", FormatSize(summary.trace_bytes),

@@ -36,7 +36,7 @@ std::string DescribeTrace(const TraceCoverage& trace) {
   return text + '.';
 }
 
-Summary WithCutStacks(Summary summary, const TraceCoverage& trace) {
+LossLedger WithCutStacks(LossLedger summary, const TraceCoverage& trace) {
   summary.cut_stacks += trace.doubts.cut;
   return summary;
 }
@@ -65,7 +65,7 @@ std::vector<std::string> Coverage::Sentences() const {
                                       FormatNanoseconds(Offset(part.last))));
     }
   }
-  Summary shown = WithCutStacks(summary, trace);
+  LossLedger shown = WithCutStacks(summary, trace);
   shown.samples = samples;
   const std::string branches =
       trace.branches > 0 ? FormatCount(trace.branches) + " branches, " : std::string();
@@ -156,7 +156,7 @@ void Coverage::Write(JsonWriter& json) const {
     if (summary.gaps[cause] > 0) json.Number(kGapCauseNames[cause], summary.gaps[cause]);
   }
   json.Close();
-  const Summary losses = WithCutStacks(summary, trace);
+  const LossLedger losses = WithCutStacks(summary, trace);
   for (const LossCount& count : kLossCounts) json.Number(count.key, losses.*count.member);
   json.OpenList("notes");
   for (const std::string& doubt : Doubts()) json.Text("", doubt);

@@ -27,7 +27,7 @@ struct Coverage {
   bool snapshot = false;
   std::uint64_t samples = 0;  // Other than branches.
   TraceCoverage trace;
-  Summary summary;
+  LossLedger summary;
   bool tree_limit = false;         // See CallTree::hit_limit().
   std::vector<std::string> notes;  // What else the view cannot tell, in sentences without names.
 

@@ -294,7 +294,7 @@ Result<> Timeline::Flush() {
   return out_.Flush();
 }
 
-Result<> Timeline::Finish(const Summary& summary) {
+Result<> Timeline::Finish(const LossLedger& summary) {
   AUXREEL_TRY(View::Finish(summary));
   for (const auto& [key, thread] : threads_) {
     for (; !thread->sampled_stack.empty(); thread->sampled_stack.pop_back()) {

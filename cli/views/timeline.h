@@ -24,7 +24,7 @@ class Timeline final : public View {
 
   void OnGap(const Gap& gap) override;
   Result<> Flush() override;
-  Result<> Finish(const Summary& summary) override;
+  Result<> Finish(const LossLedger& summary) override;
 
  private:
   using Track = PerfettoWriter::Track;

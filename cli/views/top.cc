@@ -22,7 +22,7 @@ Result<> LiveProfile::Flush() {
   return Profiler::Flush();
 }
 
-Result<> LiveProfile::Finish(const Summary& summary) {
+Result<> LiveProfile::Finish(const LossLedger& summary) {
   AUXREEL_TRY(Profiler::Finish(summary));
   Publish();
   return {};

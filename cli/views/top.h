@@ -31,7 +31,7 @@ class LiveProfile final : public Profiler {
       : Profiler(tasks, symbols, std::move(options)), weight_(weight) {}
 
   Result<> Flush() override;
-  Result<> Finish(const Summary& summary) override;
+  Result<> Finish(const LossLedger& summary) override;
 
   // Thread-safe.
   Picture TakePicture();

@@ -174,7 +174,7 @@ void TriggerWindow::OnInterval(const ThreadInterval& interval) {
   NodeOf(sampled_, stack).self[interval.activity] += overlap;
 }
 
-Result<> TriggerWindow::Finish(const Summary& summary) {
+Result<> TriggerWindow::Finish(const LossLedger& summary) {
   Reach(trigger_.time);  // A thread that is off the CPU stays so until then.
   return View::Finish(summary);
 }

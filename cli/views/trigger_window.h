@@ -19,7 +19,7 @@ class TriggerWindow final : public View {
  public:
   TriggerWindow(const TaskTable& tasks, Symbolizer& symbols, ViewOptions options, Trigger trigger);
 
-  Result<> Finish(const Summary& summary) override;
+  Result<> Finish(const LossLedger& summary) override;
 
   // After Finish().
   Explanation Explain();

@@ -79,7 +79,7 @@ void View::OnGap(const Gap& gap) {
   calls_.OnGap(gap);
 }
 
-Result<> View::Finish(const Summary& summary) {
+Result<> View::Finish(const LossLedger& summary) {
   coverage_.summary = summary;
   states_.EndAll(coverage_.last);
   AUXREEL_TRY(calls_.Finish(summary));

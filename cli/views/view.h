@@ -70,7 +70,7 @@ class View : public EventSink, protected StackObserverFactory, protected ThreadS
 
   // Both fail as soon as it is plain that an option cannot apply to this input.
   Result<> Flush() override { return CheckOptions(/*ended=*/false); }
-  Result<> Finish(const Summary& summary) override;
+  Result<> Finish(const LossLedger& summary) override;
 
   [[nodiscard]] Coverage coverage() const;
   [[nodiscard]] const Routines& routines() const { return routines_; }

@@ -99,7 +99,7 @@ Result<> PlayThen(Playback& playback, View& view, const std::function<Result<>()
   Result<> written = write();
   if (written) return played;
   // What was lost may be why there is nothing to show.
-  if (const Summary summary = view.coverage().summary; !summary.NothingLost()) {
+  if (const LossLedger summary = view.coverage().summary; !summary.NothingLost()) {
     Notice(DescribeSummary(summary));
   }
   if (!played) Notice(played.error().message);

@@ -75,7 +75,7 @@ Result<> Recording::Begin(std::shared_ptr<FileOpener> files,
   audience_.Begin({.programs = programs_.get(),
                    .leeway = [this, source = std::move(source)] { return LeewayOf(source()); },
                    .also = files_ ? &files_->sink() : nullptr,
-                   .totals = [this]() -> const Summary& { return pipeline_->summary(); },
+                   .totals = [this]() -> const LossLedger& { return pipeline_->summary(); },
                    .pulse = [this] { return Pulse(); }});
   if (const auto duration = config_.spec.capture.duration) deadline_ = Clock::now() + *duration;
   last_pulse_ = Clock::now();
@@ -127,7 +127,7 @@ std::chrono::nanoseconds Recording::ChargeCpu() {
 Result<> Recording::Pulse() {
   last_pulse_ = Clock::now();
   {
-    const Summary& totals = pipeline_->summary();
+    const LossLedger& totals = pipeline_->summary();
     const std::uint64_t dropped = std::min(totals.dropped_trace_bytes, totals.trace_bytes);
     const std::lock_guard lock(mutex_);
     status_.totals = totals;

@@ -29,7 +29,7 @@ struct RecordingStatus {
   StageCounts decode;   // Bytes of trace.
   StageCounts deliver;  // Samples, summed over the subscribers.
   StageCounts files;    // Samples.
-  Summary totals;
+  LossLedger totals;
   std::optional<TriggerStatus> triggers;
   std::vector<std::string> notices;  // From its start.
   std::string problem;               // Something that is wrong and has not ended it.

@@ -9,7 +9,7 @@ namespace auxreel {
 namespace {
 
 // What the recording lost while the subscriber listened, and what the subscriber alone did.
-Summary LossesOf(const Subscriber& subscriber, Summary now) {
+LossLedger LossesOf(const Subscriber& subscriber, LossLedger now) {
   now.trace_bytes -= subscriber.before.trace_bytes;
   for (const auto& [key, member] : kLossCounts) now.*member -= subscriber.before.*member;
   for (std::size_t cause = 0; cause < now.gaps.size(); ++cause) {
@@ -21,7 +21,7 @@ Summary LossesOf(const Subscriber& subscriber, Summary now) {
 }
 
 // The last frame.
-Value Totals(const Subscriber& subscriber, const Ending& ending, const Summary& losses) {
+Value Totals(const Subscriber& subscriber, const Ending& ending, const LossLedger& losses) {
   constexpr std::array<std::string_view, 3> kOutcomes{"done", "failed", "damaged"};
   Value gaps = Value::Object();
   for (std::size_t cause = 0; cause < losses.gaps.size(); ++cause) {
@@ -114,12 +114,12 @@ void Channel::Resume() {
 }
 
 void Channel::Remove(const std::function<bool(const Subscriber&)>& leaves, const Ending& ending,
-                     const Summary& totals) {
+                     const LossLedger& totals) {
   std::erase_if(members_, [&](const std::shared_ptr<Subscriber>& subscriber) {
     if (!leaves(*subscriber)) return false;
     if (subscriber->behind) ReportLoss(*subscriber);
     Outbox& outbox = *subscriber->outbox;
-    const Summary losses = LossesOf(*subscriber, totals);
+    const LossLedger losses = LossesOf(*subscriber, totals);
     outbox.Send(
         Pack(encoder_->EncodeEnd(subscriber->samples, subscriber->gaps, ending.reason, losses)));
     outbox.SendMessage(FrameHeader::Kind::kEnd, ToJson(Totals(*subscriber, ending, losses)));

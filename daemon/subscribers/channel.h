@@ -48,7 +48,7 @@ class Channel final : private ByteSink {
   // Sends the end marker to those that `leaves` picks, and forgets them. `totals` are the
   // recording's.
   void Remove(const std::function<bool(const Subscriber&)>& leaves, const Ending& ending,
-              const Summary& totals);
+              const LossLedger& totals);
 
  private:
   Result<> Write(ByteSpan bytes) override;

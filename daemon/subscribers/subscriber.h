@@ -54,7 +54,7 @@ struct Subscriber {
   std::uint64_t untold = 0;     // Lost samples that no gap has reported yet.
   bool behind = false;          // It is losing chunks until its queue is half empty.
   bool laggard = false;         // It has kept others waiting, and will not again.
-  Summary before;               // The recording's totals when it joined.
+  LossLedger before;            // The recording's totals when it joined.
 };
 
 }  // namespace auxreel

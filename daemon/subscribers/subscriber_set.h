@@ -30,7 +30,7 @@ class SubscriberSet final : public EventSink, private Channel::Host {
     std::function<Backpressure()> leeway;
     EventSink* also = nullptr;  // Gets every event, whoever listens.
 
-    std::function<const Summary&()> totals;
+    std::function<const LossLedger&()> totals;
 
     // Called at each flush and during a wait. Its failure ends the decoding.
     std::function<Result<>()> pulse;

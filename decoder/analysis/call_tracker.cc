@@ -256,7 +256,7 @@ void CallTracker::OnInterval(const ThreadInterval& interval) {
   Advance(*thread, interval.activity, interval.to);
 }
 
-Result<> CallTracker::Finish(const Summary& /*summary*/) {
+Result<> CallTracker::Finish(const LossLedger& /*summary*/) {
   for (const auto& [key, thread] : threads_) Cut(thread.get());
   threads_.clear();
   return {};

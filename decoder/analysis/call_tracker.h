@@ -59,7 +59,7 @@ class CallTracker final : public EventSink {
   void Forget(std::int32_t tid);
 
   // Ends the calls that are still open.
-  Result<> Finish(const Summary& summary) override;
+  Result<> Finish(const LossLedger& summary) override;
 
   [[nodiscard]] const TraceCoverage& coverage() const { return coverage_; }
 

@@ -133,7 +133,7 @@ void WriteBody(JsonWriter& json, const SampleId& id, const ThrottleRecord& throt
   json.Flag("throttled", throttle.throttled);
 }
 
-void WriteLosses(JsonWriter& json, const Summary& losses) {
+void WriteLosses(JsonWriter& json, const LossLedger& losses) {
   json.OpenGroup("losses");
   json.OpenGroup("gaps");
   for (std::size_t cause = 0; cause < losses.gaps.size(); ++cause) {
@@ -279,7 +279,7 @@ class JsonlEncoder final : public LineEncoder {
   }
 
   void WriteEnd(OutputBuffer& out, std::uint64_t samples, std::uint64_t gaps,
-                std::string_view reason, const Summary& losses) const override {
+                std::string_view reason, const LossLedger& losses) const override {
     out.Put(R"({"type":"end")");
     JsonWriter json(out);
     json.Number("samples", samples);

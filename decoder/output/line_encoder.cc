@@ -53,7 +53,7 @@ void LineEncoder::OnTrigger(const Trigger& trigger) {
   writer_.AddedOther();
 }
 
-Result<> LineEncoder::Finish(const Summary& summary) {
+Result<> LineEncoder::Finish(const LossLedger& summary) {
   WriteEnd(writer_.buffer(), writer_.samples(), writer_.gaps(), {}, summary);
   return Flush();
 }
@@ -72,7 +72,7 @@ Bytes LineEncoder::EncodeGap(const Gap& gap) const {
 }
 
 Bytes LineEncoder::EncodeEnd(std::uint64_t samples, std::uint64_t gaps, std::string_view reason,
-                             Summary losses) const {
+                             LossLedger losses) const {
   OutputBuffer out;
   WriteEnd(out, samples, gaps, reason, losses);
   return out.ToBytes();

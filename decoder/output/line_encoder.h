@@ -29,14 +29,14 @@ class LineEncoder : public Encoder {
   void OnGap(const Gap& gap) final;
   void OnTrigger(const Trigger& trigger) final;
   Result<> Flush() final { return writer_.Flush(); }
-  Result<> Finish(const Summary& summary) final;
+  Result<> Finish(const LossLedger& summary) final;
 
   [[nodiscard]] const EncodedChunk& chunk() const final { return writer_.chunk(); }
   [[nodiscard]] Bytes Preamble() const final { return TaskState(); }
   [[nodiscard]] Bytes TaskState() const final;
   [[nodiscard]] Bytes EncodeGap(const Gap& gap) const final;
   [[nodiscard]] Bytes EncodeEnd(std::uint64_t samples, std::uint64_t gaps, std::string_view reason,
-                                Summary losses) const final;
+                                LossLedger losses) const final;
 
  protected:
   struct EventStyle {
@@ -59,7 +59,7 @@ class LineEncoder : public Encoder {
   virtual void WriteGap(OutputBuffer& out, const Gap& gap) const = 0;
   virtual void WriteTrigger(OutputBuffer& out, const Trigger& trigger) const = 0;
   virtual void WriteEnd(OutputBuffer& out, std::uint64_t samples, std::uint64_t gaps,
-                        std::string_view reason, const Summary& losses) const = 0;
+                        std::string_view reason, const LossLedger& losses) const = 0;
 
   [[nodiscard]] std::string_view CommOf(std::int32_t tid, PerfTime time) const;
 

@@ -109,7 +109,7 @@ class RecordEncoder : public Base, protected ByteSink {
   bool CloseRound() { return std::exchange(round_open_, false); }
 
   // What a reader of the output will find, beside the losses that only the source knows of.
-  [[nodiscard]] Summary Totals(Summary summary) const {
+  [[nodiscard]] LossLedger Totals(LossLedger summary) const {
     summary.samples = records_.samples();
     return summary;
   }
@@ -184,7 +184,7 @@ class StreamEncoder final : public RecordEncoder<Encoder> {
     return records().Flush();
   }
 
-  Result<> Finish(const Summary& summary) override {
+  Result<> Finish(const LossLedger& summary) override {
     Bytes marker;
     AppendEndMarker(Totals(summary), marker);
     records().buffer().Put(AsText(marker));
@@ -217,7 +217,7 @@ class StreamEncoder final : public RecordEncoder<Encoder> {
   }
 
   [[nodiscard]] Bytes EncodeEnd(std::uint64_t samples, std::uint64_t /*gaps*/,
-                                std::string_view /*reason*/, Summary losses) const override {
+                                std::string_view /*reason*/, LossLedger losses) const override {
     Bytes bytes;
     losses.samples = samples;
     AppendEndMarker(losses, bytes);
@@ -276,7 +276,7 @@ class FileEncoder final : public RecordEncoder<EventSink> {
     return writer_.Flush();
   }
 
-  Result<> Finish(const Summary& summary) override {
+  Result<> Finish(const LossLedger& summary) override {
     AUXREEL_TRY(records().Flush());
     return writer_.Finish(Totals(summary));
   }

@@ -316,7 +316,7 @@ class TextEncoder final : public LineEncoder {
   }
 
   void WriteEnd(OutputBuffer& /*out*/, std::uint64_t /*samples*/, std::uint64_t /*gaps*/,
-                std::string_view /*reason*/, const Summary& /*losses*/) const override {}
+                std::string_view /*reason*/, const LossLedger& /*losses*/) const override {}
 
   void PutThread(OutputBuffer& out, const SampleId& id, std::size_t width) const {
     const std::string_view comm = CommOf(id.tid, id.time);

@@ -40,7 +40,7 @@ class EventDispatcher {
   Result<> Finish();
   [[nodiscard]] bool failed() const { return !result_; }
 
-  [[nodiscard]] Summary& summary() { return summary_; }
+  [[nodiscard]] LossLedger& summary() { return summary_; }
 
  private:
   // A long stretch is flushed now and then, so that a closed pipe is noticed. A flush shows in the
@@ -62,7 +62,7 @@ class EventDispatcher {
   // apart only by PERF_SAMPLE_IDENTIFIER. Where we had to add it, the recorded bytes no longer fit.
   bool keeps_records_ = true;
   std::set<std::size_t> widened_;  // The recorded events whose samples we gave more fields.
-  Summary summary_;
+  LossLedger summary_;
   std::uint64_t flushed_at_ = 0;
   Result<> result_;
 };

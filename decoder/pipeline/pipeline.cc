@@ -55,7 +55,7 @@ class Pipeline::Stages {
     return outlet_.Finish();
   }
 
-  const Summary& summary() { return outlet_.summary(); }
+  const LossLedger& summary() { return outlet_.summary(); }
   [[nodiscard]] std::uint64_t CountTurns() const { return trace_ ? trace_->turns() : 0; }
   [[nodiscard]] std::optional<std::string> Advice() const { return stacks_.Advice(); }
 
@@ -209,7 +209,7 @@ Result<> Pipeline::Feed(Batch batch, TracePolicy policy) {
 
 Result<> Pipeline::Finish() { return stages_->Finish(); }
 
-const Summary& Pipeline::summary() const { return stages_->summary(); }
+const LossLedger& Pipeline::summary() const { return stages_->summary(); }
 
 std::optional<std::string> Pipeline::Advice() const { return stages_->Advice(); }
 

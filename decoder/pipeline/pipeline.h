@@ -55,7 +55,7 @@ class Pipeline {
   // Delivers the rest and finishes the sink.
   Result<> Finish();
 
-  [[nodiscard]] const Summary& summary() const;
+  [[nodiscard]] const LossLedger& summary() const;
 
   // For the user, at the end: how to record so that stacks are not cut.
   [[nodiscard]] std::optional<std::string> Advice() const;

@@ -6,8 +6,8 @@
 
 #include "base/result.h"
 #include "proto/event/gap.h"
+#include "proto/event/loss_ledger.h"
 #include "proto/event/session.h"
-#include "proto/event/summary.h"
 #include "proto/event/trigger.h"
 #include "proto/record/record.h"
 #include "proto/record/sample.h"
@@ -124,7 +124,7 @@ class EventSink {
   // All that can be delivered for now has been; also called now and then during a long stretch.
   virtual Result<> Flush() { return {}; }
 
-  virtual Result<> Finish(const Summary& /*summary*/) { return Flush(); }
+  virtual Result<> Finish(const LossLedger& /*summary*/) { return Flush(); }
 };
 
 // A stage in a chain of sinks. It passes on whatever it does not override.
@@ -139,7 +139,7 @@ class ForwardingSink : public EventSink {
   void OnGap(const Gap& gap) override { next_.OnGap(gap); }
   void OnTrigger(const Trigger& trigger) override { next_.OnTrigger(trigger); }
   Result<> Flush() override { return next_.Flush(); }
-  Result<> Finish(const Summary& summary) override { return next_.Finish(summary); }
+  Result<> Finish(const LossLedger& summary) override { return next_.Finish(summary); }
 
  protected:
   [[nodiscard]] EventSink& next() const { return next_; }

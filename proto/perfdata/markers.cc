@@ -94,7 +94,7 @@ StartMarker ReadStartMarker(ByteSpan payload) {
   return {(in.Read<std::uint32_t>() & kEmulated) != 0, std::string(in.TakeCString())};
 }
 
-void AppendEndMarker(const Summary& totals, Bytes& out) {
+void AppendEndMarker(const LossLedger& totals, Bytes& out) {
   std::array<std::uint64_t, kLossCounts.size()> losses{};
   for (std::size_t i = 0; i < losses.size(); ++i) losses[i] = totals.*kLossCounts[i].member;
   AppendOwn(OwnKind::kEnd, out, totals.samples, totals.lost_records, totals.throttles,
@@ -102,9 +102,9 @@ void AppendEndMarker(const Summary& totals, Bytes& out) {
             std::uint64_t{totals.gaps.size()}, totals.gaps, losses);
 }
 
-Summary ReadEndMarker(ByteSpan payload) {
+LossLedger ReadEndMarker(ByteSpan payload) {
   ByteCursor in(payload);
-  Summary totals;
+  LossLedger totals;
   for (std::uint64_t* total :
        {&totals.samples, &totals.lost_records, &totals.throttles, &totals.unreadable_records,
         &totals.trace_bytes, &totals.dropped_trace_bytes}) {

@@ -19,8 +19,8 @@ struct StartMarker {
 void AppendStartMarker(const Session& session, Bytes& out);
 StartMarker ReadStartMarker(ByteSpan payload);
 
-void AppendEndMarker(const Summary& totals, Bytes& out);
-Summary ReadEndMarker(ByteSpan payload);
+void AppendEndMarker(const LossLedger& totals, Bytes& out);
+LossLedger ReadEndMarker(ByteSpan payload);
 
 // Our record, and then a LOST or AUXTRACE_ERROR record that says the same to perf.
 void AppendGap(const Session& session, const Gap& gap, Bytes& out);

@@ -63,7 +63,7 @@ class PerfDataReader {
   [[nodiscard]] bool ours() const { return ours_; }
 
   // What the end marker says, once it has been read.
-  [[nodiscard]] const Summary& stored_totals() const { return stored_totals_; }
+  [[nodiscard]] const LossLedger& stored_totals() const { return stored_totals_; }
 
   [[nodiscard]] const std::string& name() const { return name_; }
   [[nodiscard]] const FileLayout& layout() const { return layout_; }
@@ -122,7 +122,7 @@ class PerfDataReader {
   bool echo_follows_ = false;
   Bytes own_payload_;
   bool saw_end_marker_ = false;
-  Summary stored_totals_;
+  LossLedger stored_totals_;
 
   bool trace_listed_ = false;
   bool attachments_listed_ = false;

@@ -76,13 +76,14 @@ class Replay final : public ReplaySource {
     return Get(&Published::attachments);
   }
 
-  void RaiseToStoredLosses(Summary& summary) const override {
-    const Summary stored = Get(&Published::stored_totals);
+  void RaiseToStoredLosses(LossLedger& summary) const override {
+    const LossLedger stored = Get(&Published::stored_totals);
     for (std::size_t cause = 0; cause < stored.gaps.size(); ++cause) {
       summary.gaps[cause] = std::max(summary.gaps[cause], stored.gaps[cause]);
     }
     for (const auto& [key, member] : kLossCounts) {
-      const bool has_records = member == &Summary::lost_records || member == &Summary::throttles;
+      const bool has_records =
+          member == &LossLedger::lost_records || member == &LossLedger::throttles;
       if (!has_records) summary.*member = std::max(summary.*member, stored.*member);
     }
   }
@@ -104,7 +105,7 @@ class Replay final : public ReplaySource {
     std::vector<Attachment> attachments;
     SourceStatus status;
     Progress progress;
-    Summary stored_totals;
+    LossLedger stored_totals;
   };
 
   template <typename T>

@@ -39,7 +39,7 @@ class ReplaySource : public Source {
 
   // Some losses leave no record, such as stacks that were cut and gaps that --itrace hid. Raises
   // their counts to those in our end marker, once that has been read.
-  virtual void RaiseToStoredLosses(Summary& summary) const = 0;
+  virtual void RaiseToStoredLosses(LossLedger& summary) const = 0;
 
   struct Progress {
     std::uint64_t done = 0;   // Bytes of input.

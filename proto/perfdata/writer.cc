@@ -184,7 +184,7 @@ class Writer final : public PerfDataWriter {
     return out_.status();
   }
 
-  Result<> Finish(const Summary& totals) override {
+  Result<> Finish(const LossLedger& totals) override {
     if (!session_) return {};  // It never started, so what is at the path stays.
     Bytes marker;
     AppendEndMarker(totals, marker);

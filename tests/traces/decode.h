@@ -41,7 +41,7 @@ class Decoding final : private EventSink {
   Decoding& Feed(Batch batch, TracePolicy policy = TracePolicy::kDecode);
   const std::vector<Event>& Finish();
   [[nodiscard]] const std::vector<Event>& events() const { return events_; }
-  [[nodiscard]] const Summary& summary() const { return pipeline_.summary(); }
+  [[nodiscard]] const LossLedger& summary() const { return pipeline_.summary(); }
   [[nodiscard]] std::uint64_t CountTurns() const { return pipeline_.CountTurns(); }
 
  private:

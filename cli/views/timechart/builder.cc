@@ -422,7 +422,7 @@ void Builder::KeepSmall() {
       std::max(kEventsBetweenCoarsenings, (segments + chart_.tasks.size()) / 8);
 }
 
-Result<> Builder::Finish(const Summary& summary) {
+Result<> Builder::Finish(const LossLedger& summary) {
   const PerfTime end = chart_.coverage.last;
   for (auto& [tid, task] : chart_.tasks) {
     if (!task_states_[tid].exited) CloseState(tid, end, false);

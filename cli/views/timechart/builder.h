@@ -25,7 +25,7 @@ class Builder final : public EventSink {
   void OnSideband(const SidebandEvent& event) override;
   void OnSample(const SampleEvent& event) override;
   void OnGap(const Gap& gap) override;
-  Result<> Finish(const Summary& summary) override;
+  Result<> Finish(const LossLedger& summary) override;
 
   [[nodiscard]] Chart& chart() { return chart_; }
 

@@ -149,7 +149,7 @@ TEST_F(Views, ARecordingOfSomeCpusSaysThatThreadsMayRunOnTheOthers) {
 }
 
 TEST_F(Views, TraceThatWasNotDecodedIsNotTakenForNoTrace) {
-  const Summary summary{.trace_bytes = 4096, .undecoded_trace_bytes = 4096};
+  const LossLedger summary{.trace_bytes = 4096, .undecoded_trace_bytes = 4096};
   auto latency = Make<Latency>("request");
   auto finder = Make<OutlierFinder>();
   ASSERT_TRUE(latency.Finish(summary));

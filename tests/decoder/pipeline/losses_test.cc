@@ -31,7 +31,7 @@ auto IsGap(const std::string& cause, std::uint64_t bytes) {
   return AllOf(Field(&Event::name, cause), Field(&Event::period, bytes));
 }
 
-Summary SummaryOf(const Recording& recording, std::string_view letters) {
+LossLedger SummaryOf(const Recording& recording, std::string_view letters) {
   Decoding decoding(letters);
   decoding.Feed(recording.ToBatch()).Finish();
   return decoding.summary();

@@ -1,17 +1,17 @@
-#include "proto/event/summary.h"
+#include "proto/event/loss_ledger.h"
 
 #include <algorithm>
 
 namespace auxreel {
 
-void Summary::Count(const Gap& gap) {
+void LossLedger::Count(const Gap& gap) {
   ++gaps[static_cast<std::size_t>(gap.cause)];
   (gap.cause == GapCause::kRingFull ? lost_records : dropped_samples) += gap.count;
   const bool reached_decoder = gap.cause == GapCause::kNoPsb || gap.cause == GapCause::kNoThread;
   (reached_decoder ? undecoded_trace_bytes : dropped_trace_bytes) += gap.bytes;
 }
 
-void Summary::Count(const Sideband& sideband) {
+void LossLedger::Count(const Sideband& sideband) {
   if (const auto* throttle = std::get_if<ThrottleRecord>(&sideband.body)) {
     if (throttle->throttled) ++throttles;
   } else if (const auto* aux = std::get_if<AuxRecord>(&sideband.body)) {
@@ -21,7 +21,7 @@ void Summary::Count(const Sideband& sideband) {
   }
 }
 
-bool Summary::NothingLost() const {
+bool LossLedger::NothingLost() const {
   return gaps == decltype(gaps){} && std::ranges::all_of(kLossCounts, [&](const LossCount& count) {
            return this->*count.member == 0;
          });

@@ -11,7 +11,7 @@
 // The totals of a stream. "Nothing lost" may be said only if `gaps` and kLossCounts are all zero.
 namespace auxreel {
 
-struct Summary {
+struct LossLedger {
   std::uint64_t samples = 0;                                // Branches included.
   std::array<std::uint64_t, kGapCauseNames.size()> gaps{};  // Also those that --itrace hid.
   std::uint64_t lost_records = 0;                           // By the kernel: LOST, LOST_SAMPLES.
@@ -39,20 +39,20 @@ std::optional<Gap> LossIn(const Sideband& sideband);
 
 struct LossCount {
   std::string_view key;  // In JSON.
-  std::uint64_t Summary::* member;
+  std::uint64_t LossLedger::* member;
 };
 
 // Every count of loss but `gaps`, for those who store or print them all. It only grows at its end.
 inline constexpr auto kLossCounts = std::to_array<LossCount>({
-    {"lost_records", &Summary::lost_records},
-    {"throttles", &Summary::throttles},
-    {"unreadable_records", &Summary::unreadable_records},
-    {"dropped_trace_bytes", &Summary::dropped_trace_bytes},
-    {"dropped_samples", &Summary::dropped_samples},
-    {"undecoded_trace_bytes", &Summary::undecoded_trace_bytes},
-    {"partial_aux_records", &Summary::partial_aux_records},
-    {"cut_stacks", &Summary::cut_stacks},
-    {"trimmed_samples", &Summary::trimmed_samples},
+    {"lost_records", &LossLedger::lost_records},
+    {"throttles", &LossLedger::throttles},
+    {"unreadable_records", &LossLedger::unreadable_records},
+    {"dropped_trace_bytes", &LossLedger::dropped_trace_bytes},
+    {"dropped_samples", &LossLedger::dropped_samples},
+    {"undecoded_trace_bytes", &LossLedger::undecoded_trace_bytes},
+    {"partial_aux_records", &LossLedger::partial_aux_records},
+    {"cut_stacks", &LossLedger::cut_stacks},
+    {"trimmed_samples", &LossLedger::trimmed_samples},
 });
 
 }  // namespace auxreel
