@@ -96,4 +96,14 @@ std::string FormatDuration(std::chrono::nanoseconds duration) {
   return Format(static_cast<double>(duration.count()), kTimeUnits);
 }
 
+std::string FormatCount(std::uint64_t count) {
+  std::string digits = std::to_string(count);
+  for (std::size_t end = digits.size(); end > 3; end -= 3) digits.insert(end - 3, 1, ',');
+  return digits;
+}
+
+std::string Counted(std::uint64_t count, std::string_view noun) {
+  return fmt::format("{} {}{}", FormatCount(count), noun, count == 1 ? "" : "s");
+}
+
 }  // namespace auxreel

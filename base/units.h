@@ -19,4 +19,7 @@ Result<std::chrono::nanoseconds> ParseDuration(std::string_view text);
 std::string FormatSize(std::uint64_t bytes);
 std::string FormatDuration(std::chrono::nanoseconds duration);
 
+std::string FormatCount(std::uint64_t count);                     // "1,200"
+std::string Counted(std::uint64_t count, std::string_view noun);  // "1,200 calls"
+
 }  // namespace auxreel

@@ -1,6 +1,7 @@
+find_package(ZLIB REQUIRED)
 pkg_check_modules(elfutils REQUIRED IMPORTED_TARGET GLOBAL libelf libdw)
 pkg_check_modules(traceevent REQUIRED IMPORTED_TARGET GLOBAL libtraceevent)
 
 auxreel_library(auxreel_decoder
   PUBLIC auxreel_proto
-  PRIVATE Zydis iberty z PkgConfig::elfutils PkgConfig::traceevent PkgConfig::zstd)
+  PRIVATE Zydis iberty ZLIB::ZLIB PkgConfig::elfutils PkgConfig::traceevent PkgConfig::zstd)

@@ -3,10 +3,10 @@
 
 #include "base/escape.h"
 #include "cli/command.h"
-#include "cli/views/outlier_finder.h"
-#include "cli/views/slowest_call.h"
-#include "cli/views/trigger_window.h"
 #include "cli/views/view_arguments.h"
+#include "decoder/analysis/views/outlier_finder.h"
+#include "decoder/analysis/views/slowest_call.h"
+#include "decoder/analysis/views/trigger_window.h"
 #include "proto/perfdata/stored_trigger.h"
 
 namespace auxreel {

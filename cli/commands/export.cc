@@ -3,9 +3,9 @@
 
 #include "base/escape.h"
 #include "cli/command.h"
-#include "cli/views/profile_formats.h"
-#include "cli/views/timeline.h"
 #include "cli/views/view_arguments.h"
+#include "decoder/analysis/views/timeline.h"
+#include "decoder/output/views/formats.h"
 
 namespace auxreel {
 namespace {

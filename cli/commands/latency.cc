@@ -1,4 +1,4 @@
-#include "cli/views/latency.h"
+#include "decoder/output/views/latency.h"
 
 #include "cli/command.h"
 #include "cli/views/view_arguments.h"

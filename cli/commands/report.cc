@@ -1,4 +1,4 @@
-#include "cli/views/report.h"
+#include "decoder/output/views/report.h"
 
 #include "cli/command.h"
 #include "cli/views/view_arguments.h"

@@ -6,8 +6,8 @@
 #include "cli/command.h"
 #include "cli/output.h"
 #include "cli/run.h"
-#include "cli/views/timechart/builder.h"
 #include "cli/views/view_arguments.h"
+#include "decoder/analysis/timechart/builder.h"
 #include "recorder/options/option_table.h"
 
 namespace auxreel {

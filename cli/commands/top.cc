@@ -1,5 +1,3 @@
-#include "cli/views/top.h"
-
 #include <poll.h>
 #include <unistd.h>
 
@@ -14,6 +12,7 @@
 #include "cli/signals.h"
 #include "cli/views/screen.h"
 #include "cli/views/view_arguments.h"
+#include "decoder/analysis/views/live_profile.h"
 #include "recorder/options/option_table.h"
 
 namespace auxreel {

@@ -7,9 +7,9 @@
 
 #include "base/result.h"
 #include "cli/output.h"
-#include "cli/views/profiler.h"
-#include "cli/views/report.h"
-#include "cli/views/view.h"
+#include "decoder/analysis/analysis.h"
+#include "decoder/analysis/views/profiler.h"
+#include "decoder/output/views/report.h"
 #include "recorder/options/arguments.h"
 #include "recorder/options/option_table.h"
 #include "recorder/playback.h"

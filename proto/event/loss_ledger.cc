@@ -2,6 +2,10 @@
 
 #include <algorithm>
 
+#include <fmt/core.h>
+
+#include "base/units.h"
+
 namespace auxreel {
 
 void LossLedger::Count(const Gap& gap) {
@@ -43,6 +47,37 @@ std::optional<Gap> LossIn(const Sideband& sideband) {
     return std::nullopt;
   }
   return gap;
+}
+
+std::string DescribeSummary(const LossLedger& summary, std::optional<std::uint64_t> selected) {
+  std::string text;
+  if (summary.samples > 0 || summary.trace_bytes == 0) {
+    text = (selected ? FormatCount(*selected) + " of " : "") + Counted(summary.samples, "sample");
+  }
+  if (summary.trace_bytes > 0) {
+    text += (text.empty() ? "" : ", ") + FormatSize(summary.trace_bytes) + " of trace";
+  }
+  if (summary.NothingLost()) return text + "; nothing lost";
+  std::string losses;
+  static_assert(kLossCounts.size() == 9, "each needs its words here");
+  const auto add = [&](std::uint64_t amount, const std::string& part) {
+    if (amount > 0) losses += (losses.empty() ? "" : ", ") + part;
+  };
+  for (std::size_t cause = 0; cause < summary.gaps.size(); ++cause) {
+    const std::uint64_t count = summary.gaps[cause];
+    add(count, Counted(count, fmt::format("{} gap", kGapCauseNames[cause])));
+  }
+  add(summary.lost_records, Counted(summary.lost_records, "record") + " lost");
+  add(summary.dropped_trace_bytes, FormatSize(summary.dropped_trace_bytes) + " of trace dropped");
+  add(summary.dropped_samples, Counted(summary.dropped_samples, "sample") + " dropped");
+  add(summary.undecoded_trace_bytes,
+      FormatSize(summary.undecoded_trace_bytes) + " of trace not decoded");
+  add(summary.partial_aux_records, Counted(summary.partial_aux_records, "partial AUX record"));
+  add(summary.cut_stacks, Counted(summary.cut_stacks, "stack") + " cut");
+  add(summary.trimmed_samples, Counted(summary.trimmed_samples, "sample") + " trimmed to fit");
+  add(summary.unreadable_records, Counted(summary.unreadable_records, "unreadable record"));
+  add(summary.throttles, "throttled " + Counted(summary.throttles, "time"));
+  return text + "; " + losses;
 }
 
 }  // namespace auxreel

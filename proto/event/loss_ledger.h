@@ -3,6 +3,7 @@
 #include <array>
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <string_view>
 
 #include "proto/event/gap.h"
@@ -36,6 +37,9 @@ struct LossLedger {
 
 // The gap that a LOST, LOST_SAMPLES or truncated AUX record stands for.
 std::optional<Gap> LossIn(const Sideband& sideband);
+
+// "1,200 samples, 4 MiB of trace; nothing lost". With `selected`, "7 of 1,200 samples".
+std::string DescribeSummary(const LossLedger& summary, std::optional<std::uint64_t> selected = {});
 
 struct LossCount {
   std::string_view key;  // In JSON.

@@ -1,0 +1,102 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "decoder/analysis/timechart/chart.h"
+#include "decoder/analysis/timechart/event_roles.h"
+#include "decoder/resolve/symbolizer.h"
+#include "decoder/trace/task_table.h"
+#include "proto/event/events.h"
+
+namespace auxreel::timechart {
+
+// Follows every task and CPU through a recording. The chart's lanes are coarsened as it goes, so
+// memory grows with the number of tasks and not with the recording's length.
+class Builder final : public EventSink {
+ public:
+  Builder(const TaskTable& tasks, Symbolizer& symbols, Options options);
+
+  void OnSession(const Session& session) override;
+  void OnSideband(const SidebandEvent& event) override;
+  void OnSample(const SampleEvent& event) override;
+  void OnGap(const Gap& gap) override;
+  Result<> Finish(const LossLedger& summary) override;
+
+  [[nodiscard]] Chart& chart() { return chart_; }
+
+ private:
+  // Something that has begun. Its `to` is not yet known.
+  using Open = std::optional<Segment>;
+
+  struct TaskState {
+    Open state;
+    Open call;
+    bool named_by_kernel = false;
+    bool exited = false;
+  };
+
+  struct CpuState {
+    Open task;
+    Open c_state;
+    Open frequency;
+    PerfTime latest_loss;
+  };
+
+  void OnSwitch(const EventRole& role, const Sample& sample);
+  void OnWakeup(const EventRole& role, const Sample& sample);
+  void OnPower(const EventRole& role, const Sample& sample);
+  void OnReturn(const EventRole& role, const Sample& sample);
+
+  void SwitchOut(std::int32_t tid, std::int32_t cpu, PerfTime time, std::optional<Paint> next,
+                 std::uint32_t stack);
+  void SwitchIn(std::int32_t tid, std::int32_t cpu, PerfTime time);
+  [[nodiscard]] bool IsRunning(std::int32_t tid, std::int32_t cpu);
+
+  // These draw what was open. If it `ends` here, rather than with the recording, it counts too.
+  void CloseState(std::int32_t tid, PerfTime time, bool ends);
+  void CloseRun(std::int32_t cpu, PerfTime time, bool ends);
+  void CloseCState(std::int32_t cpu, PerfTime time, bool ends);
+  void CloseFrequency(std::int32_t cpu, PerfTime time, bool ends);
+
+  // Ends `open` at `time`. Nothing if it lies outside --from and --to, or if records were lost.
+  Open Close(Open& open, PerfTime time, PerfTime latest_loss);
+  [[nodiscard]] PerfTime LatestLoss(std::int32_t cpu);
+  [[nodiscard]] bool Shows(PerfTime time) const { return from_ <= time && time <= to_; }
+  [[nodiscard]] bool Highlights(std::int32_t tid, const Segment& run);
+
+  Task& Meet(std::int32_t tid, std::optional<std::string_view> name = std::nullopt);
+  std::uint32_t StackOf(const Sample& sample);
+  void Saw(PerfTime time);
+  void KeepSmall();
+  void NoteDoubts();
+
+  const TaskTable& tasks_;
+  Symbolizer& symbols_;
+  const Options options_;
+  Chart chart_;
+  PerfTime from_;
+  PerfTime to_ = kEndOfTime;
+
+  Tracepoints tracepoints_;
+  std::vector<EventRole> roles_;
+  std::unordered_map<std::int32_t, TaskState> task_states_;
+  std::unordered_map<std::int32_t, CpuState> cpu_states_;
+  std::unordered_map<std::string, std::uint32_t> stack_numbers_;
+  std::optional<std::string> other_cpus_;
+  std::uint64_t unwoken_ = 0;  // Sleeps that ended with no wake-up in the recording.
+  std::uint64_t reused_ids_ = 0;
+  std::uint64_t message_calls_ = 0;  // Transfers whose size is not known.
+  bool only_some_tasks_ = false;     // Others are named in events, but their own were not recorded.
+  PerfTime latest_loss_;
+  PerfTime latest_loss_of_unknown_cpu_;
+
+  std::size_t events_until_coarsening_;
+  std::uint64_t columns_;
+};
+
+}  // namespace auxreel::timechart

@@ -1,0 +1,98 @@
+#pragma once
+
+#include <array>
+#include <chrono>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "decoder/analysis/coverage.h"
+#include "decoder/analysis/timechart/lane.h"
+
+namespace auxreel::timechart {
+
+struct Options {
+  bool power_only = false;
+  bool tasks_only = false;
+  std::vector<std::string> processes;  // Names, pids or tids.
+  std::size_t min_tasks = 15;
+  unsigned width = 1000;
+  bool topology = false;
+  std::string highlight_name;
+  std::optional<std::chrono::nanoseconds> highlight_longer;
+  bool io_skip_eagain = false;
+  std::chrono::nanoseconds io_min_time = std::chrono::milliseconds(1);
+  std::chrono::nanoseconds io_merge_distance = std::chrono::microseconds(1);
+
+  // Since the recording's first event.
+  std::optional<std::chrono::nanoseconds> from;
+  std::optional<std::chrono::nanoseconds> to;
+};
+
+struct IoTotals {
+  std::uint64_t calls = 0;
+  std::uint64_t bytes = 0;
+  std::uint64_t errors = 0;
+  std::uint64_t eagain = 0;  // Among the errors.
+  std::uint64_t ns = 0;
+};
+
+// Totals are of complete intervals: both ends were recorded, and nothing was lost between them.
+struct Task {
+  [[nodiscard]] std::uint64_t Time(Paint state) const {
+    return ns_by_state[static_cast<std::size_t>(state)];
+  }
+  [[nodiscard]] std::uint64_t IoBytes() const;
+
+  std::int32_t pid = -1;
+  std::string comm;
+  bool selected = false;  // By -p, under any name that it had.
+  std::array<std::uint64_t, 4> ns_by_state{};
+  std::uint64_t unfinished_ns = 0;  // In the state that the recording's end finds it in.
+  Paint last_state = Paint::kRunning;
+  std::uint64_t switches = 0;  // To it.
+  std::map<Paint, IoTotals> io_totals;
+
+  Lane states;
+  Lane io;
+  Lane wakeups;
+};
+
+struct Cpu {
+  std::uint64_t running_ns = 0;
+  std::uint64_t idle_ns = 0;
+  std::uint64_t unfinished_ns = 0;  // As for a task.
+  Paint last_state = Paint::kRunning;
+  std::uint64_t switches = 0;
+  std::map<std::uint32_t, std::uint64_t> ns_by_c_state;
+  std::map<std::uint32_t, std::uint64_t> ns_by_khz;
+
+  Lane tasks;
+  Lane c_states;
+  Lane frequency;
+};
+
+struct Chart {
+  std::map<std::int32_t, Task> tasks;  // By tid. Task 0 is the idle tasks of all CPUs.
+  std::map<std::int32_t, Cpu> cpus;
+  Lane gaps;
+  std::vector<std::string> stacks{""};  // A frame to a line.
+  PerfTime from;
+  PerfTime to;
+
+  Coverage coverage;
+  bool has_io_events = false;
+  std::string host;
+  std::vector<std::int32_t> cpus_by_topology;
+};
+
+// Drawing coarsens the chart's lanes to what its width can show.
+std::string DrawSvg(Chart& chart, const Options& options);
+std::string WriteJson(const Chart& chart, const Options& options);
+
+// "running", "read" and so on.
+std::string_view NameOf(Paint paint);
+
+}  // namespace auxreel::timechart

@@ -1,0 +1,151 @@
+#include "decoder/analysis/views/call_times.h"
+
+#include <algorithm>
+
+#include "base/escape.h"
+#include "base/text.h"
+
+namespace auxreel {
+
+Spent CallRecord::Split() const {
+  Spent spent;
+  for (CallTree::NodeId id = 0; id < callees.size(); ++id) spent += callees[id].self;
+  spent[Activity::kUntraced] += duration - std::min(duration, spent.sum());
+  return spent;
+}
+
+class CallTimes::Timer final : public StackObserver {
+ public:
+  Timer(CallTimes& times, const ThreadInfo& thread) : times_(times), thread_(thread) {}
+
+  void Enter(const Routine& routine, PerfTime time) override {
+    const bool wanted = times_.IsWanted(routine);
+    open_.push_back(wanted ? std::optional(time) : std::nullopt);
+    if (!path_.empty()) {
+      path_.push_back(call_.callees.Child(path_.back(), routine));
+      ++call_.callees[path_.back()].count;
+    } else if (wanted) {
+      call_.callees.Clear();
+      path_.push_back(CallTree::kRoot);
+    }
+  }
+
+  void Join(const Routine& routine, PerfTime time) override {
+    Reveal(routine, time);
+    if (!path_.empty()) path_.push_back(call_.callees.Child(path_.back(), routine));
+  }
+
+  void Reveal(const Routine& routine, PerfTime time) override {
+    if (times_.IsWanted(routine) && times_.Counts(thread_, time, time)) ++times_.incomplete_;
+    open_.emplace_back();
+  }
+
+  void Leave(PerfTime time, bool cut_short) override {
+    const std::optional<PerfTime> start = open_.back();
+    open_.pop_back();
+    if (!path_.empty()) path_.pop_back();
+    if (!start || !times_.Counts(thread_, *start, time)) return;
+    if (cut_short) {
+      ++times_.incomplete_;
+      return;
+    }
+    times_.durations_.Add(time.ns - start->ns);
+    if (!path_.empty()) return;
+    call_.thread = thread_;
+    call_.start = *start;
+    call_.duration = time.ns - start->ns;
+    times_.AddOutermost(call_);
+  }
+
+  void Spend(Activity activity, PerfTime from, PerfTime to) override {
+    if (!path_.empty()) call_.callees[path_.back()].self[activity] += to.ns - from.ns;
+  }
+
+ private:
+  CallTimes& times_;
+  const ThreadInfo& thread_;
+  std::vector<std::optional<PerfTime>> open_;  // With their starts, if they are to be timed.
+  CallRecord call_;
+  std::vector<CallTree::NodeId> path_;  // Empty outside the outermost call.
+};
+
+std::unique_ptr<StackObserver> CallTimes::Observe(const ThreadInfo& thread) {
+  return std::make_unique<Timer>(*this, thread);
+}
+
+bool CallTimes::IsWanted(const Routine& routine) {
+  if (routine.id >= wanted_.size()) wanted_.resize(routine.id + 1);
+  std::optional<bool>& wanted = wanted_[routine.id];
+  if (!wanted) wanted = IsNamed(routine, function_);
+  return *wanted;
+}
+
+bool CallTimes::Counts(const ThreadInfo& thread, PerfTime start, PerfTime end) const {
+  const bool excluded = excluded_ && excluded_->first == thread.tid &&
+                        start <= excluded_->second.to && end >= excluded_->second.from;
+  return range_.Holds(start) && !excluded;
+}
+
+void CallTimes::AddOutermost(const CallRecord& call) {
+  const CallTree& tree = call.callees;
+  outermost_.Add(call.duration);
+  spent_ += call.Split();
+  own_time_ += tree[CallTree::kRoot].self.sum();
+  const std::vector<Spent> totals = tree.Totals();
+  for (CallTree::NodeId id = 1; id < tree.size(); ++id) {
+    if (tree[id].parent != CallTree::kRoot) continue;
+    Callee& callee = callees_[tree[id].routine];
+    callee.calls += tree[id].count;
+    callee.time += totals[id].sum();
+  }
+
+  if (!slowest_ || call.duration > slowest_->duration) slowest_ = call;
+  // The latest of its length is kept, since a first call has start-up work that others lack.
+  constexpr unsigned kExampleBits = 5;
+  if (kept_nodes_ + tree.size() > kMaxKeptNodes) return;
+  CallRecord& example = examples_[Histogram::BucketOf(call.duration, kExampleBits)];
+  kept_nodes_ += tree.size() - example.callees.size();
+  example = call;
+}
+
+const CallRecord* CallTimes::Typical(bool not_slowest) const {
+  const std::uint64_t median = outermost_.Percentile(50);
+  const auto distance = [&](const CallRecord& call) {
+    return std::max(call.duration, median) - std::min(call.duration, median);
+  };
+  const CallRecord* best = nullptr;
+  for (const auto& [bucket, call] : examples_) {
+    const bool slowest = call.start == slowest_->start && call.thread.tid == slowest_->thread.tid;
+    if (not_slowest && slowest) continue;
+    if (best == nullptr || distance(call) < distance(*best)) best = &call;
+  }
+  return best;
+}
+
+Result<> CallTimes::CheckAny(const View& view) const {
+  if (slowest_ || durations_.count() > 0) return {};
+  AUXREEL_TRY(view.coverage().CheckDecoded());
+  const std::string name = TerminalText(function_);
+  if (view.coverage().trace.branches == 0) {
+    return Fail(
+        "the recording has no trace, and samples do not show where a call begins and ends.\n"
+        "Record with -e intel_pt//u or --emulate, or catch a slow call with "
+        "'auxreel watch --when \"{} > 5ms\"'.",
+        name);
+  }
+  if (incomplete_ > 0) {
+    return Fail(
+        "no call of {} is in the trace from start to end; {} began before it, never returned, or "
+        "touched a gap.\n'auxreel report' shows their time.",
+        name, incomplete_);
+  }
+  std::vector<std::string_view> names(view.routines().size());
+  for (std::size_t id = 0; id < names.size(); ++id) names[id] = view.routines()[id].name;
+  const auto nearest = NearestSpelling(function_, names);
+  return Fail("the trace has no call of {}.\n{}", name,
+              nearest && *nearest != function_
+                  ? fmt::format("Did you mean {}?", TerminalText(*nearest))
+                  : "It may have been inlined. 'auxreel report' lists the functions that ran.");
+}
+
+}  // namespace auxreel

@@ -1,0 +1,79 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "decoder/analysis/analysis.h"
+#include "decoder/analysis/call_tree.h"
+
+namespace auxreel {
+
+// What a profile is weighed by.
+enum class Weight {
+  kCpu,    // Traced time, or the periods of samples.
+  kWall,   // With the time that traced threads spent off the CPU and outside the trace.
+  kCount,  // Calls, or samples.
+};
+
+// The costs of one event by call path, as a list in which callees follow their caller.
+struct Profile {
+  struct Node {
+    const Routine* routine = nullptr;
+    std::uint32_t depth = 0;  // At 0 are the names of threads.
+    std::uint64_t self = 0;   // By the weight.
+    std::uint64_t total = 0;
+    std::uint64_t count = 0;  // Of calls, or of the samples that end here.
+    Spent spent;              // Its own, whatever the weight. The periods of samples are "running".
+  };
+
+  std::string event;
+  bool traced = false;  // From branches rather than samples.
+  CostUnit spent_unit = CostUnit::kEvents;
+  CostUnit unit = CostUnit::kEvents;  // Of the weight.
+  std::uint64_t total = 0;
+  std::vector<Node> nodes;  // The heaviest callee first.
+
+  [[nodiscard]] std::string_view count_name() const { return traced ? "calls" : "samples"; }
+};
+
+// The costs of a routine, wherever it was called. Recursion counts once in the total.
+struct RoutineCost {
+  const Routine* routine = nullptr;
+  std::uint64_t self = 0;
+  std::uint64_t total = 0;
+  std::uint64_t count = 0;
+};
+std::vector<RoutineCost> CostsByRoutine(const Profile& profile);
+
+// Collects a profile of the trace, and one of each sampled event.
+class Profiler : public View {
+ public:
+  using View::View;
+
+  // All since the last call. The trace comes first, then counters, then tracepoints. Only a trace
+  // has wall time.
+  std::vector<Profile> Take(Weight weight);
+
+ private:
+  class ThreadTree;
+
+  struct EventTree {
+    std::string name;
+    CostUnit unit = CostUnit::kEvents;
+    CallTree tree;
+  };
+
+  std::unique_ptr<StackObserver> Observe(const ThreadInfo& thread) override;
+  void OnOtherSample(const SampleEvent& event) override;
+  [[nodiscard]] Profile Arrange(const EventTree& event, bool traced, Weight weight) const;
+
+  CallTree traced_;
+  std::set<ThreadTree*> open_;
+  std::map<std::pair<bool, std::size_t>, EventTree> sampled_;  // By "is a tracepoint", and event.
+};
+
+}  // namespace auxreel

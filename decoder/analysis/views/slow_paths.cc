@@ -1,0 +1,118 @@
+#include "decoder/analysis/views/slow_paths.h"
+
+#include <algorithm>
+#include <functional>
+#include <optional>
+
+namespace auxreel {
+namespace {
+
+using NodeId = CallTree::NodeId;
+
+class Comparison {
+ public:
+  Comparison(const CallTree& slow, const CallTree& typical, bool paths_only)
+      : slow_(slow), paths_only_(paths_only), totals_(slow.Totals()), nodes_(slow.size()) {
+    const std::vector<Spent> typical_totals = typical.Totals();
+    const auto pair_up = [&](Node& node, NodeId twin) {
+      node.twin = twin;
+      if (paths_only) return;
+      node.typical_total = typical_totals[twin].sum();
+      node.typical_self = typical[twin].self.sum();
+      node.typical_calls = typical[twin].count;
+    };
+    pair_up(nodes_[CallTree::kRoot], CallTree::kRoot);
+    for (const NodeId id : slow.TopDown()) {
+      Node& parent = nodes_[slow[id].parent];
+      parent.callees.push_back(id);
+      const NodeId twin =
+          parent.twin ? typical.Find(*parent.twin, *slow[id].routine) : CallTree::kRoot;
+      if (twin != CallTree::kRoot) pair_up(nodes_[id], twin);
+    }
+  }
+
+  // Of a node that both calls pass through.
+  void Visit(NodeId id, std::vector<Suspect>& found) const {
+    if (slow_[id].self.sum() > nodes_[id].typical_self) found.push_back(Describe(id, true));
+    for (const NodeId callee : nodes_[id].callees) {
+      if (Extra(callee) == 0) continue;
+      if (OnlyPassesOn(callee)) {
+        Visit(callee, found);
+      } else {
+        found.push_back(Describe(callee, false));
+      }
+    }
+  }
+
+ private:
+  struct Node {
+    std::optional<NodeId> twin;  // The same path in the typical call.
+    std::uint64_t typical_total = 0;
+    std::uint64_t typical_self = 0;
+    std::uint64_t typical_calls = 0;
+    std::vector<NodeId> callees;
+  };
+
+  [[nodiscard]] std::uint64_t Extra(NodeId id) const {
+    return totals_[id].sum() - std::min(totals_[id].sum(), nodes_[id].typical_total);
+  }
+
+  // The callee that has more than half of the node's extra time.
+  [[nodiscard]] std::optional<NodeId> Heavy(NodeId id) const {
+    const std::vector<NodeId>& callees = nodes_[id].callees;
+    const auto most = std::ranges::max_element(callees, {}, [&](NodeId at) { return Extra(at); });
+    if (most == callees.end() || 2 * Extra(*most) <= Extra(id)) return std::nullopt;
+    return *most;
+  }
+
+  // Every sleep ends in the scheduler. What tells them apart is the call that entered the kernel.
+  [[nodiscard]] bool OnlySleeps(NodeId id) const {
+    const Routine* caller = slow_[slow_[id].parent].routine;
+    return slow_[id].routine->in_kernel() && caller != nullptr && caller->function != nullptr &&
+           !caller->in_kernel() && 2 * totals_[id][Activity::kRunning] < totals_[id].sum();
+  }
+
+  // Whether the typical call does the same here, and the cause lies further in.
+  [[nodiscard]] bool OnlyPassesOn(NodeId id) const {
+    if (!nodes_[id].twin || (Heavy(id) && OnlySleeps(*Heavy(id)))) return false;
+    if (!paths_only_) return Heavy(id) && slow_[id].count < 2 * nodes_[id].typical_calls;
+    std::optional<NodeId> at = Heavy(id);
+    while (at && nodes_[*at].twin) at = Heavy(*at);
+    return at.has_value();
+  }
+
+  [[nodiscard]] Suspect Describe(NodeId id, bool own_code) const {
+    const Node& node = nodes_[id];
+    Suspect suspect{.own_code = own_code,
+                    .slow = own_code ? slow_[id].self : totals_[id],
+                    .typical = own_code ? node.typical_self : node.typical_total,
+                    .slow_calls = slow_[id].count,
+                    .typical_calls = node.typical_calls};
+    for (NodeId at = id; at != CallTree::kRoot; at = slow_[at].parent) {
+      suspect.path.push_back(slow_[at].routine);
+    }
+    std::ranges::reverse(suspect.path);
+    suspect.innermost_extra = suspect.extra();
+    for (auto at = Heavy(id); at && !own_code && !OnlySleeps(*at); at = Heavy(*at)) {
+      suspect.mostly_in.push_back(slow_[*at].routine);
+      suspect.innermost_extra = Extra(*at);
+    }
+    return suspect;
+  }
+
+  const CallTree& slow_;
+  bool paths_only_;
+  std::vector<Spent> totals_;
+  std::vector<Node> nodes_;
+};
+
+}  // namespace
+
+std::vector<Suspect> FindSuspects(const CallTree& slow, const CallTree& typical, bool paths_only) {
+  std::vector<Suspect> suspects;
+  Comparison(slow, typical, paths_only).Visit(CallTree::kRoot, suspects);
+  std::ranges::stable_sort(suspects, std::greater(), &Suspect::extra);
+  return suspects;
+}
+
+}  // namespace auxreel

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <vector>
+
+#include "decoder/analysis/analysis.h"
+#include "decoder/analysis/call_tree.h"
+#include "decoder/analysis/stack_observer.h"
+
+namespace auxreel {
+
+// Sums up what one stack does within a range of time. It needs a tree of its own until it closes,
+// because a return may yet put a caller above all of it.
+class TreeBuilder : public StackObserver {
+ public:
+  explicit TreeBuilder(const TimeRange& range) : range_(range) {}
+
+  void Enter(const Routine& routine, PerfTime time) override {
+    path_.push_back(tree_.Child(innermost(), routine));
+    if (range_.Holds(time)) ++tree_[innermost()].count;
+  }
+  void Join(const Routine& routine, PerfTime /*time*/) override {
+    path_.push_back(tree_.Child(innermost(), routine));
+  }
+  void Reveal(const Routine& routine, PerfTime /*time*/) override {
+    path_.push_back(tree_.AddCaller(routine));
+  }
+  void Leave(PerfTime /*time*/, bool /*cut_short*/) override { path_.pop_back(); }
+  void Spend(Activity activity, PerfTime from, PerfTime to) override {
+    tree_[innermost()].self[activity] += range_.Overlap(from, to);
+  }
+
+  // Hands over the costs so far, and goes on from the same open calls.
+  void MoveInto(CallTree& total, CallTree::NodeId under) {
+    total.Merge(tree_, under);
+    CallTree fresh;
+    CallTree::NodeId parent = CallTree::kRoot;
+    for (CallTree::NodeId& node : path_) node = parent = fresh.Child(parent, *tree_[node].routine);
+    tree_ = std::move(fresh);
+  }
+
+ protected:
+  [[nodiscard]] const CallTree& tree() const { return tree_; }
+  [[nodiscard]] CallTree::NodeId innermost() const {
+    return path_.empty() ? CallTree::kRoot : path_.back();
+  }
+
+ private:
+  const TimeRange& range_;
+  CallTree tree_;
+  std::vector<CallTree::NodeId> path_;
+};
+
+}  // namespace auxreel

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <deque>
+#include <map>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "decoder/analysis/analysis.h"
+#include "decoder/analysis/views/call_times.h"
+#include "decoder/analysis/views/explanation.h"
+#include "proto/event/trigger.h"
+
+namespace auxreel {
+
+// Explains a flight recorder's snapshot, from its trace or else from its samples. It goes by the
+// trigger's times, because the start of the slow call may lie before the snapshot's.
+class TriggerWindow final : public View {
+ public:
+  TriggerWindow(const TaskTable& tasks, Symbolizer& symbols, ViewOptions options, Trigger trigger);
+
+  Result<> Finish(const LossLedger& summary) override;
+
+  // After Finish().
+  Explanation Explain();
+
+ private:
+  class Follower;
+  using Stack = std::vector<const Routine*>;
+
+  std::unique_ptr<StackObserver> Observe(const ThreadInfo& thread) override;
+  void OnOtherSample(const SampleEvent& event) override;
+  void OnInterval(const ThreadInterval& interval) override;
+  [[nodiscard]] bool ShowsStates() const override { return true; }
+
+  [[nodiscard]] bool Concerns(std::int32_t tid) const {
+    return trigger_.tid < 0 || tid == trigger_.tid;
+  }
+  Stack Complete(const SampleEvent& event);
+  const Stack& CallersAbove(const Sample& sample, const Routine& outermost);
+  void ScaleSamples(std::uint64_t seen);
+  CallTree BelowFunction(const CallTree& tree, const CallTree& also_known);
+
+  Trigger trigger_;
+  TimeRange window_;
+  std::string comm_;
+  CallTimes times_;  // Of the function's other calls.
+
+  CallTree traced_;  // These two are of the window, with whole stacks.
+  CallTree sampled_;
+  CallTree elsewhere_;                             // The samples outside the window.
+  std::map<std::int32_t, Stack> switched_out_in_;  // By thread, until it runs again.
+  std::map<const Routine*, Stack> above_;          // By the outermost frame of a cut stack.
+  Stack inferred_;
+
+  Stack last_stack_;  // Outermost first.
+  PerfTime last_seen_;
+  std::deque<Explanation::LastCall> last_calls_;
+};
+
+}  // namespace auxreel

@@ -1,0 +1,295 @@
+#include "decoder/analysis/views/explanation.h"
+
+#include <algorithm>
+#include <cstring>
+#include <span>
+
+#include <fmt/format.h>
+
+#include "base/escape.h"
+
+namespace auxreel {
+namespace {
+
+using Path = std::span<const Routine* const>;
+
+constexpr std::size_t kShownSuspects = 10;
+constexpr std::size_t kShownInChain = 40;
+
+std::span<const Suspect> Leading(const std::vector<Suspect>& suspects) {
+  return std::span(suspects).first(std::min(suspects.size(), kShownSuspects));
+}
+
+std::string_view NameOf(const Suspect& suspect, const std::string& function) {
+  if (!suspect.path.empty()) return suspect.path.back()->name;
+  return function.empty() ? std::string_view("the thread") : function;
+}
+
+Path CallersOf(const Suspect& suspect) {
+  return Path(suspect.path).first(std::max<std::size_t>(suspect.path.size(), 1) - 1);
+}
+
+// The deepest call that holds most of a suspect's extra time comes last.
+std::vector<const Routine*> WholePath(const Suspect& suspect) {
+  std::vector<const Routine*> path = suspect.path;
+  path.insert(path.end(), suspect.mostly_in.begin(), suspect.mostly_in.end());
+  return path;
+}
+
+// A recursion is spelled once. If it is still too long, the middle gives way.
+std::string Chain(Path path) {
+  std::vector<std::string> links;
+  for (auto at = path.begin(); at != path.end();) {
+    const auto next =
+        std::find_if(at, path.end(), [&](const Routine* other) { return other != *at; });
+    links.push_back(TerminalText((*at)->name));
+    if (next - at > 1) links.back() += fmt::format(" ({} deep)", next - at);
+    at = next;
+  }
+  if (links.size() > kShownInChain) {
+    const auto middle = links.begin() + kShownInChain / 2;
+    *middle = fmt::format("({} more)", links.size() - kShownInChain + 1);
+    links.erase(middle + 1, links.end() - (kShownInChain / 2 - 1));
+  }
+  return fmt::format("{}", fmt::join(links, " > "));
+}
+
+std::string DescribeTrigger(const Trigger& trigger) {
+  std::string text = "Triggered by " + TerminalText(trigger.when);
+  if (const char* name = sigabbrev_np(trigger.signal); trigger.signal != 0 && name != nullptr) {
+    text += fmt::format(" (SIG{})", name);
+  }
+  text += ".\n";
+  if (trigger.suppressed > 0) {
+    text += Counted(trigger.suppressed, "earlier trigger") + " got no snapshot.\n";
+  }
+  if (trigger.missing_ns > 0) {
+    text += fmt::format("Up to {} of it is missing from the snapshot.\n",
+                        FormatNanoseconds(trigger.missing_ns));
+  }
+  return text;
+}
+
+class TextWriter {
+ public:
+  explicit TextWriter(const Explanation& explanation) : of_(explanation) {}
+
+  [[nodiscard]] std::string Headline() const {
+    const CallRecord& slowest = of_.slowest;
+    const std::string function = TerminalText(of_.function);
+    const std::string took = Cost(slowest.duration);
+    std::string text;
+    if (!of_.trigger) {
+      text = fmt::format("The slowest of {} calls of {} took {}", FormatCount(of_.calls), function,
+                         took);
+    } else if (of_.trigger->start.ns == 0) {
+      text = fmt::format("The {} before it", took);
+    } else if (function.empty()) {
+      text = fmt::format("Off the CPU for {}", took);
+    } else {
+      text = fmt::format("This call of {} took {}", function, took);
+    }
+    if (slowest.thread.tid >= 0) {
+      text +=
+          fmt::format(", in thread {} ({})", slowest.thread.tid, TerminalText(slowest.thread.comm));
+    }
+    if (of_.typical != nullptr)
+      text += fmt::format("; a typical one took {}", Cost(of_.typical->duration));
+    return text + ".\n";
+  }
+
+  [[nodiscard]] std::string Split() const {
+    const Spent slow = of_.slowest.Split();
+    const Spent typical = of_.typical != nullptr ? of_.typical->Split() : Spent();
+    std::string text = '\n' + Columns(of_.trigger ? "this" : "slowest", "typical", "") + '\n';
+    for (const Activity activity : kActivities) {
+      text += Columns(Cost(slow[activity]), Cost(typical[activity]), NameOf(activity)) + '\n';
+    }
+    return text;
+  }
+
+  [[nodiscard]] std::string Cause() const {
+    if (of_.suspects.empty()) return {};
+    const Suspect& first = of_.suspects.front();
+    const std::vector<const Routine*> path = WholePath(first);
+    std::string text =
+        fmt::format("\nThe largest part of the {}, {}, is in {}{}",
+                    of_.typical != nullptr ? "difference" : "time", Cost(first.innermost_extra),
+                    TerminalText(path.empty() ? NameOf(first, of_.function) : path.back()->name),
+                    first.own_code ? " itself" : "");
+    const std::string start = of_.function.empty() ? "" : TerminalText(of_.function) + " > ";
+    text += path.empty() ? ".\n" : fmt::format(":\n  {}{}\n", start, Chain(path));
+    if (!of_.inferred.empty())
+      text += "Where stacks were cut, the code's direct calls lead through:";
+    for (const Routine* routine : of_.inferred) text += ' ' + TerminalText(routine->name);
+    return of_.inferred.empty() ? text : text + ".\n";
+  }
+
+  [[nodiscard]] std::string Suspects() const {
+    if (of_.suspects.empty()) return {};
+    std::string text =
+        of_.typical != nullptr ? "\nWhat makes the difference" : "\nWhere the time went";
+    text += of_.sampled ? ", estimated from samples:\n" : ":\n";
+    for (const Suspect& suspect : Leading(of_.suspects)) {
+      if (100 * suspect.extra() < of_.suspects.front().extra()) break;
+      text += Columns(Cost(suspect.slow.sum()), Cost(suspect.typical),
+                      TerminalText(NameOf(suspect, of_.function)) + Remarks(suspect)) +
+              '\n';
+      if (!suspect.mostly_in.empty()) {
+        text += Columns("", "", "  mostly in " + Chain(suspect.mostly_in)) + '\n';
+      }
+      if (const Path callers = CallersOf(suspect); !callers.empty()) {
+        text += Columns("", "", "  by way of " + Chain(callers)) + '\n';
+      }
+    }
+    return text;
+  }
+
+  [[nodiscard]] std::string Ending() const {
+    std::string text;
+    if (!of_.stack.empty()) {
+      text +=
+          fmt::format("\nThe thread's stack when it was last seen, {} before, innermost first:\n",
+                      Cost(of_.trigger->time.ns - of_.last_seen.ns));
+    }
+    for (const Routine* routine : of_.stack) text += "  " + TerminalText(routine->name) + '\n';
+    if (!of_.last_calls.empty()) text += "\nIts last calls, and how long before the trigger:\n";
+    for (const auto& [routine, time] : of_.last_calls) {
+      text += fmt::format("{:>12}  {}\n", Cost(of_.trigger->time.ns - time.ns),
+                          TerminalText(routine->name));
+    }
+    return text;
+  }
+
+ private:
+  [[nodiscard]] std::string Cost(std::uint64_t cost) const {
+    return FormatCost(cost, of_.coverage.unit());
+  }
+
+  [[nodiscard]] std::string Columns(std::string_view slow, std::string_view typical,
+                                    std::string_view label) const {
+    std::string text = fmt::format("{:>12}", slow);
+    if (of_.typical != nullptr) text += fmt::format(" {:>12}", typical);
+    return label.empty() ? text : fmt::format("{}  {}", text, label);
+  }
+
+  [[nodiscard]] std::string Remarks(const Suspect& suspect) const {
+    std::string text = suspect.own_code ? ", in its own code" : "";
+    if (!suspect.own_code && !of_.sampled && suspect.slow_calls > 0) {
+      text += ", " + Counted(suspect.slow_calls, "call");
+      if (of_.typical != nullptr)
+        text += fmt::format(" against {}", FormatCount(suspect.typical_calls));
+    }
+    for (const Activity activity : kActivities) {
+      if (activity == Activity::kRunning || 10 * suspect.slow[activity] < suspect.slow.sum())
+        continue;
+      text += fmt::format(", {} {}", NameOf(activity), Cost(suspect.slow[activity]));
+    }
+    return text;
+  }
+
+  const Explanation& of_;
+};
+
+void WriteNames(JsonWriter& json, std::string_view key, Path path) {
+  json.OpenList(key);
+  for (const Routine* routine : path) json.Text("", routine->name);
+  json.Close();
+}
+
+void WriteCall(JsonWriter& json, std::string_view key, const CallRecord& call) {
+  json.OpenGroup(key);
+  if (call.thread.tid >= 0) {
+    json.Signed("pid", call.thread.pid);
+    json.Signed("tid", call.thread.tid);
+    json.Text("comm", call.thread.comm);
+  }
+  json.Time("start", call.start);
+  json.Number("duration_ns", call.duration);
+  WriteSpent(json, call.Split());
+  json.Close();
+}
+
+}  // namespace
+
+std::string Explanation::Text(const std::string& file) const {
+  const TextWriter writer(*this);
+  std::string text = trigger ? DescribeTrigger(*trigger) : "";
+  text += writer.Headline() + writer.Cause() + writer.Split() + writer.Suspects() + writer.Ending();
+  if (!coverage.trace.timeless) {
+    const std::uint64_t from = coverage.Offset(slowest.start);
+    const std::uint64_t to = coverage.Offset({slowest.start.ns + slowest.duration});
+    text += fmt::format(
+        "\nTo see it on a timeline:\n"
+        "  auxreel export {} --format perfetto --from {}us --to {}us -o slow.pftrace\n",
+        TerminalText(file), from / 1000, to / 1000 + 1);
+  }
+  text += '\n';
+  for (const std::string& sentence : coverage.Sentences()) text += "# " + sentence + '\n';
+  return text;
+}
+
+std::string Explanation::Json() const {
+  OutputBuffer out;
+  JsonWriter json(out);
+  json.OpenGroup("");
+  if (!function.empty()) json.Text("function", function);
+  if (trigger) {
+    json.OpenGroup("trigger");
+    json.Text("when", trigger->when);
+    json.Time("time", trigger->time);
+    if (trigger->signal != 0) json.Signed("signal", trigger->signal);
+    json.Number("suppressed", trigger->suppressed);
+    json.Number("missing_ns", trigger->missing_ns);
+    json.Close();
+  }
+  json.Flag("sampled", sampled);
+  if (!trigger) json.Number("calls", calls);
+  WriteCall(json, "slowest", slowest);
+  if (typical != nullptr) WriteCall(json, "typical", *typical);
+  if (!suspects.empty()) {
+    const std::vector<const Routine*> path = WholePath(suspects.front());
+    json.OpenGroup("cause");
+    json.Text("name", path.empty() ? NameOf(suspects.front(), function) : path.back()->name);
+    json.Number("extra_ns", suspects.front().innermost_extra);
+    WriteNames(json, "path", path);
+    json.Close();
+  }
+  if (!inferred.empty()) WriteNames(json, "inferred", inferred);
+  json.OpenList("callees");
+  for (const Suspect& suspect : Leading(suspects)) {
+    json.OpenGroup("");
+    json.Text("name", NameOf(suspect, function));
+    json.Flag("own_code", suspect.own_code);
+    json.Number("extra_ns", suspect.extra());
+    json.Number("slowest_ns", suspect.slow.sum());
+    if (typical != nullptr) json.Number("typical_ns", suspect.typical);
+    if (!sampled && !suspect.path.empty()) {
+      json.Number("slowest_calls", suspect.slow_calls);
+      if (typical != nullptr) json.Number("typical_calls", suspect.typical_calls);
+    }
+    WriteSpent(json, suspect.slow);
+    WriteNames(json, "by_way_of", CallersOf(suspect));
+    WriteNames(json, "mostly_in", suspect.mostly_in);
+    json.Close();
+  }
+  json.Close();
+  if (!stack.empty()) WriteNames(json, "stack", stack);
+  json.Time("stack_time", last_seen);
+  if (!last_calls.empty()) {
+    json.OpenList("last_calls");
+    for (const auto& [routine, time] : last_calls) {
+      json.OpenGroup("");
+      json.Text("name", routine->name);
+      json.Time("time", time);
+      json.Close();
+    }
+    json.Close();
+  }
+  coverage.Write(json);
+  json.Close();
+  out.Put('\n');
+  return std::string(out.text());
+}
+
+}  // namespace auxreel

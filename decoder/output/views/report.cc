@@ -1,0 +1,117 @@
+#include "decoder/output/views/report.h"
+
+#include <algorithm>
+#include <array>
+#include <tuple>
+
+#include <fmt/core.h>
+
+#include "base/escape.h"
+
+namespace auxreel {
+namespace {
+
+// Calls `visit` with the cost and the depth of each row that is to be shown.
+void ForEachRow(const Profile& profile, const ReportOptions& options, auto visit) {
+  std::size_t left = options.limit;
+  const auto offer = [&](const RoutineCost& cost, std::size_t depth) {
+    if (left == 0 || Percent(cost.total, profile.total) < options.min_percent) return;
+    --left;
+    visit(cost, depth);
+  };
+  if (options.tree) {
+    for (const Profile::Node& node : profile.nodes) {
+      offer({node.routine, node.self, node.total, node.count}, node.depth);
+    }
+    return;
+  }
+  std::vector<RoutineCost> costs = CostsByRoutine(profile);
+  SortCosts(costs, options.order);
+  for (const RoutineCost& cost : costs) offer(cost, 0);
+}
+
+}  // namespace
+
+void SortCosts(std::vector<RoutineCost>& costs, CostOrder order) {
+  const auto key = [&](const RoutineCost& cost) {
+    const std::array keys{cost.self, cost.total, cost.count};
+    return std::pair(keys[static_cast<std::size_t>(order)], cost.total);
+  };
+  std::ranges::sort(costs, [&](const RoutineCost& a, const RoutineCost& b) {
+    return key(a) != key(b) ? key(a) > key(b)
+                            : std::tie(a.routine->name, a.routine->id) <
+                                  std::tie(b.routine->name, b.routine->id);
+  });
+}
+
+std::string TableTitle(const Profile& profile) {
+  return fmt::format("{}: {} in all", TerminalText(profile.event),
+                     FormatCost(profile.total, profile.unit));
+}
+
+std::string TableHeading(const Profile& profile) {
+  return fmt::format("{:>7} {:>13} {:>7} {:>13} {:>11}  function", "self%", "self", "total%",
+                     "total", profile.count_name());
+}
+
+std::string TableRow(const Profile& profile, const RoutineCost& cost, std::size_t indent) {
+  std::string row =
+      fmt::format("{:6.2f}% {:>13} {:6.2f}% {:>13} {:>11}  ", Percent(cost.self, profile.total),
+                  FormatCost(cost.self, profile.unit), Percent(cost.total, profile.total),
+                  FormatCost(cost.total, profile.unit), FormatCount(cost.count));
+  row.append(indent, ' ');
+  AppendTerminalText(row, cost.routine->name);
+  if (cost.routine->named()) row += "  (" + TerminalText(cost.routine->dso_name()) + ')';
+  return row;
+}
+
+void WriteReportText(std::span<const Profile> profiles, const Coverage& coverage,
+                     const ReportOptions& options, ChunkWriter& out) {
+  const auto put_line = [&](const std::string& line) {
+    out.buffer().Put(line);
+    out.buffer().Put('\n');
+    out.AddedOther();
+  };
+  for (const std::string& sentence : coverage.Sentences()) put_line("# " + sentence);
+  for (const Profile& profile : profiles) {
+    put_line("\n# " + TableTitle(profile));
+    put_line(TableHeading(profile));
+    ForEachRow(profile, options, [&](const RoutineCost& cost, std::size_t depth) {
+      put_line(TableRow(profile, cost, 2 * depth));
+    });
+  }
+}
+
+void WriteReportJson(std::span<const Profile> profiles, const Coverage& coverage,
+                     const ReportOptions& options, ChunkWriter& out) {
+  constexpr std::array<std::string_view, 3> kUnitNames{"ns", "instructions", "events"};
+  JsonWriter json(out.buffer());
+  json.OpenGroup("");
+  coverage.Write(json);
+  json.OpenList("events");
+  for (const Profile& profile : profiles) {
+    json.OpenGroup("");
+    json.Text("event", profile.event);
+    json.Word("unit", kUnitNames[static_cast<std::size_t>(profile.unit)]);
+    json.Number("total", profile.total);
+    json.OpenList(options.tree ? "tree" : "functions");
+    ForEachRow(profile, options, [&](const RoutineCost& cost, std::size_t depth) {
+      json.OpenGroup("");
+      out.AddedOther();  // Here the next member needs no comma, whatever the buffer still holds.
+      json.Text("name", cost.routine->name);
+      if (!cost.routine->dso().empty()) json.Text("dso", cost.routine->dso());
+      if (options.tree) json.Number("depth", depth);
+      json.Number(profile.count_name(), cost.count);
+      json.Number("self", cost.self);
+      json.Number("total", cost.total);
+      json.Close();
+    });
+    json.Close();
+    json.Close();
+  }
+  json.Close();
+  json.Close();
+  out.buffer().Put('\n');
+}
+
+}  // namespace auxreel
