@@ -11,6 +11,7 @@
 #include "base/escape.h"
 #include "base/message.h"
 #include "daemon/access/peer.h"
+#include "daemon/config/config.h"
 #include "daemon/log.h"
 #include "daemon/recording/recording.h"
 #include "daemon/server/arbiter.h"
@@ -55,44 +56,16 @@ void PrepareProcess() {
   mallopt(M_ARENA_MAX, 1);
 }
 
-}  // namespace
-
-Arguments DaemonCommand::Declare() {
-  Arguments arguments("auxreeld", "the recording service");
-  arguments.Describe(
-      "Runs the recordings of its config and those that clients ask for, and streams their events "
-      "on a Unix socket. It stays in the foreground. SIGHUP reloads the config; SIGTERM ends every "
-      "stream in order, then the daemon.");
-  arguments.Value("--config", "FILE", config_,
-                  fmt::format("the default is {}, if it exists", kDefaultConfigPath));
-  arguments.Value("--socket", "PATH", socket_,
-                  "the default is $AUXREEL_SOCKET, or else /run/auxreel/auxreel.sock");
-  arguments.Flag("--check-config", check_config_, "check the config and exit");
-  arguments.Flag("--version", version_, "print the version and exit");
-  arguments.Example("auxreeld --socket /tmp/auxreel.sock --config my.toml",
-                    "Run a daemon of your own, without root.");
-  return arguments;
-}
-
-std::string DaemonCommand::ConfigPath() const {
-  return config_.empty() ? std::string(kDefaultConfigPath) : config_;
-}
-
-Result<Config> DaemonCommand::Load() const {
-  auto config = LoadConfig(ConfigPath());
-  if (!config && config_.empty() && config.error().errnum == ENOENT) return Config{};
-  return config;
-}
-
-Result<Config> DaemonCommand::LoadAndWarn() const {
-  AUXREEL_ASSIGN(Config config, Load());
-  for (const std::string& warning : FindUnknownGroups(config))
+// The default file need not exist.
+Result<Config> LoadAndWarn(const std::string& path, bool is_default) {
+  auto config = LoadConfig(path);
+  if (!config) return is_default && config.error().errnum == ENOENT ? Config{} : config;
+  for (const std::string& warning : FindUnknownGroups(*config))
     WriteLog(LogLevel::kWarning, warning);
   return config;
 }
 
-Result<> DaemonCommand::CheckConfig() const {
-  const std::string path = ConfigPath();
+Result<> CheckConfig(const std::string& path) {
   AUXREEL_ASSIGN(const Config config, LoadConfig(path));
   std::string errors;
   const auto add_error = [&](const std::string& text) {
@@ -120,16 +93,21 @@ Result<> DaemonCommand::CheckConfig() const {
   return {};
 }
 
-Result<> DaemonCommand::Run() {
-  if (version_) {
+}  // namespace
+
+Result<> RunDaemon(const DaemonOptions& options) {
+  if (options.version) {
     fmt::print("auxreeld {}\n", Version());
     return {};
   }
-  if (check_config_) return CheckConfig();
-  AUXREEL_ASSIGN(const Config config, LoadAndWarn());
+  const std::string path =
+      options.config.empty() ? std::string(kDefaultConfigPath) : options.config;
+  if (options.check_config) return CheckConfig(path);
+  const auto load = [&] { return LoadAndWarn(path, options.config.empty()); };
+  AUXREEL_ASSIGN(const Config config, load());
   PrepareProcess();
-  AUXREEL_ASSIGN(Listener listener, Listener::Open(SocketPath(socket_)));
-  Serve(std::move(listener), config, [this] { return LoadAndWarn(); });
+  AUXREEL_ASSIGN(Listener listener, Listener::Open(SocketPath(options.socket)));
+  Serve(std::move(listener), config, load);
   return {};
 }
 

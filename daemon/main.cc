@@ -6,9 +6,9 @@
 
 int main(int argc, char** argv) {
   auxreel::ExitWhenOutOfMemory("auxreeld");
-  auxreel::DaemonCommand command;
-  const auto proceed = command.Declare().Parse(std::vector<std::string>(argv + 1, argv + argc));
+  auxreel::DaemonOptions options;
+  const auto proceed = options.Declare().Parse(std::vector<std::string>(argv + 1, argv + argc));
   if (!proceed) return auxreel::ReportError("auxreeld", proceed.error());
-  const auto done = *proceed ? command.Run() : auxreel::Result<>();
+  const auto done = *proceed ? auxreel::RunDaemon(options) : auxreel::Result<>();
   return done ? 0 : auxreel::ReportError("auxreeld", done.error());
 }

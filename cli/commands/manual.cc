@@ -6,8 +6,8 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "cli/command.h"
-#include "daemon/daemon_command.h"
 #include "proto/version.h"
+#include "recorder/options/daemon_options.h"
 
 namespace auxreel {
 namespace {
@@ -120,7 +120,7 @@ class ManualCommand final : public Command {
         ".SH ENVIRONMENT\n.TP\n.B AUXREEL_SOCKET\nThe daemon's socket.\n";
     AUXREEL_TRY(Save("man/man1", "auxreel.1", index.append(kSeeAlso)));
 
-    DaemonCommand daemon;
+    DaemonOptions daemon;
     const Arguments arguments = daemon.Declare();
     AUXREEL_TRY(Save("man/man8", "auxreeld.8", ManPage(arguments, 8)));
     branches += "    auxreeld) " + CompletionOf(arguments);

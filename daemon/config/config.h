@@ -14,8 +14,6 @@
 
 namespace auxreel {
 
-inline constexpr std::string_view kDefaultConfigPath = "/etc/auxreel/auxreel.toml";
-
 struct Limits {
   std::uint64_t max_memory = std::uint64_t{512} << 20;
   std::uint64_t subscriber_buffer = std::uint64_t{8} << 20;

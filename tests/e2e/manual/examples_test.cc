@@ -9,7 +9,7 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "cli/command.h"
-#include "daemon/daemon_command.h"
+#include "recorder/options/daemon_options.h"
 #include "tests/support/as_root.h"
 #include "tests/support/daemon.h"
 
@@ -58,7 +58,7 @@ std::vector<std::string> Matches(const std::string& text, const std::string& pat
 }
 
 Result<bool> Parse(std::span<const std::string> words) {
-  if (words[0] == "auxreeld") return DaemonCommand().Declare().Parse(words.subspan(1));
+  if (words[0] == "auxreeld") return DaemonOptions().Declare().Parse(words.subspan(1));
   AUXREEL_ASSIGN(const CommandInfo info, FindCommand(words[1]));
   return ArgumentsOf(info, *info.make()).Parse(words.subspan(2));
 }
@@ -196,7 +196,7 @@ TEST(Help, EachCommandHasAnExampleThatIsAcceptedAndAPlaceInTheManual) {
   for (const CommandInfo& info : Commands()) {
     if (!info.summary.empty()) check(ArgumentsOf(info, *info.make()));
   }
-  check(DaemonCommand().Declare());
+  check(DaemonOptions().Declare());
 }
 
 }  // namespace
