@@ -40,8 +40,7 @@ class SampleCounter final : public ForwardingSink {
 
 SignalWatcher::Actions ActionsFor(Input& input, bool& progress_shown) {
   if (input.files->live()) {
-    Source& source = *input.source;
-    return {.stop = [&source] { source.Stop(); }, .snapshot = [&source] { source.Snapshot(); }};
+    return {.stop = [&input] { input.source->Stop(); }, .snapshot = [&input] { input.Snapshot(); }};
   }
   if (input.replay == nullptr || isatty(STDERR_FILENO) == 0) return {};
   return {.tick = [&replay = *input.replay, &progress_shown] {
@@ -131,22 +130,30 @@ Result<> PlayToOutput(Playback& playback, const RecordingSpec& options, const De
                                      to.no_code ? nullptr : &playback.symbols()));
   };
   const Result<> played = WriteOutput(to.path, write, PlanFor(playback.input(), perf));
-  return Conclude(played, DescribeSummary(playback.summary(), selected), to.path);
+  return Conclude(played, DescribeSummary(playback.ledger(), selected), to.path);
+}
+
+Result<> CopyRaw(Input& input, OutputFile& file, const Destination& to, LossLedger& ledger) {
+  const auto writer = MakeWriter(file, to);
+  RawCopy copy(input, *writer, !to.no_code, ledger);
+  Run run(input, {.notice = Notice});
+  run.Add(copy);
+  return run.Pump();
 }
 
 Result<> CopyToOutput(Input& input, const Destination& to) {
-  LossLedger totals;
+  LossLedger ledger;
   const auto write = [&](OutputFile& file) {
     const Supervisor supervisor(input);
-    return StopIfUnread(input, CopyRaw(input, *MakeWriter(file, to), !to.no_code, Notice, totals));
+    return StopIfUnread(input, CopyRaw(input, file, to, ledger));
   };
   const Result<> copied = WriteOutput(to.path, write, PlanFor(input, /*perf=*/true));
-  if (to.compress && totals.trace_bytes > 0 && !to.path.ends_with(".zst")) {
+  if (to.compress && ledger.trace_bytes > 0 && !to.path.ends_with(".zst")) {
     Notice(
         "-z leaves raw trace uncompressed, as perf needs it. A name that ends in .zst "
         "compresses the whole file.");
   }
-  return Conclude(copied, DescribeSummary(totals), to.path);
+  return Conclude(copied, DescribeSummary(ledger), to.path);
 }
 
 }  // namespace auxreel

@@ -1,12 +1,13 @@
+// What the commands that record or read a recording have in common. For the main thread.
 #pragma once
 
 #include <string>
 
 #include "base/result.h"
 #include "cli/signals.h"
+#include "proto/perfdata/output_file.h"
 #include "recorder/playback.h"
 
-// What the commands that record or read a recording have in common.
 namespace auxreel {
 
 // For as long as it lives, Ctrl-C ends a live input in order and SIGUSR2 takes a snapshot; the
@@ -45,7 +46,10 @@ Result<> CheckOutput(const OutputOptions& output, const Destination& to, bool li
 // Plays in the format that `options` name, and prints the summary.
 Result<> PlayToOutput(Playback& playback, const RecordingSpec& options, const Destination& to);
 
-// Writes `input` as a perf.data with its trace undecoded, and prints the summary.
+// Writes `input` as a perf.data with its trace undecoded.
+Result<> CopyRaw(Input& input, OutputFile& file, const Destination& to, LossLedger& ledger);
+
+// The same to `to.path`, under a Supervisor, and prints the summary.
 Result<> CopyToOutput(Input& input, const Destination& to);
 
 }  // namespace auxreel

@@ -8,7 +8,6 @@
 #include "proto/perfdata/replay.h"
 #include "recorder/bare_source.h"
 #include "recorder/duty_cycle.h"
-#include "recorder/flight/flight_recorder.h"
 #include "recorder/flight/flight_spec.h"
 
 namespace auxreel {
@@ -19,8 +18,7 @@ Result<FileRange> LocateSymbol(const std::string& file, std::string_view symbol)
   return FileRange{function.file_offset, function.size};
 }
 
-Result<Input> OpenFlightRecorder(const RecordingSpec& options, const LiveSettings& settings,
-                                 Input input) {
+Result<Input> OpenFlightRecorder(const RecordingSpec& options, LiveSettings settings, Input input) {
   if (options.flight.when.empty()) {
     return Fail(ErrorKind::kUsage,
                 "--keep, --cooldown and --window are for triggers.\nAdd --when.");
@@ -34,8 +32,12 @@ Result<Input> OpenFlightRecorder(const RecordingSpec& options, const LiveSetting
     return Fail(ErrorKind::kUsage, "a flight recorder runs all the time.\nLeave out --duty.");
   }
   const auto member = settings.client ? std::optional(settings.client->uid) : std::nullopt;
-  AUXREEL_ASSIGN(input.source, FlightRecorder::Open(options.capture, options.flight,
-                                                    settings.kernel, input.files, member));
+  AUXREEL_ASSIGN(const CaptureSpec spec,
+                 FlightSpec(options.capture, options.flight, settings.kernel));
+  AUXREEL_ASSIGN(input.flight,
+                 FlightRecorder::Make(spec, options.flight, settings.kernel, input.files, member));
+  AUXREEL_ASSIGN(input.source, OpenKernelSource(spec, settings.kernel));
+  AUXREEL_TRY(input.flight->Arm(*input.source));
   return input;
 }
 
@@ -55,6 +57,20 @@ void CopyKernelBeforeTrace(const std::shared_ptr<FileOpener>& files, KernelSourc
 }
 
 }  // namespace
+
+SourceStatus Input::Status() const {
+  SourceStatus status = source->Status();
+  if (flight) {
+    status.queued_bytes = 0;  // They are for the history: no reason to shed a snapshot's trace.
+    status.triggers = flight->Counts();
+  }
+  return status;
+}
+
+void Input::Snapshot() const {
+  if (flight) return flight->Snapshot(nullptr);
+  source->Snapshot();
+}
 
 void UseStoredFiles(Input& input, const std::string& symfs, const std::string& path) {
   input.files = MakeStoredFiles({.symfs = symfs, .recording = path});
@@ -112,7 +128,7 @@ Result<Input> OpenLiveInput(const RecordingSpec& options, LiveSettings settings)
     if (use && use->kernel) CopyKernelBeforeTrace(input.files, settings.kernel);
   }
   if (!options.flight.when.empty() || options.flight.NeedsConditions()) {
-    return OpenFlightRecorder(options, settings, std::move(input));
+    return OpenFlightRecorder(options, std::move(settings), std::move(input));
   }
   AUXREEL_ASSIGN(input.source, options.emulate
                                    ? OpenEmulatedSource(options.capture, settings.emulator)

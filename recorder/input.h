@@ -1,3 +1,4 @@
+// Opens what a RecordingSpec names, live or stored, for a Run to read.
 #pragma once
 
 #include <memory>
@@ -10,6 +11,7 @@
 #include "kernel-iface/procfs/live_files.h"
 #include "proto/event/file_opener.h"
 #include "proto/event/source.h"
+#include "recorder/flight/flight_recorder.h"
 #include "recorder/options/recording_spec.h"
 
 namespace auxreel {
@@ -21,6 +23,14 @@ struct Input {
   std::unique_ptr<Source> source;
   std::shared_ptr<FileOpener> files;
   ReplaySource* replay = nullptr;  // `source`, if that is a perf.data.
+
+  // With triggers, the first sink of `source`. It freezes the source's rings, and so ends before
+  // it.
+  std::unique_ptr<FlightRecorder> flight;
+
+  // Any thread may call these, and source->Stop().
+  [[nodiscard]] SourceStatus Status() const;  // As the Run's sinks see it.
+  void Snapshot() const;  // The manual trigger, or else a copy of the overwrite rings.
 };
 
 // Has the files of `input.replay` found in it, or else under `symfs` or on this host. `path` is the

@@ -1,22 +1,19 @@
+// One input, decoded and filtered into one EventSink: a Run with a Reader, as the commands use it.
+// Owned by the thread that calls Into().
 #pragma once
 
-#include <functional>
 #include <memory>
 #include <string>
 #include <string_view>
 
 #include "base/result.h"
-#include "proto/event/events.h"
+#include "decoder/reader.h"
 #include "recorder/input.h"
 #include "recorder/options/recording_spec.h"
-#include "recorder/programs.h"
+#include "recorder/run.h"
 
 namespace auxreel {
 
-// Takes things that the user should know and that are no failure.
-using NoticeSink = std::function<void(std::string_view)>;
-
-// One input, decoded and filtered into one sink, on the caller's thread.
 class Playback {
  public:
   // `default_letters` stand in for --itrace.
@@ -28,8 +25,10 @@ class Playback {
                              std::string_view default_letters = kDefaultItrace);
 
   // As of the event that the sink is being given.
-  [[nodiscard]] TaskTable& tasks() const { return programs_->tasks; }
-  [[nodiscard]] Symbolizer& symbols() const { return programs_->symbols; }
+  [[nodiscard]] Reader& reader() const { return *reader_; }
+  [[nodiscard]] TaskTable& tasks() const { return reader_->tasks(); }
+  [[nodiscard]] Symbolizer& symbols() const { return reader_->symbols(); }
+  [[nodiscard]] const LossLedger& ledger() const { return reader_->ledger(); }
 
   [[nodiscard]] Input& input() { return input_; }
   [[nodiscard]] DecodeOptions& decode_options() { return decode_; }
@@ -37,17 +36,13 @@ class Playback {
   // Runs the input to its end and finishes the sink, also when the input is damaged. Once only.
   Result<> Into(EventSink& sink, const NoticeSink& notice);
 
-  // After Into(). It counts what the filter held back too.
-  [[nodiscard]] const LossLedger& summary() const { return summary_; }
-
  private:
   Playback(Input input, const DecodeOptions& decode, EventFilter filter);
 
   Input input_;
   DecodeOptions decode_;
   EventFilter filter_;
-  std::unique_ptr<Programs> programs_;
-  LossLedger summary_;
+  std::unique_ptr<Reader> reader_;
 };
 
 }  // namespace auxreel

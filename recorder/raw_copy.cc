@@ -1,32 +1,32 @@
 #include "recorder/raw_copy.h"
 
-#include <algorithm>
+#include <utility>
 
-#include "decoder/archive/code_embedder.h"
 #include "proto/perfdata/replay.h"
 
 namespace auxreel {
 namespace {
 
-void Count(const Batch& batch, const Session& session, LossLedger& totals) {
+// What the pipeline would enter in the ledger for this batch, short of decoding it.
+void Count(const Batch& batch, const Session& session, LossLedger& ledger) {
   for (const Record record : Records(batch.records)) {
     const std::uint32_t type = record.type();
     if (type == PERF_RECORD_SAMPLE) {
-      ++totals.samples;
+      ++ledger.samples;
     } else if (type == PERF_RECORD_LOST || type == PERF_RECORD_LOST_SAMPLES ||
                type == PERF_RECORD_AUX || type == PERF_RECORD_THROTTLE) {
       const auto owner = session.events.FindOwner(record);
       if (!owner) continue;
       const auto sideband = ParseSideband(session.events[*owner].attr, record);
       if (!sideband) continue;
-      totals.Count(*sideband);
-      if (const auto gap = LossIn(*sideband)) totals.Count(*gap);
+      ledger.Count(*sideband);
+      if (const auto gap = LossIn(*sideband)) ledger.Count(*gap);
     }
   }
-  for (const AuxChunk& chunk : batch.trace) totals.trace_bytes += chunk.bytes.size();
+  for (const AuxChunk& chunk : batch.trace) ledger.trace_bytes += chunk.bytes.size();
   for (const Gap& gap : batch.gaps) {
-    totals.Count(gap);
-    totals.trace_bytes += gap.bytes;
+    ledger.Count(gap);
+    ledger.trace_bytes += gap.bytes;
   }
 }
 
@@ -36,55 +36,56 @@ bool IsCodeOrNames(const Attachment& attachment) {
 
 }  // namespace
 
-Result<> CopyRaw(Input& input, PerfDataWriter& writer, bool with_code, const NoticeSink& notice,
-                 LossLedger& totals) {
+RawCopy::RawCopy(Input& input, PerfDataWriter& writer, bool with_code, LossLedger& ledger)
+    : writer_(writer), ledger_(ledger), live_(input.files && input.files->live()) {
   // An input with files is named anew, so that one from perf gains its names too. A stream from the
   // daemon has none, and has been named there.
-  std::optional<ImageStore> images;
-  std::optional<CodeEmbedder> embedder;
-  if (input.files) embedder.emplace(images.emplace(*input.files), writer, with_code);
-  const auto passing = std::make_shared<std::vector<Attachment>>();
-  if (input.replay != nullptr) {
-    input.replay->ListenForAttachments(
-        [passing, keeps_names = with_code && !embedder](const Attachment& attachment) {
-          if (keeps_names || !IsCodeOrNames(attachment)) passing->push_back(attachment);
-        });
-  }
+  if (input.files) embedder_.emplace(images_.emplace(*input.files), writer, with_code);
+  if (input.replay == nullptr) return;
+  input.replay->ListenForAttachments(
+      [passing = passing_, keeps_names = with_code && !embedder_](const Attachment& attachment) {
+        if (keeps_names || !IsCodeOrNames(attachment)) passing->push_back(attachment);
+      });
+}
 
-  const auto pass_notices = [&] {
-    std::ranges::for_each(input.source->TakeNotices(), notice);
-    if (embedder) std::ranges::for_each(embedder->TakeNotices(), notice);
-  };
-  std::shared_ptr<const Session> session;
-  Result<std::optional<Batch>> next;
-  while (true) {
-    pass_notices();
-    next = input.source->Next();
-    if (!next || !*next) break;
-    Batch& batch = **next;
-    if (batch.session) {
-      session = batch.session;
-      AUXREEL_TRY(writer.SetSession(*session));
-    }
-    Count(batch, *session, totals);
-    for (const Attachment& attachment : std::exchange(*passing, {})) {
-      AUXREEL_TRY(writer.WriteAttachment(attachment));
-    }
-    if (embedder) AUXREEL_TRY(embedder->OnBatch(batch, input.source->Status().queued_bytes));
-    batch.session = nullptr;
-    AUXREEL_TRY(writer.WriteBatch(batch));
+Result<> RawCopy::OnBatch(Batch batch, const SourceStatus& source) {
+  Result<> written = Write(std::move(batch), source);
+  failed_ = !written;
+  return written;
+}
+
+Result<> RawCopy::Write(Batch batch, const SourceStatus& source) {
+  if (batch.session) {
+    session_ = batch.session;
+    AUXREEL_TRY(writer_.SetSession(*session_));
   }
-  pass_notices();
-  if (session) {
-    if (embedder) AUXREEL_TRY(embedder->Finish());
-    if (input.replay != nullptr) input.replay->RaiseToStoredLosses(totals);
-    AUXREEL_TRY(writer.Finish(totals));
+  Count(batch, *session_, ledger_);
+  for (const Attachment& attachment : std::exchange(*passing_, {})) {
+    AUXREEL_TRY(writer_.WriteAttachment(attachment));
   }
-  pass_notices();
-  // What a stored recording lacks is told to whoever reads the copy.
-  if (images && input.files->live()) std::ranges::for_each(images->TakeNotices(), notice);
-  if (!next) return Failure(next.error());
+  if (embedder_) AUXREEL_TRY(embedder_->OnBatch(batch, source.queued_bytes));
+  batch.session = nullptr;
+  return writer_.WriteBatch(batch);
+}
+
+// If it was the input that failed, what came before is still made a whole file.
+Result<> RawCopy::Finish(const Result<>& /*outcome*/, const SourceStatus& source) {
+  if (failed_ || !session_) return {};
+  if (embedder_) AUXREEL_TRY(embedder_->Finish());
+  ledger_.RaiseTo(source.stored_losses);
+  AUXREEL_TRY(writer_.Finish(ledger_));
+  finished_ = true;
   return {};
+}
+
+std::vector<std::string> RawCopy::TakeNotices() {
+  if (!embedder_) return {};
+  std::vector<std::string> notices = embedder_->TakeNotices();
+  // What a stored recording lacks is told to whoever reads the copy.
+  if (finished_ && live_) {
+    for (std::string& notice : images_->TakeNotices()) notices.push_back(std::move(notice));
+  }
+  return notices;
 }
 
 }  // namespace auxreel

@@ -4,31 +4,25 @@
 #include "cli/run.h"
 #include "cli/signals.h"
 #include "cli/summary.h"
-#include "proto/perfdata/writer.h"
 #include "recorder/options/idle_options.h"
 #include "recorder/options/option_table.h"
-#include "recorder/raw_copy.h"
 
 namespace auxreel {
 namespace {
 
 std::string DescribeTotals(const Value& end) {
-  LossLedger summary{.samples = end["samples"].number(),
-                     .trace_bytes = end["trace_bytes"].number()};
-  for (const auto& [key, member] : kLossCounts) summary.*member = end[key].number();
-  for (std::size_t cause = 0; cause < summary.gaps.size(); ++cause) {
-    summary.gaps[cause] = end["gaps"][kGapCauseNames[cause]].number();
+  LossLedger ledger{.samples = end["samples"].number(), .trace_bytes = end["trace_bytes"].number()};
+  for (const auto& [key, member] : kLossCounts) ledger.*member = end[key].number();
+  for (std::size_t cause = 0; cause < ledger.gaps.size(); ++cause) {
+    ledger.gaps[cause] = end["gaps"][kGapCauseNames[cause]].number();
   }
-  return DescribeSummary(summary);
+  return DescribeSummary(ledger);
 }
 
 // The daemon speaks pipe format, so a seekable file is made by reading that back as it comes.
-Result<> SaveAsPerfData(Stream& stream, OutputFile& file, bool compress, bool with_code) {
-  const auto writer = PerfDataWriter::To(file, {.zstd_level = compress ? 1 : 0});
-  return ReplayStream(stream, [&](Input input) {
-    LossLedger totals;
-    return CopyRaw(input, *writer, with_code, Notice, totals);
-  });
+Result<> SaveAsPerfData(Stream& stream, OutputFile& file, const Destination& to) {
+  LossLedger ledger;
+  return ReplayStream(stream, [&](Input input) { return CopyRaw(input, file, to, ledger); });
 }
 
 class StreamCommand final : public Command {
@@ -40,9 +34,9 @@ class StreamCommand final : public Command {
         "command. Ctrl-C ends the stream in order.");
     arguments.OptionalPositional("NAME", name_, "a recording, as 'auxreel status' lists them");
     DeclareSocket(arguments, socket_);
-    arguments.Value("-o,--output", "FILE", path_, "a file to write, instead of standard output");
-    arguments.Flag("-z,--compress", compress_, "write the stream compressed with zstd");
-    arguments.Flag("--no-code", no_code_, "leave names out of the perf.data that -o names");
+    arguments.Value("-o,--output", "FILE", to_.path, "a file to write, instead of standard output");
+    arguments.Flag("-z,--compress", to_.compress, "write the stream compressed with zstd");
+    arguments.Flag("--no-code", to_.no_code, "leave names out of the perf.data that -o names");
     DeclareOptions(arguments, options_,
                    option_set::kWhat | option_set::kTriggers | option_set::kItrace |
                        option_set::kJobs | option_set::kOutput | option_set::kFilter,
@@ -56,26 +50,25 @@ class StreamCommand final : public Command {
 
   Result<int> Run() override {
     const bool perf = options_.output.format == OutputFormat::kPerf;
-    const bool seekable = perf && !IsStandardOutput(path_);
-    if (perf || compress_) AUXREEL_TRY(CheckNotTerminal(path_));
+    const bool seekable = perf && !IsStandardOutput(to_.path);
+    if (perf || to_.compress) AUXREEL_TRY(CheckNotTerminal(to_.path));
     AUXREEL_TRY(CheckFormat(options_.output));
     AUXREEL_TRY(CheckLetters(options_));
-    if (no_code_ && !seekable) {
+    if (to_.no_code && !seekable) {
       return Fail(ErrorKind::kUsage,
                   "--no-code is for a perf.data file.\nAdd --format perf and -o FILE, or pipe the "
                   "stream into 'auxreel decode - --format perf --no-code'.");
     }
     const OutputPlan plan{.file = {.live = true, .recording = perf}};
-    AUXREEL_TRY(CheckWritable(path_, plan.file));
-    AUXREEL_ASSIGN(Stream stream, Open(compress_ && !seekable && !path_.ends_with(".zst")));
+    AUXREEL_TRY(CheckWritable(to_.path, plan.file));
+    AUXREEL_ASSIGN(Stream stream, Open(to_.compress && !seekable && !to_.path.ends_with(".zst")));
     ShowNotices(stream);
 
     const SignalWatcher watcher({.stop = [&stream] { stream.AskToEnd(); }});
     const auto write = [&](OutputFile& file) {
-      return seekable ? SaveAsPerfData(stream, file, compress_, !no_code_)
-                      : CopyStream(stream, file);
+      return seekable ? SaveAsPerfData(stream, file, to_) : CopyStream(stream, file);
     };
-    const Result<> copied = WriteOutput(path_, write, plan);
+    const Result<> copied = WriteOutput(to_.path, write, plan);
     const Value& end = stream.end();
     if (copied && !end["reason"].text.empty()) Notice("the recording ended: " + end["reason"].text);
     if (!end.null()) Notice(DescribeTotals(end));
@@ -110,9 +103,7 @@ class StreamCommand final : public Command {
   Value given_ = Value::Object();
   std::string name_;
   std::string socket_;
-  std::string path_;
-  bool compress_ = false;
-  bool no_code_ = false;
+  Destination to_;
 };
 
 }  // namespace

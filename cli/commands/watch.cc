@@ -8,14 +8,6 @@ namespace {
 
 constexpr const char* kEmulateHelp = "refused: a uprobe kills a program that runs under qemu";
 
-Result<> RunToEnd(Source& recorder) {
-  for (;;) {
-    for (const std::string& notice : recorder.TakeNotices()) Notice(notice);
-    AUXREEL_ASSIGN(const auto batch, recorder.Next());
-    if (!batch) return {};
-  }
-}
-
 class WatchCommand final : public Command {
  public:
   void Declare(Arguments& arguments) override {
@@ -44,9 +36,9 @@ class WatchCommand final : public Command {
     AUXREEL_ASSIGN(Input input, OpenLiveInput(options_));
     {
       const Supervisor supervisor(input);
-      AUXREEL_TRY(RunToEnd(*input.source));
+      AUXREEL_TRY(auxreel::Run(input, {.notice = Notice}).Pump());
     }
-    const SourceStatus status = input.source->Status();
+    const SourceStatus status = input.Status();
     const TriggerStatus& counts = *status.triggers;
     Notice(DescribeTriggers(counts));
     return counts.failed != 0 ? 1 : status.exit_status.value_or(0);

@@ -118,7 +118,7 @@ Result<std::vector<Diagnosis>> RunSelfTest(bool emulate) {
 
   PathCollector collector(place);
   AUXREEL_TRY(playback.Into(collector, Notice));
-  const LossLedger& summary = playback.summary();
+  const LossLedger& summary = playback.ledger();
   return std::vector<Diagnosis>{
       {"Traced", summary.trace_bytes > 0,
        fmt::format("{} of trace from {}, and {} branches in it", FormatSize(summary.trace_bytes),

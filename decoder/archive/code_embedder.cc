@@ -293,7 +293,7 @@ class CodeEmbedder::Names final : private EventSink {
         tasks_(images),
         symbols_(tasks_),
         carrier_(tasks_, symbols_, scope),
-        pipeline_({}, images, tasks_, *this) {}
+        pipeline_({}, images, tasks_, *this, ledger_) {}
 
   Result<> OnBatch(const Batch& batch) {
     Batch records{.session = batch.session,
@@ -319,6 +319,7 @@ class CodeEmbedder::Names final : private EventSink {
   TaskTable tasks_;
   Symbolizer symbols_;
   NameCarrier carrier_;
+  LossLedger ledger_;  // Nobody reads it: the copy keeps the recording's.
   Pipeline pipeline_;
 };
 

@@ -74,7 +74,7 @@ bool EventDispatcher::StillFits(Record sample) const {
 void EventDispatcher::OnRecordedSample(SampleEvent event) {
   if (event.record && !StillFits(event.record)) event.record = {};
   if (!event.record && TrimToFit(session_.events[event.event].attr, event)) {
-    ++summary_.trimmed_samples;
+    ++ledger_.trimmed_samples;
   }
   OnSample(event);
 }
@@ -82,14 +82,14 @@ void EventDispatcher::OnRecordedSample(SampleEvent event) {
 void EventDispatcher::OnBranches(BranchRun run) {
   for (auto rest = run.branches; !rest.empty(); rest = rest.subspan(run.branches.size())) {
     run.branches =
-        rest.first(std::min(rest.size(), flushed_at_ + kSamplesPerFlush - summary_.samples));
+        rest.first(std::min(rest.size(), flushed_at_ + kSamplesPerFlush - ledger_.samples));
     sink_.OnBranches(run);
     Count(run.branches.size());
   }
 }
 
 void EventDispatcher::OnGap(const Gap& gap) {
-  summary_.Count(gap);
+  ledger_.Count(gap);
   const bool hidden = (gap.error == TraceError::kOverflow && itrace_.hide_overflow) ||
                       (gap.error == TraceError::kLost && itrace_.hide_lost);
   const bool is_loss = gap.error == TraceError::kNone ||
@@ -98,13 +98,13 @@ void EventDispatcher::OnGap(const Gap& gap) {
 }
 
 Result<> EventDispatcher::Flush() {
-  flushed_at_ = summary_.samples;
+  flushed_at_ = ledger_.samples;
   if (result_) result_ = sink_.Flush();
   return result_;
 }
 
 Result<> EventDispatcher::Finish() {
-  if (result_) result_ = sink_.Finish(summary_);
+  if (result_) result_ = sink_.Finish(ledger_);
   return result_;
 }
 

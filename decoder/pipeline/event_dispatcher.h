@@ -14,7 +14,8 @@ namespace auxreel {
 // for, and holds the Session as the sink sees it: the recorded events and the synthesized ones.
 class EventDispatcher {
  public:
-  EventDispatcher(const Itrace& itrace, EventSink& sink) : itrace_(itrace), sink_(sink) {}
+  EventDispatcher(const Itrace& itrace, EventSink& sink, LossLedger& ledger)
+      : itrace_(itrace), sink_(sink), ledger_(ledger) {}
 
   // Takes over a recorded Session, or what is new in it. Announce() tells the sink.
   void Adopt(const Session& recorded);
@@ -28,7 +29,7 @@ class EventDispatcher {
   void OnSideband(SidebandEvent event);
   void OnRecordedSample(SampleEvent event);
   void OnSample(const SampleEvent& event) {
-    if (event.stack_cut) ++summary_.cut_stacks;
+    if (event.stack_cut) ++ledger_.cut_stacks;
     sink_.OnSample(event);
     Count(1);
   }
@@ -40,15 +41,15 @@ class EventDispatcher {
   Result<> Finish();
   [[nodiscard]] bool failed() const { return !result_; }
 
-  [[nodiscard]] LossLedger& summary() { return summary_; }
+  [[nodiscard]] LossLedger& ledger() { return ledger_; }
 
  private:
   // A long stretch is flushed now and then, so that a closed pipe is noticed. A flush shows in the
   // output, so it comes after an exact count, however the events were cut into runs.
   static constexpr std::uint64_t kSamplesPerFlush = 1 << 20;
   void Count(std::size_t samples) {
-    summary_.samples += samples;
-    if (summary_.samples - flushed_at_ == kSamplesPerFlush) static_cast<void>(Flush());
+    ledger_.samples += samples;
+    if (ledger_.samples - flushed_at_ == kSamplesPerFlush) static_cast<void>(Flush());
   }
 
   // Whether a reader with our Session would take these recorded bytes for what they were.
@@ -56,13 +57,13 @@ class EventDispatcher {
 
   const Itrace& itrace_;
   EventSink& sink_;
+  LossLedger& ledger_;
   Session session_;
   std::vector<std::size_t> indexes_;
   // Recorded and synthesized events differ in their fields, so a reader can tell their records
   // apart only by PERF_SAMPLE_IDENTIFIER. Where we had to add it, the recorded bytes no longer fit.
   bool keeps_records_ = true;
   std::set<std::size_t> widened_;  // The recorded events whose samples we gave more fields.
-  LossLedger summary_;
   std::uint64_t flushed_at_ = 0;
   Result<> result_;
 };

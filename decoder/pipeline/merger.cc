@@ -121,7 +121,7 @@ void Merger::OnStep(Lane& lane, const pt::Step& step) {
 
 void Merger::OnSkip(const Lane& lane, const pt::Skip& skip) {
   if (!skip.is_gap) {
-    outlet_.summary().undecoded_trace_bytes += skip.bytes;
+    outlet_.ledger().undecoded_trace_bytes += skip.bytes;
     return;
   }
   const pt::Thread thread = lane.cpu == -1 ? lane.thread : pt::Thread{};

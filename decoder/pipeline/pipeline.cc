@@ -22,11 +22,12 @@ constexpr std::size_t kMaxWaitingBytes = 64 << 20;
 
 class Pipeline::Stages {
  public:
-  Stages(const DecodeOptions& options, ImageStore& images, TaskTable& tasks, EventSink& sink)
+  Stages(const DecodeOptions& options, ImageStore& images, TaskTable& tasks, EventSink& sink,
+         LossLedger& ledger)
       : options_(options),
         images_(images),
         tasks_(tasks),
-        outlet_(options_.itrace, sink),
+        outlet_(options_.itrace, sink, ledger),
         stacks_(tasks),
         samples_([this](SampleEvent& event) { DeliverSample(event); }) {}
 
@@ -34,9 +35,9 @@ class Pipeline::Stages {
     if (batch.session) Adopt(std::move(batch.session));
     if (!recorded_) return {};
     if (batch.trigger) outlet_.OnTrigger(*batch.trigger);
-    for (const Gap& gap : batch.gaps) outlet_.summary().trace_bytes += gap.bytes;
+    for (const Gap& gap : batch.gaps) outlet_.ledger().trace_bytes += gap.bytes;
     for (const AuxChunk& chunk : batch.trace) AUXREEL_TRY(TakeChunk(chunk, policy, batch));
-    outlet_.summary().unreadable_records +=
+    outlet_.ledger().unreadable_records +=
         queue_.Add(recorded_->events, std::move(batch.records), std::move(batch.gaps));
     records_until_ = std::max(records_until_, batch.records_until);
     trace_until_ = std::max(trace_until_, batch.trace_until);
@@ -44,22 +45,25 @@ class Pipeline::Stages {
     return outlet_.Flush();
   }
 
-  Result<> Finish() {
-    if (!recorded_) return outlet_.Finish();
+  Result<> Finish(const LossLedger& stored) {
+    const Result<> delivered = recorded_ ? DeliverRest() : Result<>();
+    outlet_.ledger().RaiseTo(stored);
+    return delivered ? outlet_.Finish() : delivered;
+  }
+
+  [[nodiscard]] std::uint64_t CountTurns() const { return trace_ ? trace_->turns() : 0; }
+  [[nodiscard]] std::optional<std::string> Advice() const { return stacks_.Advice(); }
+
+ private:
+  Result<> DeliverRest() {
     records_until_ = trace_until_ = kEndOfTime;
     AUXREEL_TRY(Release());
     if (trace_) trace_->Close();
     AUXREEL_TRY(Advance());
     samples_.Finish(recorded_->events);
-    if (trace_) AUXREEL_TRY(trace_->Finish());
-    return outlet_.Finish();
+    return trace_ ? trace_->Finish() : Result<>();
   }
 
-  const LossLedger& summary() { return outlet_.summary(); }
-  [[nodiscard]] std::uint64_t CountTurns() const { return trace_ ? trace_->turns() : 0; }
-  [[nodiscard]] std::optional<std::string> Advice() const { return stacks_.Advice(); }
-
- private:
   void Adopt(std::shared_ptr<const Session> session) {
     recorded_ = std::move(session);
     images_.OnSession(*recorded_);
@@ -73,16 +77,16 @@ class Pipeline::Stages {
   }
 
   Result<> TakeChunk(const AuxChunk& chunk, TracePolicy policy, Batch& batch) {
-    outlet_.summary().trace_bytes += chunk.bytes.size();
+    outlet_.ledger().trace_bytes += chunk.bytes.size();
     if (!trace_) {
-      outlet_.summary().undecoded_trace_bytes += chunk.bytes.size();
+      outlet_.ledger().undecoded_trace_bytes += chunk.bytes.size();
       return {};
     }
     if (policy == TracePolicy::kDecode)
       return trace_->AddChunk(chunk, /*stored=*/batch.trace_until == kEndOfTime);
     trace_->DropChunk(chunk, /*wanted=*/policy != TracePolicy::kIgnore);
     if (policy == TracePolicy::kIgnore) {
-      outlet_.summary().dropped_trace_bytes += chunk.bytes.size();
+      outlet_.ledger().dropped_trace_bytes += chunk.bytes.size();
     } else {
       batch.gaps.push_back({.cause = GapCause::kOverload,
                             .error = TraceError::kLost,
@@ -149,7 +153,7 @@ class Pipeline::Stages {
     } else {
       readable = DeliverSideband(recorded_->events[item.event].attr, item.record());
     }
-    if (!readable) ++outlet_.summary().unreadable_records;
+    if (!readable) ++outlet_.ledger().unreadable_records;
     queue_.PopReady();
     return noticed_;
   }
@@ -159,8 +163,8 @@ class Pipeline::Stages {
     event.event = outlet_.IndexOfRecorded(event.event);
     if (trace_ && noticed_) noticed_ = trace_->Notice(attr, event);
     if (!trace_ && !event.shares_record) {
-      outlet_.summary().trace_bytes += event.sample.aux.size();
-      outlet_.summary().undecoded_trace_bytes += event.sample.aux.size();
+      outlet_.ledger().trace_bytes += event.sample.aux.size();
+      outlet_.ledger().undecoded_trace_bytes += event.sample.aux.size();
     }
     stacks_.Complete(*recorded_, attr, event);
     outlet_.OnRecordedSample(event);
@@ -170,7 +174,7 @@ class Pipeline::Stages {
     const auto sideband = ParseSideband(attr, record);
     if (!sideband) return false;
     if (trace_ && noticed_) noticed_ = trace_->Notice(*sideband, record);
-    outlet_.summary().Count(*sideband);
+    outlet_.ledger().Count(*sideband);
     if (const auto gap = LossIn(*sideband)) {
       outlet_.OnGap(*gap);
       return true;
@@ -198,8 +202,8 @@ class Pipeline::Stages {
 };
 
 Pipeline::Pipeline(const DecodeOptions& options, ImageStore& images, TaskTable& tasks,
-                   EventSink& sink)
-    : stages_(std::make_unique<Stages>(options, images, tasks, sink)) {}
+                   EventSink& sink, LossLedger& ledger)
+    : stages_(std::make_unique<Stages>(options, images, tasks, sink, ledger)) {}
 
 Pipeline::~Pipeline() = default;
 
@@ -207,9 +211,7 @@ Result<> Pipeline::Feed(Batch batch, TracePolicy policy) {
   return stages_->Feed(std::move(batch), policy);
 }
 
-Result<> Pipeline::Finish() { return stages_->Finish(); }
-
-const LossLedger& Pipeline::summary() const { return stages_->summary(); }
+Result<> Pipeline::Finish(const LossLedger& stored) { return stages_->Finish(stored); }
 
 std::optional<std::string> Pipeline::Advice() const { return stages_->Advice(); }
 

@@ -46,16 +46,15 @@ enum class TracePolicy {
 class Pipeline {
  public:
   // Keeps `tasks` as of the event that is being delivered, for the sink to look names up in.
-  Pipeline(const DecodeOptions& options, ImageStore& images, TaskTable& tasks, EventSink& sink);
+  Pipeline(const DecodeOptions& options, ImageStore& images, TaskTable& tasks, EventSink& sink,
+           LossLedger& ledger);
   ~Pipeline();
 
   // Delivers all that the batch's promises allow, then flushes the sink.
   Result<> Feed(Batch batch, TracePolicy policy = TracePolicy::kDecode);
 
-  // Delivers the rest and finishes the sink.
-  Result<> Finish();
-
-  [[nodiscard]] const LossLedger& summary() const;
+  // Delivers the rest and finishes the sink. `stored` is for LossLedger::RaiseTo().
+  Result<> Finish(const LossLedger& stored = {});
 
   // For the user, at the end: how to record so that stacks are not cut.
   [[nodiscard]] std::optional<std::string> Advice() const;

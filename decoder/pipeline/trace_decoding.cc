@@ -101,7 +101,7 @@ Result<> TraceDecoding::Foresee(const EventInfo& event, Record record) {
 Result<> TraceDecoding::AddSampledTrace(const Sample& sample) {
   if (sample.aux.empty()) return {};
   has_aux_samples_ = true;
-  outlet_.summary().trace_bytes += sample.aux.size();
+  outlet_.ledger().trace_bytes += sample.aux.size();
   const Lane* lane = LaneOfEvent(sample.id);
   const std::int32_t cpu = info_.per_cpu ? sample.cpu : -1;
   const AuxChunk chunk{.stream = lane != nullptr

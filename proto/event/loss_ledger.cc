@@ -25,6 +25,15 @@ void LossLedger::Count(const Sideband& sideband) {
   }
 }
 
+void LossLedger::RaiseTo(const LossLedger& stored) {
+  std::ranges::transform(gaps, stored.gaps, gaps.begin(), std::ranges::max);
+  for (const auto& [key, member] : kLossCounts) {
+    const bool has_records =
+        member == &LossLedger::lost_records || member == &LossLedger::throttles;
+    if (!has_records) this->*member = std::max(this->*member, stored.*member);
+  }
+}
+
 bool LossLedger::NothingLost() const {
   return gaps == decltype(gaps){} && std::ranges::all_of(kLossCounts, [&](const LossCount& count) {
            return this->*count.member == 0;

@@ -1,3 +1,8 @@
+// The only count of what a recording delivered and lost. Every stage enters its losses here, and
+// the closing summary, `status`, a view's coverage and the end marker print it. "Nothing lost" may
+// be said only if `gaps` and kLossCounts are all zero.
+//
+// Plain data, written by the thread that feeds the recording's sink. Other threads get copies.
 #pragma once
 
 #include <array>
@@ -9,7 +14,6 @@
 #include "proto/event/gap.h"
 #include "proto/record/sideband.h"
 
-// The totals of a stream. "Nothing lost" may be said only if `gaps` and kLossCounts are all zero.
 namespace auxreel {
 
 struct LossLedger {
@@ -31,6 +35,10 @@ struct LossLedger {
 
   // What a record tells of and is no gap: throttling, and holes in trace. See also LossIn().
   void Count(const Sideband& sideband);
+
+  // Some losses leave no record, such as stacks that were cut and gaps that --itrace hid. Raises
+  // their counts to those that a file's writer stored in its end marker.
+  void RaiseTo(const LossLedger& stored);
 
   [[nodiscard]] bool NothingLost() const;
 };

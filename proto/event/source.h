@@ -1,3 +1,4 @@
+// Where batches come from: the kernel, the emulator or a file. See batch_sink.h for where they go.
 #pragma once
 
 #include <cstdint>
@@ -11,6 +12,7 @@
 #include "base/result.h"
 #include "base/unique_fd.h"
 #include "proto/event/gap.h"
+#include "proto/event/loss_ledger.h"
 #include "proto/event/session.h"
 #include "proto/event/trigger.h"
 #include "proto/record/time.h"
@@ -65,7 +67,7 @@ struct Batch {
   std::vector<Gap> gaps;
 
   // Watermarks that no later batch has a record, or any stream's trace, older than this. A file
-  // lists all its trace in its first batch and promises kEndOfTime, since chunks are read only on
+  // lists all its trace in its first batch and gives kEndOfTime, since chunks are read only on
   // demand.
   PerfTime records_until;
   PerfTime trace_until;
@@ -100,10 +102,11 @@ struct SourceStatus {
   std::uint64_t queued_bytes = 0;  // Waiting for Next().
   std::uint64_t sweeps = 0;        // Of the kernel's rings, for tests to wait on.
   std::optional<int> exit_status;  // Of a command that the source ran, as a shell reports it.
-  std::optional<TriggerStatus> triggers;  // Of a flight recorder.
+  std::optional<TriggerStatus> triggers;  // Of a flight recorder: see Input::Status().
+  LossLedger stored_losses;               // Of a file: its end marker's, once that has been read.
 };
 
-// The kernel, the emulator or a file. One thread calls Next(); any thread may call the rest.
+// One thread calls Next(); any thread may call the rest.
 class Source {
  public:
   virtual ~Source() = default;

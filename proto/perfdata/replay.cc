@@ -76,18 +76,6 @@ class Replay final : public ReplaySource {
     return Get(&Published::attachments);
   }
 
-  void RaiseToStoredLosses(LossLedger& summary) const override {
-    const LossLedger stored = Get(&Published::stored_totals);
-    for (std::size_t cause = 0; cause < stored.gaps.size(); ++cause) {
-      summary.gaps[cause] = std::max(summary.gaps[cause], stored.gaps[cause]);
-    }
-    for (const auto& [key, member] : kLossCounts) {
-      const bool has_records =
-          member == &LossLedger::lost_records || member == &LossLedger::throttles;
-      if (!has_records) summary.*member = std::max(summary.*member, stored.*member);
-    }
-  }
-
   void ListenForAttachments(std::function<void(const Attachment&)> listener) override {
     std::ranges::for_each(attachments(), listener);
     listeners_.push_back(std::move(listener));
@@ -105,7 +93,6 @@ class Replay final : public ReplaySource {
     std::vector<Attachment> attachments;
     SourceStatus status;
     Progress progress;
-    LossLedger stored_totals;
   };
 
   template <typename T>
@@ -136,7 +123,7 @@ class Replay final : public ReplaySource {
                                   attachments.begin() + std::ssize(published_.attachments),
                                   attachments.end());
     published_.status.bytes = {.in = delivered_bytes_, .out = delivered_bytes_};
-    published_.stored_totals = reader_->stored_totals();
+    published_.status.stored_losses = reader_->stored_totals();
     published_.progress = {reader_->bytes_read(), reader_->total_bytes()};
   }
 

@@ -37,10 +37,6 @@ class ReplaySource : public Source {
   // batch that follows it. For the thread that calls Next().
   virtual void ListenForAttachments(std::function<void(const Attachment&)> listener) = 0;
 
-  // Some losses leave no record, such as stacks that were cut and gaps that --itrace hid. Raises
-  // their counts to those in our end marker, once that has been read.
-  virtual void RaiseToStoredLosses(LossLedger& summary) const = 0;
-
   struct Progress {
     std::uint64_t done = 0;   // Bytes of input.
     std::uint64_t total = 0;  // Zero for a pipe.

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <atomic>
 #include <deque>
-#include <mutex>
 #include <utility>
 
 #include "base/escape.h"
@@ -14,7 +13,6 @@
 #include "decoder/program/image_store.h"
 #include "kernel-iface/capture/watermarks.h"
 #include "proto/perfdata/writer.h"
-#include "recorder/flight/flight_spec.h"
 #include "recorder/flight/probe_manager.h"
 #include "recorder/flight/record_history.h"
 #include "recorder/flight/snapshot_coverage.h"
@@ -58,71 +56,69 @@ class Recorder final : public FlightRecorder {
         files_(std::move(files)),
         images_(*files_),
         tasks_(images_),
-        arming_(options_.when, spec_, member, tasks_),
-        window_(tasks_, std::min(kernel.queue_bytes, kMaxWindowBytes),
-                [this](const Sideband& record) { arming_.Follow(record); }) {}
+        probes_(options_.when, spec_, member, tasks_),
+        history_(tasks_, std::min(kernel.queue_bytes, kMaxWindowBytes),
+                 [this](const Sideband& record) { probes_.Follow(record); }) {}
 
-  ~Recorder() override {
-    for (const Waiting& waiting : waiting_) {
-      if (waiting.taker) waiting.taker(Fail("the recording ended before the snapshot was written"));
-    }
-  }
-
-  Result<> Start(KernelSourceOptions kernel) {
+  Result<> Prepare(KernelSourceOptions& kernel) {
     if (!options_.folder.empty()) {
       AUXREEL_ASSIGN(folder_,
                      SnapshotFolder::Open(options_.folder, options_.keep.value_or(kDefaultKeep),
                                           options_.max_disk.value_or(kDefaultMaxDisk)));
     }
-    kernel.before_exec = [this](std::int32_t pid) { return arming_.AddCommand(pid); };
+    kernel.before_exec = [this](std::int32_t pid) { return probes_.AddCommand(pid); };
     kernel.busy_sweep_interval = kSweepInterval;
     kernel.snapshot_reach = History();
-    AUXREEL_ASSIGN(source_, OpenKernelSource(spec_, kernel));
-    tripwire_.emplace(
-        options_, spec_.pids.empty() ? spec_.tids : std::vector<std::int32_t>(), arming_.probes(),
+    return {};
+  }
+
+  Result<> Arm(Source& source) override {
+    listener_.emplace(
+        options_, spec_.pids.empty() ? spec_.tids : std::vector<std::int32_t>(), probes_.probes(),
         spec_.snapshot ? TriggerListener::kMaxWaiting : TriggerListener::kMaxWaitingWithoutTrace,
-        [this] { source_->Snapshot(); });
-    AUXREEL_TRY(Pull());  // The processes that exist, and so their probes.
-    AUXREEL_TRY(arming_.Begin());
+        [&source] { source.Snapshot(); });
+    AUXREEL_ASSIGN(std::optional<Batch> first, source.Next());
+    Take(*std::move(first));
+    AUXREEL_TRY(probes_.Begin());
     if (!spec_.snapshot) Notice("without Intel PT, snapshots hold samples and not exact calls");
-    for (std::string& notice : arming_.TakeNotices()) Notice(std::move(notice));
+    for (std::string& notice : probes_.TakeNotices()) Notice(std::move(notice));
     TellWhetherArmed();
     return {};
   }
 
-  Result<std::optional<Batch>> Next() override {
-    if (!OldestIsReady()) {
-      if (ended_) return std::nullopt;
-      AUXREEL_TRY(Pull());
-      TellWhetherArmed();
-      for (std::string& notice : arming_.TakeNotices()) Notice(std::move(notice));
+  void PassOnTo(std::function<void(Batch)> next) override { next_ = std::move(next); }
+
+  Result<> OnBatch(Batch batch, const SourceStatus& /*source*/) override {
+    Take(std::move(batch));
+    TellWhetherArmed();
+    for (std::string& notice : probes_.TakeNotices()) Notice(std::move(notice));
+    do {
+      Batch out = OldestIsReady() ? TakeSnapshot() : Batch();
+      if (!ended_) history_.DropBefore(KeptSince(), passed_on_);
+      out.records = std::exchange(passed_on_, {});
+      if (told_session_ != history_.session()) out.session = told_session_ = history_.session();
+      out.records_until = out.trace_until = history_.passed_until();
+      next_(std::move(out));
+    } while (OldestIsReady());
+    return {};
+  }
+
+  // The source's last batch has completed every window, unless the run was cut short.
+  Result<> Finish(const Result<>& /*outcome*/, const SourceStatus& /*source*/) override {
+    for (const Waiting& waiting : std::exchange(waiting_, {})) {
+      if (waiting.taker) waiting.taker(Fail("the recording ended before the snapshot was written"));
     }
-    Batch out;
-    if (OldestIsReady()) out = TakeSnapshot();
-    if (!ended_) window_.DropBefore(KeptSince(), passed_on_);
-    out.records = std::exchange(passed_on_, {});
-    if (told_session_ != window_.session()) out.session = told_session_ = window_.session();
-    out.records_until = out.trace_until = window_.passed_until();
-    return out;
+    return {};
   }
 
-  void Stop() override { source_->Stop(); }
-  void Snapshot() override { tripwire_->FireByHand(nullptr); }
-  void SnapshotFor(SnapshotTaker taker) override { tripwire_->FireByHand(std::move(taker)); }
+  std::vector<std::string> TakeNotices() override { return std::exchange(notices_, {}); }
 
-  [[nodiscard]] SourceStatus Status() const override {
-    SourceStatus status = source_->Status();
-    status.queued_bytes = 0;  // They are for the window: no reason to shed a snapshot's trace.
-    status.triggers = tripwire_->Counts();
-    status.triggers->armed = armed_;
-    return status;
-  }
+  void Snapshot(SnapshotTaker taker) override { listener_->FireByHand(std::move(taker)); }
 
-  std::vector<std::string> TakeNotices() override {
-    std::vector<std::string> notices = source_->TakeNotices();
-    const std::lock_guard lock(mutex_);
-    for (std::string& notice : std::exchange(notices_, {})) notices.push_back(std::move(notice));
-    return notices;
+  [[nodiscard]] TriggerStatus Counts() const override {
+    TriggerStatus counts = listener_->Counts();
+    counts.armed = armed_;
+    return counts;
   }
 
  private:
@@ -132,32 +128,29 @@ class Recorder final : public FlightRecorder {
     std::optional<std::vector<AuxChunk>> trace;
   };
 
-  Result<> Pull() {
-    AUXREEL_ASSIGN(std::optional<Batch> next, source_->Next());
-    Batch batch = std::move(next).value_or(Batch{.records_until = kEndOfTime});
+  void Take(Batch batch) {
     ended_ = batch.records_until == kEndOfTime;
-    if (ended_) tripwire_->Stop();
+    if (ended_) listener_->Stop();
     const bool copied = batch.snapshot;
     std::vector<AuxChunk> trace = std::exchange(batch.trace, {});
-    window_.Add(std::move(batch), passed_on_);
+    history_.Add(std::move(batch), passed_on_);
     Collect();
     if (copied) {
       last_copy_ = std::move(trace);
-      last_copy_time_ = window_.complete_until();
-    } else if (!ended_ && Before(window_.complete_until(), 1s) > last_copy_time_) {
+      last_copy_time_ = history_.complete_until();
+    } else if (!ended_ && Before(history_.complete_until(), 1s) > last_copy_time_) {
       last_copy_.clear();
     }
     if (copied || ended_) HandOut(last_copy_);
-    arming_.EndSweep(CallersWithKnownMaps());
-    return {};
+    probes_.EndSweep(CallersWithKnownMaps());
   }
 
   std::vector<TriggerHit> CallersWithKnownMaps() {
-    for (const TriggerHit& hit : tripwire_->TakeNewCallers()) new_callers_.push_back(hit);
+    for (const TriggerHit& hit : listener_->TakeNewCallers()) new_callers_.push_back(hit);
     if (new_callers_.empty()) return {};
-    const std::uint64_t offset = ClockOffset(*window_.session());
+    const std::uint64_t offset = ClockOffset(*history_.session());
     const auto known = std::ranges::partition(new_callers_, [&](const TriggerHit& hit) {
-      return hit.time + offset >= window_.complete_until().ns;
+      return hit.time + offset >= history_.complete_until().ns;
     });
     std::vector<TriggerHit> callers(known.begin(), known.end());
     new_callers_.erase(known.begin(), known.end());
@@ -165,9 +158,9 @@ class Recorder final : public FlightRecorder {
   }
 
   void Collect() {
-    for (TriggerListener::Fired& fired : tripwire_->TakeFired()) {
+    for (TriggerListener::Fired& fired : listener_->TakeFired()) {
       Trigger& trigger = fired.trigger;
-      const std::uint64_t offset = ClockOffset(*window_.session());
+      const std::uint64_t offset = ClockOffset(*history_.session());
       trigger.time.ns += offset;
       if (trigger.start != PerfTime()) trigger.start.ns += offset;
       const PerfTime end{trigger.time.ns + trigger.freeze_ns};
@@ -184,7 +177,7 @@ class Recorder final : public FlightRecorder {
     if (oldest == waiting_.end()) return;
     const Tsc copied = trace.empty() ? oldest->freeze_began
                                      : std::ranges::max(trace, {}, &AuxChunk::reference).reference;
-    const auto& time = window_.session()->pt->time;
+    const auto& time = history_.session()->pt->time;
     for (Waiting& waiting : waiting_) {
       if (waiting.trace || (copied < waiting.freeze_began && !ended_)) continue;
       waiting.trace = trace;
@@ -196,7 +189,7 @@ class Recorder final : public FlightRecorder {
   [[nodiscard]] bool OldestIsReady() const {
     if (waiting_.empty()) return false;
     const Waiting& oldest = waiting_.front();
-    return Before(window_.complete_until(), oldest.trace ? 0s : 1s) >= oldest.end;
+    return Before(history_.complete_until(), oldest.trace ? 0s : 1s) >= oldest.end;
   }
 
   [[nodiscard]] nanoseconds Reach() const { return options_.window.value_or(kDefaultWindow); }
@@ -213,14 +206,14 @@ class Recorder final : public FlightRecorder {
   }
 
   [[nodiscard]] PerfTime KeptSince() const {
-    PerfTime start = Before(window_.complete_until(), History());
+    PerfTime start = Before(history_.complete_until(), History());
     for (const Waiting& waiting : waiting_) start = std::min(start, WantedStart(waiting.trigger));
     return start;
   }
 
   // The hole that a freeze leaves in the trace is the next snapshot's.
   [[nodiscard]] PerfTime GapsUntil(const Waiting& waiting) const {
-    const auto& pt = window_.session()->pt;
+    const auto& pt = history_.session()->pt;
     return pt && pt->time ? pt->time->ToPerfTime(waiting.freeze_began) : waiting.trigger.time;
   }
 
@@ -229,34 +222,35 @@ class Recorder final : public FlightRecorder {
     Waiting waiting = std::move(waiting_.front());
     waiting_.pop_front();
     const PerfTime wanted = WantedStart(waiting.trigger);
-    SnapshotExtent extent{std::max(wanted, window_.start()), waiting.end};
+    SnapshotExtent extent{std::max(wanted, history_.start()), waiting.end};
     Batch out{.trace = std::move(waiting.trace).value_or(std::vector<AuxChunk>()),
               .snapshot = spec_.snapshot,
               .trigger = waiting.trigger};
     std::erase_if(out.trace, [&](const AuxChunk& chunk) {
-      return chunk.cpu >= 0 && window_.IsIdleSince(chunk.cpu, extent.start);
+      return chunk.cpu >= 0 && history_.IsIdleSince(chunk.cpu, extent.start);
     });
-    extent.trace_starts = TrimTrace(out.trace, *window_.session(), extent.start);
+    extent.trace_starts = TrimTrace(out.trace, *history_.session(), extent.start);
 
     Batch snapshot = out;
-    snapshot.session = window_.session();
-    snapshot.records = window_.Snapshot(extent, passed_on_);
-    snapshot.gaps = window_.Gaps(std::min(wanted, extent.Earliest()), GapsUntil(waiting), out.gaps);
+    snapshot.session = history_.session();
+    snapshot.records = history_.Snapshot(extent, passed_on_);
+    snapshot.gaps =
+        history_.Gaps(std::min(wanted, extent.Earliest()), GapsUntil(waiting), out.gaps);
     // A recording that is younger than the window lacks nothing, unless the slow call is older.
     const bool cut_short =
         waiting.trigger.start != PerfTime() && waiting.trigger.start < extent.start;
     const auto coverage = SnapshotCoverage::Of(
-        snapshot, wanted, cut_short ? extent.start : window_.overflowed_until());
+        snapshot, wanted, cut_short ? extent.start : history_.overflowed_until());
     coverage.MarkIn(snapshot);
     coverage.MarkIn(out);
     if (Trigger& sent = *out.trigger; sent.start != PerfTime() && !spec_.snapshot) {
-      const PerfTime since = std::clamp(window_.skipped_until(), sent.start, sent.time);
+      const PerfTime since = std::clamp(history_.skipped_until(), sent.start, sent.time);
       sent.missing_ns = std::max(sent.missing_ns, since.ns - sent.start.ns);
     }
 
     using enum TriggerListener::Outcome;
     const Result<std::string> place = Store(snapshot, waiting.taker);
-    tripwire_->Done(!place ? kFailed : coverage.incomplete() ? kIncomplete : kWhole);
+    listener_->Done(!place ? kFailed : coverage.incomplete() ? kIncomplete : kWhole);
     if (place) {
       Notice(fmt::format("{}: {}", *place, TerminalText(coverage.Describe(*snapshot.trigger))));
     } else if (std::exchange(last_failure_, place.error().message) != place.error().message) {
@@ -298,7 +292,7 @@ class Recorder final : public FlightRecorder {
   }
 
   void TellWhetherArmed() {
-    const std::optional<Error> shortcoming = arming_.Shortcoming();
+    const std::optional<Error> shortcoming = probes_.Shortcoming();
     armed_ = !shortcoming;
     std::string state = "armed:";
     for (const Condition& condition : options_.when) state += fmt::format(" '{}'", condition.text);
@@ -309,21 +303,19 @@ class Recorder final : public FlightRecorder {
     if (std::exchange(told_state_, state) != state) Notice(state);
   }
 
-  void Notice(std::string text) {
-    const std::lock_guard lock(mutex_);
-    notices_.push_back(std::move(text));
-  }
+  void Notice(std::string text) { notices_.push_back(std::move(text)); }
 
   const CaptureSpec spec_;
   const FlightOptions options_;
   const std::shared_ptr<FileOpener> files_;
   ImageStore images_;
   TaskTable tasks_;
-  ProbeManager arming_;
-  RecordHistory window_;
+  ProbeManager probes_;
+  RecordHistory history_;
   std::optional<SnapshotFolder> folder_;
-  std::unique_ptr<Source> source_;
-  std::optional<TriggerListener> tripwire_;
+  std::optional<TriggerListener> listener_;
+
+  std::function<void(Batch)> next_;
 
   std::deque<Waiting> waiting_;
 
@@ -339,22 +331,18 @@ class Recorder final : public FlightRecorder {
   std::vector<std::string> told_lacking_;
   bool ended_ = false;
   std::atomic<bool> armed_ = false;
-
-  std::mutex mutex_;
   std::vector<std::string> notices_;
 };
 
 }  // namespace
 
-Result<std::unique_ptr<FlightRecorder>> FlightRecorder::Open(const CaptureSpec& spec,
+Result<std::unique_ptr<FlightRecorder>> FlightRecorder::Make(const CaptureSpec& spec,
                                                              const FlightOptions& options,
-                                                             KernelSourceOptions kernel,
+                                                             KernelSourceOptions& kernel,
                                                              std::shared_ptr<FileOpener> files,
                                                              std::optional<uid_t> member) {
-  AUXREEL_ASSIGN(CaptureSpec recorded, FlightSpec(spec, options, kernel));
-  auto recorder =
-      std::make_unique<Recorder>(std::move(recorded), options, kernel, std::move(files), member);
-  AUXREEL_TRY(recorder->Start(std::move(kernel)));
+  auto recorder = std::make_unique<Recorder>(spec, options, kernel, std::move(files), member);
+  AUXREEL_TRY(recorder->Prepare(kernel));
   return recorder;
 }
 

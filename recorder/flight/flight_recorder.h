@@ -1,34 +1,51 @@
+// The sink that keeps a recording's recent batches, and writes them out when a trigger fires.
+//
+//   uprobes, BPF → TriggerListener → freezes the source's overwrite rings
+//   batches      → RecordHistory   → a snapshot's file, once all of its window has arrived
+//                        └→ the Run's other sinks: side-band records, and each window with its
+//                        trigger
+//
+// Threads: owned by the one that pumps the Run, but any may call Snapshot() and Counts(). The
+// listener has a thread of its own.
 #pragma once
 
 #include <sys/types.h>
 
+#include <functional>
 #include <memory>
 #include <optional>
 
 #include "base/result.h"
 #include "kernel-iface/capture/kernel_source.h"
+#include "proto/event/batch_sink.h"
 #include "proto/event/file_opener.h"
-#include "proto/event/source.h"
 #include "recorder/flight/condition.h"
 #include "recorder/flight/trigger_listener.h"
 
 namespace auxreel {
 
-// Records all the time and keeps little: when a trigger fires, it writes the window before it to a
-// file. As a source it yields side-band records, and each window in a batch with its trigger.
-// Snapshot() is the manual trigger.
-class FlightRecorder : public Source {
+class FlightRecorder : public BatchSink {
  public:
-  // Returns with the probes in place, or with a notice of why they are not. The window takes up to
+  // Comes before the source, whose `kernel` options it adjusts: a command's probes must be in place
+  // before its first instruction. `spec` is FlightSpec()'s. The history takes up to
   // `kernel.queue_bytes` of memory. With `member`, only that user's processes are probed.
-  static Result<std::unique_ptr<FlightRecorder>> Open(const CaptureSpec& spec,
+  static Result<std::unique_ptr<FlightRecorder>> Make(const CaptureSpec& spec,
                                                       const FlightOptions& options,
-                                                      KernelSourceOptions kernel,
+                                                      KernelSourceOptions& kernel,
                                                       std::shared_ptr<FileOpener> files,
                                                       std::optional<uid_t> member);
 
-  // The manual trigger, for a caller that wants the file. `taker` is called once, on any thread.
-  virtual void SnapshotFor(SnapshotTaker taker) = 0;
+  // Takes the source's first batch, which lists the processes that exist. Returns with their probes
+  // in place, or with a notice of why they are not.
+  virtual Result<> Arm(Source& source) = 0;
+
+  // Comes before the first OnBatch(), each of which passes on one batch or more.
+  virtual void PassOnTo(std::function<void(Batch)> next) = 0;
+
+  // The manual trigger. `taker`, if any, gets the file: it is called once, on any thread.
+  virtual void Snapshot(SnapshotTaker taker) = 0;
+
+  [[nodiscard]] virtual TriggerStatus Counts() const = 0;
 };
 
 }  // namespace auxreel

@@ -65,10 +65,11 @@ Bytes Encode(ReplaySource& source, OutputFormat format, bool detail) {
   MemorySink sink;
   const auto encoder = MakeEncoder({format, detail, detail, detail, detail, detail}, world.tasks,
                                    world.symbols, sink);
+  LossLedger ledger;
   Pipeline pipeline({.itrace = ParseItrace(detail ? "crxwpoIeG4L4" : "cxwpoIe").value(),
                      .ipc = detail,
                      .cache_bytes = 0},
-                    world.images, world.tasks, *encoder);
+                    world.images, world.tasks, *encoder, ledger);
   ForEachBatch(source, [&](Batch batch) { AUXREEL_CHECK(pipeline.Feed(std::move(batch))); });
   std::ignore = encoder->Preamble();
   AUXREEL_CHECK(pipeline.Finish());

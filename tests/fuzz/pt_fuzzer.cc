@@ -106,7 +106,8 @@ Bytes Transcribe(FileOpener& files, const DecodeOptions& options, Batch batch) {
   ImageStore images(files);
   TaskTable tasks(images);
   Transcript transcript;
-  Pipeline pipeline(options, images, tasks, transcript);
+  LossLedger ledger;
+  Pipeline pipeline(options, images, tasks, transcript, ledger);
   AUXREEL_CHECK(pipeline.Feed(std::move(batch)) && pipeline.Finish());
   return std::move(transcript.bytes);
 }

@@ -52,7 +52,7 @@ Decoding::Decoding(std::string_view letters, DecodeOptions options, StoredFilesO
     : files_(MakeStoredFiles(std::move(files))),
       images_(*files_),
       tasks_(images_),
-      pipeline_(WithLetters(options, letters), images_, tasks_, *this) {}
+      pipeline_(WithLetters(options, letters), images_, tasks_, *this, ledger_) {}
 
 Decoding& Decoding::Feed(Batch batch, TracePolicy policy) {
   AUXREEL_CHECK(pipeline_.Feed(std::move(batch), policy));

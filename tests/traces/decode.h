@@ -41,7 +41,7 @@ class Decoding final : private EventSink {
   Decoding& Feed(Batch batch, TracePolicy policy = TracePolicy::kDecode);
   const std::vector<Event>& Finish();
   [[nodiscard]] const std::vector<Event>& events() const { return events_; }
-  [[nodiscard]] const LossLedger& summary() const { return pipeline_.summary(); }
+  [[nodiscard]] const LossLedger& summary() const { return ledger_; }
   [[nodiscard]] std::uint64_t CountTurns() const { return pipeline_.CountTurns(); }
 
  private:
@@ -55,6 +55,7 @@ class Decoding final : private EventSink {
   std::unique_ptr<FileOpener> files_;
   ImageStore images_;
   TaskTable tasks_;
+  LossLedger ledger_;
   Pipeline pipeline_;
 };
 

@@ -1,0 +1,69 @@
+#include "recorder/run.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace auxreel {
+
+Result<> Run::Pump() {
+  FlightRecorder* const flight = input_.flight.get();
+  if (flight != nullptr) {
+    flight->PassOnTo([this](Batch batch) {
+      Deliver(std::move(batch));
+      PassNotices();  // Several snapshots can be due at once, and each takes long.
+    });
+  }
+  Result<> read;
+  while (read && GoesOn()) {
+    Result<std::optional<Batch>> next = input_.source->Next();
+    if (!next) read = Failure(next.error());
+    if (!next || !*next) break;
+    if (flight != nullptr) {
+      read = flight->OnBatch(**std::move(next), {});
+    } else {
+      Deliver(**std::move(next));
+    }
+  }
+  Keep(read);
+  if (flight != nullptr) Keep(flight->Finish(read, {}));
+  PassNotices();
+  while (!sinks_.empty()) Remove(*sinks_.front(), read);
+  return result_;
+}
+
+bool Run::GoesOn() {
+  PassNotices();
+  return hooks_.go_on ? hooks_.go_on() : !sinks_.empty() || input_.flight;
+}
+
+void Run::Deliver(Batch batch) {
+  if (hooks_.peek) hooks_.peek(batch);
+  if (sinks_.empty()) return;
+  const SourceStatus status = input_.Status();
+  const auto give = [&](BatchSink& sink, Batch given) {
+    if (const Result<> taken = sink.OnBatch(std::move(given), status); !taken) Remove(sink, taken);
+  };
+  // All but the last get a copy, which shares the trace's bytes.
+  const std::vector<BatchSink*> sinks = sinks_;
+  for (std::size_t i = 0; i + 1 < sinks.size(); ++i) give(*sinks[i], batch);
+  give(*sinks.back(), std::move(batch));
+}
+
+void Run::Remove(BatchSink& sink, const Result<>& outcome) {
+  if (std::erase(sinks_, &sink) == 0) return;
+  Keep(outcome);
+  Keep(sink.Finish(outcome, input_.Status()));
+  std::ranges::for_each(sink.TakeNotices(), hooks_.notice);
+}
+
+void Run::PassNotices() {
+  std::ranges::for_each(input_.source->TakeNotices(), hooks_.notice);
+  if (input_.flight) std::ranges::for_each(input_.flight->TakeNotices(), hooks_.notice);
+  for (BatchSink* sink : sinks_) std::ranges::for_each(sink->TakeNotices(), hooks_.notice);
+}
+
+void Run::Keep(const Result<>& result) {
+  if (!result && (result_ || result_.error().kind == ErrorKind::kDamaged)) result_ = result;
+}
+
+}  // namespace auxreel

@@ -1,0 +1,63 @@
+// The only loop that reads a recording: takes batches from an input until it ends, and gives each
+// to every sink, in order. Capture, decode, the views, `watch` and the daemon differ in their
+// sinks.
+//
+//   Source → Run → sinks                       as a rule
+//   Source → Run → FlightRecorder → sinks      with triggers: side-band, and each snapshot's window
+//
+// Threads: owned by the one that calls Pump(), where the sinks and the hooks run. Any other may
+// stop the input's source; the tail is still delivered.
+#pragma once
+
+#include <functional>
+#include <string_view>
+#include <vector>
+
+#include "base/result.h"
+#include "proto/event/batch_sink.h"
+#include "recorder/input.h"
+
+namespace auxreel {
+
+// Takes things that the user should know and that are no failure.
+using NoticeSink = std::function<void(std::string_view)>;
+
+struct RunHooks {
+  // The one way out for the notices of the source, the flight recorder and every sink.
+  NoticeSink notice;
+
+  // Called before each wait for a batch, after the notices: the time for sinks to join and leave.
+  // False ends the run. Without it, the run ends with its last sink.
+  std::function<bool()> go_on;
+
+  // Sees each batch just before the sinks do, without a copy.
+  std::function<void(const Batch&)> peek;
+};
+
+class Run {
+ public:
+  Run(Input& input, RunHooks hooks) : input_(input), hooks_(std::move(hooks)) {}
+
+  // Before Pump(), or from `go_on`. A sink that fails is removed by the run itself.
+  void Add(BatchSink& sink) { sinks_.push_back(&sink); }
+
+  // Finishes a sink that is still there. The others go on.
+  void Remove(BatchSink& sink, const Result<>& outcome = {});
+
+  // Blocks until the end, and finishes all the sinks. Returns the first error, of the source or of
+  // a sink; but damaged input, all of which was delivered, gives way to a later one.
+  Result<> Pump();
+
+ private:
+  bool GoesOn();
+  void Deliver(Batch batch);
+  void PassNotices();
+  void Keep(const Result<>& result);
+
+  Input& input_;
+  const RunHooks hooks_;
+  std::vector<BatchSink*> sinks_;
+  Result<> result_;
+};
+
+}  // namespace auxreel
