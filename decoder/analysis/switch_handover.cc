@@ -19,7 +19,7 @@ void SwitchHandover::OnSideband(const Sideband& sideband) {
     records_ = change->cpu_wide ? SwitchSource::kCpuWide : SwitchSource::kPerTask;
   }
   if (change == nullptr || change->out) {
-    if (records_ == SwitchSource::kPerTask) left_[id.cpu] = id.tid;
+    if (change != nullptr || records_ == SwitchSource::kPerTask) left_[id.cpu] = id.tid;
     return;
   }
   left_.erase(id.cpu);
@@ -32,33 +32,45 @@ void SwitchHandover::OnBranches(BranchRun run) {
   if (Hold(run)) return;
 
   const auto left = left_.find(run.cpu);
-  const bool has_left = left != left_.end() && left->second == run.tid;
+  const bool cpu_wide = records_ == SwitchSource::kCpuWide;
+  const bool has_left = left != left_.end() && (cpu_wide || left->second == run.tid);
   const auto begins = [](const Branch& branch) {
     return (branch.flags & branch_flag::kTraceBegin) != 0;
   };
   auto first = std::ranges::find_if(run.branches, [&](const Branch& branch) {
-    return IsKernelAddress(branch.to) && (begins(branch) ? has_left : SwitchesTask(branch));
+    return begins(branch) ? has_left && IsKernelAddress(branch.to) : SwitchesTask(branch);
   });
   if (first == run.branches.end()) return deliver_(run);
+  Waiting& waiting = waiting_[run.cpu];
+  waiting = {.previous = run.tid, .from_outside = cpu_wide && begins(*first)};
   if (!begins(*first)) ++first;
   left_.erase(run.cpu);
-  waiting_[run.cpu] = {.previous = run.tid, .branches = {first, run.branches.end()}};
+  Keep({first, run.branches.end()}, waiting);
   run.branches = {run.branches.begin(), first};
   if (!run.branches.empty()) deliver_(run);
 }
 
 bool SwitchHandover::SwitchesTask(const Branch& branch) {
+  if (!IsKernelAddress(branch.to)) return false;
   if (!switch_address_) switch_address_ = tasks_.KernelSymbolAddress("__switch_to").value_or(0);
   return branch.to == *switch_address_ && (branch.flags & branch_flag::kInterrupt) == 0;
+}
+
+// What a task outside the cgroup runs up to the switch is nobody's that was asked for.
+void SwitchHandover::Keep(std::span<const Branch> branches, Waiting& waiting) {
+  for (const Branch& branch : branches) {
+    waiting.branches.push_back(branch);
+    if (waiting.from_outside && SwitchesTask(branch)) waiting.branches.clear();
+  }
 }
 
 // If it does not, what was held before has been delivered.
 bool SwitchHandover::Hold(const BranchRun& run) {
   const auto found = waiting_.find(run.cpu);
   if (found == waiting_.end()) return false;
-  auto& [previous, next, branches] = found->second;
-  if (!next && run.tid == previous && branches.size() < kMaxHeld) {
-    branches.insert(branches.end(), run.branches.begin(), run.branches.end());
+  auto& [previous, from_outside, next, branches] = found->second;
+  if (!next && (from_outside || run.tid == previous) && branches.size() < kMaxHeld) {
+    Keep(run.branches, found->second);
     return true;
   }
   // Otherwise they are those of a task that the selection leaves out.

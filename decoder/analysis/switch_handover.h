@@ -4,6 +4,7 @@
 #include <functional>
 #include <map>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "decoder/trace/task_table.h"
@@ -36,11 +37,13 @@ class SwitchHandover {
  private:
   struct Waiting {
     std::int32_t previous = -1;
+    bool from_outside = false;  // A cgroup's trace began, under whichever id.
     std::optional<std::int32_t> next;
     std::vector<Branch> branches;
   };
 
   bool Hold(const BranchRun& run);
+  void Keep(std::span<const Branch> branches, Waiting& waiting);
   bool SwitchesTask(const Branch& branch);
 
   const TaskTable& tasks_;

@@ -147,7 +147,7 @@ TEST_F(KernelCalls, ACgroupsTraceBeginsInTheTaskThatLeaves) {
   Record(SwitchRecord{.cpu_wide = true}, 8, walk.time + 5);
   walk.tid = 8;
   walk.Return();
-  EXPECT_EQ(Stacks(), "?__schedule(__switch_to(!!|?ret_from_fork(?__switch_to()finish()!");
+  EXPECT_EQ(Stacks(), "?ret_from_fork(?__switch_to()finish()!");
 }
 
 TEST_F(KernelCalls, TheInterruptOfTheTracerKeepsTheStack) {
