@@ -10,7 +10,7 @@
 namespace auxreel {
 namespace {
 
-constexpr int kSlotBits = 15;
+constexpr int kSlotBits = 16;
 constexpr std::size_t kMaxToldBytes = 16 << 20;  // Past this we start afresh, to bound our memory.
 
 bool HasOwnNames(const Image& image) {
@@ -74,11 +74,13 @@ void NameCarrier::Note(std::int32_t pid, std::span<const Branch> branches) {
   std::uint64_t* const settled = settled_.data();
   for (const Branch& branch : branches) {
     const std::uint64_t key = Scatter(Scatter(branch.from) + branch.to + salt);
-    std::uint64_t& slot = settled[key >> (64 - kSlotBits)];
-    if (slot == key) [[likely]]
+    // Two slots for each hash, so that two hot branches do not push each other out for ever.
+    std::uint64_t* const pair = settled + 2 * (key >> (65 - kSlotBits));
+    if (pair[0] == key || pair[1] == key) [[likely]] {
       continue;
+    }
     const bool from_lasts = Carry({pid, branch.from, branch.time});
-    if (Carry({pid, branch.to, branch.time}) && from_lasts) slot = key;
+    if (Carry({pid, branch.to, branch.time}) && from_lasts) pair[1] = std::exchange(pair[0], key);
   }
 }
 
