@@ -58,6 +58,11 @@ Result<> EventBuffer::Attach(const Subject& subject) {
       if (errnum == ESRCH) break;
       // It has inherited ours, which holds the PMU or the last breakpoint register.
       if ((errnum == EBUSY || errnum == ENOSPC) && subject.late) continue;
+      if (errnum == ENOENT && subject.cgroup_fd >= 0 && context_.host.accepts(config.attr)) {
+        return Fail(
+            "the cgroup is gone, or lacks the perf_event controller.\nThe kernel adds that once "
+            "any controller is enabled, as by writing +pids to the root's cgroup.subtree_control.");
+      }
       return ExplainOpenFailure(errnum, config, config.cpu_wide ? -1 : subject.tid, context_.host);
     }
     if (!config.member) leader = fd.get();
