@@ -14,7 +14,6 @@
 #include "kernel-iface/capture/child_command.h"
 #include "kernel-iface/capture/descriptor_budget.h"
 #include "kernel-iface/capture/event_set.h"
-#include "kernel-iface/capture/newcomers.h"
 #include "kernel-iface/capture/own_trace.h"
 #include "kernel-iface/capture/owner_guard.h"
 #include "kernel-iface/capture/record_sieve.h"
@@ -139,7 +138,6 @@ class KernelSource final : public Source {
     AUXREEL_ASSIGN(target_, Target::Resolve(spec_, options_, plan_.scope, pid, host_.procfs));
     AUXREEL_ASSIGN(events_, EventSet::Open(spec_, options_, host_, plan_, *target_, poller_));
     state_.emplace(host_, plan_, *target_);
-    if (!target_->cgroup().empty()) newcomers_.emplace(target_->Processes());
     sieve_.emplace(plan_, instances_,
                    RecordSieve::Rules{.duplicates = events_->has_late_threads(),
                                       .kernel_samples = options_.user_only,
@@ -219,8 +217,7 @@ class KernelSource final : public Source {
 
     const PerfTime promised = promises_.records_until();
     if (sweep.findings.records_resumed) state_->MarkStale(*sweep.findings.records_resumed, false);
-    const bool joined = newcomers_ && newcomers_->AnyIn(batch.records, instances_);
-    if (queue_.TakeSidebandLoss() || batch.session || joined) {
+    if (queue_.TakeSidebandLoss() || batch.session) {
       state_->MarkStale(promised, /*urgent=*/batch.session != nullptr);
     }
     state_->FindNewcomers(batch.records);
@@ -319,7 +316,6 @@ class KernelSource final : public Source {
   std::optional<Target> target_;
   EventTable instances_;
   std::optional<StateReader> state_;
-  std::optional<Newcomers> newcomers_;
   std::optional<RecordSieve> sieve_;
   std::optional<OwnerGuard> guard_;
   std::optional<Batch> held_;
