@@ -1,3 +1,4 @@
+// What the commands that talk to the daemon have in common.
 #pragma once
 
 #include <functional>
@@ -8,7 +9,6 @@
 #include "recorder/input.h"
 #include "recorder/options/arguments.h"
 
-// What the commands that talk to the daemon have in common.
 namespace auxreel {
 
 void DeclareSocket(Arguments& arguments, std::string& socket);

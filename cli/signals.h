@@ -1,3 +1,4 @@
+// While it lives, turns signals into calls on a thread of its own. There is one at a time.
 #pragma once
 
 #include <functional>
@@ -7,7 +8,6 @@
 
 namespace auxreel {
 
-// While it lives, turns signals into calls on a thread of its own. There is one at a time.
 class SignalWatcher {
  public:
   struct Actions {

@@ -1,3 +1,4 @@
+// Counts in words, for the closing lines of commands.
 #pragma once
 
 #include <cstdint>
@@ -6,10 +7,8 @@
 #include <string_view>
 
 #include "base/units.h"
-#include "proto/event/events.h"
 #include "proto/event/source.h"
 
-// Counts in words, for the closing lines of commands.
 namespace auxreel {
 
 // "2 triggers: 1 snapshot, 1 suppressed, 0 lost".

@@ -1,3 +1,4 @@
+// A file of PT packets and nothing else, as a recording of one thread, 0, without times.
 #pragma once
 
 #include <memory>
@@ -10,7 +11,6 @@
 
 namespace auxreel {
 
-// A file of PT packets and nothing else, as a recording of one thread, 0, without times.
 Result<std::unique_ptr<Source>> OpenBareSource(const std::string& path, std::optional<CpuModel> cpu,
                                                const std::string& address_filter);
 

@@ -1,3 +1,4 @@
+// The same source, paused and resumed by a thread of its own, which no decoding can delay.
 #pragma once
 
 #include <memory>
@@ -7,7 +8,6 @@
 
 namespace auxreel {
 
-// The same source, paused and resumed by a thread of its own, which no decoding can delay.
 std::unique_ptr<Source> WithDutyCycle(std::unique_ptr<Source> source, Duty duty);
 
 }  // namespace auxreel

@@ -24,8 +24,7 @@ struct Input {
   std::shared_ptr<FileOpener> files;
   ReplaySource* replay = nullptr;  // `source`, if that is a perf.data.
 
-  // With triggers, the first sink of `source`. It freezes the source's rings, and so ends before
-  // it.
+  // With triggers, the first sink. It freezes the rings of `source`, so it is destroyed first.
   std::unique_ptr<FlightRecorder> flight;
 
   // Any thread may call these, and source->Stop().

@@ -1,6 +1,5 @@
 // The only loop that reads a recording: takes batches from an input until it ends, and gives each
-// to every sink, in order. Capture, decode, the views, `watch` and the daemon differ in their
-// sinks.
+// to every sink, in order. The commands and the daemon differ only in their sinks.
 //
 //   Source → Run → sinks                       as a rule
 //   Source → Run → FlightRecorder → sinks      with triggers: side-band, and each snapshot's window

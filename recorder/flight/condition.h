@@ -1,3 +1,4 @@
+// What --when and the options that go with it say, as plain values.
 #pragma once
 
 #include <chrono>

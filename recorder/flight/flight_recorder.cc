@@ -287,6 +287,7 @@ class Recorder final : public FlightRecorder {
       if (std::ranges::count(told_lacking_, notice) == 0) Notice(notice);
     }
     told_lacking_ = std::move(lacking);
+    for (std::string& notice : images_.TakeNotices()) Notice(std::move(notice));
     AUXREEL_TRY(writer->Finish());
     return file;
   }

@@ -2,8 +2,7 @@
 //
 //   uprobes, BPF → TriggerListener → freezes the source's overwrite rings
 //   batches      → RecordHistory   → a snapshot's file, once all of its window has arrived
-//                        └→ the Run's other sinks: side-band records, and each window with its
-//                        trigger
+//                                  → the Run's other sinks: side-band, and each window
 //
 // Threads: owned by the one that pumps the Run, but any may call Snapshot() and Counts(). The
 // listener has a thread of its own.

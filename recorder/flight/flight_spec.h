@@ -1,3 +1,5 @@
+// What a flight recorder records for `spec`: Intel PT into overwrite rings where the host has it,
+// else call chains; and the scheduler's events. Rings and rates suit the thresholds.
 #pragma once
 
 #include "base/result.h"
@@ -7,8 +9,6 @@
 
 namespace auxreel {
 
-// What a flight recorder records for `spec`: Intel PT into overwrite rings where the host has it,
-// else call chains; and the scheduler's events. Rings and rates suit the thresholds.
 Result<CaptureSpec> FlightSpec(CaptureSpec spec, const FlightOptions& options,
                                const KernelSourceOptions& kernel);
 

@@ -1,3 +1,6 @@
+// Finds the functions of conditions in the files of watched processes, and keeps uprobes on them.
+// A probe is given to a process and inherited by its children, so that no other that maps the file
+// is touched. Owned by one thread.
 #pragma once
 
 #include <sys/types.h>
@@ -21,9 +24,6 @@
 
 namespace auxreel {
 
-// Finds the functions of conditions in the files of watched processes, and keeps uprobes on them.
-// A probe is given to a process and inherited by its children, so that no other that maps the file
-// is touched. Owned by one thread.
 class FunctionProbes {
  public:
   using File = SharedFd;

@@ -1,3 +1,5 @@
+// Keeps the triggers live in the processes that a recording's own records speak of, and in no
+// others: who may record a process may probe it. Owned by the recorder's thread.
 #pragma once
 
 #include <chrono>
@@ -17,8 +19,6 @@
 
 namespace auxreel {
 
-// Keeps the triggers live in the processes that a recording's own records speak of, and in no
-// others: who may record a process may probe it. Owned by the recorder's thread.
 class ProbeManager {
  public:
   // With `member`, a process that is not that user's, or has gained privileges, is left alone.

@@ -1,3 +1,4 @@
+// Where in a file a condition needs probes.
 #pragma once
 
 #include <cstddef>
@@ -9,7 +10,6 @@
 #include "kernel-iface/bpf/trigger_probes.h"
 #include "recorder/flight/condition.h"
 
-// Where in a file a condition needs probes.
 namespace auxreel {
 
 // Places of one file at which the same is done.

@@ -1,3 +1,9 @@
+// The latest records of a recording in time order, and the state of its tasks before them. With a
+// trace, it also keeps what it takes to decode from an older PSB: who ran, and what they had
+// mapped.
+//
+// Each record is also passed on once, for subscribers: all that a snapshot holds when it is taken,
+// and of the rest only the side-band, when it grows too old. Owned by the recorder's thread.
 #pragma once
 
 #include <cstdint>
@@ -24,12 +30,6 @@ struct SnapshotExtent {
   [[nodiscard]] PerfTime Earliest() const;
 };
 
-// The latest records of a recording in time order, and the state of its tasks before them. With a
-// trace, it also keeps what it takes to decode from an older PSB: who ran, and what they had
-// mapped.
-//
-// Each record is also passed on once, for subscribers: all that a snapshot holds when it is taken,
-// and of the rest only the side-band, when it grows too old. Owned by the recorder's thread.
 class RecordHistory {
  public:
   using Observer = std::function<void(const Sideband&)>;

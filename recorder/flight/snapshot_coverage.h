@@ -1,3 +1,4 @@
+// What a snapshot lacks of the window that it is meant to hold.
 #pragma once
 
 #include <chrono>
@@ -9,7 +10,6 @@
 
 namespace auxreel {
 
-// What a snapshot lacks of the window that it is meant to hold.
 struct SnapshotCoverage {
   // `start` is where the window should begin, and `records_since` where its records do.
   static SnapshotCoverage Of(const Batch& snapshot, PerfTime start, PerfTime records_since);

@@ -1,3 +1,5 @@
+// A flight recorder's files: snapshot-NNNNNN.data, of which the newest are kept. Those of earlier
+// runs count too; other files are left alone. Owned by the flight recorder's thread.
 #pragma once
 
 #include <cstdint>
@@ -9,8 +11,6 @@
 
 namespace auxreel {
 
-// A flight recorder's files: snapshot-NNNNNN.data, of which the newest are kept. Those of earlier
-// runs count too; other files are left alone.
 class SnapshotFolder {
  public:
   static Result<SnapshotFolder> Open(const std::string& path, unsigned keep,

@@ -1,3 +1,4 @@
+// What the trace of a snapshot covers.
 #pragma once
 
 #include <cstdint>
@@ -7,7 +8,6 @@
 
 #include "proto/event/source.h"
 
-// What the trace of a snapshot covers.
 namespace auxreel {
 
 // Cuts each chunk at its last PSB before `start`. Returns when the trace then begins, as

@@ -1,3 +1,5 @@
+// Turns hits of the probes into triggers, on a thread that does nothing else, since every
+// microsecond until the rings are frozen overwrites trace. Thread-safe.
 #pragma once
 
 #include <chrono>
@@ -20,8 +22,6 @@ namespace auxreel {
 // Takes the finished file of a snapshot that was asked for by hand.
 using SnapshotTaker = std::function<void(Result<UniqueFd>)>;
 
-// Turns hits of the probes into triggers, on a thread that does nothing else, since every
-// microsecond until the rings are frozen overwrites trace. Thread-safe.
 class TriggerListener {
  public:
   // Snapshots that may wait to be written. With a trace, each holds a copy of the rings.
