@@ -1,3 +1,4 @@
+// The FileOpener for reading a recording from a file.
 #pragma once
 
 #include <memory>

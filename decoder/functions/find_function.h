@@ -1,3 +1,4 @@
+// From a function's name to its place in a file, for address filters and triggers.
 #pragma once
 
 #include <cstdint>

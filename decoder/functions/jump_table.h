@@ -1,3 +1,4 @@
+// Finds the targets of a compiled `switch`.
 #pragma once
 
 #include <array>

@@ -19,7 +19,7 @@ struct AddressSpace {
 };
 
 // Writes addresses with their names. Looking up and escaping a name takes far longer than copying
-// it, so the text is kept, in a cache of fixed size.
+// it, so the text is kept, in a cache of fixed size. Owned by an encoder.
 class AddressText {
  public:
   using Render = void (*)(OutputBuffer& out, std::uint64_t address, const Symbol& symbol);

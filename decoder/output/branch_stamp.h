@@ -12,7 +12,7 @@ namespace auxreel {
 
 // Writes the branches of one event as sample records. They differ in a few words only, so each is
 // a copy of a template with those words patched. WriteSample() makes the template, and so remains
-// the one place that knows the layout.
+// the one place that knows the layout. Owned by an encoder.
 class BranchStamp {
  public:
   BranchStamp(const EventInfo& event, bool has_avx2);

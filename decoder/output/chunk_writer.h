@@ -9,7 +9,8 @@
 
 namespace auxreel {
 
-// Gathers encoded events, and hands them to a sink in chunks that end between two events.
+// Gathers encoded events, and hands them to a sink in chunks that end between two events. Owned by
+// an encoder.
 class ChunkWriter {
  public:
   // Small enough to be still in the CPU's cache when the sink reads it.

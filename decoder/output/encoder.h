@@ -1,3 +1,4 @@
+// The interface of the three stream formats: `text`, `jsonl` and `perf`.
 #pragma once
 
 #include <cstdint>

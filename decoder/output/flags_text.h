@@ -7,7 +7,8 @@
 
 namespace auxreel {
 
-// Writes branch flags. A trace has few combinations of them, and each is spelled once.
+// Writes branch flags. A trace has few combinations of them, and each is spelled once. Owned by an
+// encoder.
 class FlagsText {
  public:
   using Render = void (*)(OutputBuffer& out, std::uint16_t flags);

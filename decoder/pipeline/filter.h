@@ -1,3 +1,4 @@
+// Selects events by name, thread, dso and symbol. A filter runs on the pipeline's thread.
 #pragma once
 
 #include <cstdint>

@@ -1,3 +1,4 @@
+// The --itrace option, parsed to a plain value.
 #pragma once
 
 #include <cstdint>

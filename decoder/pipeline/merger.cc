@@ -18,12 +18,12 @@ std::optional<PerfTime> TimeOf(const pt::Decoded::Note& note) {
 
 void Merger::Activate(Lane& lane) {
   if (std::exchange(lane.active, true)) return;
-  commons_.active = ++active_;
+  shared_.active = ++active_;
   woken_.push_back(&lane);
 }
 
 Result<> Merger::Resume() {
-  const PerfTime known = commons_.known_until;
+  const PerfTime known = shared_.known_until;
   for (; !waiting_.empty() && (waiting_.top().first < known || known == kEndOfTime);
        waiting_.pop()) {
     woken_.push_back(waiting_.top().second);
@@ -33,7 +33,7 @@ Result<> Merger::Resume() {
 }
 
 PerfTime Merger::WaitingFrom() const {
-  return waiting_.empty() ? kEndOfTime : std::min(waiting_.top().first, commons_.known_until);
+  return waiting_.empty() ? kEndOfTime : std::min(waiting_.top().first, shared_.known_until);
 }
 
 Result<bool> Merger::DeliverBefore(PerfTime time) {
@@ -52,7 +52,7 @@ Result<bool> Merger::DeliverBefore(PerfTime time) {
 }
 
 Result<> Merger::Drain(Lane& lane) {
-  commons_.active = ++active_;
+  shared_.active = ++active_;
   return Run(lane, kEndOfTime);
 }
 
@@ -73,8 +73,8 @@ Result<> Merger::Run(Lane& lane, PerfTime limit) {
     if (outcome == TraceStream::Outcome::kNeedsBytes) break;
   }
   lane.active = false;
-  commons_.active = std::max<std::size_t>(--active_, 1);
-  commons_.Recycle(std::exchange(lane.decoded, {}));
+  shared_.active = std::max<std::size_t>(--active_, 1);
+  shared_.Recycle(std::exchange(lane.decoded, {}));
   return {};
 }
 

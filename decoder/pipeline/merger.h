@@ -16,13 +16,13 @@
 namespace auxreel {
 
 // Restores time order across streams, moving runs of events, and decoding only as it needs them.
-// Equal times go by stream number.
+// Equal times go by stream number. Owned by the pipeline's thread.
 class Merger {
  public:
   // One stream, and the events of it that are decoded and not yet delivered.
   struct Lane : Synthesizer::Lane {
-    Lane(std::uint32_t lane_number, StreamCommons& commons, const CpuTimeline* timeline)
-        : number(lane_number), stream(commons, timeline) {}
+    Lane(std::uint32_t lane_number, SharedStreamState& shared, const CpuTimeline* timeline)
+        : number(lane_number), stream(shared, timeline) {}
 
     std::uint32_t number;
     TraceStream stream;
@@ -33,9 +33,9 @@ class Merger {
     bool active = false;
   };
 
-  Merger(StreamCommons& commons, Synthesizer& synthesizer, EventDispatcher& outlet,
+  Merger(SharedStreamState& shared, Synthesizer& synthesizer, EventDispatcher& outlet,
          bool reports_breaks)
-      : commons_(commons),
+      : shared_(shared),
         synthesizer_(synthesizer),
         outlet_(outlet),
         reports_breaks_(reports_breaks) {}
@@ -72,7 +72,7 @@ class Merger {
   // Before this time, no lane that waits for records has an event.
   [[nodiscard]] PerfTime WaitingFrom() const;
 
-  StreamCommons& commons_;
+  SharedStreamState& shared_;
   Synthesizer& synthesizer_;
   EventDispatcher& outlet_;
   const bool reports_breaks_;

@@ -109,7 +109,7 @@ class Pipeline::Stages {
     for (auto item = queue_.ready().end() - static_cast<std::ptrdiff_t>(released);
          item != queue_.ready().end(); ++item) {
       if (item->gap() != nullptr) continue;
-      AUXREEL_TRY(trace_->Foresee(recorded_->events[item->event], item->record()));
+      AUXREEL_TRY(trace_->LookAhead(recorded_->events[item->event], item->record()));
     }
     return {};
   }

@@ -13,7 +13,8 @@
 namespace auxreel {
 
 // Puts the records and gaps of successive batches into time order, without copying them. Equal
-// times keep the order of arrival, and what has no time goes ahead of all that still waits.
+// times keep the order of arrival, and what has no time goes ahead of all that still waits. Owned
+// by the pipeline's thread.
 class RecordQueue {
  public:
   struct Item {

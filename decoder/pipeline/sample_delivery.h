@@ -12,7 +12,8 @@
 namespace auxreel {
 
 // Turns sample records into the samples that they stand for: one for each member of a group that
-// moved, and with the user half of a call chain that the kernel deferred.
+// moved, and with the user half of a call chain that the kernel deferred. Owned by the pipeline's
+// thread.
 class SampleDelivery {
  public:
   // Called with the event's index among the recorded ones.

@@ -18,7 +18,7 @@
 namespace auxreel {
 
 // Makes samples of what the decoder found. It runs after the merge, because call chains follow a
-// thread from one CPU to the next.
+// thread from one CPU to the next. Owned by the pipeline's thread.
 class Synthesizer {
  public:
   // What is kept for each stream.

@@ -9,7 +9,8 @@
 namespace auxreel {
 
 // The calls that one thread is inside, and its latest branches, as perf keeps them for the letters
-// g, G, l and L. The call trees of the views are built by stricter rules of their own.
+// g, G, l and L. The call trees of the views are built by stricter rules of their own. Owned by the
+// pipeline's thread.
 class ThreadHistory {
  public:
   // Keeps up to `branches_kept` branches.

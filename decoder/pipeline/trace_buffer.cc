@@ -62,11 +62,11 @@ std::optional<TraceBuffer::Break> TraceBuffer::TakeBreak() {
 }
 
 Result<TraceBuffer::Window> TraceBuffer::Read(std::uint64_t offset, std::size_t size) const {
-  const std::uint64_t stretch_end = breaks_.empty() ? end_ : breaks_.front().offset;
-  const std::uint64_t available = std::max(offset, std::min(stretch_end, shown_));
+  const std::uint64_t contiguous_end = breaks_.empty() ? end_ : breaks_.front().offset;
+  const std::uint64_t available = std::max(offset, std::min(contiguous_end, shown_));
   const std::uint64_t stop = std::min(available, offset + size);
   Window window{.bytes = Bytes(stop - offset),
-                .ends_here = stop == stretch_end && (cut_ || !breaks_.empty()),
+                .ends_here = stop == contiguous_end && (cut_ || !breaks_.empty()),
                 .is_all = stop == available,
                 .version = version_};
   auto piece = std::ranges::upper_bound(pieces_, offset, {}, &Piece::offset);

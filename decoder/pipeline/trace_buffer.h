@@ -14,7 +14,7 @@
 namespace auxreel {
 
 // The bytes of one stream that have arrived and are not yet decoded, as one sequence with breaks in
-// it. Offsets count the bytes that were added.
+// it. Offsets count the bytes that were added. Owned by the pipeline's thread.
 class TraceBuffer {
  public:
   // Where decoding must begin afresh.

@@ -20,21 +20,20 @@ pt::Config MakeConfig(const TraceRecording& recording, const DecodeOptions& opti
 
 TraceDecoding::TraceDecoding(const TraceRecording& recording, const DecodeOptions& options,
                              ImageStore& images, const TaskTable& present, EventDispatcher& outlet)
-    : options_(options),
-      info_(*recording.session.pt),
+    : info_(*recording.session.pt),
       traces_kernel_(!recording.event.attr.exclude_kernel),
       outlet_(outlet),
       config_(MakeConfig(recording, options)),
       ahead_(images),
       workers_(std::max(options.jobs, 1U), config_, config_.time ? ahead_ : present,
                options.cache_bytes),
-      commons_{config_, config_.time ? ahead_ : present, workers_},
+      shared_{config_, config_.time ? ahead_ : present, workers_},
       synthesizer_(recording, options.itrace, config_, outlet),
-      merger_(commons_, synthesizer_, outlet, options.gaps_between_snapshots) {}
+      merger_(shared_, synthesizer_, outlet, options.gaps_between_snapshots) {}
 
 Result<> TraceDecoding::AddChunk(const AuxChunk& chunk, bool stored) {
   using enum TraceBuffer::Kind;
-  commons_.live = !stored;
+  shared_.live = !stored;
   if (info_.snapshot && !config_.time) snapshots_.insert(chunk.stream);
   const TraceBuffer::Kind whole = stored ? kStored : kLive;
   return Add(chunk,
@@ -62,7 +61,7 @@ TraceBuffer& TraceDecoding::Wake(const AuxChunk& chunk) {
 TraceDecoding::Lane& TraceDecoding::LaneOf(std::uint32_t number, std::int32_t cpu) {
   const bool follows_switches = cpu != -1 && config_.time;
   Lane& lane =
-      lanes_.try_emplace(number, number, commons_, follows_switches ? &timelines_[cpu] : nullptr)
+      lanes_.try_emplace(number, number, shared_, follows_switches ? &timelines_[cpu] : nullptr)
           .first->second;
   lane.cpu = cpu;
   return lane;
@@ -74,7 +73,7 @@ TraceDecoding::Lane* TraceDecoding::LaneOfEvent(std::uint64_t id) {
   return &LaneOf(static_cast<std::uint32_t>(instance->buffer), info_.per_cpu ? instance->cpu : -1);
 }
 
-Result<> TraceDecoding::Foresee(const EventInfo& event, Record record) {
+Result<> TraceDecoding::LookAhead(const EventInfo& event, Record record) {
   if (!config_.time) return {};
   if (record.type() == PERF_RECORD_SAMPLE) {
     const bool may_switch =
@@ -122,12 +121,12 @@ void TraceDecoding::FollowSwitches(const Sideband& sideband) {
   const SampleId& id = sideband.id;
   if (!info_.per_cpu || id.cpu < 0) return;
   if (const auto* start = std::get_if<ItraceStartRecord>(&sideband.body)) {
-    AddTurn(id.cpu, {id.time, start->pid, start->tid});
+    AddSlice(id.cpu, {id.time, start->pid, start->tid});
   } else if (const auto* change = std::get_if<SwitchRecord>(&sideband.body)) {
     if (!change->out) {
-      AddTurn(id.cpu, {id.time, id.pid, id.tid});
+      AddSlice(id.cpu, {id.time, id.pid, id.tid});
     } else if (change->cpu_wide) {
-      AddTurn(id.cpu, {id.time, change->other_pid, change->other_tid, /*announced=*/true});
+      AddSlice(id.cpu, {id.time, change->other_pid, change->other_tid, /*announced=*/true});
     }
   }
 }
@@ -138,18 +137,18 @@ void TraceDecoding::FollowSchedSwitch(const EventInfo& event, const Sample& samp
   if (tracepoint == nullptr || tracepoint->name() != "sched:sched_switch") return;
   const TracepointField* field = tracepoint->Field("next_pid");
   if (const auto next = field != nullptr ? field->Number(sample.raw) : std::nullopt) {
-    AddTurn(sample.cpu, {sample.time, -1, static_cast<std::int32_t>(*next), /*announced=*/true});
+    AddSlice(sample.cpu, {sample.time, -1, static_cast<std::int32_t>(*next), /*announced=*/true});
   }
 }
 
-void TraceDecoding::AddTurn(std::int32_t cpu, CpuTimeline::Turn turn) {
-  Whereabouts& last = whereabouts_[turn.tid];
+void TraceDecoding::AddSlice(std::int32_t cpu, CpuTimeline::TimeSlice slice) {
+  LastCpu& last = last_cpus_[slice.tid];
   if (std::exchange(last.cpu, cpu) != cpu) ++last.migrations;
-  turn.migrations = last.migrations;
-  timelines_[cpu].Add(turn);
+  slice.migrations = last.migrations;
+  timelines_[cpu].Add(slice);
 }
 
-void TraceDecoding::NoteUser(const Sideband& sideband) {
+void TraceDecoding::NoteThreadOnCpu(const Sideband& sideband) {
   pt::Thread thread{sideband.id.pid, sideband.id.tid};
   if (const auto* start = std::get_if<ItraceStartRecord>(&sideband.body)) {
     thread = {start->pid, start->tid};
@@ -158,14 +157,14 @@ void TraceDecoding::NoteUser(const Sideband& sideband) {
   }
   // A thread that has exited has no ids, and the idle task has no user space.
   if (thread.tid <= 0 || sideband.id.cpu < 0) return;
-  pt::Thread& common = users_.try_emplace(sideband.id.cpu, thread).first->second;
+  pt::Thread& common = common_threads_.try_emplace(sideband.id.cpu, thread).first->second;
   if (common.tid != thread.tid) common.tid = -1;
   if (common.pid != thread.pid) common.pid = -1;
 }
 
 Result<> TraceDecoding::Notice(const Sideband& sideband, Record record) {
   synthesizer_.OnRecord(record, sideband.id);
-  if (info_.snapshot && !config_.time) NoteUser(sideband);
+  if (info_.snapshot && !config_.time) NoteThreadOnCpu(sideband);
   if (const auto* counter = std::get_if<AuxOutputHwIdRecord>(&sideband.body)) {
     if (Lane* lane = LaneOfEvent(sideband.id.id)) lane->pebs_ids[counter->hw_id] = sideband.id.id;
   }
@@ -193,23 +192,23 @@ Result<> TraceDecoding::Notice(const Attr& recorded, SampleEvent& event) {
 }
 
 Result<> TraceDecoding::DrainAll(Lane& lane) {
-  const auto user = users_.find(lane.cpu);
-  if (snapshots_.erase(lane.number) > 0 && user != users_.end()) {
-    lane.stream.set_owner(user->second);
+  const auto common = common_threads_.find(lane.cpu);
+  if (snapshots_.erase(lane.number) > 0 && common != common_threads_.end()) {
+    lane.stream.set_owner(common->second);
   }
   lane.stream.buffer().ShowAll();
   return merger_.Drain(lane);
 }
 
 Result<> TraceDecoding::DeliverLiveSnapshots() {
-  while (commons_.live && !snapshots_.empty()) {
+  while (shared_.live && !snapshots_.empty()) {
     AUXREEL_TRY(DrainAll(lanes_.at(*snapshots_.begin())));
   }
   return {};
 }
 
 Result<> TraceDecoding::Resume(PerfTime time) {
-  commons_.known_until = config_.time ? time : kEndOfTime;
+  shared_.known_until = config_.time ? time : kEndOfTime;
   // Only at its stream's end does a lane tell of trace that it was still seeking a PSB in.
   for (const std::uint32_t number : orphans_) {
     Lane& lane = lanes_.at(number);
@@ -227,7 +226,7 @@ void TraceDecoding::Pause(PerfTime delivered) {
   for (; !exits_.empty() && exits_.front().first <= delivered; exits_.pop_front()) {
     const std::int32_t tid = exits_.front().second;
     synthesizer_.OnExit(tid);
-    whereabouts_.erase(tid);
+    last_cpus_.erase(tid);
     for (const std::uint32_t number : LanesOf(tid)) {
       orphans_.insert(number);
       lanes_by_tid_.erase({tid, number});

@@ -24,8 +24,9 @@ namespace auxreel {
 // decoding needs from the records.
 //
 // Trace with times is decoded against a task table of its own, which sees each record as soon as
-// its order is known (Foresee), and is merged with the records by time. Trace without times is
+// its order is known (LookAhead), and is merged with the records by time. Trace without times is
 // decoded when the records say that it has run (Notice), against the task table of that moment.
+// Owned by the pipeline's thread.
 class TraceDecoding {
  public:
   TraceDecoding(const TraceRecording& recording, const DecodeOptions& options, ImageStore& images,
@@ -35,11 +36,11 @@ class TraceDecoding {
   void DropChunk(const AuxChunk& chunk, bool wanted);
 
   // Each record twice, in time order: ahead of the trace, and when it is delivered.
-  Result<> Foresee(const EventInfo& event, Record record);
+  Result<> LookAhead(const EventInfo& event, Record record);
   Result<> Notice(const Sideband& sideband, Record record);
   Result<> Notice(const Attr& recorded, SampleEvent& event);
 
-  // All records before `time` have been foreseen.
+  // All records before `time` have been through LookAhead().
   Result<> Resume(PerfTime time);
   Result<bool> DeliverBefore(PerfTime time) { return merger_.DeliverBefore(time); }
 
@@ -59,7 +60,7 @@ class TraceDecoding {
  private:
   using Lane = Merger::Lane;
 
-  struct Whereabouts {
+  struct LastCpu {
     std::int32_t cpu = -1;
     std::uint32_t migrations = 0;
   };
@@ -72,30 +73,29 @@ class TraceDecoding {
   Result<> AddSampledTrace(const Sample& sample);
   void FollowSwitches(const Sideband& sideband);
   void FollowSchedSwitch(const EventInfo& event, const Sample& sample);
-  void AddTurn(std::int32_t cpu, CpuTimeline::Turn turn);
-  void NoteUser(const Sideband& sideband);
+  void AddSlice(std::int32_t cpu, CpuTimeline::TimeSlice slice);
+  void NoteThreadOnCpu(const Sideband& sideband);
   void End(Lane& lane);
   Result<> DrainAll(Lane& lane);
 
-  const DecodeOptions& options_;
   const PtInfo info_;
   const bool traces_kernel_;
   EventDispatcher& outlet_;
   pt::Config config_;
   TaskTable ahead_;
   std::map<std::int32_t, CpuTimeline> timelines_;
-  std::unordered_map<std::int32_t, Whereabouts> whereabouts_;  // By thread.
+  std::unordered_map<std::int32_t, LastCpu> last_cpus_;  // By thread.
 
   // By CPU, what all threads that it has traced have in common. A snapshot without times cannot be
   // divided among them, but one process's threads run the same code.
-  std::map<std::int32_t, pt::Thread> users_;
+  std::map<std::int32_t, pt::Thread> common_threads_;
   std::set<std::uint32_t> snapshots_;  // The lanes that hold such a snapshot.
 
   std::optional<Tracepoints> tracepoints_;
   bool has_aux_samples_ = false;
 
   Workers workers_;
-  StreamCommons commons_;
+  SharedStreamState shared_;
   Synthesizer synthesizer_;
   Merger merger_;
   std::map<std::uint32_t, Lane> lanes_;

@@ -26,7 +26,7 @@ std::optional<std::size_t> FindPsbFrom(ByteSpan bytes, std::size_t from) {
 
 }  // namespace
 
-void StreamCommons::Recycle(pt::Decoded buffer) {
+void SharedStreamState::Recycle(pt::Decoded buffer) {
   buffer.Clear();
   if (spare.size() <= kJobsPerWorker * workers.count()) spare.push_back(std::move(buffer));
 }
@@ -34,7 +34,7 @@ void StreamCommons::Recycle(pt::Decoded buffer) {
 Result<TraceStream::Outcome> TraceStream::Next(pt::Decoded& out) {
   out.Clear();
   buffer_.DropBefore(jobs_.empty() ? state_.offset : jobs_.front()->input_offset);
-  if (blocked_at_ == commons_.known_until) return Outcome::kNeedsRecords;
+  if (blocked_at_ == shared_.known_until) return Outcome::kNeedsRecords;
   if (starved_at_ == buffer_.version()) return Outcome::kNeedsBytes;
   if (at_break_) {
     const auto next = buffer_.TakeBreak();
@@ -42,7 +42,7 @@ Result<TraceStream::Outcome> TraceStream::Next(pt::Decoded& out) {
     at_break_ = false;
     owner_ = next->owner.tid != -1 ? next->owner : owner_;
     state_.offset = next->offset;
-    state_.Restart(commons_.config, next->reference);
+    state_.Restart(shared_.config, next->reference);
     state_.search = next->search;
     if (next->offset != 0) return Outcome::kBreak;
   }
@@ -52,22 +52,22 @@ Result<TraceStream::Outcome> TraceStream::Next(pt::Decoded& out) {
   Job& job = *jobs_.front();
   if (blocked_at_) Prepare(job);
   blocked_at_.reset();
-  commons_.workers.Finish(job);
+  shared_.workers.Finish(job);
   if (std::exchange(job.join_offset, std::nullopt) && !Join(job)) {
     job.out.Clear();
     job.state = state_;
     Prepare(job);
-    commons_.workers.Finish(job);
+    shared_.workers.Finish(job);
   }
   state_ = job.state;
   std::swap(out, job.out);
 
-  if (job.stop == Stop::kNeedsRecords) blocked_at_ = job.around.known_until;
+  if (job.stop == Stop::kNeedsRecords) blocked_at_ = job.context.known_until;
   if (job.stop == Stop::kFull) {
     Prepare(job);
-    commons_.workers.Start(job);
+    shared_.workers.Start(job);
   } else if (job.stop == Stop::kAfterPsb) {
-    commons_.Recycle(std::move(job.out));
+    shared_.Recycle(std::move(job.out));
     jobs_.pop_front();
   } else if (job.stop == Stop::kNeedsBytes) {
     OnInputUsedUp(job);
@@ -77,21 +77,21 @@ Result<TraceStream::Outcome> TraceStream::Next(pt::Decoded& out) {
 
 PerfTime TraceStream::earliest() const {
   const bool follows = state_.position.tracing && state_.shown.ticks != 0;
-  return commons_.config.PerfTimeOf(follows ? state_.shown : state_.awaited);
+  return shared_.config.PerfTimeOf(follows ? state_.shown : state_.awaited);
 }
 
 Result<> TraceStream::AddJob(std::uint64_t from, std::optional<std::uint64_t> join_offset) {
   const std::size_t lead_in = join_offset.value_or(from) - from;
   const std::size_t size =
       Splits() ? lead_in + 2 * kSplitBytes
-               : std::clamp<std::size_t>(kInputOfAll / commons_.active, 4 << 10, 128 << 10);
+               : std::clamp<std::size_t>(kInputOfAll / shared_.active, 4 << 10, 128 << 10);
   auto job = std::make_unique<Job>();
   AUXREEL_ASSIGN(job->input, buffer_.Read(from, std::max(size, least_input_)));
   job->input_offset = from;
   job->join_offset = join_offset;
   if (join_offset) {
     job->state.offset = from;
-    job->state.Restart(commons_.config, std::max(state_.clock.now(), job->input.reference));
+    job->state.Restart(shared_.config, std::max(state_.clock.now(), job->input.reference));
   } else {
     job->state = state_;
   }
@@ -99,23 +99,23 @@ Result<> TraceStream::AddJob(std::uint64_t from, std::optional<std::uint64_t> jo
           Splits() ? FindPsbFrom(job->input.bytes, lead_in + kSplitBytes) : std::nullopt) {
     job->limits.stop_offset = from + *psb;
   }
-  if (!commons_.spare.empty()) {
-    job->out = std::move(commons_.spare.back());
-    commons_.spare.pop_back();
+  if (!shared_.spare.empty()) {
+    job->out = std::move(shared_.spare.back());
+    shared_.spare.pop_back();
   }
   Prepare(*job);
-  commons_.workers.Start(*job);
+  shared_.workers.Start(*job);
   jobs_.push_back(std::move(job));
   return {};
 }
 
 Result<> TraceStream::RunAhead() {
-  const std::size_t share = kJobsPerWorker * commons_.workers.count() / commons_.active;
+  const std::size_t share = kJobsPerWorker * shared_.workers.count() / shared_.active;
   while (jobs_.size() < share && jobs_.back()->limits.stop_offset != UINT64_MAX) {
     const Job& last = *jobs_.back();
     const std::uint64_t join_offset = last.limits.stop_offset;
     std::size_t from = join_offset - last.input_offset;
-    if (commons_.config.has_cyc) {
+    if (shared_.config.has_cyc) {
       // PSB+ does not tell the rate of cycles: start a PSB earlier, and learn it on the way.
       const std::size_t join = from;
       for (auto psb = FindPsbFrom(last.input.bytes, 0); psb && *psb < join;
@@ -129,18 +129,18 @@ Result<> TraceStream::RunAhead() {
 }
 
 void TraceStream::Prepare(Job& job) {
-  job.around = {.tasks = &commons_.tasks,
-                .timeline = timeline_,
-                .owner = owner_,
-                .reference = job.input.reference,
-                .live = commons_.live,
-                .known_until = commons_.known_until};
-  const std::size_t most = commons_.workers.count() > 1 ? kWeightShared : kWeightAlone;
-  job.limits.weight = std::clamp<std::size_t>(kWeightOfAll / commons_.active, 256, most);
+  job.context = {.tasks = &shared_.tasks,
+                 .timeline = timeline_,
+                 .owner = owner_,
+                 .reference = job.input.reference,
+                 .live = shared_.live,
+                 .known_until = shared_.known_until};
+  const std::size_t most = shared_.workers.count() > 1 ? kWeightShared : kWeightAlone;
+  job.limits.weight = std::clamp<std::size_t>(kWeightOfAll / shared_.active, 256, most);
 }
 
 bool TraceStream::Join(Job& job) {
-  if (!job.at_join || !state_.InStepWith(*job.at_join, commons_.config)) return false;
+  if (!job.at_join || !state_.EquivalentTo(*job.at_join, shared_.config)) return false;
   const std::uint64_t uncounted = (state_.retired - state_.retired_at_branch) -
                                   (job.at_join->retired - job.at_join->retired_at_branch);
   if (job.out.branches().empty()) {
@@ -161,15 +161,15 @@ void TraceStream::OnInputUsedUp(const Job& job) {
 
 void TraceStream::DropJobs() {
   for (const auto& job : jobs_) {
-    commons_.workers.Withdraw(*job);
-    commons_.Recycle(std::move(job->out));
+    shared_.workers.Withdraw(*job);
+    shared_.Recycle(std::move(job->out));
   }
   jobs_.clear();
 }
 
 bool TraceStream::Splits() const {
-  return commons_.workers.count() > 1 && pt::Splittable(commons_.config) &&
-         commons_.active < kJobsPerWorker * commons_.workers.count();
+  return shared_.workers.count() > 1 && pt::Splittable(shared_.config) &&
+         shared_.active < kJobsPerWorker * shared_.workers.count();
 }
 
 }  // namespace auxreel

@@ -15,7 +15,7 @@
 namespace auxreel {
 
 // What the streams of one recording share.
-struct StreamCommons {
+struct SharedStreamState {
   const pt::Config& config;
   const TaskTable& tasks;
   Workers& workers;
@@ -29,7 +29,8 @@ struct StreamCommons {
 
 // Cuts one stream into jobs, and hands out their results in order. With several workers it runs
 // jobs ahead from later PSBs, and keeps a result only if the job before it ended in the state that
-// it assumed, so the output is that of one decoder running straight through.
+// it assumed, so the output is that of one decoder running straight through. Owned by the
+// pipeline's thread.
 class TraceStream {
  public:
   enum class Outcome {
@@ -39,8 +40,8 @@ class TraceStream {
     kNeedsBytes,
   };
 
-  TraceStream(StreamCommons& commons, const CpuTimeline* timeline)
-      : commons_(commons), timeline_(timeline) {}
+  TraceStream(SharedStreamState& shared, const CpuTimeline* timeline)
+      : shared_(shared), timeline_(timeline) {}
   TraceStream(const TraceStream&) = delete;
   TraceStream& operator=(const TraceStream&) = delete;
   ~TraceStream() { DropJobs(); }
@@ -64,7 +65,7 @@ class TraceStream {
   void DropJobs();
   [[nodiscard]] bool Splits() const;
 
-  StreamCommons& commons_;
+  SharedStreamState& shared_;
   const CpuTimeline* timeline_;
   pt::Thread owner_;
   TraceBuffer buffer_;

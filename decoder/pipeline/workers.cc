@@ -10,7 +10,7 @@ namespace auxreel {
 void Job::Run(pt::Decoder& decoder) {
   const auto decode = [&](const pt::Decoder::Limits& within) {
     const ByteSpan rest = ByteSpan(input.bytes).subspan(state.offset - input_offset);
-    stop = decoder.Decode(around, {rest, input.ends_here}, within, state, out);
+    stop = decoder.Decode(context, {rest, input.ends_here}, within, state, out);
   };
   if (join_offset && !at_join) {
     decode({.weight = limits.weight, .stop_offset = *join_offset});

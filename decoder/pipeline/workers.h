@@ -1,3 +1,4 @@
+// The threads that decode trace. The pipeline's thread owns them, and hands them jobs.
 #pragma once
 
 #include <condition_variable>
@@ -15,11 +16,11 @@
 
 namespace auxreel {
 
-// A stretch of one stream to decode. A job that stopped for room or for records can run again.
+// A part of one stream to decode. A job that stopped for room or for records can run again.
 struct Job {
   TraceBuffer::Window input;
   std::uint64_t input_offset = 0;
-  pt::Surroundings around;
+  pt::StreamContext context;
   pt::Decoder::Limits limits;
   pt::State state;
 

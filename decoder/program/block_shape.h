@@ -1,3 +1,4 @@
+// Disassembles one basic block into what the PT decoder needs of it.
 #pragma once
 
 #include <cstdint>

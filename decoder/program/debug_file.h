@@ -1,3 +1,4 @@
+// Finds the file that holds a stripped program's symbols and DWARF.
 #pragma once
 
 #include <cstdint>

@@ -1,3 +1,4 @@
+// Turns linkage names into those that people read.
 #pragma once
 
 #include <string>

@@ -1,3 +1,4 @@
+// Reads ELF headers, sections and build ids, through libelf.
 #pragma once
 
 #include <gelf.h>

@@ -1,3 +1,4 @@
+// Reads an ELF file's symbols into tables.
 #pragma once
 
 #include <cstdint>

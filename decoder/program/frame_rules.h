@@ -1,3 +1,4 @@
+// DWARF call frame information, for unwinding a copied stack.
 #pragma once
 
 #include <array>

@@ -9,7 +9,8 @@
 namespace auxreel {
 
 // What has been read from each image, within a bound: T says what it holds with bytes(). That of
-// images that are gone is dropped first; what else is dropped is read again when it is needed.
+// images that are gone is dropped first; what else is dropped is read again when it is needed. Not
+// thread-safe.
 template <typename T>
 class PerImage {
  public:

@@ -10,7 +10,7 @@
 namespace auxreel {
 
 // The names that a JIT writes to /tmp/perf-PID.map. Lines have no times, so of two for one address
-// the later holds.
+// the later holds. Not thread-safe.
 class PerfMap {
  public:
   static constexpr std::uint64_t kMaxFileSize = std::uint64_t{128} << 20;  // The rest is not read.

@@ -1,3 +1,4 @@
+// Containers that answer as of a time. Their owner does any locking.
 #pragma once
 
 #include <algorithm>

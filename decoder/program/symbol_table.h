@@ -8,7 +8,8 @@
 
 namespace auxreel {
 
-// Named ranges of addresses. Filled with Add(), and searched after Finish().
+// Named ranges of addresses. Filled with Add(), and searched after Finish(). Any thread may then
+// search.
 class SymbolTable {
  public:
   static constexpr std::size_t kMaxNameLength = 16 << 10;  // Longer names are cut.

@@ -1,3 +1,4 @@
+// The disassembled code, as basic blocks.
 #pragma once
 
 #include <array>

@@ -158,7 +158,7 @@ void Clock::MeasureRate(std::uint64_t until, std::uint64_t cycles, double nomina
   measured_ = true;
 }
 
-bool Clock::InStepWith(const Clock& other, const Config& config) const {
+bool Clock::EquivalentTo(const Clock& other, const Config& config) const {
   const bool same_cycles =
       anchor_ == other.anchor_ && cycles_since_anchor_ == other.cycles_since_anchor_ &&
       ticks_per_cycle_ == other.ticks_per_cycle_ && measured_ == other.measured_;

@@ -14,9 +14,10 @@ namespace auxreel::pt {
 // How far a decoder may have to read ahead of a packet to know what it means.
 inline constexpr std::size_t kMaxLookahead = 32 << 10;
 
-// The time that TSC, TMA, MTC, CYC and CBR packets tell. It never goes back. Each method that
-// returns a bool says whether the packet told the time at all. `after_cyc` means that a CYC came
-// just before, which ties the cycle count to that moment.
+// The time that TSC, TMA, MTC, CYC and CBR packets tell (SDM, "Tracking Time"). It never goes back.
+// Each method that returns a bool says whether the packet told the time at all. `after_cyc` means
+// that a CYC came just before, which ties the cycle count to that moment (SDM, "Cycle-Accurate
+// Mode"). A plain value, in the State.
 class Clock {
  public:
   // Starts afresh. The next TSC packet takes its missing top byte from `reference`.
@@ -82,7 +83,7 @@ class Clock {
   [[nodiscard]] std::uint16_t cbr_payload() const { return cbr_payload_; }
 
   // Whether all later packets will give both the same times.
-  [[nodiscard]] bool InStepWith(const Clock& other, const Config& config) const;
+  [[nodiscard]] bool EquivalentTo(const Clock& other, const Config& config) const;
 
  private:
   // The crystal clock that MTC packets count.

@@ -1,3 +1,4 @@
+// What the decoder is told of a recording before it starts. Plain values.
 #pragma once
 
 #include <cstdint>
@@ -71,7 +72,7 @@ struct Config {
   }
 
   // Whether a branch changes neither the code space nor the thread.
-  [[nodiscard]] bool StaysPut(std::uint64_t from, std::uint64_t to) const {
+  [[nodiscard]] bool KeepsContext(std::uint64_t from, std::uint64_t to) const {
     return !IsKernelAddress(from ^ to) && to != switch_address;
   }
 };

@@ -1,3 +1,4 @@
+// Instruction periods and cycle counts, for --itrace=i and y, and --ipc. Parts of the State.
 #pragma once
 
 #include <cstdint>
@@ -46,7 +47,7 @@ class CycleCounter {
   void Rebase(const Clock& clock);
 
   // An instruction has gone by unreported, so the count no longer belongs to the next event.
-  void Spoil() { fresh_ = false; }
+  void MarkStale() { fresh_ = false; }
 
   // At an event whose time is known. Returns whether the event is a sound place to take IPC at.
   bool Settle();

@@ -26,8 +26,8 @@ class DecisionTimes::Maker {
     clock_ = state_.clock;
     table_.times_[0] = config_.PerfTimeOf(state_.shown);
     table_.times_[1] = config_.PerfTimeOf(std::max(clock_.now(), state_.shown));
-    const auto due = static_cast<std::size_t>(std::ranges::lower_bound(ticks_, stretch_.bytes()) -
-                                              ticks_.begin());
+    const auto due =
+        static_cast<std::size_t>(std::ranges::lower_bound(ticks_, scan_.bytes()) - ticks_.begin());
 
     for (std::size_t first = 0, mtc = CountCycles(0); first < due;) {
       if (!TakeCycs(first, std::min(mtc, due))) return since_;
@@ -37,7 +37,7 @@ class DecisionTimes::Maker {
       mtc = next;
     }
     table_.told_after_ = latest_ > 1 ? std::optional(since_) : std::nullopt;
-    HoldUntil(stretch_.decisions());
+    HoldUntil(scan_.decisions());
     return std::nullopt;
   }
 
@@ -111,7 +111,7 @@ class DecisionTimes::Maker {
   }
   [[nodiscard]] bool IsMtc(std::size_t tick) const { return bytes_[ticks_[tick]] == kMtcOpcode; }
   [[nodiscard]] std::uint32_t DecisionsBefore(std::size_t tick) const {
-    return stretch_.DecisionsBefore(ticks_[tick]);
+    return scan_.DecisionsBefore(ticks_[tick]);
   }
 
   DecisionTimes& table_;
@@ -119,9 +119,9 @@ class DecisionTimes::Maker {
   const Input& input_;
   const Tsc until_;
   const Config& config_ = table_.config_;
-  const PacketScan& stretch_ = table_.stretch_;
+  const PacketScan& scan_ = table_.scan_;
   Clock& clock_ = table_.clock_;
-  const std::span<const std::uint16_t> ticks_ = stretch_.ticks();
+  const std::span<const std::uint16_t> ticks_ = scan_.ticks();
   const std::uint8_t* const bytes_ = reinterpret_cast<const std::uint8_t*>(input_.bytes.data());
   std::size_t latest_ = 1;   // Of the times.
   std::uint32_t since_ = 0;  // The decisions before it.

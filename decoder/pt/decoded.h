@@ -11,7 +11,7 @@
 #include "proto/event/events.h"
 #include "proto/event/gap.h"
 
-// What the decoder makes of a stretch of one stream.
+// What the decoder makes of a part of one stream.
 namespace auxreel::pt {
 
 namespace step_kind {
@@ -119,7 +119,7 @@ class Decoded {
   }
   void Commit(const Branch* end) { count_ = static_cast<std::size_t>(end - storage_.get()); }
 
-  // For instructions that ran before this stretch began. There must be a branch.
+  // For instructions that ran before this part began. There must be a branch.
   void AddToFirstBranch(std::uint64_t instructions) {
     storage_[0].instructions += static_cast<std::uint32_t>(instructions);
   }

@@ -10,15 +10,15 @@ Decoder::Decoder(const Config& config, const TaskTable& tasks, std::size_t cache
       graph_(tasks),
       fast_path_(config, graph_, cache_bytes / 2) {}
 
-Decoder::Stop Decoder::Decode(const Surroundings& around, Input input, const Limits& limits,
+Decoder::Stop Decoder::Decode(const StreamContext& context, Input input, const Limits& limits,
                               State& state, Decoded& out) {
   if (graph_.bytes() > graph_bytes_) {
     fast_path_.Forget();
     graph_.Clear();
   }
-  Reporter reporter(config_, around, graph_, state, out);
+  Reporter reporter(config_, context, graph_, state, out);
   Flow flow(config_, graph_, state, reporter);
-  Walker walker(config_, around, state, flow, reporter);
+  Walker walker(config_, context, state, flow, reporter);
 
   const std::uint64_t start = state.offset;
   const auto rest = [&] {

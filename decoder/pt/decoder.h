@@ -27,7 +27,7 @@ class Decoder {
 
   // Moves `state` on through `input`, and adds to `out`. Where it stops, and where the input ends,
   // makes no difference to the events.
-  Stop Decode(const Surroundings& around, Input input, const Limits& limits, State& state,
+  Stop Decode(const StreamContext& context, Input input, const Limits& limits, State& state,
               Decoded& out);
 
  private:

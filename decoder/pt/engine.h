@@ -1,3 +1,4 @@
+// Which of the decoder's paths are used.
 #pragma once
 
 namespace auxreel::pt {

@@ -24,9 +24,9 @@ bool NeedsPacket(const Block& block) {
 // Remembers a target for ever longer intervals, so a loop of any length meets it again.
 bool Flow::LoopWatch::Repeats(std::uint64_t target) {
   const std::uint64_t index = jumps++;
-  if (index > kMaxDirectBranches || (index > 1 && target == suspect)) return true;
+  if (index > kMaxDirectBranches || (index > 1 && target == checkpoint)) return true;
   if (index == renew_at) {
-    suspect = target;
+    checkpoint = target;
     renew_at += ++interval;
   }
   return false;
@@ -94,23 +94,23 @@ bool Flow::TakeOutcome(const Exit& exit) {
   if (kinds != 0) {
     reporter_.Report(When::kAtPacket, kinds, branch);
   } else {
-    state_.cycles.Spoil();
+    state_.cycles.MarkStale();
   }
   return true;
 }
 
-std::optional<Flow::Departure> Flow::ToIndirectBranch() {
+std::optional<Flow::PendingBranch> Flow::ToIndirectBranch() {
   Exit exit;
   if (RunUntil(exit, When::kBeforePacket, std::nullopt, NeedsPacket) == Outcome::kFailed) {
     return std::nullopt;
   }
-  const Departure departure = Retire(exit);
-  if (exit.block.shape.ending != BlockEnd::kConditional) return departure;
+  const PendingBranch pending = Retire(exit);
+  if (exit.block.shape.ending != BlockEnd::kConditional) return pending;
   Fail(TraceError::kMismatch);
   return std::nullopt;
 }
 
-std::optional<Flow::Departure> Flow::ToLastBranch(std::optional<std::uint64_t> target) {
+std::optional<Flow::PendingBranch> Flow::ToLastBranch(std::optional<std::uint64_t> target) {
   const auto leaves_to = [&](std::uint64_t address) {
     return address == target || reporter_.IsFilteredOut(address);
   };
@@ -123,20 +123,19 @@ std::optional<Flow::Departure> Flow::ToLastBranch(std::optional<std::uint64_t> t
   if (RunUntil(exit, When::kBeforePacket, std::nullopt, stop) == Outcome::kFailed) {
     return std::nullopt;
   }
-  Departure departure = Retire(exit);
+  PendingBranch pending = Retire(exit);
   const Block& block = exit.block;
   if (block.shape.ending != BlockEnd::kConditional) {
-    departure.branch.to =
-        IsDirect(block.shape.ending) ? block.target_address() : target.value_or(0);
+    pending.branch.to = IsDirect(block.shape.ending) ? block.target_address() : target.value_or(0);
   } else if (block.next_address() == target) {
-    departure.branch.to = *target;
+    pending.branch.to = *target;
   } else if (leaves_to(block.target_address())) {
-    departure.branch.to = block.target_address();
+    pending.branch.to = block.target_address();
   } else {
     Fail(TraceError::kMismatch);
     return std::nullopt;
   }
-  return departure;
+  return pending;
 }
 
 bool Flow::ToAddress(std::uint64_t address) {
@@ -279,7 +278,7 @@ bool Flow::TakeDirect(const Exit& exit, When when, LoopWatch& watch) {
   return true;
 }
 
-Flow::Departure Flow::Retire(const Exit& exit, std::optional<std::uint64_t>* return_to) {
+Flow::PendingBranch Flow::Retire(const Exit& exit, std::optional<std::uint64_t>* return_to) {
   const Block& block = exit.block;
   ++state_.retired;
   if (exit.sampled) Sample();

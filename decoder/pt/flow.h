@@ -12,24 +12,25 @@ namespace auxreel::pt {
 
 // Follows the code from the stream's address to where a packet takes effect, one block at a time,
 // and reports the branches and the sampled instructions on the way. Each method that returns a bool
-// returns false after a fault, which it has reported.
+// returns false after a fault, which it has reported. Direct jumps and calls send no packet (SDM,
+// "Direct Transfer COFI"). Lives for one Decoder::Decode().
 class Flow {
  public:
   Flow(const Config& config, BlockGraph& graph, State& state, Reporter& reporter)
       : config_(config), graph_(graph), state_(state), reporter_(reporter) {}
 
-  // Uses the pending outcomes, up to a deferred TIP or an emulated PTWRITE.
+  // Uses the pending outcomes, up to an emulated PTWRITE or a deferred TIP (SDM, "Deferred TIPs").
   void FollowOutcomes();
 
   // Goes to the next indirect branch, and returns it for the caller to report with its target.
-  struct Departure {
+  struct PendingBranch {
     std::uint32_t kinds = 0;
     Branch branch;
   };
-  std::optional<Departure> ToIndirectBranch();
+  std::optional<PendingBranch> ToIndirectBranch();
 
   // The same for a TIP.PGD, which any branch may send by leaving the address filters.
-  std::optional<Departure> ToLastBranch(std::optional<std::uint64_t> target);
+  std::optional<PendingBranch> ToLastBranch(std::optional<std::uint64_t> target);
 
   // Goes up to the instruction at `address`, which does not run.
   bool ToAddress(std::uint64_t address);
@@ -56,7 +57,7 @@ class Flow {
   // Watches direct branches for a loop that no packet can ever end.
   struct LoopWatch {
     std::uint64_t jumps = 0;
-    std::uint64_t suspect = 0;
+    std::uint64_t checkpoint = 0;
     std::uint64_t renew_at = 1;
     std::uint64_t interval = 0;
     bool Repeats(std::uint64_t target);
@@ -72,7 +73,7 @@ class Flow {
   bool TakeOutcome(const Exit& exit);
 
   // Runs the exit's instruction. Sets `return_to` if that is a return.
-  Departure Retire(const Exit& exit, std::optional<std::uint64_t>* return_to = nullptr);
+  PendingBranch Retire(const Exit& exit, std::optional<std::uint64_t>* return_to = nullptr);
   void Sample();
   [[nodiscard]] std::uint64_t Ticks() const;
   [[nodiscard]] std::uint16_t ContextFlags() const;

@@ -30,7 +30,12 @@ struct Classes {
 
 // Where the common packets start in 64 bytes, as a bit for each byte. Whether a byte starts a
 // packet depends on all before it, so reading them in turn waits for a load at each. This reads all
-// at once.
+// at once: it marks what each byte would start, then masks out the payloads.
+//
+//   bytes         3c   59   08   2d   16   10
+//   would start   TNT  MTC  TNT  TIP  TNT  TNT
+//   payloads                x         x    x
+//   starts        TNT  MTC       TIP
 struct Framing {
   std::uint64_t tnts;
   std::uint64_t tips;

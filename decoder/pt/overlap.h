@@ -7,7 +7,7 @@
 namespace auxreel::pt {
 
 // Snapshots and AUX samples are copies of one ring at different times. This finds what is new in
-// each, so that they join without repeating anything.
+// each, so that they join without repeating anything. Owned by the pipeline's thread.
 class OverlapFinder {
  public:
   struct Fresh {

@@ -1,3 +1,5 @@
+// The packet formats (SDM, "Packet Definitions"). In this folder, "SDM" is Intel's Software
+// Developer's Manual, volume 3, chapter "Intel Processor Trace", cited by section title.
 #pragma once
 
 #include <array>
@@ -96,7 +98,7 @@ inline constexpr std::uint8_t kIpOpcodeMask = 0x1f;
 inline constexpr std::uint8_t kTipOpcode = 0x0d;
 inline constexpr std::uint8_t kMtcOpcode = 0x59;
 
-// By the form in an IP packet's top three bits. Forms 5 and 7 are reserved.
+// By IPBytes, an IP packet's top three bits (SDM, "IP Compression"). Forms 5 and 7 are reserved.
 inline constexpr std::array<std::uint8_t, 8> kIpSize{0, 2, 4, 6, 6, 0, 8, 0};
 inline constexpr std::array<std::uint64_t, 8> kIpMask{
     0, 0xffff, 0xffff'ffff, UINT64_MAX, 0xffff'ffff'ffff, 0, UINT64_MAX, 0};
@@ -116,7 +118,8 @@ constexpr bool IsShortTnt(std::uint8_t byte) { return (byte & 1) == 0 && byte > 
 constexpr bool IsCyc(std::uint8_t byte) { return (byte & 3) == 3; }
 constexpr bool IsOneByteCyc(std::uint8_t byte) { return (byte & 7) == 3; }
 
-// Outcomes of conditional branches and compressed returns that have not been used yet.
+// Outcomes of conditional branches and compressed returns that have not been used yet (SDM,
+// "Taken/Not-taken (TNT) Packet").
 struct Outcomes {
   std::uint64_t bits = 0;  // The oldest is bit `count - 1`.
   unsigned count = 0;

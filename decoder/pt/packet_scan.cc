@@ -100,7 +100,7 @@ std::uint32_t PacketScan::ReadTips(const Position& position) {
   for (std::size_t i = 0, count = tip_count_; i < count; ++i) {
     const std::size_t offset = tip_offsets_[i];
     last_ip = ExpandIp(start[offset] >> 5, Load<std::uint64_t>(start + offset + 1), last_ip);
-    if (!config_.StaysPut(ip, last_ip)) [[unlikely]] {
+    if (!config_.KeepsContext(ip, last_ip)) [[unlikely]] {
       tip_count_ = i;
       while (tick_count_ > 0 && tick_offsets_[tick_count_ - 1] > offset) --tick_count_;
       bytes_ = framed_ = offset;

@@ -11,9 +11,15 @@
 
 namespace auxreel::pt {
 
-// A stretch of the packets that make up nearly all of a trace (short TNT, TIP, MTC, CYC and PAD),
+// A sequence of the packets that make up nearly all of a trace (short TNT, TIP, MTC, CYC and PAD),
 // taken apart without a look at the code. What steers the code becomes one string of decisions: a
 // bit for each outcome, and a zero for each TIP. It ends with a packet that has a decision.
+//
+//   bytes       3c         59 08   2d 16 10
+//   packets     TNT        MTC     TIP
+//   decisions   1 1 1 0            0
+//
+// Then tips() is {0x401016, decided 5}, and ticks() is {1}, with DecisionsBefore(1) == 4.
 class PacketScan {
  public:
   static constexpr std::size_t kBlockBytes = 56;              // With the longest payload, 64.

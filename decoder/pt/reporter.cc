@@ -18,10 +18,10 @@ bool EntersUserSpace(const Branch& branch) {
 
 }  // namespace
 
-Reporter::Reporter(const Config& config, const Surroundings& around, BlockGraph& graph,
+Reporter::Reporter(const Config& config, const StreamContext& context, BlockGraph& graph,
                    State& state, Decoded& out)
-    : config_(config), around_(around), graph_(graph), state_(state), out_(out) {
-  PerfTime known = around.known_until;
+    : config_(config), context_(context), graph_(graph), state_(state), out_(out) {
+  PerfTime known = context.known_until;
   if (config.switch_address != 0 && known != kEndOfTime) {
     known.ns -= std::min(known.ns, kSwitchWindowNs);
   }
@@ -30,7 +30,7 @@ Reporter::Reporter(const Config& config, const Surroundings& around, BlockGraph&
   constexpr std::uint64_t kMargin = 1024;
   if (wait_from_.ticks != UINT64_MAX) wait_from_.ticks -= std::min(wait_from_.ticks, kMargin);
   out_.AddNote(state_.thread);
-  LookAround();
+  LookUpThreadAndCode();
 }
 
 void Reporter::Report(When when, std::uint32_t kinds, Branch at, Payloads* payloads) {
@@ -82,7 +82,7 @@ void Reporter::ReportFault(TraceError error, std::uint64_t ip) {
   Show(time);
   if (config_.switch_address != 0 && IsKernelAddress(ip)) {
     state_.switches.lost = true;
-    LookAround();
+    LookUpThreadAndCode();
   }
 }
 
@@ -114,7 +114,7 @@ bool Reporter::MustWait(const Clock& clock) {
   return latest >= wait_from_;
 }
 
-Tsc Reporter::undisturbed_until() const { return std::min(wait_from_, next_change_tsc_); }
+Tsc Reporter::context_valid_until() const { return std::min(wait_from_, next_change_tsc_); }
 
 const CodeSpace& Reporter::SpaceAt(std::uint64_t address) {
   const bool kernel = IsKernelAddress(address);
@@ -149,7 +149,7 @@ bool Reporter::IsUprobeSlot(std::uint64_t address) const {
 }
 
 std::optional<Mapping> Reporter::MappingAt(std::uint64_t address) const {
-  return around_.tasks->MappingAt(state_.thread.pid, address, LastMomentOf(user_version_));
+  return context_.tasks->MappingAt(state_.thread.pid, address, LastMomentOf(user_version_));
 }
 
 // Two cycles an instruction, at the core's frequency.
@@ -171,23 +171,23 @@ Tsc Reporter::ToTscBound(PerfTime time) const {
 void Reporter::Show(Tsc time) {
   if (!config_.time) return;
   if (std::exchange(state_.shown, time) > time) out_.AddNote(state_.thread);
-  if (time >= next_change_tsc_ && config_.PerfTimeOf(time) >= next_change_) LookAround();
+  if (time >= next_change_tsc_ && config_.PerfTimeOf(time) >= next_change_) LookUpThreadAndCode();
 }
 
-void Reporter::LookAround() {
+void Reporter::LookUpThreadAndCode() {
   // A later event can have an earlier time than an estimate gave, but what has passed stays passed.
-  state_.looked_at = std::max(state_.looked_at, config_.PerfTimeOf(state_.shown));
-  const PerfTime time = config_.time ? state_.looked_at : kEndOfTime;
+  state_.looked_up_at = std::max(state_.looked_up_at, config_.PerfTimeOf(state_.shown));
+  const PerfTime time = config_.time ? state_.looked_up_at : kEndOfTime;
   next_change_ = kEndOfTime;
   Thread thread = FindThread(time);
   if (thread.pid == -1 && thread.tid != -1) {
-    const auto pid = around_.tasks->PidOf(thread.tid, time);
-    thread.pid = pid ? *pid : around_.tasks->PidOf(thread.tid).value_or(-1);
+    const auto pid = context_.tasks->PidOf(thread.tid, time);
+    thread.pid = pid ? *pid : context_.tasks->PidOf(thread.tid).value_or(-1);
   }
   if (std::exchange(state_.thread, thread) != thread) out_.AddNote(thread);
 
-  user_version_ = around_.tasks->VersionOf(thread.pid, time);
-  kernel_version_ = around_.tasks->VersionOf(TaskTable::kKernel, time);
+  user_version_ = context_.tasks->VersionOf(thread.pid, time);
+  kernel_version_ = context_.tasks->VersionOf(TaskTable::kKernel, time);
   user_.id = kernel_.id = 0;
   next_change_ = std::min({next_change_, user_version_.until, kernel_version_.until});
   if (time.ns == 0) next_change_ = std::min(next_change_, PerfTime{1});
@@ -195,22 +195,22 @@ void Reporter::LookAround() {
 }
 
 Thread Reporter::FindThread(PerfTime time) {
-  if (around_.timeline == nullptr) return around_.owner;
+  if (context_.timeline == nullptr) return context_.owner;
   SwitchTracking& switches = state_.switches;
-  const auto turns = around_.timeline->Around(std::max(time, switches.taken));
-  if (turns.next != nullptr) next_change_ = turns.next->from;
-  const CpuTimeline::Turn* turn = turns.current;
-  if (turn != nullptr && config_.switch_address != 0) {
-    switches.deferred = turn->announced && turn->from > switches.taken && !switches.lost &&
+  const auto slices = context_.timeline->Around(std::max(time, switches.taken));
+  if (slices.next != nullptr) next_change_ = slices.next->from;
+  const CpuTimeline::TimeSlice* slice = slices.current;
+  if (slice != nullptr && config_.switch_address != 0) {
+    switches.deferred = slice->announced && slice->from > switches.taken && !switches.lost &&
                         switches.phase != SwitchTracking::Phase::kNotTracing;
     if (switches.deferred) {
-      turn = turns.previous;
+      slice = slices.previous;
     } else {
-      switches.taken = turn->from;
+      switches.taken = slice->from;
     }
   }
-  migrations_ = turn != nullptr ? turn->migrations : 0;
-  return turn != nullptr ? Thread{turn->pid, turn->tid} : around_.owner;
+  migrations_ = slice != nullptr ? slice->migrations : 0;
+  return slice != nullptr ? Thread{slice->pid, slice->tid} : context_.owner;
 }
 
 // A switch's record is written before the CPU switches, and the trace's time is coarse, so either
@@ -220,7 +220,7 @@ void Reporter::FollowSwitches(const Branch& branch) {
   constexpr std::uint16_t kNotTheSwitch = branch_flag::kConditional | branch_flag::kAsync |
                                           branch_flag::kInterrupt | branch_flag::kAbort;
   SwitchTracking& switches = state_.switches;
-  if (around_.timeline == nullptr || switches.lost) return;
+  if (context_.timeline == nullptr || switches.lost) return;
   if (branch.to != config_.switch_address || (branch.flags & kNotTheSwitch) != 0) {
     if (branch.to == 0) {
       switches.phase = kNotTracing;
@@ -229,17 +229,17 @@ void Reporter::FollowSwitches(const Branch& branch) {
     }
     return;
   }
-  const PerfTime time = std::max({state_.looked_at, branch.time, switches.taken});
-  const auto turns = around_.timeline->Around(time);
+  const PerfTime time = std::max({state_.looked_up_at, branch.time, switches.taken});
+  const auto slices = context_.timeline->Around(time);
   if (switches.deferred) {
-    switches.taken = turns.current->from;
-  } else if (switches.phase == kTracing && turns.next != nullptr && turns.next->announced &&
-             turns.next->from.ns - time.ns < kSwitchWindowNs) {
-    switches.taken = turns.next->from;
+    switches.taken = slices.current->from;
+  } else if (switches.phase == kTracing && slices.next != nullptr && slices.next->announced &&
+             slices.next->from.ns - time.ns < kSwitchWindowNs) {
+    switches.taken = slices.next->from;
     state_.shown = std::max(state_.shown, ToTscBound(switches.taken));
   }
   switches.phase = kTracing;
-  LookAround();
+  LookUpThreadAndCode();
 }
 
 }  // namespace auxreel::pt

@@ -12,7 +12,7 @@
 namespace auxreel::pt {
 
 // What a stream's packets do not say.
-struct Surroundings {
+struct StreamContext {
   const TaskTable* tasks = nullptr;
   const CpuTimeline* timeline = nullptr;  // For a CPU's buffer.
   Thread owner;                           // Whose trace it is when there is no timeline to say.
@@ -25,10 +25,10 @@ struct Surroundings {
 enum class When { kBeforePacket, kAtPacket };
 
 // Gives events their time and their thread, and writes out those that are wanted. Since the thread
-// decides whose code runs, it also says where to look code up.
+// decides whose code runs, it also says where to look code up. Lives for one Decoder::Decode().
 class Reporter {
  public:
-  Reporter(const Config& config, const Surroundings& around, BlockGraph& graph, State& state,
+  Reporter(const Config& config, const StreamContext& context, BlockGraph& graph, State& state,
            Decoded& out);
 
   // The payloads are moved from.
@@ -43,7 +43,7 @@ class Reporter {
   // The same at a TIP.PGE, before its event is reported: the thread may be another by now.
   void ArriveInUserSpace();
 
-  [[nodiscard]] Residence residence() const { return {state_.thread.tid, migrations_}; }
+  [[nodiscard]] ThreadOnCpu thread_on_cpu() const { return {state_.thread.tid, migrations_}; }
 
   // Whether an event at this clock could need side-band records that have not come.
   bool MustWait(const Clock& clock);
@@ -61,7 +61,7 @@ class Reporter {
   }
 
   // Events may be stamped without this class for as long as the clock is before this.
-  [[nodiscard]] Tsc undisturbed_until() const;
+  [[nodiscard]] Tsc context_valid_until() const;
 
   const CodeSpace& SpaceAt(std::uint64_t address);
   [[nodiscard]] bool IsFilteredOut(std::uint64_t address) const;
@@ -73,12 +73,12 @@ class Reporter {
   [[nodiscard]] Tsc ToTscBound(PerfTime time) const;
   void TakeClock();
   void Show(Tsc time);
-  void LookAround();
+  void LookUpThreadAndCode();
   Thread FindThread(PerfTime time);
   void FollowSwitches(const Branch& branch);
 
   const Config& config_;
-  const Surroundings& around_;
+  const StreamContext& context_;
   BlockGraph& graph_;
   State& state_;
   Decoded& out_;

@@ -20,7 +20,7 @@ constexpr std::uint32_t kRecentSamples = 64;
 constexpr std::size_t kMostWideLinks = 3 << 17;
 constexpr std::uint32_t kSamplesPerStart = 1 << 22;
 
-// The two empty tables come first, and the place for an improvised run.
+// The two empty tables come first, and the place for an uncached run.
 constexpr std::uint32_t kFirstLink = 4;
 constexpr std::uint32_t kCellsPerRun = 1 + RunCell::kMostInARun;
 constexpr std::uint32_t kFirstCell = kCellsPerRun;
@@ -78,7 +78,7 @@ class RunBuilder {
     instructions_ += block.shape.instructions;
     if (block.pushes_return()) {
       end_ = Link::kCalls;
-      if (!config_.StaysPut(start_, block.next_address())) return false;
+      if (!config_.KeepsContext(start_, block.next_address())) return false;
     }
     switch (block.shape.ending) {
       case BlockEnd::kConditional: {
@@ -111,7 +111,7 @@ class RunBuilder {
   bool GoTo(const Block& block, std::uint64_t address, bool is_branch) {
     next_ = address;
     Emit(block, is_branch);
-    return config_.StaysPut(start_, address);
+    return config_.KeepsContext(start_, address);
   }
 
   // Writes it either way, since whether it is wanted cannot be predicted.
@@ -174,8 +174,8 @@ bool RunCache::Add(const CodeSpace& space, TableId table, std::uint64_t decision
   return true;
 }
 
-std::optional<Link> RunCache::Improvise(const CodeSpace& space, TableId table,
-                                        std::uint64_t decisions, unsigned count) {
+std::optional<Link> RunCache::BuildUncached(const CodeSpace& space, TableId table,
+                                            std::uint64_t decisions, unsigned count) {
   return Build(space, table, decisions, count, /*cell=*/0);
 }
 

@@ -14,6 +14,12 @@ namespace auxreel::pt {
 // A run is the way from a block through a few decisions, up to the first call, return or indirect
 // branch. Each block that runs start at has a table of them, indexed by the next decisions, and
 // each entry names the next table. So a step is one load, with no hash and no key to compare.
+// The table of the block at `jnz again; jmp *%rcx`, where `again` is `call work`:
+//
+//   index    run                                decisions used   next table
+//   00       jnz not taken, jmp *%rcx           2                by the TIP's address
+//   01       none: the Walker's deferred TIP
+//   10, 11   jnz taken, call work               1                work's
 
 // Where a table is, and how many decisions index it.
 struct TableId {
@@ -108,18 +114,18 @@ class RunCache {
   bool Add(const CodeSpace& space, TableId table, std::uint64_t decisions);
 
   // A run of at most `count` decisions, which lasts until the next such call.
-  std::optional<Link> Improvise(const CodeSpace& space, TableId table, std::uint64_t decisions,
-                                unsigned count);
+  std::optional<Link> BuildUncached(const CodeSpace& space, TableId table, std::uint64_t decisions,
+                                    unsigned count);
 
   // Call it at even intervals with the table in use. One that comes up often is replaced.
   void Sample(TableId table, std::uint64_t decisions);
 
   // The targets of recent TIPs.
-  [[nodiscard]] TableId Recall(std::uint32_t space, std::uint64_t address) const {
+  [[nodiscard]] TableId FindTarget(std::uint32_t space, std::uint64_t address) const {
     const Target& target = targets_[SlotOf(address)];
     return target.address == address && target.space == space ? target.table : kUnknownTable;
   }
-  void Remember(std::uint32_t space, std::uint64_t address, TableId table) {
+  void AddTarget(std::uint32_t space, std::uint64_t address, TableId table) {
     targets_[SlotOf(address)] = {address, space, table};
   }
 

@@ -19,28 +19,28 @@ constexpr std::uint32_t kDecisionsPerSample = 512;
 template <bool kAllBranches>
 class RunFollower::Stepper {
  public:
-  explicit Stepper(RunFollower& chase) : chase_(chase), at_(chase.at_) {}
-  ~Stepper() { chase_.at_ = at_; }
+  explicit Stepper(RunFollower& follower) : follower_(follower), at_(follower.at_) {}
+  ~Stepper() { follower_.at_ = at_; }
 
   // Also stops at an empty link, when it is out of room, and past the limit of instructions.
   bool Go(std::uint32_t until) {
-    std::uint64_t decisions = chase_.stretch_.DecisionsFrom(at_.decided);
+    std::uint64_t decisions = follower_.scan_.DecisionsFrom(at_.decided);
     do {
       Link* const link = links_ + at_.table.IndexOf(decisions);
       if (!link->quiet() && link->empty()) [[unlikely]]
         return true;
       // The decisions are fetched while the link is, since the next step waits for both.
-      decisions = chase_.stretch_.DecisionsFrom(at_.decided) << link->decisions();
+      decisions = follower_.scan_.DecisionsFrom(at_.decided) << link->decisions();
       if (!Take(link)) [[unlikely]]
         return false;
-    } while (at_.decided < until && at_.instructions <= chase_.most_instructions_ &&
-             at_.out < chase_.out_end_);
+    } while (at_.decided < until && at_.instructions <= follower_.most_instructions_ &&
+             at_.out < follower_.out_end_);
     return true;
   }
 
   bool Take(Link* place) {
     const Link link = *place;
-    at_.came_by = place;
+    at_.last_link = place;
     at_.table = link.next;
     const Count before{at_.decided, at_.instructions};
     at_.decided += link.decisions();
@@ -55,13 +55,13 @@ class RunFollower::Stepper {
       if (at_.tip->decided != at_.decided) [[unlikely]]
         return false;
       const std::uint64_t target = at_.tip++->address;
-      at_.table = chase_.runs_.Recall(chase_.space_.id, target);
+      at_.table = follower_.runs_.FindTarget(follower_.space_.id, target);
       if (link.Ends(Link::kReturns)) [[unlikely]] {
-        if (at_.top != chase_.calls_.data()) --at_.top;
+        if (at_.top != follower_.calls_.data()) --at_.top;
       }
       Emit(link, cells, before, target);
     } else if (link.Ends(Link::kReturns)) {
-      if (at_.top == chase_.calls_.data()) [[unlikely]]
+      if (at_.top == follower_.calls_.data()) [[unlikely]]
         return false;
       const RunCell& call = **--at_.top;
       at_.table = call.return_table;
@@ -71,7 +71,7 @@ class RunFollower::Stepper {
       Emit(link, cells, before);
     }
     if (link.Ends(Link::kCalls)) {
-      if (at_.top == chase_.calls_.data() + chase_.calls_.size()) [[unlikely]]
+      if (at_.top == follower_.calls_.data() + follower_.calls_.size()) [[unlikely]]
         return false;
       *at_.top++ = kAllBranches ? cells + cells->run_branches - 1 : cells;
     }
@@ -114,16 +114,16 @@ class RunFollower::Stepper {
                   offsetof(RunCell, decisions) == offsetof(Branch, time));
     using Whole = char __attribute__((vector_size(sizeof(Branch)), aligned(1), may_alias));
     *reinterpret_cast<Whole*>(at_.out) = *reinterpret_cast<const Whole*>(&cell);
-    at_.out->time = chase_.timetable_.After(decided);
+    at_.out->time = follower_.times_.After(decided);
     // With several workers, another CPU has read this memory last and takes long to give it up.
     __builtin_prefetch(at_.out + kBranchesAhead, /*rw=*/1);
     return *at_.out++;
   }
 
-  RunFollower& chase_;
+  RunFollower& follower_;
   Cursor at_;
-  Link* const links_ = chase_.runs_.links();
-  RunCell* const cells_ = chase_.runs_.cells();
+  Link* const links_ = follower_.runs_.links();
+  RunCell* const cells_ = follower_.runs_.cells();
 };
 
 void RunFollower::Start(const State& state, const CodeSpace& space, std::uint64_t instructions,
@@ -135,17 +135,17 @@ void RunFollower::Start(const State& state, const CodeSpace& space, std::uint64_
   most_instructions_ = static_cast<std::uint32_t>(std::min<std::uint64_t>(instructions, INT32_MAX));
   for (std::size_t i = 0; i < state.returns.depth; ++i) {
     const std::uint64_t address = state.returns.addresses[i];
-    calls_[i] =
-        &(stray_calls_[i] = {
-              .from = address,
-              .return_table = config_.StaysPut(start_, address) ? kUnknownTable : kForbiddenTable});
+    calls_[i] = &(uncached_calls_[i] = {.from = address,
+                                        .return_table = config_.KeepsContext(start_, address)
+                                                            ? kUnknownTable
+                                                            : kForbiddenTable});
   }
-  passing_ = Link::Quiet(0, 0);
+  uncached_ = Link::Quiet(0, 0);
   at_ = {.table = kUnknownTable,
          .counted = static_cast<std::uint32_t>(state.retired_at_branch - state.retired),
-         .tip = stretch_.tips().data(),
+         .tip = scan_.tips().data(),
          .top = calls_.data() + state.returns.depth,
-         .came_by = &passing_};
+         .last_link = &uncached_};
 }
 
 bool RunFollower::GoTo(std::uint32_t decided) {
@@ -153,7 +153,7 @@ bool RunFollower::GoTo(std::uint32_t decided) {
   if (arrived && at_.instructions <= most_instructions_ && at_.tip->decided > decided) return true;
   // The last run may be to blame, or an outcome that was taken for a TIP's zero.
   good_decisions_ = std::min(
-      {at_.decided - at_.came_by->decisions(), at_.tip->decided - 1, std::max(decided, 1U) - 1});
+      {at_.decided - at_.last_link->decisions(), at_.tip->decided - 1, std::max(decided, 1U) - 1});
   return false;
 }
 
@@ -162,9 +162,9 @@ bool RunFollower::Advance(std::uint32_t decided) {
   for (std::uint32_t made = 0; (made = at_.decided) < decided;) {
     if (at_.instructions > most_instructions_ || at_.tip->decided <= made) return false;
     if (at_.out >= out_end_) MakeRoom();
-    const std::uint64_t decisions = stretch_.DecisionsFrom(made);
+    const std::uint64_t decisions = scan_.DecisionsFrom(made);
     if (made >= sample_at) {
-      passing_ = *std::exchange(at_.came_by, &passing_);  // Its table may be about to go.
+      uncached_ = *std::exchange(at_.last_link, &uncached_);  // Its table may be about to go.
       runs_.Sample(at_.table, decisions);
       sample_at += kDecisionsPerSample;
     }
@@ -174,9 +174,9 @@ bool RunFollower::Advance(std::uint32_t decided) {
     // Near the end, a table may be indexed by decisions that are not to be made.
     Link* const only = left <= TableId::kMaxWidth ? link : nullptr;
     if (!Steps(std::min(sample_at, decided - TableId::kMaxWidth), only)) return false;
-    // The next improvised run will take this one's cell.
-    if (link == &passing_ && link->Ends(Link::kCalls)) {
-      RunCell& lasting = stray_calls_[static_cast<std::size_t>(at_.top - 1 - calls_.data())];
+    // The next uncached run will take this one's cell.
+    if (link == &uncached_ && link->Ends(Link::kCalls)) {
+      RunCell& lasting = uncached_calls_[static_cast<std::size_t>(at_.top - 1 - calls_.data())];
       at_.top[-1] = &(lasting = *at_.top[-1]);
     }
   }
@@ -192,8 +192,8 @@ Link* RunFollower::LinkFor(std::uint64_t decisions, std::uint32_t count) {
     return nullptr;
   }
   if (!link->empty() && link->decisions() < count) return link;
-  const auto improvised = runs_.Improvise(space_, at_.table, decisions, count);
-  return improvised ? &(passing_ = *improvised) : nullptr;
+  const auto uncached = runs_.BuildUncached(space_, at_.table, decisions, count);
+  return uncached ? &(uncached_ = *uncached) : nullptr;
 }
 
 // Takes `only`, or else what the tables say.
@@ -208,7 +208,7 @@ bool RunFollower::Steps(std::uint32_t until, Link* only) {
 
 // Finds the table that is current, and corrects whatever named another.
 bool RunFollower::Locate() {
-  Link& link = *at_.came_by;
+  Link& link = *at_.last_link;
   const std::uint64_t address = link.Ends(Link::kTakesTip)  ? at_.tip[-1].address
                                 : link.Ends(Link::kReturns) ? (*at_.top)->return_address()
                                                             : start_;
@@ -216,7 +216,7 @@ bool RunFollower::Locate() {
   if (table == kForbiddenTable) return false;
   if (std::exchange(at_.table, table) == table) return true;
   if (link.Ends(Link::kTakesTip)) {
-    runs_.Remember(space_.id, address, table);
+    runs_.AddTarget(space_.id, address, table);
   } else if (link.Ends(Link::kReturns)) {
     (*at_.top)->return_table = table;
   } else {

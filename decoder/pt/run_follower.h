@@ -12,20 +12,29 @@
 namespace auxreel::pt {
 
 // Follows the code through a PacketScan's decisions, a run at a time. It works on a copy of what it
-// needs of the State, so that a stretch with a fault in it can be dropped.
+// needs of the State, so that a scan with a fault in it can be dropped. For 1 1 1 0 0:
+//
+//   table    takes   run                        return stack afterwards
+//   401000           mov, mov, call work        40100f
+//   401013   1       dec, ret
+//   40100f   1       jnz taken, call work       40100f
+//   401013   1       dec, ret
+//   40100f   0 0     jnz not taken, jmp *%rcx
+//
+// Only the first run of each kind reads the block graph. After that, its branches are copied.
 class RunFollower {
  public:
   RunFollower(const Config& config, BlockGraph& graph, std::size_t cache_bytes, bool has_avx2)
       : config_(config),
         has_avx2_(has_avx2),
         runs_(config, graph, cache_bytes),
-        stretch_(config, has_avx2),
-        timetable_(config, stretch_, has_avx2) {}
+        scan_(config, has_avx2),
+        times_(config, scan_, has_avx2) {}
 
   // They are members so that the hot loop reaches all from one register.
   RunCache& runs() { return runs_; }
-  PacketScan& stretch() { return stretch_; }
-  DecisionTimes& timetable() { return timetable_; }
+  PacketScan& scan() { return scan_; }
+  DecisionTimes& times() { return times_; }
 
   // At most `instructions` may run.
   void Start(const State& state, const CodeSpace& space, std::uint64_t instructions, Decoded& out);
@@ -51,7 +60,7 @@ class RunFollower {
     const PacketScan::Tip* tip;
     RunCell** top;  // Past the innermost of `calls_`.
     Branch* out;
-    Link* came_by;
+    Link* last_link;
   };
 
   template <bool kAllBranches>
@@ -66,8 +75,8 @@ class RunFollower {
   const Config& config_;
   const bool has_avx2_;
   RunCache runs_;
-  PacketScan stretch_;
-  DecisionTimes timetable_;
+  PacketScan scan_;
+  DecisionTimes times_;
 
   CodeSpace space_;
   Decoded* out_ = nullptr;
@@ -77,11 +86,11 @@ class RunFollower {
   std::uint32_t good_decisions_ = 0;
   Cursor at_{};
   std::uint64_t start_ = 0;
-  Link passing_{};  // A run that is not in a table.
+  Link uncached_{};  // A run that is not in a table.
 
   // The return stack. Calls that have no cell in the cache have one here, at their own depth.
   std::array<RunCell*, ReturnStack::kCapacity> calls_{};
-  std::array<RunCell, ReturnStack::kCapacity> stray_calls_{};
+  std::array<RunCell, ReturnStack::kCapacity> uncached_calls_{};
 };
 
 }  // namespace auxreel::pt

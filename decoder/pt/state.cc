@@ -32,7 +32,7 @@ void State::Restart(const Config& config, Tsc reference) {
   period.OnTracingOff();
 }
 
-bool State::InStepWith(const State& other, const Config& config) const {
+bool State::EquivalentTo(const State& other, const Config& config) const {
   const bool nothing_held = held.event_data.empty() && held.pebs.empty() &&
                             other.held.event_data.empty() && other.held.pebs.empty() &&
                             position.awaiting_fup == 0 && position.parser.item_size == 0;
@@ -40,7 +40,7 @@ bool State::InStepWith(const State& other, const Config& config) const {
       retired - retired_at_clock == other.retired - other.retired_at_clock &&
       retired - retired_at_settled == other.retired - other.retired_at_settled;
   return offset == other.offset && position == other.position && returns == other.returns &&
-         nothing_held && clock.InStepWith(other.clock, config) && settled == other.settled &&
+         nothing_held && clock.EquivalentTo(other.clock, config) && settled == other.settled &&
          shown == other.shown && shown_ratio == other.shown_ratio && thread == other.thread &&
          (same_estimates || !config.time);
 }

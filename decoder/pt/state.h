@@ -1,3 +1,4 @@
+// The decoder's state between two packets. It belongs to the job that is decoding the stream.
 #pragma once
 
 #include <array>
@@ -21,10 +22,10 @@ enum class PsbSearch : std::uint8_t {
 };
 
 // A thread for as long as it stays on one CPU, so that this stream holds all that it does.
-struct Residence {
+struct ThreadOnCpu {
   std::int32_t tid = 0;
   std::uint32_t migrations = 0;
-  bool operator==(const Residence&) const = default;
+  bool operator==(const ThreadOnCpu&) const = default;
 };
 
 // Where a stream stands in its packets and in the code.
@@ -68,14 +69,15 @@ struct Position {
   // A uprobe traps, and the kernel then runs a copy of the instruction in a slot of its own page.
   // That page has no file, so the slot's addresses are read as those of the original.
   std::uint64_t trapped_at = 0;
-  Residence trapped_in;
+  ThreadOnCpu trapped_in;
   std::uint64_t slot = 0;
   std::uint64_t slot_origin = 0;
 
   bool operator==(const Position&) const = default;
 };
 
-// Where compressed returns go. The CPU keeps 64; when ours is full, it drops its older half.
+// Where compressed returns go (SDM, "Indirect Transfer Compression for Returns (RET)"). The CPU
+// keeps 64; when ours is full, it drops its older half.
 struct ReturnStack {
   static constexpr std::size_t kCapacity = 256;
   std::array<std::uint64_t, kCapacity> addresses{};
@@ -125,7 +127,7 @@ struct State {
   CycleCounter cycles;
   std::uint64_t cycles_at_settled = 0;
   Thread thread;
-  PerfTime looked_at;  // The time that the thread and its code were last looked up for.
+  PerfTime looked_up_at;  // The time that the thread and its code were last looked up for.
   SwitchTracking switches;
 
   // Begins again at the next PSB, since what comes does not follow on from what was.
@@ -133,7 +135,7 @@ struct State {
 
   // Whether the same packets will give both the same events, for a Config that Splittable() allows.
   // The first branch may differ in its count of instructions.
-  [[nodiscard]] bool InStepWith(const State& other, const Config& config) const;
+  [[nodiscard]] bool EquivalentTo(const State& other, const Config& config) const;
 };
 
 // Whether a PSB can tell all that matters: nothing is counted from the stream's start.

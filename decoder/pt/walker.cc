@@ -114,6 +114,8 @@ void Walker::ReportSkipped(const Clock& clock) {
   reporter_.ReportSkip(bytes, state_.search == PsbSearch::kUnannounced, clock);
 }
 
+// The packets up to PSBEND only give status, and neither the last IP nor the return stack outlasts
+// a PSB (SDM, "Decoder Synchronization (PSB+)").
 Walker::Progress Walker::TakePsb(const Input& input) {
   Lookahead ahead(PacketParser{0, at_.parser.cyc_may_be_cut, at_.parser.tma_may_be_junk}, input,
                   kPsbSize);
@@ -122,7 +124,7 @@ Walker::Progress Walker::TakePsb(const Input& input) {
   Packet packet = ahead.Take();
   for (; IsStatus(packet.type); packet = ahead.Take()) {
     if (IsFromTheFuture(packet)) return SkipToNextPsb({.type = kPsb, .size = kPsbSize});
-    if (packet.type == kTsc) clock.OnTsc(packet.payload, false, around_.reference);
+    if (packet.type == kTsc) clock.OnTsc(packet.payload, false, context_.reference);
     if (packet.type == kFup && packet.detail != 0) {
       address = OutOfSlot(ExpandIp(packet.detail, packet.payload, 0));
     }
@@ -225,7 +227,7 @@ bool Walker::TakeTime(const Packet& packet, bool in_psb) {
   bool told = false;
   switch (packet.type) {
     case kTsc:
-      clock.OnTsc(packet.payload, at_.after_cyc, around_.reference);
+      clock.OnTsc(packet.payload, at_.after_cyc, context_.reference);
       told = true;
       break;
     case kTma:
@@ -281,8 +283,8 @@ std::optional<bool> Walker::IsStrayFup(const Packet& fup, const Input& input) co
 // A guest's TSC can be far ahead of the host's. Live trace would wait for the records of that time.
 bool Walker::IsFromTheFuture(const Packet& packet) const {
   constexpr std::uint64_t kSlackTicks = std::uint64_t{1} << 34;  // Some seconds.
-  const Tsc drained = around_.reference;
-  if (packet.type != kTsc || !around_.live || !config_.time || drained.ticks == 0) return false;
+  const Tsc drained = context_.reference;
+  if (packet.type != kTsc || !context_.live || !config_.time || drained.ticks == 0) return false;
   Clock clock = state_.clock;
   clock.OnTsc(packet.payload, false, drained);
   return clock.last_tsc().ticks > drained.ticks + kSlackTicks;
@@ -306,6 +308,8 @@ void Walker::Pass(const Packet& packet) {
   state_.offset += packet.size;
 }
 
+// Packets were dropped. A FUP or a TIP.PGE says where they resume (SDM, "Internal Buffer
+// Overflow").
 void Walker::OnOverflow() {
   state_.retired_at_clock = state_.retired_at_sync = state_.retired;
   flow_.Fail(TraceError::kOverflow);

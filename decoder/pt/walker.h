@@ -19,15 +19,16 @@ struct Input {
 };
 
 // The plain and complete decoder: what each packet means. A packet whose meaning depends on later
-// ones is taken only when they are there, which is what lets a stream be cut at any byte.
+// ones is taken only when they are there, which is what lets a stream be cut at any byte. Lives for
+// one Decoder::Decode().
 class Walker {
  public:
   enum class Progress { kPacket, kPsb, kNeedsBytes, kNeedsRecords };
 
-  Walker(const Config& config, const Surroundings& around, State& state, Flow& flow,
+  Walker(const Config& config, const StreamContext& context, State& state, Flow& flow,
          Reporter& reporter)
       : config_(config),
-        around_(around),
+        context_(context),
         state_(state),
         at_(state.position),
         flow_(flow),
@@ -80,7 +81,7 @@ class Walker {
   [[nodiscard]] Branch Here() const;
 
   const Config& config_;
-  const Surroundings& around_;
+  const StreamContext& context_;
   State& state_;
   Position& at_;
   Flow& flow_;

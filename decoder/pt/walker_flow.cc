@@ -149,22 +149,21 @@ void Walker::OnTip(const Packet& packet) {
   const auto target = TakeIp(packet);
   if (!target) return flow_.Fail(TraceError::kMismatch);
   const bool early = std::exchange(at_.tip_deferred, false) && !at_.outcomes_begun;
-  auto departure = flow_.ToIndirectBranch();
-  if (!departure) return;
-  departure->kinds |= SwitchMode(departure->branch);
-  at_.ip = departure->branch.to = *target;
-  reporter_.Report(early ? When::kBeforePacket : When::kAtPacket, departure->kinds,
-                   departure->branch);
+  auto pending = flow_.ToIndirectBranch();
+  if (!pending) return;
+  pending->kinds |= SwitchMode(pending->branch);
+  at_.ip = pending->branch.to = *target;
+  reporter_.Report(early ? When::kBeforePacket : When::kAtPacket, pending->kinds, pending->branch);
 }
 
 void Walker::OnDisable(const Packet& packet) {
-  auto departure = flow_.ToLastBranch(TakeIp(packet));
-  if (!departure) return;
+  auto pending = flow_.ToLastBranch(TakeIp(packet));
+  if (!pending) return;
   SetTracing(false);
-  departure->kinds |= SwitchMode(departure->branch);
-  departure->branch.flags |= branch_flag::kTraceEnd;
-  if (departure->branch.to != 0) at_.ip = departure->branch.to;
-  reporter_.Report(When::kAtPacket, departure->kinds, departure->branch);
+  pending->kinds |= SwitchMode(pending->branch);
+  pending->branch.flags |= branch_flag::kTraceEnd;
+  if (pending->branch.to != 0) at_.ip = pending->branch.to;
+  reporter_.Report(When::kAtPacket, pending->kinds, pending->branch);
 }
 
 void Walker::OnEnable(const Packet& packet) {
@@ -176,6 +175,8 @@ void Walker::OnEnable(const Packet& packet) {
   if (config_.quick != 0) ReportQuickInstruction();
 }
 
+// A FUP is the source of an asynchronous branch, unless an earlier packet has claimed it (SDM,
+// "Flow Update (FUP) Packet").
 void Walker::OnFup(const Packet& packet) {
   const auto ip = TakeIp(packet);
   if (!ip) return;
@@ -199,7 +200,7 @@ void Walker::Interrupt() {
   at_.phase = Phase::kInterrupted;
   if (IsKernelAddress(at_.ip)) return;
   at_.trapped_at = at_.ip;
-  at_.trapped_in = reporter_.residence();
+  at_.trapped_in = reporter_.thread_on_cpu();
 }
 
 void Walker::FinishInterrupt(const Packet& packet) {
@@ -370,7 +371,7 @@ std::optional<std::uint64_t> Walker::TakeIp(const Packet& packet) {
 
 void Walker::EnterUserSpace(std::uint64_t address) {
   const std::uint64_t trap = std::exchange(at_.trapped_at, 0);
-  const bool same_thread = std::exchange(at_.trapped_in, {}) == reporter_.residence();
+  const bool same_thread = std::exchange(at_.trapped_in, {}) == reporter_.thread_on_cpu();
   if (same_thread && OutOfSlot(address) != address) return;
   const bool steps = trap != 0 && trap != address && same_thread && reporter_.IsUprobeSlot(address);
   at_.slot = steps ? address : 0;

@@ -1,3 +1,4 @@
+// From an address in a process to its file and line.
 #pragma once
 
 #include <cstdint>

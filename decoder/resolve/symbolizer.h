@@ -1,3 +1,4 @@
+// From an address in a process to its function.
 #pragma once
 
 #include <cstdint>

@@ -5,15 +5,15 @@
 namespace auxreel {
 
 CpuTimeline::Neighbours CpuTimeline::Around(PerfTime time) const {
-  const auto next = std::ranges::upper_bound(turns_, time, {}, &Turn::from);
-  const auto before = next - turns_.begin();
+  const auto next = std::ranges::upper_bound(slices_, time, {}, &TimeSlice::from);
+  const auto before = next - slices_.begin();
   return {.previous = before >= 2 ? &next[-2] : nullptr,
           .current = before >= 1 ? &next[-1] : nullptr,
-          .next = next != turns_.end() ? &*next : nullptr};
+          .next = next != slices_.end() ? &*next : nullptr};
 }
 
 void CpuTimeline::Forget(PerfTime before) {
-  while (turns_.size() > 2 && turns_[2].from <= before) turns_.pop_front();
+  while (slices_.size() > 2 && slices_[2].from <= before) slices_.pop_front();
 }
 
 }  // namespace auxreel

@@ -10,7 +10,7 @@ namespace auxreel {
 // Which thread had one CPU, and from when. One thread writes; while it does not, any may read.
 class CpuTimeline {
  public:
-  struct Turn {
+  struct TimeSlice {
     PerfTime from;
     std::int32_t pid = -1;  // Unknown if it comes from sched_switch.
     std::int32_t tid = -1;
@@ -23,13 +23,13 @@ class CpuTimeline {
 
   // Any of them may be null.
   struct Neighbours {
-    const Turn* previous = nullptr;
-    const Turn* current = nullptr;
-    const Turn* next = nullptr;
+    const TimeSlice* previous = nullptr;
+    const TimeSlice* current = nullptr;
+    const TimeSlice* next = nullptr;
   };
 
   // In time order.
-  void Add(const Turn& turn) { turns_.push_back(turn); }
+  void Add(const TimeSlice& slice) { slices_.push_back(slice); }
 
   [[nodiscard]] Neighbours Around(PerfTime time) const;
 
@@ -37,7 +37,7 @@ class CpuTimeline {
   void Forget(PerfTime before);
 
  private:
-  std::deque<Turn> turns_;
+  std::deque<TimeSlice> slices_;
 };
 
 }  // namespace auxreel

@@ -21,7 +21,8 @@ PerfTime LastChange(const History<T>& history, PerfTime until) {
   return next - steps.begin() > 1 ? next[-1].since : PerfTime{};
 }
 
-// The mappings of the kernel, or of a process from its fork or exec to the next, over time.
+// The mappings of the kernel, or of a process from its fork or exec to the next, over time. Owned
+// by a TaskTable.
 class MemoryMap {
  public:
   MemoryMap();

@@ -12,7 +12,7 @@
 
 namespace auxreel {
 
-// What the spans that a TaskTable has handed out point into. Thread-safe, but for End().
+// What the spans that a TaskTable has handed out point into. Thread-safe, but for Release().
 class PinnedPages {
  public:
   ByteSpan Read(ImageStore& images, const Image& image, std::uint64_t offset) {
@@ -30,7 +30,7 @@ class PinnedPages {
     return AsBytes(*copies_.emplace(AsText(bytes)).first);
   }
 
-  void End() {
+  void Release() {
     pages_.clear();
     replaced_.clear();
     copies_.clear();

@@ -53,10 +53,10 @@ struct Exit {
 };
 
 // An id whose thread or process has a past that can be forgotten once `time` has gone by.
-struct Chore {
+struct Expiry {
   PerfTime time;
   std::int32_t id;
-  bool operator<(const Chore& other) const { return time > other.time; }
+  bool operator<(const Expiry& other) const { return time > other.time; }
 };
 
 Sideband RecordOf(std::int32_t pid, const Mapping& mapping) {
@@ -94,7 +94,7 @@ class TaskTable::State {
     if (record.pid == kKernel) return MapKernel(record, time);
     Meet(record.pid, record.tid);
     if (!SpaceOf(record.pid).Map(images_, record, time)) return false;
-    chores_.push({time, record.pid});
+    expiries_.push({time, record.pid});
     return true;
   }
 
@@ -106,7 +106,7 @@ class TaskTable::State {
       Start(record.tid, {record.pid, std::string(record.name)}, time);
     } else {
       known->second.identities.Set(time, {record.pid, std::string(record.name)});
-      chores_.push({time, record.tid});
+      expiries_.push({time, record.tid});
     }
     if (!record.exec) return false;
     Renew(record.pid, MemoryMap(), time);
@@ -151,14 +151,14 @@ class TaskTable::State {
 
   // Returns whether a process is gone.
   bool Forget(PerfTime before) {
-    loans_.End();
+    pinned_.Release();
     kernel_.Forget(before);
     pokes_.Forget(before);
     for (; !freed_.empty() && freed_.front().time <= before; freed_.pop_front()) {
       pokes_.Remove(freed_.front().start, freed_.front().end, freed_.front().time);
     }
-    for (; !chores_.empty() && chores_.top().time <= before; chores_.pop()) {
-      Tidy(chores_.top().id, before);
+    for (; !expiries_.empty() && expiries_.top().time <= before; expiries_.pop()) {
+      Tidy(expiries_.top().id, before);
     }
     const std::size_t processes = processes_.size();
     for (; !exits_.empty() && exits_.front().time <= before; exits_.pop_front()) {
@@ -167,7 +167,7 @@ class TaskTable::State {
     }
     for (; !lingering_.empty() && OldestMustGo(before); lingering_.pop_front()) {
       lingering_ranges_ -= lingering_.front().ranges;
-      Bury(lingering_.front());
+      Reap(lingering_.front());
     }
     return processes_.size() != processes;
   }
@@ -207,7 +207,7 @@ class TaskTable::State {
       if (next.empty()) break;
       Append(joined, next.first(std::min(next.size(), kLongestInstruction)));
     }
-    return joined.size() == code.size() ? code : loans_.Keep(joined);
+    return joined.size() == code.size() ? code : pinned_.Keep(joined);
   }
 
   [[nodiscard]] CodeVersion VersionOf(std::int32_t pid, PerfTime time) const {
@@ -257,7 +257,7 @@ class TaskTable::State {
   }
 
   [[nodiscard]] std::size_t CountEntries() const {
-    std::size_t count = kernel_.CountEntries() + pokes_.size() + chores_.size();
+    std::size_t count = kernel_.CountEntries() + pokes_.size() + expiries_.size();
     for (const auto& [tid, thread] : threads_) count += thread.identities.steps().size();
     for (const auto& [pid, process] : processes_) {
       for (const auto& step : process.spaces.steps()) count += step.value.CountEntries();
@@ -283,12 +283,12 @@ class TaskTable::State {
       // The id's previous process may have lost its last thread, and is then dropped in Tidy().
       const std::int32_t old_pid = thread.identities.latest().pid;
       processes_[old_pid].tids.erase(tid);
-      chores_.push({time, old_pid});
+      expiries_.push({time, old_pid});
     }
     processes_[identity.pid].tids.insert(tid);
     thread.identities.Set(time, std::move(identity));
     thread.exit = 0;
-    chores_.push({time, tid});
+    expiries_.push({time, tid});
   }
 
   void End(std::int32_t tid, PerfTime time) {
@@ -307,7 +307,7 @@ class TaskTable::State {
       if (tid != pid) End(tid, time);
     }
     process.spaces.Set(time, std::move(space));
-    chores_.push({time, pid});
+    expiries_.push({time, pid});
   }
 
   MemoryMap& SpaceOf(std::int32_t pid) {
@@ -342,7 +342,7 @@ class TaskTable::State {
            (oldest.time.ns != 0 && now != kEndOfTime && oldest.time.ns + kExitGraceNs < now.ns);
   }
 
-  void Bury(const Exit& exit) {
+  void Reap(const Exit& exit) {
     std::int32_t pid = exit.tid;
     if (exit.number == 0) {
       orphans_.erase(pid);
@@ -387,7 +387,7 @@ class TaskTable::State {
       return jit != nullptr ? jit->CodeAt(address, time) : ByteSpan();
     }
     if (image.record().path == kUprobePageName) return UprobePageCode(address - mapping->start);
-    ByteSpan bytes = loans_.Read(images_, image, mapping->OffsetOf(address));
+    ByteSpan bytes = pinned_.Read(images_, image, mapping->OffsetOf(address));
     bytes = bytes.first(std::min(bytes.size(), mapping->end - address));
     return image.kind() == Image::Kind::kFile ? bytes : WithPokes(bytes, *mapping, address, time);
   }
@@ -409,15 +409,15 @@ class TaskTable::State {
       }
     }
     TextPokes::Patch(pokes, time, address, copy);
-    return loans_.Keep(copy);
+    return pinned_.Keep(copy);
   }
 
   ImageStore& images_;
-  mutable PinnedPages loans_;
+  mutable PinnedPages pinned_;
 
   std::unordered_map<std::int32_t, Thread> threads_;
   std::unordered_map<std::int32_t, Process> processes_;
-  std::priority_queue<Chore> chores_;
+  std::priority_queue<Expiry> expiries_;
   std::deque<Exit> exits_;      // That questions may still be earlier than.
   std::deque<Exit> lingering_;  // The others. Number 0 is a process that has lost its threads' ids.
   std::size_t lingering_ranges_ = 0;

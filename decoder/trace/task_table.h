@@ -1,3 +1,4 @@
+// Which threads and maps there were at any recent time.
 #pragma once
 
 #include <cstdint>

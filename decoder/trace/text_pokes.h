@@ -13,7 +13,8 @@
 namespace auxreel {
 
 // The kernel's changes to its own code. A copy of kcore may have been made before or after any of
-// them, so the old bytes of later pokes count as much as the new bytes of earlier ones.
+// them, so the old bytes of later pokes count as much as the new bytes of earlier ones. Owned by a
+// TaskTable.
 class TextPokes {
  public:
   struct Poke {

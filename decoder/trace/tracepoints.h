@@ -1,3 +1,4 @@
+// Reads and prints the payloads of tracepoint samples, through libtraceevent.
 #pragma once
 
 #include <cstdint>

@@ -75,7 +75,7 @@ TEST_P(RandomTrace, CuttingAtAnyBytesChangesNothing) {
       batch.trace = {whole};
       batch.trace[0].bytes = whole.bytes.Slice(offset, size);
       offset += size;
-      // The records' promise moves at its own pace, so that either may be what is waited for.
+      // The records' watermark moves at its own pace, so that either may be what is waited for.
       batch.records_until = Recording::TimeOf(Recording::kStart + offset * offset / 40);
       batch.trace_until = Recording::TimeOf(2 * Recording::kStart);
       live.Feed(std::exchange(batch, {}));
