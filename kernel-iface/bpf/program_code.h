@@ -1,3 +1,4 @@
+// The addresses and the machine code of loaded BPF programs, for decoding kernel trace.
 #pragma once
 
 #include <cstdint>

@@ -33,30 +33,30 @@ Failure NoBpf(int errnum) {
 
 }  // namespace
 
-Result<std::unique_ptr<TriggerProbes>> TriggerProbes::Load(const Needs& needs) {
+Result<std::unique_ptr<TriggerProbes>> TriggerProbes::Load(const Options& options) {
   libbpf_set_print(nullptr);
   std::unique_ptr<TriggerProbes> probes(new TriggerProbes);
   triggers_bpf* skeleton = probes->skeleton_ = triggers_bpf::open();
   if (skeleton == nullptr) return NoBpf(errno);
 
-  TriggerSettings& settings = skeleton->rodata->settings = needs.settings;
+  TriggerSettings& settings = skeleton->rodata->settings = options.settings;
   struct stat pid_namespace{};
   stat("/proc/self/ns/pid", &pid_namespace);
   settings.pid_namespace = static_cast<__u32>(pid_namespace.st_ino);
   settings.own_pid = getpid();
 
   const bool follows = !settings.every_process && !settings.in_cgroup &&
-                       (needs.exits || settings.signals != 0 || settings.off_cpu_ns != 0 ||
+                       (options.exits || settings.signals != 0 || settings.off_cpu_ns != 0 ||
                         settings.drops_privileged);
   probes->follows_processes_ = follows;
   const auto& programs = skeleton->progs;
   for (bpf_program* program :
        {programs.on_call, programs.on_entry, programs.on_ret, programs.on_return}) {
-    bpf_program__set_autoload(program, needs.functions);
+    bpf_program__set_autoload(program, options.functions);
   }
   bpf_program__set_autoload(programs.on_fork, follows);
   bpf_program__set_autoload(programs.on_exec, follows && settings.drops_privileged);
-  bpf_program__set_autoload(programs.on_process_exit, needs.exits);
+  bpf_program__set_autoload(programs.on_process_exit, options.exits);
   bpf_program__set_autoload(programs.on_signal, settings.signals != 0);
   bpf_program__set_autoload(programs.on_switch, settings.off_cpu_ns != 0);
   if (const int error = triggers_bpf::load(skeleton)) return NoBpf(-error);
@@ -69,7 +69,7 @@ Result<std::unique_ptr<TriggerProbes>> TriggerProbes::Load(const Needs& needs) {
   };
   probes->hits_ = ring_buffer__new(bpf_map__fd(skeleton->maps.hits), on_hit, probes.get(), nullptr);
   if (probes->hits_ == nullptr) return NoBpf(errno);
-  if (needs.functions) probes->uprobes_ = UprobeList::Open();
+  if (options.functions) probes->uprobes_ = UprobeList::Open();
   return probes;
 }
 

@@ -19,7 +19,7 @@ namespace auxreel {
 // this process however that ends. One thread may take hits while another does the rest.
 class TriggerProbes {
  public:
-  struct Needs {
+  struct Options {
     TriggerSettings settings{};  // But for the namespace and our own pid.
     bool functions = false;
     bool exits = false;
@@ -37,7 +37,7 @@ class TriggerProbes {
   };
 
   // Loads only the programs that are needed. An error says why BPF is not to be had.
-  static Result<std::unique_ptr<TriggerProbes>> Load(const Needs& needs);
+  static Result<std::unique_ptr<TriggerProbes>> Load(const Options& options);
 
   TriggerProbes(const TriggerProbes&) = delete;
   TriggerProbes& operator=(const TriggerProbes&) = delete;

@@ -92,7 +92,7 @@ void BatchQueue::Deliver(Batch batch) {
     for (const auto& [key, gap] : std::exchange(owed_, {})) batch.gaps.push_back(gap);
   }
   for (AuxChunk& chunk : batch.trace) chunk.after_loss |= broken_streams_.erase(chunk.stream) > 0;
-  promised_ = batch.records_until;
+  watermark_ = batch.records_until;
   // Only this thread adds, so a batch that is charged no more than the room that is left goes in.
   const std::size_t charge =
       std::min(SizeOf(batch) + sizeof batch, queue_.capacity() - queue_.bytes());
@@ -100,7 +100,7 @@ void BatchQueue::Deliver(Batch batch) {
 }
 
 Gap& BatchQueue::Owed(std::int64_t stream, GapCause cause) {
-  return owed_.try_emplace({stream, cause}, Gap{.cause = cause, .time = promised_}).first->second;
+  return owed_.try_emplace({stream, cause}, Gap{.cause = cause, .time = watermark_}).first->second;
 }
 
 void BatchQueue::Count(std::uint64_t StageCounts::* counter, std::uint64_t bytes) {

@@ -45,7 +45,7 @@ class BatchQueue {
   Batch held_;
   std::map<std::pair<std::int64_t, GapCause>, Gap> owed_;  // By stream; -1 for records.
   std::set<std::uint32_t> broken_streams_;
-  PerfTime promised_;
+  PerfTime watermark_;
   bool shedding_ = false;
   bool sideband_lost_ = false;
 

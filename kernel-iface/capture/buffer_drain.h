@@ -1,3 +1,4 @@
+// The drain's part of one buffer, and what it reports to the rest of the recording.
 #pragma once
 
 #include <cstdint>
@@ -19,7 +20,7 @@ struct Instant {
 };
 
 // What the drains of all buffers have seen that the recording must act on.
-struct Findings {
+struct DrainReport {
   std::optional<PerfTime> records_resumed;  // Records were lost, until this time.
   bool forked = false;
   bool needs_restart = false;  // Some buffer has work for TraceControl::Restart().
@@ -28,7 +29,7 @@ struct Findings {
 
 // The threads that have started during a recording, less those that have exited. The two may be
 // told in either order, by different rings.
-struct Census {
+struct TaskCounts {
   std::map<std::int32_t, int> by_subject;
   std::map<std::int32_t, int> by_process;
 };
@@ -37,8 +38,8 @@ struct Census {
 // system call. Used under BufferSet's drain lock.
 class BufferDrain {
  public:
-  // What the trace's events need, for what has happened since it was last taken.
-  struct Needs {
+  // The work for TraceControl::Restart() that has come up since it was last taken.
+  struct RestartRequest {
     Subjects ran;
     bool ran_unknown = false;              // Records were lost.
     std::optional<std::uint64_t> full_at;  // The AUX area filled, and this was its head.
@@ -46,17 +47,17 @@ class BufferDrain {
 
   // The references must outlive it.
   BufferDrain(RingPair rings, StreamLabel label, const Plan& plan, const EventTable& instances,
-              Census& census, PerfTime now);
+              TaskCounts& task_counts, PerfTime now);
 
-  void Drain(Batch& batch, Instant now, Findings& findings);
+  void Drain(Batch& batch, Instant now, DrainReport& report);
 
-  [[nodiscard]] bool HasNeeds() const {
-    return needs_.full_at || (distrusted_ && !needs_.ran.empty());
+  [[nodiscard]] bool NeedsRestart() const {
+    return request_.full_at || (may_be_disabled_ && !request_.ran.empty());
   }
-  Needs TakeNeeds();
+  RestartRequest TakeRestartRequest();
 
-  // From here on, every subject that runs is to be revived: see TraceWriters.
-  void Distrust() { distrusted_ = true; }
+  // From here on, every subject that runs is to be re-enabled: see TraceWriters.
+  void NoteMayBeDisabled() { may_be_disabled_ = true; }
 
   // The subject of the thread that last came in, and the CPU that it came to.
   [[nodiscard]] std::optional<std::int32_t> last_subject() const { return last_subject_; }
@@ -67,19 +68,19 @@ class BufferDrain {
   [[nodiscard]] std::uint64_t reported_lost() const { return reported_lost_; }
 
  private:
-  bool DrainOnce(Batch& batch, Instant now, Findings& findings);
-  void Observe(ByteSpan records, Batch& batch, Findings& findings);
-  void ObserveTask(Record record, const SampleId& id, Batch& batch, Findings& findings);
+  bool DrainOnce(Batch& batch, Instant now, DrainReport& report);
+  void Observe(ByteSpan records, Batch& batch, DrainReport& report);
+  void ObserveTask(Record record, const SampleId& id, Batch& batch, DrainReport& report);
   [[nodiscard]] std::optional<std::int32_t> SubjectOf(const SampleId& id) const;
 
   RingPair rings_;
   StreamLabel label_;
   const Plan& plan_;
   const EventTable& instances_;
-  Census& census_;
+  TaskCounts& task_counts_;
   TraceProgress progress_;
-  Needs needs_;
-  bool distrusted_ = false;
+  RestartRequest request_;
+  bool may_be_disabled_ = false;
   std::optional<std::int32_t> last_subject_;
   std::int32_t last_cpu_;
   std::uint64_t reported_lost_ = 0;

@@ -5,7 +5,7 @@ namespace auxreel {
 void BufferSet::DrainLocked() {
   const Instant now = context.Now();
   for (const auto& buffer : buffers) {
-    if (BufferDrain* drain = buffer->drain()) drain->Drain(drained, now, findings);
+    if (BufferDrain* drain = buffer->drain()) drain->Drain(drained, now, report);
   }
 }
 
@@ -13,7 +13,7 @@ void BufferSet::RetireLocked(EventBuffer& buffer) {
   buffer.Disable(EventBuffer::Kind::kData);
   buffer.Disable(EventBuffer::Kind::kSideband);
   const Instant now = context.Now();
-  if (BufferDrain* drain = buffer.drain()) drain->Drain(drained, now, findings);
+  if (BufferDrain* drain = buffer.drain()) drain->Drain(drained, now, report);
   buffer.ReportFinalLoss(drained, now.time);
 }
 

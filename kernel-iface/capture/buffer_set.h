@@ -39,7 +39,7 @@ struct BufferSet {
 
   // For the drain thread's next sweep.
   Batch drained;
-  Findings findings;
+  DrainReport report;
   std::vector<std::string> notices;
 };
 

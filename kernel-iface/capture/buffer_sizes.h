@@ -1,3 +1,4 @@
+// Fits the rings and AUX areas into the memory that may be locked.
 #pragma once
 
 #include <cstdint>

@@ -16,15 +16,15 @@ constexpr int kCannotRun = 127;
 constexpr int kSignalBase = 128;
 
 // After fork in a program with threads, so only async-signal-safe calls.
-[[noreturn]] void RunChild(int leash, char* const* argv) {
+[[noreturn]] void RunChild(int cork, char* const* argv) {
   sigset_t none;
   sigemptyset(&none);
   signal(SIGPIPE, SIG_DFL);
-  if (char go = 0; TEMP_FAILURE_RETRY(read(leash, &go, 1)) == 1) {
+  if (char go = 0; TEMP_FAILURE_RETRY(read(cork, &go, 1)) == 1) {
     sigprocmask(SIG_SETMASK, &none, nullptr);
     execvp(argv[0], argv);
     const int errnum = errno;
-    send(leash, &errnum, sizeof errnum, MSG_NOSIGNAL);
+    send(cork, &errnum, sizeof errnum, MSG_NOSIGNAL);
   }
   _exit(kCannotRun);
 }
@@ -43,7 +43,7 @@ Result<std::unique_ptr<ChildCommand>> ChildCommand::Fork(std::vector<std::string
   if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
     return FailErrno("cannot start {}", words.front());
   }
-  command->leash_.reset(ends[0]);
+  command->cork_.reset(ends[0]);
   const UniqueFd child_end(ends[1]);
   command->pid_ = fork();
   if (command->pid_ == 0) {
@@ -57,7 +57,7 @@ Result<std::unique_ptr<ChildCommand>> ChildCommand::Fork(std::vector<std::string
 }
 
 ChildCommand::~ChildCommand() {
-  if (!leash_ || pid_ <= 0) return;
+  if (!cork_ || pid_ <= 0) return;
   // It was never executed.
   kill(pid_, SIGKILL);
   TEMP_FAILURE_RETRY(waitpid(pid_, nullptr, 0));
@@ -65,9 +65,9 @@ ChildCommand::~ChildCommand() {
 
 Result<> ChildCommand::Release() {
   int errnum = 0;
-  send(leash_.get(), "", 1, MSG_NOSIGNAL);
-  if (TEMP_FAILURE_RETRY(read(leash_.get(), &errnum, sizeof errnum)) <= 0) {
-    leash_.reset();
+  send(cork_.get(), "", 1, MSG_NOSIGNAL);
+  if (TEMP_FAILURE_RETRY(read(cork_.get(), &errnum, sizeof errnum)) <= 0) {
+    cork_.reset();
     return {};
   }
   return Failure(Error{
@@ -78,9 +78,9 @@ Result<> ChildCommand::Release() {
       .errnum = errnum});
 }
 
-std::optional<int> ChildCommand::Wait(std::chrono::milliseconds patience) {
+std::optional<int> ChildCommand::Wait(std::chrono::milliseconds timeout) {
   pollfd exit{.fd = pidfd_.get(), .events = POLLIN};
-  if (!status_ && poll(&exit, 1, static_cast<int>(patience.count())) == 1) {
+  if (!status_ && poll(&exit, 1, static_cast<int>(timeout.count())) == 1) {
     int status = 0;
     TEMP_FAILURE_RETRY(waitpid(pid_, &status, 0));
     status_ = WIFSIGNALED(status) ? kSignalBase + WTERMSIG(status) : WEXITSTATUS(status);

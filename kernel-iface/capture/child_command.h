@@ -13,7 +13,8 @@
 
 namespace auxreel {
 
-// A command that is forked, and held before its exec until its events are open.
+// A command that is forked, and held before its exec until its events are open. Owned by the drain
+// thread.
 class ChildCommand {
  public:
   static Result<std::unique_ptr<ChildCommand>> Fork(std::vector<std::string> words);
@@ -25,8 +26,8 @@ class ChildCommand {
   // Returns once it has been executed, or could not be.
   Result<> Release();
 
-  // Its status as a shell reports it, if it exits within `patience`.
-  std::optional<int> Wait(std::chrono::milliseconds patience = {});
+  // Its status as a shell reports it, if it exits within `timeout`.
+  std::optional<int> Wait(std::chrono::milliseconds timeout = {});
 
   // Asks it to end. Dying of our signal is no failure of its own, so that gives status 0.
   std::optional<int> Terminate();
@@ -42,7 +43,7 @@ class ChildCommand {
   std::string program_;
   pid_t pid_ = -1;
   UniqueFd pidfd_;
-  UniqueFd leash_;  // The child waits for a byte here, and answers only if exec fails.
+  UniqueFd cork_;  // The child waits for a byte here, and answers only if exec fails.
   std::optional<int> status_;
 };
 

@@ -1,3 +1,4 @@
+// The checks of `auxreel doctor`.
 #pragma once
 
 #include <string>

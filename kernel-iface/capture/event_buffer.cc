@@ -146,7 +146,8 @@ Result<> EventBuffer::Map(int fd, bool with_aux) {
   }
   drain_.emplace(RingPair(DataRing(control, ring_->bytes().subspan(kPageSize)), aux, label_,
                           overwrite ? RingPair::AuxMode::kOverwrite : RingPair::AuxMode::kStream),
-                 label_, context_.plan, context_.instances, context_.census, context_.Now().time);
+                 label_, context_.plan, context_.instances, context_.task_counts,
+                 context_.Now().time);
   return {};
 }
 

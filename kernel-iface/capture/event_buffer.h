@@ -23,7 +23,7 @@ struct BufferContext {
   BufferSizes sizes;
   std::size_t buffer_count = 0;
   EventTable instances;  // Of all the events that were ever opened.
-  Census census;
+  TaskCounts task_counts;
 
   [[nodiscard]] Instant Now() const;
 };

@@ -1,3 +1,4 @@
+// The rows of `auxreel list`.
 #pragma once
 
 #include <string>

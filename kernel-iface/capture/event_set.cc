@@ -112,7 +112,7 @@ void EventSet::RunControl() {
     const bool tracing = trace_ && !paused_;
     if (tracing && has_work) trace_->Restart();
     if (tracing && has_work && flushes()) trace_->Flush(options_.trace_flush_interval);
-    next_enabling = tracing ? trace_->EnableSuspects() : Clock::time_point::max();
+    next_enabling = tracing ? trace_->EnableAtRisk() : Clock::time_point::max();
     if (Clock::now() < next_check) continue;
     attacher_.FollowChanges(paused_);
     next_check = Clock::now() + kChangeCheckInterval;
@@ -143,7 +143,7 @@ void EventSet::SetPaused(bool paused) {
       BufferDrain* drain = buffer->trace_drain();
       if (drain == nullptr) continue;
       drain->progress().Published(now);
-      if (plan_.scope == Scope::kTasks) drain->Distrust();  // See TraceControl::Stop().
+      if (plan_.scope == Scope::kTasks) drain->NoteMayBeDisabled();  // See TraceControl::Stop().
     }
   }
   if (!paused) {
@@ -175,7 +175,7 @@ EventSet::Sweep EventSet::Drain() {
   const PerfTime horizon = Watermarks::Horizon(Now().time);
   set_.DrainLocked();
   Sweep sweep{.batch = std::exchange(set_.drained, {}),
-              .findings = std::exchange(set_.findings, {}),
+              .report = std::exchange(set_.report, {}),
               .notices = std::exchange(set_.notices, {}),
               .horizon = horizon,
               .trace_until = horizon};
@@ -199,7 +199,7 @@ EventSet::Sweep EventSet::Drain() {
   }
   const bool stale =
       flushes() && sweep.trace_until < Before(horizon, options_.trace_flush_interval);
-  if (paused_ || (!stale && !sweep.findings.needs_restart)) return sweep;
+  if (paused_ || (!stale && !sweep.report.needs_restart)) return sweep;
   has_work_ = true;
   lock.unlock();
   control_wanted_.notify_one();
@@ -249,7 +249,7 @@ void EventSet::Finish() {
 std::vector<std::int32_t> EventSet::NewProcesses() {
   const std::lock_guard lock(set_.mutex);
   std::vector<std::int32_t> pids;
-  for (const auto& [pid, threads] : set_.context.census.by_process) {
+  for (const auto& [pid, threads] : set_.context.task_counts.by_process) {
     if (threads > 0) pids.push_back(pid);
   }
   return pids;

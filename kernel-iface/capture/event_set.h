@@ -31,7 +31,7 @@ class EventSet {
   // What the rings held.
   struct Sweep {
     Batch batch;  // Without its watermarks.
-    Findings findings;
+    DrainReport report;
     std::vector<std::string> notices;
     PerfTime horizon;      // All records that are older are in this batch or an earlier one.
     PerfTime trace_until;  // No buffer holds unpublished trace that is older.

@@ -1,3 +1,4 @@
+// What this machine offers and what this process may do, as plain values.
 #pragma once
 
 #include <cstdint>

@@ -16,7 +16,7 @@
 #include "kernel-iface/capture/event_set.h"
 #include "kernel-iface/capture/own_trace.h"
 #include "kernel-iface/capture/owner_guard.h"
-#include "kernel-iface/capture/record_sieve.h"
+#include "kernel-iface/capture/record_filter.h"
 #include "kernel-iface/capture/service_thread.h"
 #include "kernel-iface/capture/state_reader.h"
 #include "kernel-iface/capture/watermarks.h"
@@ -138,10 +138,10 @@ class KernelSource final : public Source {
     AUXREEL_ASSIGN(target_, Target::Resolve(spec_, options_, plan_.scope, pid, host_.procfs));
     AUXREEL_ASSIGN(events_, EventSet::Open(spec_, options_, host_, plan_, *target_, poller_));
     state_.emplace(host_, plan_, *target_);
-    sieve_.emplace(plan_, instances_,
-                   RecordSieve::Rules{.duplicates = events_->has_late_threads(),
-                                      .kernel_samples = options_.user_only,
-                                      .recorder = plan_.scope == Scope::kCpus ? getpid() : 0});
+    filter_.emplace(plan_, instances_,
+                    RecordFilter::Rules{.duplicates = events_->has_late_threads(),
+                                        .kernel_samples = options_.user_only,
+                                        .recorder = plan_.scope == Scope::kCpus ? getpid() : 0});
     if (options_.owner) guard_.emplace(*options_.owner, host_.procfs, target_->NamedProcesses());
     if (plan_.scope == Scope::kCpus && plan_.pt && plan_.pt->time && !plan_.overwrite_aux &&
         options_.trace_flush_interval.count() > 0) {
@@ -211,25 +211,25 @@ class KernelSource final : public Source {
     EventSet::Sweep sweep = events_->Drain();
     Batch& batch = sweep.batch;
     if (batch.session) instances_ = batch.session->events;
-    sieve_->Sift(batch.records);
+    filter_->Apply(batch.records);
     if (!batch.records.empty() || !batch.trace.empty()) last_data_ = Clock::now();
     TellOf(sweep);
 
-    const PerfTime promised = promises_.records_until();
-    if (sweep.findings.records_resumed) state_->MarkStale(*sweep.findings.records_resumed, false);
+    const PerfTime watermark = watermarks_.records_until();
+    if (sweep.report.records_resumed) state_->MarkStale(*sweep.report.records_resumed, false);
     if (queue_.TakeSidebandLoss() || batch.session) {
-      state_->MarkStale(promised, /*urgent=*/batch.session != nullptr);
+      state_->MarkStale(watermark, /*urgent=*/batch.session != nullptr);
     }
     state_->FindNewcomers(batch.records);
-    const PerfTime horizon = std::min(sweep.horizon, state_->Poll(promised, batch.records));
+    const PerfTime horizon = std::min(sweep.horizon, state_->Poll(watermark, batch.records));
     if (!PassesGuard(batch)) return;
 
     if (plan_.has_aux() && !plan_.overwrite_aux) {
-      promises_.AfterSweep(horizon, events_->Now().time, sweep.trace_until);
+      watermarks_.AfterSweep(horizon, events_->Now().time, sweep.trace_until);
     } else {
-      promises_.AfterSweep(horizon, sweep.trace_until);
+      watermarks_.AfterSweep(horizon, sweep.trace_until);
     }
-    promises_.Stamp(batch);
+    watermarks_.Stamp(batch);
     queue_.Offer(std::move(batch), /*may_drop=*/!last);
     ++sweeps_;
   }
@@ -249,13 +249,13 @@ class KernelSource final : public Source {
 
   void TellOf(EventSet::Sweep& sweep) {
     for (std::string& notice : sweep.notices) Notice(std::move(notice));
-    if (sweep.findings.forked && plan_.scope == Scope::kThreads && !plan_.attaches_new_threads &&
+    if (sweep.report.forked && plan_.scope == Scope::kThreads && !plan_.attaches_new_threads &&
         !std::exchange(told_of_fork_, true)) {
       Notice(
           "the target started a thread or a child, which is not recorded; "
           "leave out --per-thread to follow them");
     }
-    TellOfAuxFlags(sweep.findings.aux_flags);
+    TellOfAuxFlags(sweep.report.aux_flags);
   }
 
   void TellOfAuxFlags(std::uint64_t flags) {
@@ -316,11 +316,11 @@ class KernelSource final : public Source {
   std::optional<Target> target_;
   EventTable instances_;
   std::optional<StateReader> state_;
-  std::optional<RecordSieve> sieve_;
+  std::optional<RecordFilter> filter_;
   std::optional<OwnerGuard> guard_;
   std::optional<Batch> held_;
   std::optional<Error> failure_;  // The reader's, once the queue is closed.
-  Watermarks promises_;
+  Watermarks watermarks_;
   Clock::time_point deadline_ = Clock::time_point::max();
   Clock::time_point last_data_;
   Clock::time_point next_idle_sweep_;

@@ -1,3 +1,5 @@
+// The Source that records with perf_event_open. It owns the drain thread, which fills a BatchQueue
+// for whoever calls Next().
 #pragma once
 
 #include <sys/types.h>

@@ -1,3 +1,4 @@
+// Turns the errors of perf_event_open into a cause and a remedy.
 #pragma once
 
 #include <cstdint>

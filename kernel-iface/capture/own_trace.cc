@@ -56,22 +56,22 @@ void OwnTraceCutter::FollowSwitches(ByteSpan records) {
   for (const Record record : Records(records)) {
     if (record.type() != PERF_RECORD_SWITCH_CPU_WIDE && record.type() != PERF_RECORD_LOST) continue;
     const SampleId id = ReadSampleId(attr_, record).value_or(SampleId());
-    std::deque<Turn>& turns = turns_[id.cpu];
-    const bool open = !turns.empty() && turns.back().until == kEndOfTime;
+    std::deque<TimeSlice>& slices = slices_[id.cpu];
+    const bool open = !slices.empty() && slices.back().until == kEndOfTime;
     if (record.type() == PERF_RECORD_LOST) {
-      if (open) turns.pop_back();  // Nobody knows when it ended.
+      if (open) slices.pop_back();  // Nobody knows when it ended.
     } else if (open) {
-      turns.back().until = id.time;
+      slices.back().until = id.time;
     } else if (id.pid == pid_ && (record.misc() & PERF_RECORD_MISC_SWITCH_OUT) == 0) {
-      turns.push_back({id.time});
-      if (turns.size() > kMaxTurns) turns.pop_front();
+      slices.push_back({id.time});
+      if (slices.size() > kMaxTurns) slices.pop_front();
     }
   }
 }
 
 void OwnTraceCutter::Cut(const AuxChunk& chunk, std::vector<AuxChunk>& kept) {
-  std::deque<Turn>& turns = turns_[chunk.cpu];
-  Bytes trace = turns.empty() ? Bytes() : chunk.bytes.ReadAll().value_or(Bytes());
+  std::deque<TimeSlice>& slices = slices_[chunk.cpu];
+  Bytes trace = slices.empty() ? Bytes() : chunk.bytes.ReadAll().value_or(Bytes());
   std::uint64_t start = 0;
   const auto keep_until = [&](std::uint64_t end) {
     if (end == start) return;
@@ -84,8 +84,8 @@ void OwnTraceCutter::Cut(const AuxChunk& chunk, std::vector<AuxChunk>& kept) {
   std::optional<std::uint64_t> previous;  // The PSB before this one, if it is in the same turn.
   for (const TimedPsb& psb : FindPsbs(trace, chunk.reference)) {
     const PerfTime time = time_.ToPerfTime(psb.tsc);
-    for (; !turns.empty() && turns.front().until <= time; turns.pop_front()) previous.reset();
-    if (turns.empty() || time <= turns.front().from) continue;
+    for (; !slices.empty() && slices.front().until <= time; slices.pop_front()) previous.reset();
+    if (slices.empty() || time <= slices.front().from) continue;
     if (previous) {
       keep_until(*previous);
       start = psb.offset;

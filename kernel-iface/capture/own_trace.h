@@ -24,7 +24,7 @@ class OwnTraceCutter {
 
  private:
   // A time in which a CPU ran only our threads.
-  struct Turn {
+  struct TimeSlice {
     PerfTime from;
     PerfTime until = kEndOfTime;
   };
@@ -35,7 +35,7 @@ class OwnTraceCutter {
   std::int32_t pid_;
   Attr attr_;
   TimeConversion time_;
-  std::map<std::int32_t, std::deque<Turn>> turns_;  // By CPU.
+  std::map<std::int32_t, std::deque<TimeSlice>> slices_;  // By CPU.
 };
 
 }  // namespace auxreel

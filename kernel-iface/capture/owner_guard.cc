@@ -52,9 +52,9 @@ Result<OwnerGuard::Verdict> OwnerGuard::Check(Batch& batch, const EventTable& ev
   std::set<std::int32_t> gone;
   std::map<std::int32_t, Clock::time_point> closed;
   for (const std::int32_t pid : pids_) {
-    const Standing standing = StandingOf(pid);
-    if (standing == Standing::kOwned) continue;
-    if (standing == Standing::kGone || last_is_exit[pid].second) {
+    const Access access = AccessTo(pid);
+    if (access == Access::kOwned) continue;
+    if (access == Access::kGone || last_is_exit[pid].second) {
       gone.insert(pid);
       continue;
     }
@@ -73,14 +73,14 @@ Result<OwnerGuard::Verdict> OwnerGuard::Check(Batch& batch, const EventTable& ev
   return Verdict::kDeliver;
 }
 
-OwnerGuard::Standing OwnerGuard::StandingOf(std::int32_t pid) const {
-  if (procfs_.OwnerOf(pid) == owner_) return Standing::kOwned;
+OwnerGuard::Access OwnerGuard::AccessTo(std::int32_t pid) const {
+  if (procfs_.OwnerOf(pid) == owner_) return Access::kOwned;
   // The files of a thread that has let go of its memory are root's too, and others may live on.
   for (const std::int32_t tid : procfs_.ThreadsOf(pid)) {
-    if (procfs_.OwnerOf(tid) == owner_) return Standing::kOwned;
-    if (const auto task = procfs_.Find(tid); task && task->has_memory) return Standing::kClosed;
+    if (procfs_.OwnerOf(tid) == owner_) return Access::kOwned;
+    if (const auto task = procfs_.Find(tid); task && task->has_memory) return Access::kClosed;
   }
-  return Standing::kGone;
+  return Access::kGone;
 }
 
 }  // namespace auxreel

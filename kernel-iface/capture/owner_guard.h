@@ -32,9 +32,9 @@ class OwnerGuard {
   Result<Verdict> Check(Batch& batch, const EventTable& events, Clock::time_point now);
 
  private:
-  enum class Standing { kOwned, kGone, kClosed };
+  enum class Access { kOwned, kGone, kClosed };
 
-  [[nodiscard]] Standing StandingOf(std::int32_t pid) const;
+  [[nodiscard]] Access AccessTo(std::int32_t pid) const;
 
   uid_t owner_;
   Procfs procfs_;

@@ -241,7 +241,7 @@ class Planner {
       attr.wakeup_events = static_cast<std::uint32_t>(std::min<std::uint64_t>(
           spec_.watermark.value_or(spec_.wakeup_events.value_or(0)), INT32_MAX));
 
-      // The drain must be able to read the clock, to promise that no older record will come.
+      // The drain must be able to read the clock, to set the watermarks.
       attr.use_clockid = !plan_.pt || !plan_.pt->time;
       if (attr.use_clockid) attr.clockid = CLOCK_MONOTONIC;
     }

@@ -1,3 +1,4 @@
+// From a CaptureSpec and a Host to the attrs that will be opened.
 #pragma once
 
 #include <optional>

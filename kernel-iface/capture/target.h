@@ -1,3 +1,4 @@
+// From -p, -t, a cgroup or a command to the threads and CPUs that events are opened on.
 #pragma once
 
 #include <sys/types.h>

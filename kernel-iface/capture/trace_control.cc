@@ -13,12 +13,12 @@ namespace {
 // much history. With more of them being written than this, a hole in the trace is the lesser harm.
 constexpr std::ptrdiff_t kMaxRingsCopiedRunning = 4;
 
-// The kernel calls another CPU for each heir of an event that is disabled.
-constexpr int kFewHeirs = 16;
+// The kernel calls another CPU for each child event of one that is disabled.
+constexpr int kFewChildEvents = 16;
 
-// Threads that sleep for longer than this after a loss are revived at the pace of the sweeps.
-constexpr std::chrono::seconds kSuspectFor{10};
-constexpr std::chrono::microseconds kSuspectInterval{500};
+// Threads that sleep for longer than this after a loss are re-enabled at the pace of the sweeps.
+constexpr std::chrono::seconds kAtRiskFor{10};
+constexpr std::chrono::microseconds kAtRiskInterval{500};
 
 std::chrono::nanoseconds ThreadCpuTime() {
   timespec time{};
@@ -32,17 +32,18 @@ TraceControl::TraceControl(BufferSet& set) : set_(set), scope_(set.context.plan.
   if (scope_ != Scope::kCpus) visitor_.emplace();
 }
 
-TraceControl::Look TraceControl::LookLocked(EventBuffer& buffer) {
+TraceControl::BufferState TraceControl::StateLocked(EventBuffer& buffer) {
   BufferDrain& drain = *buffer.trace_drain();
   const auto subject = drain.last_subject();
-  const auto& heirs = set_.context.census.by_subject;
+  const auto& children = set_.context.task_counts.by_subject;
   return {.buffer = &buffer,
           .running = drain.progress().running(),
           .cpu = drain.last_cpu(),
           .writers = scope_ != Scope::kTasks ? buffer.writers().All()
                      : subject               ? Subjects{*subject}
                                              : Subjects(),
-          .few_heirs = !subject || !heirs.contains(*subject) || heirs.at(*subject) <= kFewHeirs};
+          .few_children =
+              !subject || !children.contains(*subject) || children.at(*subject) <= kFewChildEvents};
 }
 
 void TraceControl::Stop(EventBuffer& buffer, const Subjects& subjects) {
@@ -51,43 +52,43 @@ void TraceControl::Stop(EventBuffer& buffer, const Subjects& subjects) {
   // inherit_event() can copy the state of this moment into a child that it lists only after the
   // event has been enabled again.
   const std::lock_guard lock(set_.mutex);
-  buffer.trace_drain()->Distrust();
+  buffer.trace_drain()->NoteMayBeDisabled();
 }
 
 void TraceControl::Restart(bool ending) {
-  std::vector<std::pair<EventBuffer*, BufferDrain::Needs>> needy;
+  std::vector<std::pair<EventBuffer*, BufferDrain::RestartRequest>> requests;
   {
     const std::lock_guard lock(set_.mutex);
     for (const auto& buffer : set_.buffers) {
       BufferDrain* drain = buffer->trace_drain();
-      if (drain == nullptr || !drain->HasNeeds()) continue;
-      needy.emplace_back(buffer.get(), drain->TakeNeeds());
+      if (drain == nullptr || !drain->NeedsRestart()) continue;
+      requests.emplace_back(buffer.get(), drain->TakeRestartRequest());
     }
   }
-  for (auto& [buffer, needs] : needy) {
-    if (!ending || !needs.full_at) Restart(*buffer, std::move(needs));
+  for (auto& [buffer, request] : requests) {
+    if (!ending || !request.full_at) Restart(*buffer, std::move(request));
   }
 }
 
-void TraceControl::Restart(EventBuffer& buffer, BufferDrain::Needs needs) {
+void TraceControl::Restart(EventBuffer& buffer, BufferDrain::RestartRequest request) {
   TraceWriters& writers = buffer.writers();
-  const Subjects subjects = needs.ran_unknown ? writers.All() : std::move(needs.ran);
+  const Subjects subjects = request.ran_unknown ? writers.All() : std::move(request.ran);
   PerfTime time = set_.context.Now().time;
   bool untraced = false;
-  if (needs.full_at) {
+  if (request.full_at) {
     // Enabling alone does nothing for an event that is on, but whose start has failed.
     writers.Stop(subjects);
     time = set_.context.Now().time;
     // A context switch may have restarted the trace already. Then this is a second hole.
-    untraced = buffer.trace_drain()->rings().aux_head() != *needs.full_at;
+    untraced = buffer.trace_drain()->rings().aux_head() != *request.full_at;
     writers.Start(subjects);
-    writers.Suspect(subjects);
+    writers.MarkAtRisk(subjects);
     if (scope_ != Scope::kCpus) last_loss_ = Clock::now();
   } else {
-    untraced = writers.Revive(subjects);
+    untraced = writers.Reenable(subjects);
   }
   const std::lock_guard lock(set_.mutex);
-  if (needs.full_at) buffer.trace_drain()->progress().Published(time);
+  if (request.full_at) buffer.trace_drain()->progress().Published(time);
   if (!untraced) return;
   set_.drained.gaps.push_back({.cause = GapCause::kAuxFull,
                                .error = TraceError::kLost,
@@ -96,37 +97,37 @@ void TraceControl::Restart(EventBuffer& buffer, BufferDrain::Needs needs) {
                                .tid = buffer.label().tid});
 }
 
-TraceControl::Clock::time_point TraceControl::EnableSuspects() {
+TraceControl::Clock::time_point TraceControl::EnableAtRisk() {
   if (!last_loss_) return Clock::time_point::max();
   const Clock::time_point start = Clock::now();
-  if (start > *last_loss_ + kSuspectFor) {
+  if (start > *last_loss_ + kAtRiskFor) {
     last_loss_.reset();
-    for (const auto& buffer : set_.buffers) buffer->writers().ClearSuspects();
+    for (const auto& buffer : set_.buffers) buffer->writers().ClearAtRisk();
     return Clock::time_point::max();
   }
   const std::chrono::nanoseconds cpu_before = ThreadCpuTime();
-  for (const auto& buffer : set_.buffers) buffer->writers().EnableSuspects();
+  for (const auto& buffer : set_.buffers) buffer->writers().EnableAtRisk();
   // With thousands of threads, this may take a fifth of a CPU and no more.
-  return start + std::max<Clock::duration>(kSuspectInterval, 5 * (ThreadCpuTime() - cpu_before));
+  return start + std::max<Clock::duration>(kAtRiskInterval, 5 * (ThreadCpuTime() - cpu_before));
 }
 
 void TraceControl::Flush(std::chrono::nanoseconds interval) {
   const PerfTime horizon = Watermarks::Horizon(set_.context.Now().time);
-  std::vector<std::pair<Look, bool>> stale;
+  std::vector<std::pair<BufferState, bool>> stale;
   {
     const std::lock_guard lock(set_.mutex);
     for (const auto& buffer : set_.buffers) {
       if (buffer->trace_drain() == nullptr) continue;
       const PerfTime until = buffer->trace_drain()->progress().Until(horizon);
       if (until >= Before(horizon, interval)) continue;
-      stale.emplace_back(LookLocked(*buffer), until < Before(horizon, 4 * interval));
+      stale.emplace_back(StateLocked(*buffer), until < Before(horizon, 4 * interval));
     }
   }
-  for (const auto& [look, overdue] : stale) {
-    EventBuffer& buffer = *look.buffer;
+  for (const auto& [state, overdue] : stale) {
+    EventBuffer& buffer = *state.buffer;
     // A thread may have left the CPU where it was last seen, so only its records can tell that the
     // visit has worked.
-    if (scope_ == Scope::kThreads && !overdue && visitor_->Visit(look.cpu)) continue;
+    if (scope_ == Scope::kThreads && !overdue && visitor_->Visit(state.cpu)) continue;
     if (scope_ != Scope::kTasks || !visitor_->Visit(buffer.label().cpu)) {
       // One at a time, so that the thread that is running goes untraced for just two calls.
       for (const std::int32_t subject : buffer.writers().All()) {
@@ -140,52 +141,53 @@ void TraceControl::Flush(std::chrono::nanoseconds interval) {
 }
 
 Batch TraceControl::Snapshot(PerfTime since, bool stopped) {
-  std::vector<Look> looks;
+  std::vector<BufferState> states;
   {
     const std::lock_guard lock(set_.mutex);
     set_.DrainLocked();
     for (const auto& buffer : set_.buffers) {
       BufferDrain* drain = buffer->trace_drain();
       if (drain != nullptr && drain->progress().HasRunSince(since)) {
-        looks.push_back(LookLocked(*buffer));
+        states.push_back(StateLocked(*buffer));
       }
     }
   }
 
-  const bool stops_first = scope_ != Scope::kTasks ||
-                           std::ranges::count(looks, true, &Look::running) > kMaxRingsCopiedRunning;
-  const auto is_stopped_first = [&](const Look& look) {
-    return !stopped && stops_first && look.running && look.few_heirs;
+  const bool stops_first =
+      scope_ != Scope::kTasks ||
+      std::ranges::count(states, true, &BufferState::running) > kMaxRingsCopiedRunning;
+  const auto is_stopped_first = [&](const BufferState& state) {
+    return !stopped && stops_first && state.running && state.few_children;
   };
   Batch batch;
-  const auto stop = [&](const Look& look, const Subjects& subjects) {
-    const StreamLabel& label = look.buffer->label();
+  const auto stop = [&](const BufferState& state, const Subjects& subjects) {
+    const StreamLabel& label = state.buffer->label();
     const PerfTime time = set_.context.Now().time;
-    Stop(*look.buffer, subjects);
-    if (!look.running) return;
+    Stop(*state.buffer, subjects);
+    if (!state.running) return;
     batch.gaps.push_back({.cause = GapCause::kOverload,
                           .error = TraceError::kLost,
                           .time = time,
                           .cpu = label.cpu,
                           .tid = label.tid});
   };
-  for (const Look& look : looks) {
-    if (is_stopped_first(look)) stop(look, look.writers);
+  for (const BufferState& state : states) {
+    if (is_stopped_first(state)) stop(state, state.writers);
   }
   // First the rings that are losing history, then those whose threads go untraced meanwhile.
-  std::ranges::stable_sort(looks, {}, [&](const Look& look) {
-    return std::pair(!look.running, is_stopped_first(look));
+  std::ranges::stable_sort(states, {}, [&](const BufferState& state) {
+    return std::pair(!state.running, is_stopped_first(state));
   });
 
-  for (const Look& look : looks) {
-    EventBuffer& buffer = *look.buffer;
-    Subjects to_start = is_stopped_first(look) ? look.writers : Subjects();
-    if (stopped || !CopyWhileRunning(look, batch)) {
+  for (const BufferState& state : states) {
+    EventBuffer& buffer = *state.buffer;
+    Subjects to_start = is_stopped_first(state) ? state.writers : Subjects();
+    if (stopped || !CopyWhileRunning(state, batch)) {
       if (!stopped) to_start = buffer.writers().All();
-      if (is_stopped_first(look)) {
+      if (is_stopped_first(state)) {
         Stop(buffer, to_start);
       } else if (!stopped) {
-        stop(look, to_start);
+        stop(state, to_start);
       }
       buffer.trace_drain()->rings().SnapshotInto(batch, set_.context.Now().tsc);
     }
@@ -196,11 +198,11 @@ Batch TraceControl::Snapshot(PerfTime since, bool stopped) {
 }
 
 // Any thread can come to a CPU while its ring is copied, so the head is published again afterwards.
-bool TraceControl::CopyWhileRunning(const Look& look, Batch& batch) {
-  const auto visit = [&] { return visitor_->Visit(look.buffer->label().cpu); };
+bool TraceControl::CopyWhileRunning(const BufferState& state, Batch& batch) {
+  const auto visit = [&] { return visitor_->Visit(state.buffer->label().cpu); };
   const Tsc now = set_.context.Now().tsc;
   return scope_ == Scope::kTasks && visit() &&
-         look.buffer->trace_drain()->rings().SnapshotInto(batch, now, visit);
+         state.buffer->trace_drain()->rings().SnapshotInto(batch, now, visit);
 }
 
 }  // namespace auxreel

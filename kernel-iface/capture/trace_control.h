@@ -24,7 +24,7 @@ class TraceControl {
   // The kernel wakes nobody when it switches a thread's event off, and by the next sweep the thread
   // may have run untraced many times. So for a while after a loss, this enables the events that are
   // at risk far more often than that. Returns when to call it next.
-  Clock::time_point EnableSuspects();
+  Clock::time_point EnableAtRisk();
 
   // Publishes the trace of buffers that have held it for longer than `interval`.
   void Flush(std::chrono::nanoseconds interval);
@@ -35,22 +35,22 @@ class TraceControl {
 
  private:
   // A buffer, as its records showed it at one moment.
-  struct Look {
+  struct BufferState {
     EventBuffer* buffer;
     bool running;
     std::int32_t cpu;
-    Subjects writers;  // Those that can be running.
-    bool few_heirs;    // So few threads have inherited those that they stop quickly.
+    Subjects writers;   // Those that can be running.
+    bool few_children;  // So few threads have inherited those that they stop quickly.
   };
 
-  Look LookLocked(EventBuffer& buffer);
-  void Restart(EventBuffer& buffer, BufferDrain::Needs needs);
+  BufferState StateLocked(EventBuffer& buffer);
+  void Restart(EventBuffer& buffer, BufferDrain::RestartRequest request);
   void Stop(EventBuffer& buffer, const Subjects& subjects);
-  bool CopyWhileRunning(const Look& look, Batch& batch);
+  bool CopyWhileRunning(const BufferState& state, Batch& batch);
 
   BufferSet& set_;
   const Scope scope_;
-  std::optional<Clock::time_point> last_loss_;  // While there are suspects.
+  std::optional<Clock::time_point> last_loss_;  // While events are at risk.
   std::optional<CpuVisitor> visitor_;  // A CPU's own event runs on through a context switch.
 };
 

@@ -7,7 +7,8 @@
 namespace auxreel {
 
 // Up to when one buffer's trace is published. PT publishes only when it stops, so that lags for as
-// long as a traced task runs. Fed with the buffer's side-band records, in order.
+// long as a traced task runs. Fed with the buffer's side-band records, in order. Used under the
+// drain lock.
 class TraceProgress {
  public:
   // A CPU that is traced as a whole never rests.

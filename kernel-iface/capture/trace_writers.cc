@@ -47,10 +47,10 @@ void TraceWriters::Stop(const Subjects& subjects) {
 
 void TraceWriters::Start(const Subjects& subjects) {
   // Stop() has forgotten their times, so this finds nothing, and takes them anew.
-  Revive(subjects);
+  Reenable(subjects);
 }
 
-bool TraceWriters::Revive(const Subjects& subjects) {
+bool TraceWriters::Reenable(const Subjects& subjects) {
   bool untraced = false;
   for (const std::int32_t subject : subjects) {
     const auto found = writers_.find(subject);
@@ -61,14 +61,14 @@ bool TraceWriters::Revive(const Subjects& subjects) {
   return untraced;
 }
 
-void TraceWriters::Suspect(const Subjects& subjects) {
+void TraceWriters::MarkAtRisk(const Subjects& subjects) {
   for (const std::int32_t subject : subjects) {
-    if (writers_.contains(subject)) suspects_.insert(subject);
+    if (writers_.contains(subject)) at_risk_.insert(subject);
   }
 }
 
-void TraceWriters::EnableSuspects() const {
-  for (const std::int32_t subject : suspects_) {
+void TraceWriters::EnableAtRisk() const {
+  for (const std::int32_t subject : at_risk_) {
     ioctl(writers_.at(subject).trace.fd, PERF_EVENT_IOC_ENABLE, 0);
   }
 }

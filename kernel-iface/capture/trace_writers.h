@@ -34,16 +34,16 @@ class TraceWriters {
   void Stop(const Subjects& subjects);
   void Start(const Subjects& subjects);
 
-  // Enables those that are off. Returns whether any has run untraced since it was last revived or
-  // started.
-  bool Revive(const Subjects& subjects);
+  // Enables those that are off. Returns whether any has run untraced since it was last re-enabled
+  // or started.
+  bool Reenable(const Subjects& subjects);
 
   // Notes subjects that ran while the area was full, and so may be switched off later.
-  void Suspect(const Subjects& subjects);
+  void MarkAtRisk(const Subjects& subjects);
 
-  // Enables those of the suspects that are off, and checks nothing.
-  void EnableSuspects() const;
-  void ClearSuspects() { suspects_.clear(); }
+  // Enables those that are at risk and off, and checks nothing.
+  void EnableAtRisk() const;
+  void ClearAtRisk() { at_risk_.clear(); }
 
   // For when the events are stopped and started by other means.
   void ForgetTimes();
@@ -62,7 +62,7 @@ class TraceWriters {
   static bool HasRunUntraced(Writer& writer);
 
   std::map<std::int32_t, Writer> writers_;
-  Subjects suspects_;
+  Subjects at_risk_;
 };
 
 }  // namespace auxreel

@@ -12,7 +12,8 @@ constexpr PerfTime Before(PerfTime time, std::chrono::nanoseconds span) {
   return {time.ns - std::min(time.ns, static_cast<std::uint64_t>(span.count()))};
 }
 
-// Batch::records_until and trace_until of a live recording, which never go back.
+// Batch::records_until and trace_until of a live recording, which never go back. Owned by the drain
+// thread.
 class Watermarks {
  public:
   // The kernel stamps a record before it publishes it. All that is older than this is in a ring.
@@ -23,10 +24,10 @@ class Watermarks {
   // believed only once a later horizon has passed them.
   void AfterSweep(PerfTime horizon, PerfTime end, PerfTime published) {
     records_ = std::max(records_, horizon);
-    if (horizon < heard_at_) return;
-    trace_ = std::max(trace_, heard_);
-    heard_ = published;
-    heard_at_ = end;
+    if (horizon < pending_at_) return;
+    trace_ = std::max(trace_, pending_);
+    pending_ = published;
+    pending_at_ = end;
   }
 
   // The same where no trace is waiting that is older than `trace`.
@@ -45,8 +46,8 @@ class Watermarks {
  private:
   PerfTime records_;
   PerfTime trace_;
-  PerfTime heard_;
-  PerfTime heard_at_;
+  PerfTime pending_;
+  PerfTime pending_at_;
 };
 
 }  // namespace auxreel

@@ -1,3 +1,4 @@
+// Builds the command line that runs a program under qemu with our plugin.
 #pragma once
 
 #include <string>

@@ -55,7 +55,7 @@ struct Slot {
 
   // Nothing that the thread has yet to publish is older than this tick. A thread in the kernel
   // takes the shared clock's time when it comes back, so the clock speaks for it.
-  std::atomic<std::uint64_t> promise;
+  std::atomic<std::uint64_t> watermark;
 
   std::atomic<bool> execing;         // The thread's id lives on in a new program.
   std::array<char, 256> unfollowed;  // Why that program runs outside the emulator, if it does.
@@ -126,7 +126,7 @@ struct SharedMemory {
 
   void NoteIfIdle() {
     for (const Slot& slot : UsedSlots()) {
-      if (slot.state == Slot::State::kLive && slot.promise != Slot::kInKernel) return;
+      if (slot.state == Slot::State::kLive && slot.watermark != Slot::kInKernel) return;
     }
     std::chrono::steady_clock::duration busy{};
     idle_since.compare_exchange_strong(busy, std::chrono::steady_clock::now().time_since_epoch());

@@ -31,31 +31,32 @@ const Checkpoint& LastCheckpoint(const Slot& slot) {
 
 SlotDrain::Swept SlotDrain::Sweep() {
   Swept swept;
-  const std::uint64_t promise = ReadPromise();
+  const std::uint64_t watermark = ReadWatermark();
   for (Slot& slot : shared_.UsedSlots()) {
     if (slot.state != Slot::State::kLive) continue;
     Reader& reader = ReaderOf(slot);
     if (HasDied(slot)) {
-      Bury(slot, reader, swept);
+      Reap(slot, reader, swept);
     } else {
       Drain(reader, swept);
     }
   }
   ++shared_.sweeps;
   ReportUntraced(swept);
-  promised_ = std::max(promised_, promise);
-  swept.batch.records_until = swept.batch.trace_until = TimeOf(promised_);
+  watermark_ = std::max(watermark_, watermark);
+  swept.batch.records_until = swept.batch.trace_until = TimeOf(watermark_);
   return swept;
 }
 
 // Read before the rings, and the clock before the slots: see ThreadTracer::LeaveKernel().
-std::uint64_t SlotDrain::ReadPromise() {
+std::uint64_t SlotDrain::ReadWatermark() {
   const std::uint64_t clock = shared_.clock;
   std::uint64_t running = Slot::kInKernel;
   for (const Slot& slot : shared_.UsedSlots()) {
-    if (slot.state == Slot::State::kLive) running = std::min<std::uint64_t>(running, slot.promise);
+    if (slot.state == Slot::State::kLive)
+      running = std::min<std::uint64_t>(running, slot.watermark);
   }
-  if (running == Slot::kInKernel && clock == promised_ && !readers_.empty()) {
+  if (running == Slot::kInKernel && clock == watermark_ && !readers_.empty()) {
     shared_.AdvanceClock(clock + kIdleSweepTicks);
   }
   return std::min(clock, running);
@@ -77,7 +78,7 @@ void SlotDrain::Drain(Reader& reader, Swept& swept) const {
   reader.truth.Release(truth.size());
 }
 
-void SlotDrain::Bury(Slot& slot, Reader& reader, Swept& swept) {
+void SlotDrain::Reap(Slot& slot, Reader& reader, Swept& swept) {
   const Checkpoint& last = LastCheckpoint(slot);
   slot.control.aux_head = last.trace_written;
   slot.truth_control.aux_head = last.truth_written;
@@ -86,9 +87,9 @@ void SlotDrain::Bury(Slot& slot, Reader& reader, Swept& swept) {
 
   // A thread that was killed while it waited has no time of its own.
   const std::uint64_t end =
-      slot.promise == Slot::kInKernel
+      slot.watermark == Slot::kInKernel
           ? shared_.clock.load()
-          : std::max(promised_, last.tick + (last.ip != 0 ? kSyscallTicks : 0));
+          : std::max(watermark_, last.tick + (last.ip != 0 ? kSyscallTicks : 0));
   shared_.AdvanceClock(end);
   if (!slot.execing) {
     const ExitRecord exit{{slot.pid, slot.parent_pid, slot.tid, slot.parent_pid, TimeOf(end)}};

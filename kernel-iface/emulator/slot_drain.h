@@ -36,17 +36,17 @@ class SlotDrain {
     AuxRing truth;
   };
 
-  std::uint64_t ReadPromise();
+  std::uint64_t ReadWatermark();
   Reader& ReaderOf(Slot& slot);
   void Drain(Reader& reader, Swept& swept) const;
-  void Bury(Slot& slot, Reader& reader, Swept& swept);
+  void Reap(Slot& slot, Reader& reader, Swept& swept);
   void EndTraceInBlock(const Slot& slot, const Reader& reader, Swept& swept) const;
   void ReportUntraced(Swept& swept);
 
   SharedMemory& shared_;
   std::map<const Slot*, Reader> readers_;
   std::uint32_t next_stream_ = 0;
-  std::uint64_t promised_ = 0;  // A tick.
+  std::uint64_t watermark_ = 0;  // A tick.
   bool told_of_untraced_ = false;
 };
 

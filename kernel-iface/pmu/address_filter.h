@@ -1,3 +1,4 @@
+// PT's address filters, from perf's syntax to the kernel's.
 #pragma once
 
 #include <cstdint>

@@ -1,3 +1,4 @@
+// One event's attr, and the terms and modifiers of -e that set it.
 #pragma once
 
 #include <cstdint>

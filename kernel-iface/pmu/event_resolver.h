@@ -1,3 +1,4 @@
+// From the text of -e to the events of this host.
 #pragma once
 
 #include <string_view>

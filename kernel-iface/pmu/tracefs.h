@@ -1,3 +1,4 @@
+// Finds tracepoints and their formats in tracefs.
 #pragma once
 
 #include <cstdint>

@@ -1,3 +1,4 @@
+// Finds cgroups, those of systemd's units too, and their processes.
 #pragma once
 
 #include <cstdint>

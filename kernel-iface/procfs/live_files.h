@@ -1,3 +1,4 @@
+// The FileOpener for a live recording.
 #pragma once
 
 #include <sys/types.h>

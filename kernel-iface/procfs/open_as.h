@@ -1,3 +1,4 @@
+// Opens a path with another user's rights. Any thread may call it.
 #pragma once
 
 #include <string>

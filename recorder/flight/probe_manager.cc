@@ -46,7 +46,7 @@ bool HasFunction(const Condition& condition) { return !condition.function.empty(
 
 Result<std::unique_ptr<TriggerProbes>> LoadProbes(const std::vector<Condition>& conditions,
                                                   const CaptureSpec& spec, bool untrusted) {
-  TriggerProbes::Needs needs{.functions = std::ranges::any_of(conditions, HasFunction)};
+  TriggerProbes::Options needs{.functions = std::ranges::any_of(conditions, HasFunction)};
   TriggerSettings& settings = needs.settings;
   settings.in_cgroup = !spec.cgroup.empty() || !spec.unit.empty();
   settings.every_process = spec.all_cpus && !settings.in_cgroup;

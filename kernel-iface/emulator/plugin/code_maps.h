@@ -9,7 +9,7 @@
 
 namespace auxreel::emulator {
 
-// The executable maps that a process has told of in MMAP2 records.
+// The executable maps that a process has told of in MMAP2 records. Under ProcessTracer's mutex.
 class CodeMaps {
  public:
   // Tells of the addresses from `start` to `end`, which have become executable.

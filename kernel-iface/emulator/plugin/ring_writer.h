@@ -12,7 +12,8 @@
 
 namespace auxreel::emulator {
 
-// The kernel's side of a ring, except that it waits for room where the kernel would drop.
+// The kernel's side of a ring, except that it waits for room where the kernel would drop. Owned by
+// a ThreadTracer.
 class RingWriter {
  public:
   RingWriter(SharedMemory& shared, std::span<std::byte> area, __u64& head, __u64& tail)

@@ -116,7 +116,7 @@ ThreadTracer::ThreadTracer(SharedMemory& shared, Slot& slot)
   slot.pid = getpid();
   slot.parent_pid = getppid();
   slot.tid = gettid();
-  slot.promise = 0;
+  slot.watermark = 0;
   slot.execing = false;
   SetText(slot.unfollowed, "");
   slot.control = {};
@@ -125,7 +125,7 @@ ThreadTracer::ThreadTracer(SharedMemory& shared, Slot& slot)
   SaveCheckpoint();
   slot.state = Slot::State::kLive;
   shared.idle_since = std::chrono::steady_clock::duration();
-  slot.promise = now_ = shared.clock;
+  slot.watermark = now_ = shared.clock;
 }
 
 void ThreadTracer::Enter(const Block& block) {
@@ -203,14 +203,14 @@ void ThreadTracer::EnterKernel(bool exits) {
   Publish();
   if (exits) return;
   sleeps_ = CountSleeps();
-  slot_.promise = Slot::kInKernel;
+  slot_.watermark = Slot::kInKernel;
   shared_.NoteIfIdle();
 }
 
 void ThreadTracer::LeaveKernel() {
-  // The promise is stored before the clock is read, and the recording reads them in the other
-  // order: either it sees that we run, or we see a clock that is no earlier than what it promised.
-  slot_.promise = now_;
+  // The watermark is stored before the clock is read, and the recording reads them in the other
+  // order: either it sees that we run, or we see a clock that is no earlier than its watermark.
+  slot_.watermark = now_;
   const auto idle_since = shared_.idle_since.exchange({});
   now_ = shared_.clock;
   if (idle_since.count() != 0 && CountSleeps() != sleeps_) {
@@ -267,7 +267,7 @@ void ThreadTracer::SaveCheckpoint() {
 std::uint64_t ThreadTracer::Publish() {
   trace_.Publish();
   truth_.Publish();
-  slot_.promise.store(unit_.last_stamp(), std::memory_order_release);
+  slot_.watermark.store(unit_.last_stamp(), std::memory_order_release);
   next_publication_ = now_ + kPublicationTicks;
   return shared_.AdvanceClock(now_);
 }

@@ -8,7 +8,8 @@
 
 namespace auxreel::emulator {
 
-// The PT hardware of one thread: told of branches and of time, it writes the packets.
+// The PT hardware of one thread: told of branches and of time, it writes the packets. Owned by a
+// ThreadTracer.
 class TraceUnit {
  public:
   TraceUnit(std::uint64_t config, RingWriter& out);

@@ -3,7 +3,7 @@
 #include <gmock/gmock.h>
 
 #include "kernel-iface/capture/batch_queue.h"
-#include "kernel-iface/capture/record_sieve.h"
+#include "kernel-iface/capture/record_filter.h"
 #include "kernel-iface/capture/trace_progress.h"
 #include "kernel-iface/capture/watermarks.h"
 
@@ -96,26 +96,26 @@ TEST(BatchQueueTest, ReceivedPlusLostIsProduced) {
   EXPECT_EQ(queue.counts().in, queue.counts().out + queue.counts().dropped);
 }
 
-std::vector<std::uint64_t> Sifted(RecordSieve::Rules rules, Bytes records) {
+std::vector<std::uint64_t> Filtered(RecordFilter::Rules rules, Bytes records) {
   const Plan plan{.events = {{.attr = PlainAttr(), .others_only = true}}};
   EventTable instances;
   instances.Add({PlainAttr(), "", {{.id = 1}, {.id = 2}}});
-  RecordSieve(plan, instances, rules).Sift(records);
+  RecordFilter(plan, instances, rules).Apply(records);
   std::vector<std::uint64_t> ips;
   for (const Record record : Records(records)) ips.push_back(ParseSample(PlainAttr(), record)->ip);
   return ips;
 }
 
-TEST(RecordSieveTest, EachRuleTakesOutItsOwn) {
+TEST(RecordFilterTest, EachRuleTakesOutItsOwn) {
   constexpr std::uint64_t kKernel = 0xffff'ffff'8100'0000;
   Bytes records;
   AddSample(records, {.pid = 5, .tid = 6, .id = 1, .cpu = 0}, 10);
   AddSample(records, {.pid = 5, .tid = 6, .id = 2, .cpu = 0}, 11);
   AddSample(records, {.pid = 7, .tid = 7, .id = 2, .cpu = 0}, 12);
   AddSample(records, {.pid = 5, .tid = 6, .id = 1, .cpu = 0}, kKernel);
-  EXPECT_THAT(Sifted({.duplicates = true}, records), ElementsAre(10, 12, kKernel));
-  EXPECT_THAT(Sifted({.kernel_samples = true}, records), ElementsAre(10, 11, 12));
-  EXPECT_THAT(Sifted({.recorder = 5}, records), ElementsAre(12));
+  EXPECT_THAT(Filtered({.duplicates = true}, records), ElementsAre(10, 12, kKernel));
+  EXPECT_THAT(Filtered({.kernel_samples = true}, records), ElementsAre(10, 11, 12));
+  EXPECT_THAT(Filtered({.recorder = 5}, records), ElementsAre(12));
 }
 
 TEST(TraceProgressTest, ItLagsOnlyWhileATaskRuns) {
@@ -130,11 +130,11 @@ TEST(TraceProgressTest, ItLagsOnlyWhileATaskRuns) {
 }
 
 TEST(WatermarksTest, NewsOfPublishedTraceIsBelievedASweepLater) {
-  Watermarks promises;
+  Watermarks watermarks;
   Batch batch;
   const auto sweep = [&](std::uint64_t horizon, std::uint64_t published) {
-    promises.AfterSweep(PerfTime{horizon}, PerfTime{horizon + 5}, PerfTime{published});
-    promises.Stamp(batch);
+    watermarks.AfterSweep(PerfTime{horizon}, PerfTime{horizon + 5}, PerfTime{published});
+    watermarks.Stamp(batch);
     return batch.trace_until.ns;
   };
   EXPECT_EQ(sweep(100, 90), 0U);

@@ -83,7 +83,7 @@ class Child {
   pid_t pid_;
 };
 
-// What a source has yielded. It holds the source to its promises.
+// What a source has yielded. It holds the source to its watermarks.
 struct Received {
   bool Take(Source& source) {
     if (std::chrono::steady_clock::now() > deadline) {
@@ -96,8 +96,8 @@ struct Received {
     if ((*batch)->session) session = (*batch)->session;
     for (const Gap& gap : (*batch)->gaps) lost += gap.count;
     for (const Record record : Records((*batch)->records)) Add(record);
-    EXPECT_GE((*batch)->records_until, promised);
-    promised = (*batch)->records_until;
+    EXPECT_GE((*batch)->records_until, watermark);
+    watermark = (*batch)->records_until;
     return true;
   }
 
@@ -130,7 +130,7 @@ struct Received {
   }
 
   std::shared_ptr<const Session> session;
-  PerfTime promised;
+  PerfTime watermark;
   std::chrono::steady_clock::time_point deadline =
       std::chrono::steady_clock::now() + std::chrono::minutes(4);
   std::uint64_t samples = 0;

@@ -31,7 +31,7 @@ using testing::IsSupersetOf;
 constexpr std::uint32_t kInterrupted =
     branch_flag::kBranch | branch_flag::kAsync | branch_flag::kTraceEnd;
 
-// Passes batches on, keeps their records, and holds each record to the earlier promises.
+// Passes batches on, keeps their records, and holds each record to the earlier watermarks.
 class Witness final : public Source {
  public:
   explicit Witness(std::unique_ptr<Source> source) : source_(std::move(source)) {}
@@ -43,10 +43,10 @@ class Witness final : public Source {
     if (batch.session) attr_ = batch.session->events[0].attr;
     for (const Record record : Records(buffers_.emplace_back(batch.records))) {
       records.push_back(ParseSideband(attr_, record).value());
-      EXPECT_GE(records.back().id.time, promised) << "record of type " << record.type();
+      EXPECT_GE(records.back().id.time, watermark) << "record of type " << record.type();
     }
-    EXPECT_GE(batch.records_until, promised);
-    promised = batch.records_until;
+    EXPECT_GE(batch.records_until, watermark);
+    watermark = batch.records_until;
     return next;
   }
   void Stop() override { source_->Stop(); }
@@ -63,7 +63,7 @@ class Witness final : public Source {
   }
 
   std::vector<Sideband> records;
-  PerfTime promised;
+  PerfTime watermark;
 
  private:
   std::unique_ptr<Source> source_;
@@ -220,7 +220,7 @@ TEST_F(Emulator, SleepTakesItsRealTime) {
   EXPECT_GE(source_->records.back().id.time.ns - source_->records.front().id.time.ns, 190'000'000);
 }
 
-TEST_F(Emulator, PromisesAdvanceWhileTheProgramWaits) {
+TEST_F(Emulator, WatermarksAdvanceWhileTheProgramWaits) {
   int ends[2];
   ASSERT_EQ(pipe2(ends, O_CLOEXEC), 0);
   const UniqueFd input(ends[0]);
@@ -228,14 +228,14 @@ TEST_F(Emulator, PromisesAdvanceWhileTheProgramWaits) {
   Start({.command = {"cat"}}, input.get());
 
   for (int quiet_advances = 0; quiet_advances < 5;) {
-    const PerfTime before = source_->promised;
+    const PerfTime before = source_->watermark;
     const Batch batch = source_->Next().value().value();
     quiet_advances += batch.trace.empty() && batch.trace_until > before ? 1 : 0;
   }
   source_->Stop();
   while (source_->Next().value()) {
   }
-  EXPECT_EQ(source_->promised, kEndOfTime);
+  EXPECT_EQ(source_->watermark, kEndOfTime);
   EXPECT_EQ(ExitStatus(), 0);
 }
 

@@ -11,7 +11,7 @@ namespace auxreel {
 
 // Takes out the records that the kernel cannot be told not to write. They are no part of the
 // recording, so they do not count as lost. Owned by the drain thread.
-class RecordSieve {
+class RecordFilter {
  public:
   struct Rules {
     // A thread that starts while we attach may both inherit an event and be given its own.
@@ -24,9 +24,9 @@ class RecordSieve {
     std::int32_t recorder = 0;
   };
 
-  RecordSieve(const Plan& plan, const EventTable& instances, Rules rules);
+  RecordFilter(const Plan& plan, const EventTable& instances, Rules rules);
 
-  void Sift(Bytes& records);
+  void Apply(Bytes& records);
 
  private:
   // Of the instances of one event on one CPU, the first to report a thread goes on doing so.

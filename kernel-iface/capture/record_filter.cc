@@ -1,4 +1,4 @@
-#include "kernel-iface/capture/record_sieve.h"
+#include "kernel-iface/capture/record_filter.h"
 
 #include <algorithm>
 #include <cstring>
@@ -8,12 +8,12 @@
 
 namespace auxreel {
 
-RecordSieve::RecordSieve(const Plan& plan, const EventTable& instances, Rules rules)
+RecordFilter::RecordFilter(const Plan& plan, const EventTable& instances, Rules rules)
     : plan_(plan), instances_(instances), rules_(rules) {
   if (std::ranges::none_of(plan.events, &EventConfig::others_only)) rules_.recorder = 0;
 }
 
-void RecordSieve::Sift(Bytes& records) {
+void RecordFilter::Apply(Bytes& records) {
   if (!rules_.duplicates && !rules_.kernel_samples && rules_.recorder == 0) return;
   // Threads are forgotten a sweep after their exit, when their last duplicate has gone by.
   const std::vector<std::int32_t> gone = std::exchange(exited_, {});
@@ -29,7 +29,7 @@ void RecordSieve::Sift(Bytes& records) {
   for (const std::int32_t tid : gone) reporters_.erase(tid);
 }
 
-bool RecordSieve::Keeps(Record record) {
+bool RecordFilter::Keeps(Record record) {
   const auto event = instances_.FindOwner(record);
   if (!event) return true;
   const EventConfig& config = plan_.events[*event];
@@ -45,7 +45,7 @@ bool RecordSieve::Keeps(Record record) {
   return !rules_.duplicates || !IsDuplicate(record, *event, *id);
 }
 
-bool RecordSieve::IsDuplicate(Record record, std::size_t event, const SampleId& id) {
+bool RecordFilter::IsDuplicate(Record record, std::size_t event, const SampleId& id) {
   const EventConfig& config = plan_.events[event];
   // These reach the events of the task that they are about, under the tid of the one that runs.
   const bool about_another =
