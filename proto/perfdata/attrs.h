@@ -1,3 +1,4 @@
+// Reads attrs of any age, and writes those that perf 6.1 accepts.
 #pragma once
 
 #include <string>

@@ -16,6 +16,7 @@ namespace auxreel {
 // Records that cannot be delivered for a long while, because a round is huge or there are no
 // rounds. It keeps only an index of blocks, and gives them back by their oldest record: so whoever
 // sorts them holds just the blocks that overlap in time, about one for each ring that was recorded.
+// Owned by the reading thread.
 class Backlog {
  public:
   // A record that lies in `file` just as it is.

@@ -10,7 +10,8 @@
 
 namespace auxreel {
 
-// Counts what is worth a word to the user in a recording, and is neither damage nor a gap.
+// Counts what is worth a word to the user in a recording, and is neither damage nor a gap. Owned by
+// the reading thread.
 class ReaderWarnings {
  public:
   void NoteSkipped(const FileEntry& entry);

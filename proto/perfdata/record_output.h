@@ -11,7 +11,8 @@
 namespace auxreel {
 
 // Gathers a writer's small pieces, passes large ones straight on, and with -z packs kernel records
-// into COMPRESSED records. Keeps the first failure, and drops all that comes after it.
+// into COMPRESSED records. Keeps the first failure, and drops all that comes after it. Owned by a
+// writer.
 class RecordOutput {
  public:
   RecordOutput(ByteSink& sink, int zstd_level, std::uint64_t start_offset);

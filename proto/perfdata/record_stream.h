@@ -27,7 +27,8 @@ struct StoredRecord {
 // The record at the start of `bytes`, if all of it is there and its size is possible.
 std::optional<StoredRecord> FrontRecord(ByteSpan bytes, bool swapped);
 
-// Cuts an input into records. A compressed record is followed by those inside it.
+// Cuts an input into records. A compressed record is followed by those inside it. Owned by the
+// reading thread.
 class RecordStream {
  public:
   static constexpr std::uint64_t kToTheEnd = UINT64_MAX;

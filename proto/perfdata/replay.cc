@@ -46,12 +46,12 @@ class Replay final : public ReplaySource {
     }
     AUXREEL_TRY(Fill());
     finished_ = ended_ && backlog_.oldest() == kEndOfTime;
-    if (finished_) TellOddities();
+    if (finished_) ReportWarnings();
 
     Batch batch = std::exchange(batch_, {});
     batch.trace = reader_->TakeTrace();
     batch.trigger = NextTrigger();
-    batch.records_until = delivered_until_ = std::min(promised_, backlog_.oldest());
+    batch.records_until = delivered_until_ = std::min(watermark_, backlog_.oldest());
     batch.trace_until = kEndOfTime;
     delivered_bytes_ += batch.records.size();
     for (const AuxChunk& chunk : batch.trace) delivered_bytes_ += chunk.bytes.size();
@@ -131,12 +131,12 @@ class Replay final : public ReplaySource {
     batch_.records.reserve(kBatchSize + kMaxRecordSize);
     const std::uint64_t start = reader_->bytes_read();
     while (batch_.records.size() < kBatchSize && batch_.gaps.size() < kBatchGaps) {
-      if (const PerfTime oldest = backlog_.oldest(); oldest <= promised_ && oldest != kEndOfTime) {
+      if (const PerfTime oldest = backlog_.oldest(); oldest <= watermark_ && oldest != kEndOfTime) {
         AUXREEL_TRY(backlog_.TakeOldest(batch_.records, published_.session->events));
         continue;
       }
       // A batch ends with its round, since a record without a time must not overtake that round.
-      if (ended_ || promised_ > delivered_until_) break;
+      if (ended_ || watermark_ > delivered_until_) break;
       const bool has_news = !batch_.records.empty() || !batch_.gaps.empty() || !delivered_session_;
       if (has_news && reader_->stream().MayWait()) break;
       // While the backlog fills there is nothing to deliver, but progress to show.
@@ -155,7 +155,7 @@ class Replay final : public ReplaySource {
     }
     if (entry == nullptr) {
       ended_ = true;
-      promised_ = kEndOfTime;
+      watermark_ = kEndOfTime;
       return {};
     }
     switch (entry->kind) {
@@ -172,7 +172,7 @@ class Replay final : public ReplaySource {
         break;
       case FileEntry::Kind::kUnknown:
       case FileEntry::Kind::kOrphan:
-        oddities_.NoteSkipped(*entry);
+        warnings_.NoteSkipped(*entry);
         break;
       default:
         break;
@@ -182,7 +182,7 @@ class Replay final : public ReplaySource {
 
   Result<> Take(const FileEntry& entry) {
     if (entry.record.type() != PERF_RECORD_SAMPLE) {
-      if (auto gap = oddities_.NoteSideband(reader_->AttrOf(entry), entry.record)) {
+      if (auto gap = warnings_.NoteSideband(reader_->AttrOf(entry), entry.record)) {
         gap->time = newest_;
         if (gap->count > 0) batch_.gaps.push_back(*gap);
         return {};
@@ -191,7 +191,7 @@ class Replay final : public ReplaySource {
     if (entry.time.ns != 0 && entry.time != kEndOfTime) {
       newest_ = std::max(newest_, entry.time);
       round_size_ += entry.record.size();
-      if (round_size_ > kMaxRoundSize && entry.time > promised_) {
+      if (round_size_ > kMaxRoundSize && entry.time > watermark_) {
         const ByteInput& input = reader_->stream().input();
         return input.seekable() && !entry.stored.inflated && !reader_->layout().swapped
                    ? backlog_.AddInPlace(entry.record, entry.time, input.file(),
@@ -207,13 +207,13 @@ class Replay final : public ReplaySource {
   // Nothing after a marker is older than the newest record before the previous one.
   void EndRound() {
     if (reader_->has_parts()) return;  // Its other files go back in time.
-    promised_ = std::exchange(newest_before_marker_, newest_);
+    watermark_ = std::exchange(newest_before_marker_, newest_);
     round_size_ = 0;
   }
 
-  void TellOddities() {
+  void ReportWarnings() {
     const std::lock_guard lock(mutex_);
-    for (const std::string& line : oddities_.Describe()) {
+    for (const std::string& line : warnings_.Describe()) {
       notices_.push_back(reader_->name() + ": " + line);
     }
   }
@@ -231,11 +231,11 @@ class Replay final : public ReplaySource {
   std::size_t attachments_seen_ = 0;
   std::vector<std::function<void(const Attachment&)>> listeners_;
   std::uint64_t delivered_bytes_ = 0;
-  ReaderWarnings oddities_;
+  ReaderWarnings warnings_;
 
   PerfTime newest_;
   PerfTime newest_before_marker_;
-  PerfTime promised_;
+  PerfTime watermark_;
   PerfTime delivered_until_;
   std::uint64_t round_size_ = 0;
 

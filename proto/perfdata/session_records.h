@@ -19,7 +19,7 @@ void AppendDescription(const Session* known, const Session& session, Bytes& out)
 // The same for the parts that are records in either format: ID_INDEX and AUXTRACE_INFO.
 void AppendBufferSetup(const Session* known, const Session& session, Bytes& out);
 
-// Builds a Session from the pieces of a recording, as they are met.
+// Builds a Session from the pieces of a recording, as they are met. Owned by the reading thread.
 class SessionBuilder {
  public:
   static constexpr std::size_t kMaxEvents = 65536;

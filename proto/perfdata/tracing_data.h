@@ -1,3 +1,4 @@
+// The TRACING_DATA section, which holds the formats of a recording's tracepoints.
 #pragma once
 
 #include <cstdint>

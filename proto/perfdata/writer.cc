@@ -57,7 +57,7 @@ Bytes LayOutFeatures(const std::map<unsigned, Bytes>& sections, std::uint64_t of
   return table;
 }
 
-// A reader takes a FINISHED_ROUND for a promise that nothing older is to come than the newest
+// A reader takes a FINISHED_ROUND for a watermark: nothing is to come that is older than the newest
 // record before the previous one.
 class Rounds {
  public:
@@ -67,15 +67,15 @@ class Rounds {
 
   // Whether to write a marker, given that no record to come is older than `until`.
   bool End(PerfTime until) {
-    if (promised_ == newest_ || until < next_promise_) return false;
-    promised_ = std::exchange(next_promise_, newest_);
+    if (watermark_ == newest_ || until < next_watermark_) return false;
+    watermark_ = std::exchange(next_watermark_, newest_);
     return true;
   }
 
  private:
   PerfTime newest_;
-  PerfTime promised_;
-  PerfTime next_promise_;
+  PerfTime watermark_;
+  PerfTime next_watermark_;
 };
 
 class Writer final : public PerfDataWriter {

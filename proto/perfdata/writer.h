@@ -40,7 +40,7 @@ class PerfDataWriter {
 
   virtual ~PerfDataWriter() = default;
 
-  // For a recorder: all that the batch holds, a round where its promise allows one, and a flush.
+  // For a recorder: all that the batch holds, a round where its watermark allows one, and a flush.
   virtual Result<> WriteBatch(const Batch& batch) = 0;
 
   // Comes first, and again when the session has grown; writes only what is new. A stream without

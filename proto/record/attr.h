@@ -1,3 +1,4 @@
+// perf_event_attr, the same whichever kernel headers we are built with.
 #pragma once
 
 #include <linux/perf_event.h>

@@ -1,3 +1,4 @@
+// Makes, prints and compares build ids.
 #pragma once
 
 #include <string>

@@ -1,3 +1,4 @@
+// The names of the hardware, cache and software events, such as `cycles`.
 #pragma once
 
 #include <cstdint>

@@ -1,3 +1,4 @@
+// The layout that an attr's read_format selects.
 #pragma once
 
 #include <cstdint>

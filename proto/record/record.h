@@ -1,3 +1,4 @@
+// Views of perf records in memory.
 #pragma once
 
 #include <linux/perf_event.h>

@@ -1,3 +1,4 @@
+// Parses and writes PERF_RECORD_SAMPLE and the sample_id trailer, as an attr lays them out.
 #pragma once
 
 #include <cstdint>

@@ -1,3 +1,4 @@
+// The two clocks of a recording, as types that cannot be mixed up.
 #pragma once
 
 #include <compare>

@@ -73,7 +73,7 @@ Replayed Replay(Result<std::unique_ptr<ReplaySource>> source) {
   using Held = std::pair<PerfTime, std::size_t>;
   std::priority_queue<Held, std::vector<Held>, std::greater<>> held;
   std::size_t held_bytes = 0;
-  PerfTime promised;
+  PerfTime watermark;
   for (bool first = true;; first = false) {
     auto next = (*source)->Next();
     if (!next) all.verdict = Failure(next.error());
@@ -84,13 +84,13 @@ Replayed Replay(Result<std::unique_ptr<ReplaySource>> source) {
       const Attr& attr = all.session->events[all.session->events.FindOwner(record).value()].attr;
       const PerfTime time = ReadSampleId(attr, record).value().time;
       if (record.type() == PERF_RECORD_SAMPLE) all.times.push_back(time.ns);
-      if (time.ns != 0 && time < promised) ++all.late_records;
+      if (time.ns != 0 && time < watermark) ++all.late_records;
       held.emplace(time, record.size());
       held_bytes += record.size();
     }
     all.most_held = std::max(all.most_held, held_bytes);
-    promised = batch.records_until;
-    for (; !held.empty() && held.top().first <= promised; held.pop())
+    watermark = batch.records_until;
+    for (; !held.empty() && held.top().first <= watermark; held.pop())
       held_bytes -= held.top().second;
     Append(all.records, batch.records);
     all.gaps.insert(all.gaps.end(), batch.gaps.begin(), batch.gaps.end());

@@ -35,7 +35,7 @@ struct Replayed {
   std::vector<Attachment> attachments;
   std::string notices;
 
-  std::size_t late_records = 0;  // Older than an earlier batch promised.
+  std::size_t late_records = 0;  // Older than an earlier batch's watermark.
   std::size_t late_chunks = 0;   // After the first batch.
   std::size_t most_held = 0;     // The bytes that a consumer had to hold, to sort them.
 

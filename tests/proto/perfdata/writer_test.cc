@@ -204,7 +204,7 @@ TEST_P(EveryForm, AttachmentsComeBackFinishedOrNot) {
 }
 
 // The second ring is drained late, and the batches say so.
-TEST_P(EveryForm, RoundsPromiseNoMoreThanTheBatchesDid) {
+TEST_P(EveryForm, RoundsNeverPassTheBatchesWatermarks) {
   for (std::uint64_t now = 10'000; now < 110'000; now += 1000) {
     Batch batch{.records_until = {now - 4000}};
     if (now == 10'000) batch.session = std::make_shared<Session>(SamplingSession());
