@@ -4,7 +4,6 @@
 #include <filesystem>
 
 #include "base/file.h"
-#include "base/text.h"
 #include "cli/command.h"
 #include "proto/version.h"
 #include "recorder/options/daemon_options.h"
@@ -62,7 +61,7 @@ std::string CompletionOf(const Arguments& arguments) {
   std::string choices;
   for (const Option& option : arguments.options()) {
     if (option.positional()) continue;
-    const std::string_view name = Split(option.names, ',').back();
+    const std::string name = option.LongName();
     options += fmt::format(" {}", name);
     if (option.value.find('|') != std::string::npos) {
       choices += fmt::format("[[ $previous == {} ]] && choices='{}'; ", name, option.value);

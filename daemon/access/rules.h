@@ -1,3 +1,5 @@
+// Who may do what. The daemon's capabilities get it past the kernel's own checks, so these rules
+// are all there is, and every request passes through them. Owned by the server's thread.
 #pragma once
 
 #include <sys/types.h>
@@ -19,8 +21,6 @@ struct Ownership {
   std::vector<gid_t> subscribers;
 };
 
-// Who may do what. The daemon's capabilities get it past the kernel's own checks, so these rules
-// are all there is, and every request passes through them.
 class Rules {
  public:
   Rules(uid_t daemon_user, std::vector<gid_t> admins)
@@ -33,6 +33,9 @@ class Rules {
                                    const Ownership& ownership) const;
   [[nodiscard]] Result<> MaySubscribe(const Peer& peer, const std::string& name,
                                       const Ownership& ownership) const;
+
+  // By the rows of the option table. MayRecord() includes it.
+  [[nodiscard]] Result<> MayUseOptions(const Peer& peer, const RecordingConfig& request) const;
 
   // The settings that the recording must be opened with. They hold its targets, and check them
   // again between opening the events and enabling them.

@@ -7,7 +7,6 @@
 #include "base/escape.h"
 #include "base/file.h"
 #include "base/text.h"
-#include "base/units.h"
 #include "daemon/config/parse_toml.h"
 #include "recorder/options/option_table.h"
 #include "recorder/options/settings.h"
@@ -22,25 +21,12 @@ constexpr std::uint64_t kMinBuffer = 64 << 10;
 constexpr std::uint64_t kMinDisk = 64 << 10;
 constexpr std::uint64_t kDefaultFiles = 16;
 
-void SizeAtLeast(Arguments& keys, const char* name, std::uint64_t min, std::uint64_t& into) {
-  keys.Add({.names = name,
-            .value = "SIZE",
-            .set = [min, &into](std::string_view text) -> Result<> {
-              AUXREEL_ASSIGN(into, ParseSize(text));
-              if (into >= min) return {};
-              return Fail("{} is too small. The least is {}.", FormatSize(into), FormatSize(min));
-            },
-            .numeric = true});
+Option SizeKey(const char* name, std::uint64_t min, std::uint64_t& into) {
+  return Named(name, "SIZE", "", SizeInto(into, min));
 }
 
-void Count(Arguments& keys, const char* name, unsigned min, unsigned& into) {
-  keys.Add({.names = name,
-            .value = "N",
-            .set = [min, &into](std::string_view text) -> Result<> {
-              AUXREEL_TRY(ParseNumber(text, min, 1'000'000));
-              return Assign(text, into);
-            },
-            .numeric = true});
+Option CountKey(const char* name, unsigned min, unsigned& into) {
+  return Named(name, "N", "", NumberInto(into, min, 1'000'000));
 }
 
 Result<> SetCpuShare(std::string_view text, std::optional<double>& into) {
@@ -63,8 +49,8 @@ Result<> ReadDaemon(const Value& table, Config& config) {
   Limits& limits = config.limits;
   Arguments keys("", "");
   keys.Value("--state-dir", "DIR", config.state_dir, "");
-  SizeAtLeast(keys, "--max-memory", kMinMemory, limits.max_memory);
-  SizeAtLeast(keys, "--subscriber-buffer", kMinBuffer, limits.subscriber_buffer);
+  keys.Add(SizeKey("--max-memory", kMinMemory, limits.max_memory));
+  keys.Add(SizeKey("--subscriber-buffer", kMinBuffer, limits.subscriber_buffer));
   keys.Add({.names = "--max-decode-cpu",
             .value = "CORES",
             .set = [&](std::string_view text) { return SetCpuShare(text, limits.max_decode_cpu); },
@@ -74,10 +60,10 @@ Result<> ReadDaemon(const Value& table, Config& config) {
               const bool long_enough = limits.stall_timeout >= std::chrono::seconds(1);
               return !set || long_enough ? set : Fail("the least is 1s.");
             }});
-  Count(keys, "--max-clients", 1, limits.max_clients);
-  Count(keys, "--max-clients-per-user", 0, limits.max_clients_per_user);
-  Count(keys, "--max-recordings", 0, limits.max_recordings);
-  Count(keys, "--max-recordings-per-user", 0, limits.max_recordings_per_user);
+  keys.Add(CountKey("--max-clients", 1, limits.max_clients));
+  keys.Add(CountKey("--max-clients-per-user", 0, limits.max_clients_per_user));
+  keys.Add(CountKey("--max-recordings", 0, limits.max_recordings));
+  keys.Add(CountKey("--max-recordings-per-user", 0, limits.max_recordings_per_user));
   return ApplySettings(table, keys.options());
 }
 
@@ -118,33 +104,33 @@ Result<RecordingConfig> ReadRecording(const Value& table, const Config& config,
     return FailAt(table, named.error().message);
   }
   RecordingConfig recording{.name = table.key, .line = table.line, .fingerprint = ToJson(table)};
-  RecordingSpec& options = recording.spec;
+  RecordingSpec& spec = recording.spec;
   std::string start;
   Rotation rotation{.folder = config.state_dir + "/" + recording.name};
 
   Arguments keys("", "");
-  DeclareOptions(keys, options, option_set::kWhat | option_set::kTriggers | option_set::kDecode);
-  keys.Flag("--ipc", options.output.ipc, "");
-  keys.Value("--emulate", "WORD", options.capture.command, "");
+  DeclareOptions(keys, spec, option_set::kWhat | option_set::kTriggers | option_set::kDecode);
+  keys.Flag("--ipc", spec.output.ipc, "");
+  keys.Value("--emulate", "WORD", spec.capture.command, "");
   keys.Value("--replay", "FILE", recording.replay, "");
   keys.Value("--allow", "GROUP", recording.allow, "");
   keys.Choice("--start", "always|on-subscribe", start, "");
-  SizeAtLeast(keys, "--max-disk", kMinDisk, rotation.total_bytes);
-  SizeAtLeast(keys, "--rotate", kMinDisk / kDefaultFiles, rotation.file_bytes);
+  keys.Add(SizeKey("--max-disk", kMinDisk, rotation.total_bytes));
+  keys.Add(SizeKey("--rotate", kMinDisk / kDefaultFiles, rotation.file_bytes));
   AUXREEL_TRY(ApplySettings(table, keys.options()));
 
-  options.emulate = !options.capture.command.empty();
+  spec.emulate = !spec.capture.command.empty();
   if (const auto checked = CheckSource(recording); !checked) {
     return FailAt(table, fmt::format("recording '{}' {}", table.key, checked.error().message));
   }
   if (!recording.replay.empty()) recording.replay = folder / recording.replay;
-  if (!options.decode.symfs.empty()) options.decode.symfs = folder / options.decode.symfs;
-  if (!options.flight.when.empty()) {
+  if (!spec.decode.symfs.empty()) spec.decode.symfs = folder / spec.decode.symfs;
+  if (!spec.flight.when.empty()) {
     if (rotation.file_bytes != 0) {
       return FailAt(table["rotate"], "rotate: with `when`, each snapshot is a file of its own.");
     }
-    options.flight.folder = rotation.folder;
-    if (rotation.total_bytes != 0) options.flight.max_disk = rotation.total_bytes;
+    spec.flight.folder = rotation.folder;
+    if (rotation.total_bytes != 0) spec.flight.max_disk = rotation.total_bytes;
     recording.fingerprint += rotation.folder;
   } else if (rotation.total_bytes != 0 || rotation.file_bytes != 0) {
     if (rotation.total_bytes == 0) rotation.total_bytes = rotation.file_bytes * kDefaultFiles;

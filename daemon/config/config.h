@@ -1,3 +1,4 @@
+// The config file as plain values, which any thread may copy. docs/config.md describes the keys.
 #pragma once
 
 #include <sys/types.h>

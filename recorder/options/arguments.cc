@@ -2,13 +2,11 @@
 
 #include <algorithm>
 #include <charconv>
-#include <cstdio>
 
 #include <fmt/format.h>
 
 #include "base/message.h"
 #include "base/text.h"
-#include "base/units.h"
 
 namespace auxreel {
 namespace {
@@ -82,6 +80,13 @@ std::string Option::Spelling() const {
   return text + (value_optional ? "[=" + value + "]" : " " + value);
 }
 
+Option Named(std::string names, std::string value, std::string help, Option option) {
+  option.names = std::move(names);
+  option.value = std::move(value);
+  option.help = std::move(help);
+  return option;
+}
+
 void Arguments::Add(Option option) {
   if (option.group.empty()) option.group = option.positional() ? "Arguments" : group_;
   options_.push_back(std::move(option));
@@ -100,12 +105,7 @@ void Arguments::Choice(std::string names, const std::string& choices, std::strin
 }
 
 void Arguments::Size(std::string names, std::uint64_t& into, std::string help) {
-  Add({std::move(names), "SIZE", std::move(help),
-       [&into](std::string_view text) -> Result<> {
-         AUXREEL_ASSIGN(into, ParseSize(text));
-         return {};
-       },
-       /*numeric=*/true});
+  Add(Named(std::move(names), "SIZE", std::move(help), SizeInto(into)));
 }
 
 void Arguments::Positional(std::string name, std::string& into, std::string help) {

@@ -1,3 +1,5 @@
+// A command line as data: options that read their text into variables, and the help made of them.
+// CLI11 splits the words, in parse_arguments.cc alone: it adds seconds to each file that has it.
 #pragma once
 
 #include <chrono>
@@ -14,6 +16,7 @@
 #include <vector>
 
 #include "base/result.h"
+#include "base/units.h"
 
 namespace auxreel {
 
@@ -61,8 +64,39 @@ struct Option {
   bool value_optional = false;  // Without one, its text is empty.
 
   [[nodiscard]] bool positional() const { return !names.starts_with('-'); }
+  [[nodiscard]] std::string LongName() const { return names.substr(names.rfind(',') + 1); }
   [[nodiscard]] std::string Spelling() const;  // "-o, --output FILE"
 };
+
+// Options that store their text in `into`, and that have no name yet.
+template <typename T>
+Option Into(T& into) {
+  return {.set = [&into](std::string_view text) { return Assign(text, into); },
+          .numeric = std::is_arithmetic_v<T>,
+          .repeats = std::is_same_v<T, std::vector<std::string>>};
+}
+
+template <typename T>
+Option NumberInto(T& into, std::uint64_t min, std::uint64_t max) {
+  const auto set = [&into, min, max](std::string_view text) -> Result<> {
+    AUXREEL_TRY(ParseNumber(text, min, max));
+    return Assign(text, into);
+  };
+  return {.set = set, .numeric = true};
+}
+
+template <typename T>
+Option SizeInto(T& into, std::uint64_t min = 0) {
+  const auto set = [&into, min](std::string_view text) -> Result<> {
+    AUXREEL_ASSIGN(const std::uint64_t size, ParseSize(text));
+    into = size;
+    if (size >= min) return {};
+    return Fail("{} is too small. The least is {}.", FormatSize(size), FormatSize(min));
+  };
+  return {.set = set, .numeric = true};
+}
+
+Option Named(std::string names, std::string value, std::string help, Option option);
 
 // What a program or a command accepts. It parses, and is the source of --help, the man pages and
 // shell completion. The variables that it is given must outlive it.
@@ -92,9 +126,7 @@ class Arguments {
 
   template <typename T>
   void Value(std::string names, std::string value, T& into, std::string help) {
-    Add({std::move(names), std::move(value), std::move(help),
-         [&into](std::string_view text) { return Assign(text, into); }, std::is_arithmetic_v<T>,
-         std::is_same_v<T, std::vector<std::string>>});
+    Add(Named(std::move(names), std::move(value), std::move(help), Into(into)));
   }
 
   void Positional(std::string name, std::string& into, std::string help);

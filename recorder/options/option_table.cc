@@ -1,6 +1,5 @@
 #include "recorder/options/option_table.h"
 
-#include <sched.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -12,64 +11,84 @@
 namespace auxreel {
 namespace {
 
-using Setter = Option::Setter;
-
-constexpr unsigned kDefaultMaxJobs = 8;
 constexpr unsigned kMaxJobs = 256;
 constexpr std::chrono::milliseconds kMinDutyTime{1};
 
-template <typename T>
-Setter Into(T& into) {
-  return [&into](std::string_view text) { return Assign(text, into); };
+// The filter's --event, --pid and --tid, whose names kWhat has too.
+constexpr unsigned kSelectors = 1U << 31;
+
+// The daemon is exempt from the limit on locked memory, so a member's buffers have their own.
+constexpr std::uint64_t kMaxMemberBuffer = 16 << 20;
+constexpr std::size_t kMaxMemberTargets = 16;
+constexpr std::size_t kMaxMemberEventText = 512;
+
+constexpr MemberRight kAnyone{MemberRight::Use::kAllowed};
+constexpr MemberRight kAdmins{MemberRight::Use::kRefused};
+
+// `what` completes "only root and the daemon's admins may".
+MemberRight AdminsIf(bool beyond, const char* what) {
+  return {MemberRight::Use::kAllowed, beyond ? what : nullptr};
 }
 
 template <typename T>
-Setter Positive(std::optional<T>& into, std::uint64_t max = std::numeric_limits<T>::max()) {
-  return [&into, max](std::string_view text) -> Result<> {
-    AUXREEL_ASSIGN(const std::uint64_t number, ParseNumber(text, 1, max));
-    into = static_cast<T>(number);
-    return {};
-  };
+Option Positive(std::optional<T>& into) {
+  return NumberInto(into, 1, std::numeric_limits<T>::max());
 }
 
-Setter SizeInto(std::optional<std::uint64_t>& into) {
-  return [&into](std::string_view text) -> Result<> {
-    AUXREEL_ASSIGN(into, ParseSize(text));
-    return {};
-  };
+template <typename T>
+Option With(Result<> (*set)(std::string_view, T&), T& into, Option traits = {}) {
+  traits.set = [set, &into](std::string_view text) { return set(text, into); };
+  return traits;
 }
 
-Setter IdsInto(std::vector<std::int32_t>& into) {
-  return [&into](std::string_view text) -> Result<> {
+// For an option whose value may be left out.
+Option OrElse(std::string implied, Option option) {
+  option.set = [implied = std::move(implied), set = option.set](std::string_view text) {
+    return set(text.empty() ? implied : text);
+  };
+  option.value_optional = true;
+  return option;
+}
+
+Option IdsInto(std::vector<std::int32_t>& into) {
+  const auto set = [&into](std::string_view text) -> Result<> {
     if (Split(text, ',').empty()) return Fail("a number is missing.");
     for (const std::string_view id : Split(text, ',')) AUXREEL_TRY(Assign(id, into));
     return {};
   };
+  return {.set = set, .numeric = true, .repeats = true};
 }
 
-// For an option whose value may be left out.
-Setter OrElse(std::string implied, Setter set) {
-  return [implied = std::move(implied), set = std::move(set)](std::string_view text) {
-    return set(text.empty() ? implied : text);
+Option NamesInto(std::vector<std::string>& into) {
+  const auto set = [&into](std::string_view text) {
+    AppendNames(text, into);
+    return Result<>();
   };
+  return {.set = set, .repeats = true};
 }
 
-// A list between commas, except those in the brackets of a C++ name.
-Setter NamesInto(std::vector<std::string>& into) {
-  return [&into](std::string_view text) -> Result<> {
-    int depth = 0;
-    into.emplace_back();
-    for (const char letter : text) {
-      if (letter == '(' || letter == '<') ++depth;
-      if (letter == ')' || letter == '>') --depth;
-      if (letter == ',' && depth == 0) {
-        into.emplace_back();
-      } else {
-        into.back() += letter;
-      }
-    }
-    return {};
-  };
+Result<> AddEvent(std::string_view text, CaptureSpec& spec) {
+  return Assign(text, spec.events.emplace_back().text);
+}
+
+Result<> SetCallchain(std::string_view text, std::string& call_graph) {
+  if (text == "true" && call_graph.empty()) call_graph = "fp";
+  return {};
+}
+
+Result<> SetCallGraph(std::string_view text, std::string& call_graph) {
+  call_graph = text;
+  return CheckChoice(text.substr(0, text.find(',')), "fp|dwarf|lbr");
+}
+
+Result<> SetItrace(std::string_view text, std::optional<std::string>& into) {
+  AUXREEL_TRY(ParseItrace(text));
+  return Assign(text, into);
+}
+
+Result<> SetFormat(std::string_view text, OutputFormat& into) {
+  into = ParseOutputFormat(text).value_or(into);
+  return CheckChoice(text, "text|jsonl|perf");
 }
 
 // As perf's -m: "DATA" or "DATA,AUX", each in pages or with a unit.
@@ -124,26 +143,183 @@ Result<> SetCpuModel(std::string_view text, std::optional<CpuModel>& into) {
   return parts.size() == 3 ? Assign(parts[2], cpu.stepping) : Result<>();
 }
 
-// Declares options so that each also notes its use in `given`.
 class Table {
  public:
-  enum Trait : unsigned { kNumeric = 1, kRepeats = 2, kOptional = 4 };
+  // Of the rows that follow.
+  void Section(unsigned set, const char* heading) {
+    set_ = set;
+    heading_ = heading;
+  }
 
-  Table(Arguments& arguments, Value* given) : arguments_(arguments), given_(given) {}
+  void Row(const char* names, const char* value, const char* help, Option option,
+           MemberRight members = {}) {
+    option.group = heading_;
+    rows.push_back({set_, Named(names, value, help, std::move(option)), members});
+  }
 
-  void Row(const char* names, const char* value, const char* help, Setter set, unsigned traits = 0);
+  std::vector<OptionRow> rows;
 
  private:
-  Arguments& arguments_;
-  Value* given_;
+  unsigned set_ = 0;
+  const char* heading_ = "";
 };
 
-void Note(const std::string& key, Value value, bool repeats, Value& given) {
+// Whose processes they are, the daemon's access rules judge.
+void AddTarget(Table& table, CaptureSpec& spec) {
+  const MemberRight tasks =
+      AdminsIf(spec.pids.size() + spec.tids.size() > kMaxMemberTargets, "name over 16 targets");
+  const MemberRight cpus = AdminsIf(spec.all_cpus || !spec.cpus.empty(), "record whole CPUs");
+  const MemberRight groups =
+      AdminsIf(!spec.cgroup.empty() || !spec.unit.empty(), "record a cgroup or a unit");
+  table.Row("-p,--pid", "PID", "processes, with their threads and descendants", IdsInto(spec.pids),
+            tasks);
+  table.Row("-t,--tid", "TID", "threads", IdsInto(spec.tids), tasks);
+  table.Row("-a,--all-cpus", "", "all that runs on any CPU", Into(spec.all_cpus), cpus);
+  table.Row("-C,--cpu", "CPUS", "all that runs on these CPUs, such as 0,2-3",
+            With(Assign, spec.cpus, {.numeric = true}), cpus);
+  table.Row("-G,--cgroup", "PATH", "all that runs in a cgroup", Into(spec.cgroup), groups);
+  table.Row("--unit", "NAME", "a systemd unit, across its restarts", Into(spec.unit), groups);
+}
+
+// The kernel source judges a member's events, and -b, once it has resolved them.
+void AddEvents(Table& table, CaptureSpec& spec) {
+  std::size_t text = 0;
+  bool filtered = false;
+  for (const CaptureSpec::Event& event : spec.events) {
+    text += event.text.size();
+    filtered |= !event.filter.empty();
+  }
+  const MemberRight presets = AdminsIf(spec.sched || spec.power || spec.io, "record tracepoints");
+  table.Row(
+      "-e,--event", "EVENT",
+      "in perf's syntax. The default is intel_pt//u where the host has it, and else sampling with "
+      "call chains",
+      With(AddEvent, spec, {.repeats = true}),
+      AdminsIf(text > kMaxMemberEventText, "name events in over 512 bytes"));
+  table.Row("--filter", "FILTER", "a tracepoint or address filter for the event before it",
+            With(SetEventFilter, spec),
+            AdminsIf(filtered, "set an event's filter, which can name a file"));
+  table.Row("--sched", "", "add the scheduler's events", Into(spec.sched), presets);
+  table.Row("--power", "", "add CPU idle and frequency events", Into(spec.power), presets);
+  table.Row("--io", "", "add the system calls that read, write and wait", Into(spec.io), presets);
+  table.Row("-F,--freq", "HZ", "samples a second", Positive(spec.frequency), kAnyone);
+  table.Row("-c,--count", "N", "events between samples", Positive(spec.period), kAnyone);
+
+  table.Row("-g,--callchain", "", "call chains, by frame pointers",
+            With(SetCallchain, spec.call_graph), kAnyone);
+  table.Row("--call-graph", "MODE", "call chains by fp, dwarf, dwarf,STACK_SIZE or lbr",
+            With(SetCallGraph, spec.call_graph), kAnyone);
+  table.Row("-d,--data", "", "data addresses", Into(spec.data_address), kAnyone);
+  table.Row("-b,--branch-any", "", "the last branches before each sample", Into(spec.branch_any),
+            kAnyone);
+  table.Row("-W,--weight", "", "the cost of each sampled event", Into(spec.weight), kAnyone);
+  table.Row("--transaction", "", "transaction flags", Into(spec.transaction), kAnyone);
+  table.Row("--phys-data", "", "physical data addresses", Into(spec.phys_data),
+            AdminsIf(spec.phys_data, "record physical addresses"));
+  table.Row("--user-regs", "REGS", "user registers, such as ax,bx; all by default",
+            OrElse("all", Into(spec.user_regs)), kAnyone);
+  table.Row("-I,--intr-regs", "REGS", "registers at the interrupt; all by default",
+            OrElse("all", Into(spec.intr_regs)),
+            AdminsIf(!spec.intr_regs.empty(), "record registers at the interrupt"));
+}
+
+void AddBuffers(Table& table, CaptureSpec& spec, std::optional<Duty>& duty) {
+  const MemberRight sizes = AdminsIf(std::max(spec.aux_size, spec.ring_size) > kMaxMemberBuffer,
+                                     "use buffers over 16 MiB");
+  table.Row("--per-thread", "", "a buffer for each thread, not each CPU", Into(spec.per_thread),
+            kAnyone);
+  table.Row("-S,--snapshot", "", "overwrite old trace, and keep it only on SIGUSR2 and at the end",
+            Into(spec.snapshot), kAnyone);
+  table.Row("--aux-sample", "SIZE", "put the latest trace in each sample; 4K by default",
+            OrElse(std::to_string(kDefaultAuxSample), SizeInto(spec.aux_sample)), kAnyone);
+  table.Row("--aux-size", "SIZE", "of each trace buffer", SizeInto(spec.aux_size), sizes);
+  table.Row("-m,--mmap-pages", "PAGES", "of each data ring, in pages or as a size",
+            With(SetRingSizes, spec, {.numeric = true}), sizes);
+  table.Row("--wakeup-events", "N", "drain a ring after this many samples",
+            Positive(spec.wakeup_events), kAnyone);
+  table.Row("--watermark", "SIZE", "drain a ring when it holds this much", SizeInto(spec.watermark),
+            kAnyone);
+  table.Row("--duration", "TIME", "stop after this long, such as 1.5s", Into(spec.duration),
+            kAnyone);
+  table.Row("--duty", "ON/PERIOD", "record only part of the time, such as 10ms/1s",
+            With(SetDuty, duty), kAnyone);
+}
+
+void AddTriggers(Table& table, FlightOptions& flight) {
+  const auto add = [&flight](std::string_view text) { return flight.AddCondition(text); };
+  table.Section(option_set::kTriggers, "Flight recorder");
+  table.Row(
+      "--when", "TRIGGER",
+      "keep only the moments before a trigger: 'FUNCTION > 5ms', call:FUNCTION, signal:SEGV,ABRT, "
+      "exit, 'offcpu > 10ms' or manual",
+      {.set = add, .repeats = true}, kAnyone);
+  table.Row("--keep", "N", "snapshots to keep, the newest; 100 by default", Positive(flight.keep),
+            kAnyone);
+  table.Row("--cooldown", "TIME", "after a trigger, suppress others for this long",
+            Into(flight.cooldown), kAnyone);
+  table.Row("--window", "TIME", "how far a snapshot reaches back, at least; 500ms by default",
+            Into(flight.window), kAnyone);
+}
+
+void AddDecoding(Table& table, DecodeSpec& decode, BareSpec& bare) {
+  constexpr const char* kHeading = "How to decode";
+  table.Section(option_set::kItrace, kHeading);
+  table.Row("--itrace", "LETTERS",
+            "what to make of trace, as in perf: b branches, c calls, r returns, i instructions, e "
+            "errors, w ptwrites, p power, g call chains and more. The default is crxwpoIe",
+            With(SetItrace, decode.itrace, {.value_optional = true}), kAnyone);
+  table.Section(option_set::kJobs, kHeading);
+  table.Row("-j,--jobs", "N", "threads that decode. The default is the cores, up to 8",
+            NumberInto(decode.jobs, 1, kMaxJobs),
+            AdminsIf(decode.jobs > 1U, "decode on several threads"));
+  table.Section(option_set::kSymfs, kHeading);
+  table.Row("--symfs", "DIR", "look for the recorded programs under DIR", Into(decode.symfs),
+            kAdmins);
+  table.Section(option_set::kBare, kHeading);
+  table.Row("--raw", "", "the file is a bare PT buffer", Into(bare.raw), kAdmins);
+  table.Row("--image", "FILE@ADDRESS",
+            "code for --raw: an ELF file and its load bias, or a flat file and its address",
+            With(AddImage, bare.images, {.repeats = true}), kAdmins);
+  table.Row("--cpu-model", "F/M/S", "the family, model and stepping that wrote a bare buffer",
+            With(SetCpuModel, bare.cpu_model), kAdmins);
+  table.Row("--address-filter", "FILTER",
+            "the filters that it was written under: 'filter START/SIZE'", Into(bare.address_filter),
+            kAdmins);
+}
+
+void AddOutput(Table& table, OutputOptions& output, EventFilter& filter) {
+  table.Section(option_set::kOutput, "What to write");
+  table.Row("--format", "text|jsonl|perf", "lines for people, JSON Lines, or perf.data",
+            With(SetFormat, output.format), kAnyone);
+  table.Row("--sideband", "", "also show maps, names, forks, exits and switches",
+            Into(output.sideband), kAnyone);
+  table.Row("--insn", "", "show the bytes of each sample's instruction", Into(output.insn),
+            kAnyone);
+  table.Row("--disasm", "", "show it disassembled", Into(output.disasm), kAnyone);
+  table.Row("--ipc", "", "show instructions a cycle, from a trace with cyc", Into(output.ipc),
+            kAnyone);
+  table.Row("--srcline", "", "show source lines and inlined frames", Into(output.srcline), kAnyone);
+  table.Section(kSelectors, "What to select");
+  table.Row("-e,--event", "NAME", "only these events", NamesInto(filter.events), kAnyone);
+  table.Row("-p,--pid", "PID", "only these processes", IdsInto(filter.pids), kAnyone);
+  table.Row("-t,--tid", "TID", "only these threads", IdsInto(filter.tids), kAnyone);
+  table.Section(option_set::kFilter, "What to select");
+  table.Row("--comm", "NAME", "only threads of these names; wildcards work",
+            NamesInto(filter.comms), kAnyone);
+  table.Row("--dso", "FILE", "only addresses in these programs or libraries",
+            NamesInto(filter.dsos), kAnyone);
+  table.Row("--symbol", "NAME", "only addresses in these functions", NamesInto(filter.symbols),
+            kAnyone);
+}
+
+void Note(const Option& option, std::string_view text, Value& given) {
+  const std::string key = KeyOf(option);
+  Value value = option.value.empty() ? Value::Bool(text == "true") : Value::Text(text);
   if (key == "filter") {
     const auto events = std::ranges::find(given.items, "events", &Value::key);
     Value& last = events->items.back();
     last = Value::Object().Set("event", last).Set(key, std::move(value));
-  } else if (repeats) {
+  } else if (option.repeats) {
     if (given[key].null()) given.Set(key, Value::List());
     std::ranges::find(given.items, key, &Value::key)->items.push_back(std::move(value));
   } else {
@@ -151,236 +327,48 @@ void Note(const std::string& key, Value value, bool repeats, Value& given) {
   }
 }
 
-void Table::Row(const char* names, const char* value, const char* help, Setter set,
-                unsigned traits) {
-  Option option{.names = names,
-                .value = value,
-                .help = help,
-                .numeric = (traits & kNumeric) != 0,
-                .repeats = (traits & kRepeats) != 0,
-                .value_optional = (traits & kOptional) != 0};
-  option.set = [set = std::move(set), given = given_, key = KeyOf(option),
-                flag = option.value.empty(),
-                repeats = option.repeats](std::string_view text) -> Result<> {
-    AUXREEL_TRY(set(text));
-    if (given == nullptr) return {};
-    Note(key, flag ? Value::Bool(text == "true") : Value::Text(text), repeats, *given);
-    return {};
-  };
-  arguments_.Add(std::move(option));
-}
-
-void DeclareTarget(Table& table, CaptureSpec& spec) {
-  table.Row("-p,--pid", "PID", "processes, with their threads and descendants", IdsInto(spec.pids),
-            Table::kNumeric | Table::kRepeats);
-  table.Row("-t,--tid", "TID", "threads", IdsInto(spec.tids), Table::kNumeric | Table::kRepeats);
-  table.Row("-a,--all-cpus", "", "all that runs on any CPU", Into(spec.all_cpus));
-  table.Row("-C,--cpu", "CPUS", "all that runs on these CPUs, such as 0,2-3", Into(spec.cpus),
-            Table::kNumeric);
-  table.Row("-G,--cgroup", "PATH", "all that runs in a cgroup", Into(spec.cgroup));
-  table.Row("--unit", "NAME", "a systemd unit, across its restarts", Into(spec.unit));
-}
-
-void DeclareEvents(Table& table, CaptureSpec& spec) {
-  table.Row(
-      "-e,--event", "EVENT",
-      "in perf's syntax. The default is intel_pt//u where the host has it, and else sampling with "
-      "call chains",
-      [&spec](std::string_view text) { return Assign(text, spec.events.emplace_back().text); },
-      Table::kRepeats);
-  table.Row("--filter", "FILTER", "a tracepoint or address filter for the event before it",
-            [&spec](std::string_view text) { return SetEventFilter(text, spec); });
-  table.Row("--sched", "", "add the scheduler's events", Into(spec.sched));
-  table.Row("--power", "", "add CPU idle and frequency events", Into(spec.power));
-  table.Row("--io", "", "add the system calls that read, write and wait", Into(spec.io));
-  table.Row("-F,--freq", "HZ", "samples a second", Positive(spec.frequency), Table::kNumeric);
-  table.Row("-c,--count", "N", "events between samples", Positive(spec.period), Table::kNumeric);
-}
-
-void DeclareSampleFields(Table& table, CaptureSpec& spec) {
-  table.Row("-g,--callchain", "", "call chains, by frame pointers", [&spec](std::string_view text) {
-    if (text == "true" && spec.call_graph.empty()) spec.call_graph = "fp";
-    return Result<>();
-  });
-  table.Row("--call-graph", "MODE", "call chains by fp, dwarf, dwarf,STACK_SIZE or lbr",
-            [&spec](std::string_view text) {
-              spec.call_graph = text;
-              return CheckChoice(text.substr(0, text.find(',')), "fp|dwarf|lbr");
-            });
-  table.Row("-d,--data", "", "data addresses", Into(spec.data_address));
-  table.Row("-b,--branch-any", "", "the last branches before each sample", Into(spec.branch_any));
-  table.Row("-W,--weight", "", "the cost of each sampled event", Into(spec.weight));
-  table.Row("--transaction", "", "transaction flags", Into(spec.transaction));
-  table.Row("--phys-data", "", "physical data addresses", Into(spec.phys_data));
-  table.Row("--user-regs", "REGS", "user registers, such as ax,bx; all by default",
-            OrElse("all", Into(spec.user_regs)), Table::kOptional);
-  table.Row("-I,--intr-regs", "REGS", "registers at the interrupt; all by default",
-            OrElse("all", Into(spec.intr_regs)), Table::kOptional);
-}
-
-void DeclareBuffers(Table& table, RecordingSpec& options) {
-  CaptureSpec& spec = options.capture;
-  table.Row("--per-thread", "", "a buffer for each thread, not each CPU", Into(spec.per_thread));
-  table.Row("-S,--snapshot", "", "overwrite old trace, and keep it only on SIGUSR2 and at the end",
-            Into(spec.snapshot));
-  table.Row("--aux-sample", "SIZE", "put the latest trace in each sample; 4K by default",
-            OrElse(std::to_string(kDefaultAuxSample), SizeInto(spec.aux_sample)),
-            Table::kNumeric | Table::kOptional);
-  table.Row("--aux-size", "SIZE", "of each trace buffer", SizeInto(spec.aux_size), Table::kNumeric);
-  table.Row(
-      "-m,--mmap-pages", "PAGES", "of each data ring, in pages or as a size",
-      [&spec](std::string_view text) { return SetRingSizes(text, spec); }, Table::kNumeric);
-  table.Row("--wakeup-events", "N", "drain a ring after this many samples",
-            Positive(spec.wakeup_events), Table::kNumeric);
-  table.Row("--watermark", "SIZE", "drain a ring when it holds this much", SizeInto(spec.watermark),
-            Table::kNumeric);
-  table.Row("--duration", "TIME", "stop after this long, such as 1.5s", Into(spec.duration));
-  table.Row("--duty", "ON/PERIOD", "record only part of the time, such as 10ms/1s",
-            [&options](std::string_view text) { return SetDuty(text, options.duty); });
-}
-
-void DeclareTriggers(Table& table, FlightOptions& flight) {
-  table.Row(
-      "--when", "TRIGGER",
-      "keep only the moments before a trigger: 'FUNCTION > 5ms', call:FUNCTION, signal:SEGV,ABRT, "
-      "exit, 'offcpu > 10ms' or manual",
-      [&flight](std::string_view text) { return flight.AddCondition(text); }, Table::kRepeats);
-  table.Row("--keep", "N", "snapshots to keep, the newest; 100 by default", Positive(flight.keep),
-            Table::kNumeric);
-  table.Row("--cooldown", "TIME", "after a trigger, suppress others for this long",
-            Into(flight.cooldown));
-  table.Row("--window", "TIME", "how far a snapshot reaches back, at least; 500ms by default",
-            Into(flight.window));
-}
-
-void DeclareDecode(Table& table, RecordingSpec& options, unsigned sets) {
-  if ((sets & option_set::kItrace) != 0) {
-    table.Row(
-        "--itrace", "LETTERS",
-        "what to make of trace, as in perf: b branches, c calls, r returns, i instructions, e "
-        "errors, w ptwrites, p power, g call chains and more. The default is crxwpoIe",
-        [&options](std::string_view text) -> Result<> {
-          AUXREEL_TRY(ParseItrace(text));
-          return Assign(text, options.decode.itrace);
-        },
-        Table::kOptional);
-  }
-  if ((sets & option_set::kJobs) != 0) {
-    table.Row("-j,--jobs", "N", "threads that decode. The default is the cores, up to 8",
-              Positive(options.decode.jobs, kMaxJobs), Table::kNumeric);
-  }
-  if ((sets & option_set::kSymfs) != 0) {
-    table.Row("--symfs", "DIR", "look for the recorded programs under DIR",
-              Into(options.decode.symfs));
-  }
-  if ((sets & option_set::kBare) != 0) {
-    table.Row("--raw", "", "the file is a bare PT buffer", Into(options.bare.raw));
-    table.Row(
-        "--image", "FILE@ADDRESS",
-        "code for --raw: an ELF file and its load bias, or a flat file and its address",
-        [&options](std::string_view text) { return AddImage(text, options.bare.images); },
-        Table::kRepeats);
-    table.Row(
-        "--cpu-model", "F/M/S", "the family, model and stepping that wrote a bare buffer",
-        [&options](std::string_view text) { return SetCpuModel(text, options.bare.cpu_model); });
-    table.Row("--address-filter", "FILTER",
-              "the filters that it was written under: 'filter START/SIZE'",
-              Into(options.bare.address_filter));
-  }
-}
-
-void DeclareOutput(Table& table, OutputOptions& output) {
-  table.Row("--format", "text|jsonl|perf", "lines for people, JSON Lines, or perf.data",
-            [&output](std::string_view text) {
-              output.format = ParseOutputFormat(text).value_or(output.format);
-              return CheckChoice(text, "text|jsonl|perf");
-            });
-  table.Row("--sideband", "", "also show maps, names, forks, exits and switches",
-            Into(output.sideband));
-  table.Row("--insn", "", "show the bytes of each sample's instruction", Into(output.insn));
-  table.Row("--disasm", "", "show it disassembled", Into(output.disasm));
-  table.Row("--ipc", "", "show instructions a cycle, from a trace with cyc", Into(output.ipc));
-  table.Row("--srcline", "", "show source lines and inlined frames", Into(output.srcline));
-}
-
-void DeclareFilter(Table& table, EventFilter& filter, bool beside_what) {
-  if (!beside_what) {
-    table.Row("-e,--event", "NAME", "only these events", NamesInto(filter.events), Table::kRepeats);
-    table.Row("-p,--pid", "PID", "only these processes", IdsInto(filter.pids),
-              Table::kNumeric | Table::kRepeats);
-    table.Row("-t,--tid", "TID", "only these threads", IdsInto(filter.tids),
-              Table::kNumeric | Table::kRepeats);
-  }
-  table.Row("--comm", "NAME", "only threads of these names; wildcards work",
-            NamesInto(filter.comms), Table::kRepeats);
-  table.Row("--dso", "FILE", "only addresses in these programs or libraries",
-            NamesInto(filter.dsos), Table::kRepeats);
-  table.Row("--symbol", "NAME", "only addresses in these functions", NamesInto(filter.symbols),
-            Table::kRepeats);
-}
-
-unsigned AvailableCores() {
-  cpu_set_t cpus;
-  if (sched_getaffinity(0, sizeof cpus, &cpus) != 0) return kDefaultMaxJobs;
-  return static_cast<unsigned>(CPU_COUNT(&cpus));
-}
-
 }  // namespace
 
-bool RecordingSpec::HasTarget() const {
-  return !capture.command.empty() || !capture.pids.empty() || !capture.tids.empty() ||
-         capture.all_cpus || !capture.cpus.empty() || !capture.cgroup.empty() ||
-         !capture.unit.empty();
+std::vector<OptionRow> OptionTable(RecordingSpec& spec) {
+  constexpr const char* kHeading = "What to record";
+  Table table;
+  table.Section(option_set::kWhat, kHeading);
+  AddTarget(table, spec.capture);
+  table.Section(option_set::kEmulate, kHeading);
+  table.Row("--emulate", "", "trace CMD under an emulator, on a host without Intel PT",
+            Into(spec.emulate), kAdmins);
+  table.Section(option_set::kWhat, kHeading);
+  AddEvents(table, spec.capture);
+  AddBuffers(table, spec.capture, spec.duty);
+  AddTriggers(table, spec.flight);
+  AddDecoding(table, spec.decode, spec.bare);
+  AddOutput(table, spec.output, spec.filter);
+  return std::move(table.rows);
 }
 
-bool RecordingSpec::HasWhat() const {
-  RecordingSpec rest = *this;
-  rest.SelectInstead();
-  return rest.capture != CaptureSpec{} || duty || emulate || !flight.when.empty();
-}
-
-void RecordingSpec::SelectInstead() {
-  for (const CaptureSpec::Event& event : std::exchange(capture.events, {})) {
-    std::ignore = NamesInto(filter.events)(event.text);
-  }
-  for (const std::int32_t pid : std::exchange(capture.pids, {})) filter.pids.push_back(pid);
-  for (const std::int32_t tid : std::exchange(capture.tids, {})) filter.tids.push_back(tid);
-}
-
-Result<DecodeOptions> RecordingSpec::ToDecodeOptions(std::string_view default_letters) const {
-  DecodeOptions result;
-  AUXREEL_ASSIGN(result.itrace, ParseItrace(decode.itrace ? *decode.itrace : default_letters));
-  result.jobs = decode.jobs.value_or(std::min(AvailableCores(), kDefaultMaxJobs));
-  result.ipc = output.ipc;
-  result.bare = result.resume_early = bare.raw;
-  return result;
-}
-
-void DeclareOptions(Arguments& arguments, RecordingSpec& options, unsigned sets, Value* given) {
-  Table table(arguments, given);
-  const auto group = [&](unsigned wanted, const char* heading) {
-    if ((sets & wanted) != 0) arguments.Group(heading);
-    return (sets & wanted) != 0;
-  };
-  if (group(option_set::kWhat, "What to record")) {
-    DeclareTarget(table, options.capture);
-    if ((sets & option_set::kEmulate) != 0) {
-      table.Row("--emulate", "", "trace CMD under an emulator, on a host without Intel PT",
-                Into(options.emulate));
-    }
-    DeclareEvents(table, options.capture);
-    DeclareSampleFields(table, options.capture);
-    DeclareBuffers(table, options);
-  }
-  if (group(option_set::kTriggers, "Flight recorder")) DeclareTriggers(table, options.flight);
-  if (group(option_set::kDecode | option_set::kBare, "How to decode")) {
-    DeclareDecode(table, options, sets);
-  }
-  if (group(option_set::kOutput, "What to write")) DeclareOutput(table, options.output);
-  if (group(option_set::kFilter, "What to select")) {
-    DeclareFilter(table, options.filter, (sets & option_set::kWhat) != 0);
+void DeclareOptions(Arguments& arguments, RecordingSpec& spec, unsigned sets, Value* given) {
+  const bool selects = (sets & option_set::kFilter) != 0 && (sets & option_set::kWhat) == 0;
+  sets = selects ? sets | kSelectors : sets & ~kSelectors;
+  for (const OptionRow& row : OptionTable(spec)) {
+    if ((row.set & sets) == 0) continue;
+    Option option = row.option;
+    option.set = [row, &spec, given](std::string_view text) -> Result<> {
+      AUXREEL_TRY(row.option.set(text));
+      if (row.members.use != MemberRight::Use::kAllowed) spec.admin_option = row.option.LongName();
+      if (given != nullptr) Note(row.option, text, *given);
+      return {};
+    };
+    arguments.Add(std::move(option));
   }
   arguments.Group("Options");
+}
+
+std::optional<std::string> BeyondAMember(RecordingSpec spec) {
+  if (!spec.admin_option.empty()) return "use " + spec.admin_option;
+  for (const OptionRow& row : OptionTable(spec)) {
+    if (row.members.beyond != nullptr) return row.members.beyond;
+  }
+  return std::nullopt;
 }
 
 }  // namespace auxreel

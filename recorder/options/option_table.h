@@ -1,5 +1,10 @@
-// The options that describe a recording. Each is a flag, a config key and a request's parameter.
+// The options that describe a recording. One row makes a flag, a config key and a request's
+// parameter, and says whether the daemon's members may use it. Any thread may call these.
 #pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
 
 #include "proto/wire/value.h"
 #include "recorder/options/arguments.h"
@@ -14,16 +19,35 @@ inline constexpr unsigned kEmulate = 1 << 1;
 inline constexpr unsigned kItrace = 1 << 2;
 inline constexpr unsigned kJobs = 1 << 3;
 inline constexpr unsigned kSymfs = 1 << 4;
-inline constexpr unsigned kOutput = 1
-                                    << 5;  // --format text|jsonl|perf, and what the first two show.
-inline constexpr unsigned kBare = 1 << 6;  // --raw, --image, --cpu-model
+inline constexpr unsigned kOutput = 1 << 5;  // --format, and what text and jsonl show.
+inline constexpr unsigned kBare = 1 << 6;    // --raw, --image, --cpu-model
 inline constexpr unsigned kFilter = 1 << 7;
 inline constexpr unsigned kTriggers = 1 << 8;  // --when and what goes with it.
 inline constexpr unsigned kDecode = kItrace | kJobs | kSymfs;
 }  // namespace option_set
 
+// What a client of the daemon who is no admin may do with an option.
+struct MemberRight {
+  enum class Use { kUndecided, kRefused, kAllowed };
+
+  Use use = Use::kUndecided;     // Counts as refused.
+  const char* beyond = nullptr;  // Set if the spec has a value that is for admins: what it does.
+};
+
+struct OptionRow {
+  unsigned set = 0;
+  Option option;
+  MemberRight members;
+};
+
+// In the order of --help. The options write to `spec`, and the rights judge it as it is now.
+std::vector<OptionRow> OptionTable(RecordingSpec& spec);
+
 // `given`, an object, collects the options that are used, as a request's parameters.
 void DeclareOptions(Arguments& arguments, RecordingSpec& spec, unsigned sets,
                     Value* given = nullptr);
+
+// What of `spec` is for admins alone, if anything, as in "record whole CPUs".
+std::optional<std::string> BeyondAMember(RecordingSpec spec);
 
 }  // namespace auxreel

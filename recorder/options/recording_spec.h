@@ -63,6 +63,9 @@ struct RecordingSpec {
   OutputOptions output;
   EventFilter filter;
 
+  // An option that was used though its row does not allow it to members, such as "--symfs".
+  std::string admin_option;
+
   [[nodiscard]] bool HasTarget() const;
 
   // Whether it says anything about what to record, beyond what a filter could also mean.
@@ -75,5 +78,8 @@ struct RecordingSpec {
   [[nodiscard]] Result<DecodeOptions> ToDecodeOptions(
       std::string_view default_letters = kDefaultItrace) const;
 };
+
+// Splits `list` at its commas, except those in the brackets of a C++ name.
+void AppendNames(std::string_view list, std::vector<std::string>& names);
 
 }  // namespace auxreel

@@ -61,7 +61,7 @@ Result<> SetMember(const Value& member, const Option& option, std::span<const Op
 }  // namespace
 
 std::string KeyOf(const Option& option) {
-  std::string key = option.names.substr(option.names.rfind("--") + 2);
+  std::string key = option.LongName().substr(2);
   std::ranges::replace(key, '-', '_');
   return key == "event" ? std::string(kEventsKey) : key;
 }

@@ -1,3 +1,4 @@
+// Feeds options from a tree of values, where parse_arguments.cc feeds them from words.
 #pragma once
 
 #include <span>
