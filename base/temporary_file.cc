@@ -13,12 +13,18 @@ std::string TemporaryFolder() {
   return folder != nullptr && *folder != '\0' ? folder : "/var/tmp";
 }
 
-Result<TemporaryFile> TemporaryFile::In(const std::string& folder) {
+Result<> LinkFile(int fd, const std::string& path) {
+  const std::string link = fmt::format("/proc/self/fd/{}", fd);
+  if (linkat(AT_FDCWD, link.c_str(), AT_FDCWD, path.c_str(), AT_SYMLINK_FOLLOW) == 0) return {};
+  return FailErrno("cannot create {}", path);
+}
+
+Result<TemporaryFile> TemporaryFile::In(const std::string& folder, std::string_view prefix) {
   TemporaryFile file;
   file.folder_ = folder;
   file.fd_.reset(open(folder.c_str(), O_TMPFILE | O_RDWR | O_CLOEXEC, 0600));
-  if (!file.fd_ && errno == EOPNOTSUPP) {
-    std::string path = folder + "/.auxreel-XXXXXX";
+  if (!file.fd_ && errno == EOPNOTSUPP) {  // As on NFS, and in a container before Linux 6.10.
+    std::string path = fmt::format("{}/{}XXXXXX", folder, prefix);
     file.fd_.reset(mkostemp(path.data(), O_CLOEXEC));
     if (file.fd_) file.hidden_ = std::move(path);
   }
@@ -32,13 +38,12 @@ TemporaryFile::~TemporaryFile() {
 
 Result<> TemporaryFile::RenameTo(const std::string& path) {
   // linkat() does not replace a file, and rename() needs a name to start from.
-  const std::string unnamed = fmt::format("/proc/self/fd/{}", fd());
   for (unsigned attempt = 0; hidden_.empty(); ++attempt) {
     std::string name = fmt::format("{}/.auxreel-{}-{}", folder_, getpid(), attempt);
-    if (linkat(AT_FDCWD, unnamed.c_str(), AT_FDCWD, name.c_str(), AT_SYMLINK_FOLLOW) == 0) {
+    if (const Result<> linked = LinkFile(fd(), name)) {
       hidden_ = std::move(name);
-    } else if (errno != EEXIST) {
-      return FailErrno("cannot create {}", path);
+    } else if (linked.error().errnum != EEXIST) {
+      return SystemFailure(linked.error().errnum, "cannot create " + path);
     }
   }
   if (rename(hidden_.c_str(), path.c_str()) != 0) return FailErrno("cannot create {}", path);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <string>
+#include <string_view>
 #include <utility>
 
 #include "base/result.h"
@@ -12,11 +13,14 @@ namespace auxreel {
 // $TMPDIR, or else /var/tmp, which is on a disk.
 std::string TemporaryFolder();
 
+// Gives an open file a name that is free. ENOENT if it had one and lost it.
+Result<> LinkFile(int fd, const std::string& path);
+
 // Has mode 0600, and leaves nothing behind. Only where the file system lacks O_TMPFILE, as NFS
-// does, can a writer who is killed leave a hidden file.
+// does, can a writer who is killed leave a hidden file, whose name starts with `prefix`.
 class TemporaryFile {
  public:
-  static Result<TemporaryFile> In(const std::string& folder);
+  static Result<TemporaryFile> In(const std::string& folder, std::string_view prefix = ".auxreel-");
 
   TemporaryFile(TemporaryFile&& other) noexcept
       : fd_(std::move(other.fd_)),

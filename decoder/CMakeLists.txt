@@ -4,4 +4,4 @@ pkg_check_modules(traceevent REQUIRED IMPORTED_TARGET GLOBAL libtraceevent)
 
 auxreel_library(auxreel_decoder
   PUBLIC auxreel_proto
-  PRIVATE Zydis iberty ZLIB::ZLIB PkgConfig::elfutils PkgConfig::traceevent PkgConfig::zstd)
+  PRIVATE Zydis iberty ZLIB::ZLIB PkgConfig::elfutils PkgConfig::traceevent)

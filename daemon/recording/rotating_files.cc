@@ -9,8 +9,8 @@
 #include <filesystem>
 
 #include "base/text.h"
+#include "base/zstd_stream.h"
 #include "daemon/log.h"
-#include "proto/perfdata/zstd_stream.h"
 
 namespace auxreel {
 namespace {

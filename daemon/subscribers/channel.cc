@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "proto/perfdata/zstd_stream.h"
+#include "base/zstd_stream.h"
 
 namespace auxreel {
 namespace {

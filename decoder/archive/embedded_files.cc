@@ -1,10 +1,10 @@
 #include "decoder/archive/embedded_files.h"
 
 #include <sys/stat.h>
-#include <zstd.h>
 
 #include "base/file.h"
 #include "base/regular_file.h"
+#include "base/zstd_stream.h"
 
 namespace auxreel {
 namespace {
@@ -23,7 +23,7 @@ Result<> ExtractPiece(const embedded::Piece& piece, const Attachment& attachment
   AUXREEL_ASSIGN(const Bytes payload, attachment.ReadAll());
   const ByteSpan frame = ByteSpan(payload).subspan(embedded::kPieceHeaderSize);
   buffer.resize(piece.size);
-  if (ZSTD_decompress(buffer.data(), buffer.size(), frame.data(), frame.size()) != piece.size ||
+  if (!DecompressFrame(frame, buffer) ||
       lseek(fd, static_cast<off_t>(piece.offset), SEEK_SET) < 0) {
     return Damaged();
   }

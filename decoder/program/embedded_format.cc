@@ -1,11 +1,7 @@
 #include "decoder/program/embedded_format.h"
 
-#include <zstd.h>
-
-#include <memory>
-
 #include "base/byte_cursor.h"
-#include "base/check.h"
+#include "base/zstd_stream.h"
 #include "proto/record/build_id.h"
 
 namespace auxreel::embedded {
@@ -45,18 +41,9 @@ EmbeddedHeader HeaderOf(Role role, const MmapRecord& mapping, const BuildId& id)
 }
 
 PackedPiece Pack(std::uint64_t offset, ByteSpan bytes, Packing packing) {
-  const std::unique_ptr<ZSTD_CCtx, std::size_t (*)(ZSTD_CCtx*)> context(ZSTD_createCCtx(),
-                                                                        &ZSTD_freeCCtx);
-  ZSTD_CCtx_setParameter(context.get(), ZSTD_c_compressionLevel,
-                         packing == Packing::kStored ? ZSTD_minCLevel() : 1);
-  ZSTD_CCtx_setParameter(context.get(), ZSTD_c_checksumFlag, 1);
-  Bytes frame(ZSTD_compressBound(bytes.size()));
-  const std::size_t size =
-      ZSTD_compress2(context.get(), frame.data(), frame.size(), bytes.data(), bytes.size());
-  AUXREEL_CHECK(ZSTD_isError(size) == 0);
-  frame.resize(size);
-  frame.shrink_to_fit();
-  return {offset, static_cast<std::uint32_t>(bytes.size()), std::move(frame)};
+  ZstdCompressor zstd(packing == Packing::kStored ? ZstdCompressor::kFastestLevel : 1,
+                      /*checksum=*/true);
+  return {offset, static_cast<std::uint32_t>(bytes.size()), zstd.Frame(bytes)};
 }
 
 Bytes WritePiece(std::uint32_t file, const PackedPiece& piece) {

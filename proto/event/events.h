@@ -30,7 +30,6 @@ inline constexpr std::uint16_t kTraceBegin = 1 << 8;
 inline constexpr std::uint16_t kTraceEnd = 1 << 9;
 inline constexpr std::uint16_t kInTransaction = 1 << 10;
 inline constexpr std::uint16_t kVmEntry = 1 << 11;
-inline constexpr std::uint16_t kVmExit = 1 << 12;
 inline constexpr std::uint16_t kInterruptsDisabled = 1 << 13;
 inline constexpr std::uint16_t kInterruptToggle = 1 << 14;
 }  // namespace branch_flag

@@ -8,7 +8,7 @@
 #include "base/bytes.h"
 #include "base/result.h"
 #include "base/unique_fd.h"
-#include "proto/perfdata/zstd_stream.h"
+#include "base/zstd_stream.h"
 
 namespace auxreel {
 

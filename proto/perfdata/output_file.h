@@ -9,7 +9,7 @@
 #include "base/result.h"
 #include "base/temporary_file.h"
 #include "base/unique_fd.h"
-#include "proto/perfdata/zstd_stream.h"
+#include "base/zstd_stream.h"
 
 namespace auxreel {
 

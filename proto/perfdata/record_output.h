@@ -6,7 +6,7 @@
 #include "base/bytes.h"
 #include "base/file.h"
 #include "base/result.h"
-#include "proto/perfdata/zstd_stream.h"
+#include "base/zstd_stream.h"
 
 namespace auxreel {
 

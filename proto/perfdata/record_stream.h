@@ -7,8 +7,8 @@
 
 #include "base/bytes.h"
 #include "base/result.h"
+#include "base/zstd_stream.h"
 #include "proto/perfdata/input.h"
-#include "proto/perfdata/zstd_stream.h"
 
 namespace auxreel {
 

@@ -1,6 +1,5 @@
 #include "recorder/flight/snapshot_folder.h"
 
-#include <fcntl.h>
 #include <sys/sendfile.h>
 #include <unistd.h>
 
@@ -8,6 +7,7 @@
 #include <filesystem>
 
 #include "base/regular_file.h"
+#include "base/temporary_file.h"
 #include "base/text.h"
 #include "base/units.h"
 
@@ -20,24 +20,16 @@ constexpr std::string_view kDraftPrefix = ".draft-";
 // Only a file from O_TMPFILE can be linked. Another is copied, under a hidden name until it is
 // whole.
 Result<> Name(const UniqueFd& file, const std::filesystem::path& path) {
-  const std::string unnamed = fmt::format("/proc/self/fd/{}", file.get());
-  if (linkat(AT_FDCWD, unnamed.c_str(), AT_FDCWD, path.c_str(), AT_SYMLINK_FOLLOW) == 0) return {};
-  if (errno != ENOENT) return FailErrno("cannot create {}", path.native());
-
-  std::string draft = path.parent_path() / fmt::format("{}XXXXXX", kDraftPrefix);
-  const UniqueFd copy(mkostemp(draft.data(), O_CLOEXEC));
-  if (!copy) return FailErrno("cannot create {}", path.native());
+  Result<> linked = LinkFile(file.get(), path);
+  if (linked || linked.error().errnum != ENOENT) return linked;
+  AUXREEL_ASSIGN(const TemporaryFile copy, TemporaryFile::In(path.parent_path(), kDraftPrefix));
   off_t offset = 0;
   ssize_t count = 0;
   do {
-    count = sendfile(copy.get(), file.get(), &offset, INT32_MAX);
+    count = sendfile(copy.fd(), file.get(), &offset, INT32_MAX);
   } while (count > 0);
-  Result<> named;
-  if (count < 0 || fdatasync(copy.get()) != 0 || link(draft.c_str(), path.c_str()) != 0) {
-    named = FailErrno("cannot create {}", path.native());
-  }
-  unlink(draft.c_str());
-  return named;
+  if (count < 0 || fdatasync(copy.fd()) != 0) return FailErrno("cannot create {}", path.native());
+  return LinkFile(copy.fd(), path);
 }
 
 }  // namespace
@@ -69,14 +61,9 @@ Result<SnapshotFolder> SnapshotFolder::Open(const std::string& path, unsigned ke
 
 // It has no name, so that a writer who is killed leaves no half file in the folder.
 Result<UniqueFd> SnapshotFolder::NewFile() const {
-  UniqueFd file(open(path_.c_str(), O_TMPFILE | O_RDWR | O_CLOEXEC, 0600));
-  if (!file && errno == EOPNOTSUPP) {  // As on NFS, and in a container before Linux 6.10.
-    std::string name = fmt::format("{}/{}XXXXXX", path_, kDraftPrefix);
-    file.reset(mkostemp(name.data(), O_CLOEXEC));
-    if (file) unlink(name.c_str());
-  }
-  if (!file) return FailErrno("cannot write snapshots in {}", path_);
-  return file;
+  auto file = TemporaryFile::In(path_, kDraftPrefix);
+  if (!file) return SystemFailure(file.error().errnum, "cannot write snapshots in " + path_);
+  return std::move(*file).Release();
 }
 
 Result<std::string> SnapshotFolder::Keep(const UniqueFd& file) {

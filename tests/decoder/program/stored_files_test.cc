@@ -10,12 +10,12 @@
 #include <gmock/gmock.h>
 
 #include "base/file.h"
+#include "base/zstd_stream.h"
 #include "decoder/archive/code_embedder.h"
 #include "decoder/program/embedded_format.h"
 #include "decoder/program/kernel_copy.h"
 #include "proto/perfdata/replay.h"
 #include "proto/perfdata/writer.h"
-#include "proto/perfdata/zstd_stream.h"
 #include "proto/record/build_id.h"
 #include "tests/decoder/program/fixture.h"
 #include "tests/support/process.h"

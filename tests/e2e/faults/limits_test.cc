@@ -9,8 +9,8 @@
 #include <gtest/gtest.h>
 
 #include "base/file.h"
+#include "base/zstd_stream.h"
 #include "proto/perfdata/format.h"
-#include "proto/perfdata/zstd_stream.h"
 #include "proto/record/attr.h"
 #include "proto/record/record_builder.h"
 #include "proto/record/record_type.h"

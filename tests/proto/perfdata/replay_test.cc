@@ -11,11 +11,11 @@
 #include <gtest/gtest.h>
 
 #include "base/byte_cursor.h"
+#include "base/zstd_stream.h"
 #include "proto/perfdata/auxtrace.h"
 #include "proto/perfdata/byte_order.h"
 #include "proto/perfdata/format.h"
 #include "proto/perfdata/writer.h"
-#include "proto/perfdata/zstd_stream.h"
 #include "proto/record/record_builder.h"
 #include "proto/record/record_type.h"
 #include "tests/proto/perfdata/recordings.h"

@@ -1,4 +1,4 @@
-#include "proto/perfdata/zstd_stream.h"
+#include "base/zstd_stream.h"
 
 #include <zstd.h>
 
@@ -16,9 +16,11 @@ bool StartsAsZstd(ByteSpan bytes) {
          (magic & ZSTD_MAGIC_SKIPPABLE_MASK) == ZSTD_MAGIC_SKIPPABLE_START;
 }
 
-ZstdCompressor::ZstdCompressor(int level) : context_(ZSTD_createCCtx(), ZSTD_freeCCtx) {
+ZstdCompressor::ZstdCompressor(int level, bool checksum)
+    : context_(ZSTD_createCCtx(), ZSTD_freeCCtx) {
   AUXREEL_CHECK(context_ != nullptr);
   ZSTD_CCtx_setParameter(context_.get(), ZSTD_c_compressionLevel, level);
+  ZSTD_CCtx_setParameter(context_.get(), ZSTD_c_checksumFlag, checksum ? 1 : 0);
 }
 
 void ZstdCompressor::Compress(ByteSpan in, Then then, Bytes& out) {
@@ -36,16 +38,22 @@ void ZstdCompressor::Compress(ByteSpan in, Then then, Bytes& out) {
   } while (source.pos < source.size || (then != Then::kContinue && held != 0));
 }
 
-Bytes CompressFrame(ByteSpan bytes) {
-  constexpr int kLevel = 1;
-  thread_local const std::unique_ptr<ZSTD_CCtx, decltype(&ZSTD_freeCCtx)> context(ZSTD_createCCtx(),
-                                                                                  ZSTD_freeCCtx);
-  thread_local Bytes scratch;
-  scratch.resize(std::max(scratch.size(), ZSTD_compressBound(bytes.size())));
-  const std::size_t size = ZSTD_compressCCtx(context.get(), scratch.data(), scratch.size(),
-                                             bytes.data(), bytes.size(), kLevel);
+Bytes ZstdCompressor::Frame(ByteSpan bytes) {
+  const std::size_t bound = ZSTD_compressBound(bytes.size());
+  const auto room = std::make_unique_for_overwrite<std::byte[]>(bound);
+  const std::size_t size =
+      ZSTD_compress2(context_.get(), room.get(), bound, bytes.data(), bytes.size());
   AUXREEL_CHECK(ZSTD_isError(size) == 0);
-  return {scratch.data(), scratch.data() + size};
+  return {room.get(), room.get() + size};
+}
+
+Bytes CompressFrame(ByteSpan bytes) {
+  thread_local ZstdCompressor compressor(1);
+  return compressor.Frame(bytes);
+}
+
+bool DecompressFrame(ByteSpan frame, std::span<std::byte> out) {
+  return ZSTD_decompress(out.data(), out.size(), frame.data(), frame.size()) == out.size();
 }
 
 void AppendStoredZstdFrame(ByteSpan content, Bytes& out) {

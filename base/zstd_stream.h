@@ -1,3 +1,4 @@
+// The one user of libzstd. A compressor or decompressor is owned by one thread.
 #pragma once
 
 #include <cstddef>
@@ -22,7 +23,12 @@ class ZstdCompressor {
     kEnd,
   };
 
-  explicit ZstdCompressor(int level);
+  static constexpr int kFastestLevel = -(1 << 17);  // ZSTD_minCLevel()
+
+  explicit ZstdCompressor(int level, bool checksum = false);
+
+  // `bytes` as one frame. Not while Compress() is within one.
+  Bytes Frame(ByteSpan bytes);
 
   // Appends to `out`.
   void Compress(ByteSpan in, Then then, Bytes& out);
@@ -34,6 +40,9 @@ class ZstdCompressor {
 // `bytes` as one frame. Frames that follow each other are a zstd stream, also with some of them
 // left out.
 Bytes CompressFrame(ByteSpan bytes);
+
+// False unless `frame` is whole, and fills `out` exactly.
+[[nodiscard]] bool DecompressFrame(ByteSpan frame, std::span<std::byte> out);
 
 // Appends a frame that holds up to 255 bytes as they are, so that they can be overwritten later.
 void AppendStoredZstdFrame(ByteSpan content, Bytes& out);
