@@ -13,8 +13,10 @@ std::string BuildPath(std::string_view relative);
 // A file of the checkout, such as "docs/protocol.md".
 std::string SourcePath(std::string_view relative);
 
-// A file of the corpus, or nothing when AUXREEL_CORPUS is unset: the test then skips.
+// A file of the corpus, or nothing when AUXREEL_CORPUS is unset: the test then skips with
+// kNoCorpus, which ./dev counts.
 std::optional<std::string> CorpusPath(std::string_view relative);
+inline constexpr std::string_view kNoCorpus = "AUXREEL_CORPUS is not set";
 
 // A fresh folder, removed with all that is in it.
 class TempDir {

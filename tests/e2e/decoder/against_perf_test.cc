@@ -281,7 +281,7 @@ TEST(AgainstPerf, OverlappingSnapshots) {
 class CorpusAndPerf : public testing::Test {
  protected:
   void SetUp() override {
-    if (!CorpusPath("")) GTEST_SKIP() << "AUXREEL_CORPUS is unset";
+    if (!CorpusPath("")) GTEST_SKIP() << kNoCorpus;
   }
 };
 

@@ -58,7 +58,7 @@ std::multiset<std::string> SampleKeys(std::string_view jsonl) {
 class Corpus : public testing::Test {
  protected:
   void SetUp() override {
-    if (!CorpusPath("")) GTEST_SKIP() << "AUXREEL_CORPUS is not set";
+    if (!CorpusPath("")) GTEST_SKIP() << kNoCorpus;
   }
 
   static std::string Content(std::string_view name) { return ReadFile(*CorpusPath(name)).value(); }

@@ -12,7 +12,7 @@ namespace {
 
 TEST(Released, EveryFileGivesTheSamplesThatItsReleaseGave) {
   const auto folder = CorpusPath("released-0.1.0");
-  if (!folder) GTEST_SKIP() << "AUXREEL_CORPUS is not set";
+  if (!folder) GTEST_SKIP() << kNoCorpus;
   std::size_t files = 0;
   for (const std::string& name : ListFolder(*folder)) {
     if (name.ends_with(".tsv")) continue;

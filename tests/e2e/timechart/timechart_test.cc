@@ -52,7 +52,7 @@ std::vector<std::string> WordsOf(std::string_view css, const std::string& argume
 class PerfsRecordings : public testing::Test {
  protected:
   void SetUp() override {
-    if (!CorpusPath("")) GTEST_SKIP() << "AUXREEL_CORPUS is not set";
+    if (!CorpusPath("")) GTEST_SKIP() << kNoCorpus;
   }
   static std::string Path(const std::string& name) { return *CorpusPath("timechart/" + name); }
 };

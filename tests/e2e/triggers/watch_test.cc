@@ -343,12 +343,14 @@ TEST_F(Watch, BeingKilledLeavesNoProbeAndNoHalfFile) {
 }
 
 TEST_F(Watch, WithoutBpfSaysWhyAndStillFiresByHand) {
+  if (ReadNumber("/proc/sys/kernel/perf_event_paranoid").value_or(0) >= 3) {
+    GTEST_SKIP() << "this host opens perf events only with CAP_SYS_ADMIN";
+  }
   StartProgram("");
   const Outcome watched = Shell(AsRoot(fmt::format(
       "setpriv --bounding-set=-sys_admin,-bpf --inh-caps=-all auxreel watch --when exit -o {} -- "
       "sh -c 'until [ -e {}/snapshot-000001.data ]; do sleep 0.2; kill -USR2 $PPID; sleep 1; done'",
       folder_, folder_)));
-  if (watched.err.find("perf_event_paranoid") != std::string::npos) GTEST_SKIP() << watched.err;
 
   EXPECT_THAT(watched.err, AllOf(HasSubstr("Triggers need root"), Not(HasSubstr("armed"))));
   EXPECT_THAT(Triggers(), AllOf(Not(IsEmpty()), Each(Field(&Trigger::when, "manual"))));

@@ -266,7 +266,7 @@ TEST_F(Views, TheTimelineNestsCallsAndCanBeKeptSmall) {
 
 TEST_F(Views, TheTimelineHasStatesWakeUpsFrequencyAndPtwrites) {
   const auto sched = CorpusPath("timechart/sched-a.data");
-  if (!sched) GTEST_SKIP() << "AUXREEL_CORPUS is not set";
+  if (!sched) GTEST_SKIP() << kNoCorpus;
   EXPECT_THAT(Slices(*sched), ::testing::IsSupersetOf({"running", "waiting", "blocked", "wakeup"}));
   const std::string pt = *CorpusPath("pt/ptwrite-aux-sample.data");
   EXPECT_EQ(CountEnding(Slices(pt + " --itrace=w"), "ptwrite"), 85'859);
@@ -278,7 +278,7 @@ TEST_F(Views, TheTimelineHasStatesWakeUpsFrequencyAndPtwrites) {
 // The tracepoint that gives a thread its CPU is a sample of another thread.
 TEST_F(Views, ASelectedThreadHasAllItsStatesAndNoOtherThreadHasAny) {
   const auto sched = CorpusPath("timechart/sched-a.data");
-  if (!sched) GTEST_SKIP() << "AUXREEL_CORPUS is not set";
+  if (!sched) GTEST_SKIP() << kNoCorpus;
   const std::vector<std::string> busiest =
       Lines(Run("auxreel timechart --format json " + *sched +
                 " | jq '.tasks | map(select(.tid > 0)) | max_by(.switches) | .tid, .switches'"));
@@ -288,7 +288,7 @@ TEST_F(Views, ASelectedThreadHasAllItsStatesAndNoOtherThreadHasAny) {
 
 TEST_F(Views, ProfilesOfSamplesAddUpToPerfsPeriods) {
   const auto file = CorpusPath("public/quipper-callgraph-3.8.data");
-  if (!file) GTEST_SKIP() << "AUXREEL_CORPUS is not set";
+  if (!file) GTEST_SKIP() << kNoCorpus;
   const std::string sum = R"( | awk '{ sum += $NF } END { printf "%.0f\n", sum }')";
   const std::string periods = Run("perf script -F period -i " + *file + sum);
   EXPECT_EQ(Run("auxreel export --format folded " + *file + sum), periods);
@@ -304,7 +304,7 @@ TEST_F(Views, ProfilesOfSamplesAddUpToPerfsPeriods) {
 
 TEST_F(Views, TracepointsReadAsInPerfScript) {
   const auto file = CorpusPath("timechart/sched-a.data");
-  if (!file) GTEST_SKIP() << "AUXREEL_CORPUS is not set";
+  if (!file) GTEST_SKIP() << kNoCorpus;
   const std::string ours = Run("auxreel decode " + *file + " | tr -s ' '");
   EXPECT_THAT(ours, HasSubstr("prev_state=R+ ==> next_comm="));
   EXPECT_TRUE(ours == Run("perf script --ns -i " + *file + " | tr -s ' ' | sed 's/ $//'"));
