@@ -1,3 +1,4 @@
+// Items that start at a cache line, so that no vector move is split, and are not initialized.
 #pragma once
 
 #include <cstddef>
@@ -13,7 +14,6 @@ struct AlignedDelete {
   void operator()(void* items) const { ::operator delete(items, kCacheLine); }
 };
 
-// Items that start at a cache line, so that no vector move is split, and are not initialized.
 template <typename T>
 using AlignedArray = std::unique_ptr<T[], AlignedDelete>;
 

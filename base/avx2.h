@@ -1,7 +1,7 @@
-#pragma once
-
 // One binary serves every x86-64 CPU, so hot code is compiled twice. All that `work` calls is
 // inlined, and so takes on these instruction sets.
+#pragma once
+
 namespace auxreel {
 
 inline bool CpuHasAvx2() {

@@ -1,3 +1,5 @@
+// A queue between threads, bounded by the bytes that its items hold. An empty queue takes an item
+// of any size, so that none can be stuck for ever. Thread-safe.
 #pragma once
 
 #include <condition_variable>
@@ -9,8 +11,6 @@
 
 namespace auxreel {
 
-// A queue between threads, bounded by the bytes that its items hold. An empty queue takes an item
-// of any size, so that none can be stuck for ever. Thread-safe.
 template <typename T>
 class BoundedQueue {
  public:

@@ -1,3 +1,5 @@
+// Reads untrusted bytes front to back. A read past the end gives zero or nothing and clears ok()
+// for good, so a parser reads all its fields and checks once.
 #pragma once
 
 #include <concepts>
@@ -14,8 +16,6 @@ constexpr T ByteSwap(T value) {
                         (64 - 8 * sizeof(T)));
 }
 
-// Reads untrusted bytes front to back. A read past the end gives zero or nothing and clears ok()
-// for good, so a parser reads all its fields and checks once.
 class ByteCursor {
  public:
   explicit ByteCursor(ByteSpan bytes, bool swapped = false) : rest_(bytes), swapped_(swapped) {}

@@ -1,3 +1,4 @@
+// Spans and vectors of bytes, and values at any alignment within them.
 #pragma once
 
 #include <cstddef>

@@ -1,3 +1,4 @@
+// Aborts on a bug of our own, in every build type. Never for something that input can cause.
 #pragma once
 
 namespace auxreel {
@@ -6,6 +7,5 @@ namespace auxreel {
 
 }  // namespace auxreel
 
-// Aborts on a bug of our own, in every build type. Never for something that input can cause.
 #define AUXREEL_CHECK(condition) \
   ((condition) ? void() : ::auxreel::CheckFailed(#condition, __FILE__, __LINE__))

@@ -1,11 +1,11 @@
+// Names of threads, symbols and files are any bytes that a traced program chose. These functions
+// keep them text. All give valid UTF-8: where no other rule is stated, each byte that is not part
+// of a well-formed character becomes U+FFFD.
 #pragma once
 
 #include <string>
 #include <string_view>
 
-// Names of threads, symbols and files are any bytes that a traced program chose. These functions
-// keep them text. All give valid UTF-8: where no other rule is stated, each byte that is not part
-// of a well-formed character becomes U+FFFD.
 namespace auxreel {
 
 // With its quotes. '<' is escaped too, so that the string can stand inside a <script> element.

@@ -1,3 +1,4 @@
+// Reading and writing files, with short counts and EINTR dealt with.
 #pragma once
 
 #include <sys/types.h>

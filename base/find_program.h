@@ -1,3 +1,4 @@
+// Finds the file that a shell would run for a name. A name with a slash is its own path.
 #pragma once
 
 #include <optional>
@@ -5,7 +6,6 @@
 
 namespace auxreel {
 
-// The file that a shell would run for `name`. A name with a slash is its own path.
 std::optional<std::string> FindProgram(const std::string& name);
 
 }  // namespace auxreel

@@ -1,3 +1,4 @@
+// Multiplicative hashing, for tables on hot paths.
 #pragma once
 
 #include <cstdint>

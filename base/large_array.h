@@ -1,3 +1,5 @@
+// An array for caches of many megabytes, whose cost from cold is mostly page faults. It starts as
+// zero bytes, costs nothing until touched, and grows without copying. Owned by one thread.
 #pragma once
 
 #include <cstddef>
@@ -9,8 +11,6 @@ namespace auxreel {
 // Zeroed pages from the kernel, huge ones where there are enough. Failure throws std::bad_alloc.
 void* ResizePages(void* pages, std::size_t old_bytes, std::size_t new_bytes);
 
-// An array for caches of many megabytes, whose cost from cold is mostly page faults. It starts as
-// zero bytes, costs nothing until touched, and grows without copying.
 template <typename T>
   requires std::is_trivially_copyable_v<T>
 class LargeArray {

@@ -1,3 +1,4 @@
+// Files that can be read at any offset without blocking.
 #pragma once
 
 #include <cstdint>

@@ -1,3 +1,4 @@
+// How failures travel: a Result holds a value or an Error.
 #pragma once
 
 #include <cerrno>

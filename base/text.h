@@ -1,3 +1,4 @@
+// Splitting and parsing text, and finding the word that was meant.
 #pragma once
 
 #include <cstdint>

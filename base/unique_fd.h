@@ -1,3 +1,4 @@
+// Owns a file descriptor.
 #pragma once
 
 #include <unistd.h>
@@ -7,7 +8,6 @@
 
 namespace auxreel {
 
-// Owns a file descriptor.
 class UniqueFd {
  public:
   UniqueFd() = default;

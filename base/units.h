@@ -1,3 +1,4 @@
+// Sizes and times, as people write them.
 #pragma once
 
 #include <chrono>

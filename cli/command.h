@@ -1,3 +1,4 @@
+// One of `auxreel`'s commands: a file in cli/commands, and a row in command_table.cc.
 #pragma once
 
 #include <memory>
@@ -9,7 +10,6 @@
 
 namespace auxreel {
 
-// One of `auxreel`'s commands: a file in cli/commands, and a row in command_table.cc.
 class Command {
  public:
   virtual ~Command() = default;

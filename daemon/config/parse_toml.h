@@ -1,3 +1,4 @@
+// Turns TOML into a Value, so that config keys and requests are read by the same code.
 #pragma once
 
 #include <string_view>

@@ -1,3 +1,4 @@
+// The client library. Every call blocks. RefusalOf() tells the daemon's errors apart.
 #pragma once
 
 #include <cstdint>
@@ -14,7 +15,6 @@
 #include "proto/wire/protocol.h"
 #include "proto/wire/value.h"
 
-// The client library. Every call blocks. RefusalOf() tells the daemon's errors apart.
 namespace auxreel {
 
 // What follows a successful `subscribe` or `record`. Owned by one thread, but for AskToEnd().

@@ -1,3 +1,4 @@
+// One object of a `jsonl` stream. Members that it does not have keep their defaults.
 #pragma once
 
 #include <cstdint>
@@ -11,7 +12,6 @@
 
 namespace auxreel {
 
-// One object of a `jsonl` stream. Members that it does not have keep their defaults.
 struct Event {
   enum class Type { kSample, kGap, kEnd, kOther };
 

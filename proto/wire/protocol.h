@@ -1,3 +1,4 @@
+// What travels on the daemon's socket. docs/protocol.md describes it.
 #pragma once
 
 #include <chrono>
@@ -9,7 +10,6 @@
 #include "base/result.h"
 #include "proto/wire/value.h"
 
-// What travels on the daemon's socket. docs/protocol.md describes it.
 namespace auxreel {
 
 inline constexpr std::uint64_t kProtocolVersion = 1;

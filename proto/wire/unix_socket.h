@@ -1,3 +1,4 @@
+// Reaching the daemon's socket by its path.
 #pragma once
 
 #include <sys/un.h>

@@ -1,3 +1,6 @@
+// A small tree of JSON: requests, replies, and the config once it has been read. It is not
+// nlohmann::json because clients include it, config errors need each value's line, and text that is
+// not UTF-8 must be written as base/escape.h has it.
 #pragma once
 
 #include <cstdint>
@@ -9,7 +12,6 @@
 
 namespace auxreel {
 
-// A small tree of JSON: requests, replies, and the config once it has been read.
 struct Value {
   enum class Type { kNull, kBool, kNumber, kText, kList, kObject };
 
