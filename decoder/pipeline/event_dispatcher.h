@@ -44,7 +44,7 @@ class EventDispatcher {
   [[nodiscard]] LossLedger& ledger() { return ledger_; }
 
  private:
-  // A long stretch is flushed now and then, so that a closed pipe is noticed. A flush shows in the
+  // A long batch is flushed now and then, so that a closed pipe is noticed. A flush shows in the
   // output, so it comes after an exact count, however the events were cut into runs.
   static constexpr std::uint64_t kSamplesPerFlush = 1 << 20;
   void Count(std::size_t samples) {

@@ -38,7 +38,7 @@ PerfTime Merger::WaitingFrom() const {
 
 Result<bool> Merger::DeliverBefore(PerfTime time) {
   while (!turns_.empty() && turns_.top().first < std::min(time, WaitingFrom()) &&
-         !outlet_.failed()) {
+         !dispatcher_.failed()) {
     Lane& lane = *turns_.top().second;
     turns_.pop();
     PerfTime limit = std::min(time, WaitingFrom());
@@ -58,7 +58,7 @@ Result<> Merger::Drain(Lane& lane) {
 
 Result<> Merger::Run(Lane& lane, PerfTime limit) {
   ++turn_count_;
-  while (!outlet_.failed()) {
+  while (!dispatcher_.failed()) {
     if (const auto next = DeliverDecoded(lane, limit)) {
       turns_.emplace(*next, &lane);
       return {};
@@ -121,27 +121,27 @@ void Merger::OnStep(Lane& lane, const pt::Step& step) {
 
 void Merger::OnSkip(const Lane& lane, const pt::Skip& skip) {
   if (!skip.is_gap) {
-    outlet_.ledger().undecoded_trace_bytes += skip.bytes;
+    dispatcher_.ledger().undecoded_trace_bytes += skip.bytes;
     return;
   }
   const pt::Thread thread = lane.cpu == -1 ? lane.thread : pt::Thread{};
-  outlet_.OnGap({.cause = GapCause::kNoPsb,
-                 .error = TraceError::kLost,
-                 .time = skip.time,
-                 .cpu = lane.cpu,
-                 .pid = thread.pid,
-                 .tid = thread.tid,
-                 .bytes = skip.bytes});
+  dispatcher_.OnGap({.cause = GapCause::kNoPsb,
+                     .error = TraceError::kLost,
+                     .time = skip.time,
+                     .cpu = lane.cpu,
+                     .pid = thread.pid,
+                     .tid = thread.tid,
+                     .bytes = skip.bytes});
 }
 
 void Merger::OnBreak(Lane& lane) {
   synthesizer_.OnBreak(lane);
   if (!reports_breaks_) return;
-  outlet_.OnGap({.cause = GapCause::kAuxFull,
-                 .time = lane.latest,
-                 .cpu = lane.cpu,
-                 .pid = lane.thread.pid,
-                 .tid = lane.thread.tid});
+  dispatcher_.OnGap({.cause = GapCause::kAuxFull,
+                     .time = lane.latest,
+                     .cpu = lane.cpu,
+                     .pid = lane.thread.pid,
+                     .tid = lane.thread.tid});
 }
 
 }  // namespace auxreel

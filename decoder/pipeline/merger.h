@@ -33,11 +33,11 @@ class Merger {
     bool active = false;
   };
 
-  Merger(SharedStreamState& shared, Synthesizer& synthesizer, EventDispatcher& outlet,
+  Merger(SharedStreamState& shared, Synthesizer& synthesizer, EventDispatcher& dispatcher,
          bool reports_breaks)
       : shared_(shared),
         synthesizer_(synthesizer),
-        outlet_(outlet),
+        dispatcher_(dispatcher),
         reports_breaks_(reports_breaks) {}
 
   // The lane has new bytes.
@@ -74,7 +74,7 @@ class Merger {
 
   SharedStreamState& shared_;
   Synthesizer& synthesizer_;
-  EventDispatcher& outlet_;
+  EventDispatcher& dispatcher_;
   const bool reports_breaks_;
   std::priority_queue<Turn, std::vector<Turn>, Later> turns_;
   std::vector<Lane*> woken_;

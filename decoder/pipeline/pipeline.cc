@@ -27,28 +27,28 @@ class Pipeline::Stages {
       : options_(options),
         images_(images),
         tasks_(tasks),
-        outlet_(options_.itrace, sink, ledger),
+        dispatcher_(options_.itrace, sink, ledger),
         stacks_(tasks),
         samples_([this](SampleEvent& event) { DeliverSample(event); }) {}
 
   Result<> Feed(Batch batch, TracePolicy policy) {
     if (batch.session) Adopt(std::move(batch.session));
     if (!recorded_) return {};
-    if (batch.trigger) outlet_.OnTrigger(*batch.trigger);
-    for (const Gap& gap : batch.gaps) outlet_.ledger().trace_bytes += gap.bytes;
+    if (batch.trigger) dispatcher_.OnTrigger(*batch.trigger);
+    for (const Gap& gap : batch.gaps) dispatcher_.ledger().trace_bytes += gap.bytes;
     for (const AuxChunk& chunk : batch.trace) AUXREEL_TRY(TakeChunk(chunk, policy, batch));
-    outlet_.ledger().unreadable_records +=
+    dispatcher_.ledger().unreadable_records +=
         queue_.Add(recorded_->events, std::move(batch.records), std::move(batch.gaps));
     records_until_ = std::max(records_until_, batch.records_until);
     trace_until_ = std::max(trace_until_, batch.trace_until);
     AUXREEL_TRY(Advance());
-    return outlet_.Flush();
+    return dispatcher_.Flush();
   }
 
   Result<> Finish(const LossLedger& stored) {
     const Result<> delivered = recorded_ ? DeliverRest() : Result<>();
-    outlet_.ledger().RaiseTo(stored);
-    return delivered ? outlet_.Finish() : delivered;
+    dispatcher_.ledger().RaiseTo(stored);
+    return delivered ? dispatcher_.Finish() : delivered;
   }
 
   [[nodiscard]] std::uint64_t CountTurns() const { return trace_ ? trace_->turns() : 0; }
@@ -67,26 +67,26 @@ class Pipeline::Stages {
   void Adopt(std::shared_ptr<const Session> session) {
     recorded_ = std::move(session);
     images_.OnSession(*recorded_);
-    outlet_.Adopt(*recorded_);
+    dispatcher_.Adopt(*recorded_);
     for (const EventInfo& event : recorded_->events) {
       if (trace_ || !recorded_->pt || event.attr.type != recorded_->pt->pmu_type) continue;
       trace_ = std::make_unique<TraceDecoding>(TraceRecording{*recorded_, event}, options_, images_,
-                                               tasks_, outlet_);
+                                               tasks_, dispatcher_);
     }
-    outlet_.Announce();
+    dispatcher_.Announce();
   }
 
   Result<> TakeChunk(const AuxChunk& chunk, TracePolicy policy, Batch& batch) {
-    outlet_.ledger().trace_bytes += chunk.bytes.size();
+    dispatcher_.ledger().trace_bytes += chunk.bytes.size();
     if (!trace_) {
-      outlet_.ledger().undecoded_trace_bytes += chunk.bytes.size();
+      dispatcher_.ledger().undecoded_trace_bytes += chunk.bytes.size();
       return {};
     }
     if (policy == TracePolicy::kDecode)
       return trace_->AddChunk(chunk, /*stored=*/batch.trace_until == kEndOfTime);
     trace_->DropChunk(chunk, /*wanted=*/policy != TracePolicy::kIgnore);
     if (policy == TracePolicy::kIgnore) {
-      outlet_.ledger().dropped_trace_bytes += chunk.bytes.size();
+      dispatcher_.ledger().dropped_trace_bytes += chunk.bytes.size();
     } else {
       batch.gaps.push_back({.cause = GapCause::kOverload,
                             .error = TraceError::kLost,
@@ -123,14 +123,14 @@ class Pipeline::Stages {
   }
 
   Result<> DeliverRecords() {
-    while (!queue_.ready().empty() && !outlet_.failed()) AUXREEL_TRY(DeliverNext());
+    while (!queue_.ready().empty() && !dispatcher_.failed()) AUXREEL_TRY(DeliverNext());
     return {};
   }
 
   Result<> DeliverWithTrace() {
     AUXREEL_TRY(trace_->Resume(records_until_));
     const PerfTime complete = std::min(records_until_, trace_until_);
-    while (!queue_.ready().empty() && !outlet_.failed()) {
+    while (!queue_.ready().empty() && !dispatcher_.failed()) {
       const PerfTime time = queue_.ready().front().time;
       AUXREEL_ASSIGN(const bool caught_up, trace_->DeliverBefore(std::min(time, complete)));
       if ((!caught_up || time > complete) && queue_.bytes() <= kMaxWaitingBytes) return {};
@@ -145,7 +145,7 @@ class Pipeline::Stages {
     delivered_ = std::max(delivered_, item.time);
     bool readable = true;
     if (const Gap* gap = item.gap()) {
-      outlet_.OnGap(*gap);
+      dispatcher_.OnGap(*gap);
     } else if (item.record().type() == PERF_RECORD_SAMPLE) {
       readable = samples_.OnSample(recorded_->events, item.event, item.record());
     } else if (item.record().type() == record_type::kCallchainDeferred) {
@@ -153,48 +153,48 @@ class Pipeline::Stages {
     } else {
       readable = DeliverSideband(recorded_->events[item.event].attr, item.record());
     }
-    if (!readable) ++outlet_.ledger().unreadable_records;
+    if (!readable) ++dispatcher_.ledger().unreadable_records;
     queue_.PopReady();
-    return noticed_;
+    return trace_result_;
   }
 
   void DeliverSample(SampleEvent& event) {
     const Attr& attr = recorded_->events[event.event].attr;
-    event.event = outlet_.IndexOfRecorded(event.event);
-    if (trace_ && noticed_) noticed_ = trace_->Notice(attr, event);
+    event.event = dispatcher_.IndexOfRecorded(event.event);
+    if (trace_ && trace_result_) trace_result_ = trace_->OnDelivered(attr, event);
     if (!trace_ && !event.shares_record) {
-      outlet_.ledger().trace_bytes += event.sample.aux.size();
-      outlet_.ledger().undecoded_trace_bytes += event.sample.aux.size();
+      dispatcher_.ledger().trace_bytes += event.sample.aux.size();
+      dispatcher_.ledger().undecoded_trace_bytes += event.sample.aux.size();
     }
     stacks_.Complete(*recorded_, attr, event);
-    outlet_.OnRecordedSample(event);
+    dispatcher_.OnRecordedSample(event);
   }
 
   bool DeliverSideband(const Attr& attr, Record record) {
     const auto sideband = ParseSideband(attr, record);
     if (!sideband) return false;
-    if (trace_ && noticed_) noticed_ = trace_->Notice(*sideband, record);
-    outlet_.ledger().Count(*sideband);
+    if (trace_ && trace_result_) trace_result_ = trace_->OnDelivered(*sideband, record);
+    dispatcher_.ledger().Count(*sideband);
     if (const auto gap = LossIn(*sideband)) {
-      outlet_.OnGap(*gap);
+      dispatcher_.OnGap(*gap);
       return true;
     }
     if (const auto* exit = std::get_if<ExitRecord>(&sideband->body)) samples_.OnExit(exit->tid);
     tasks_.Apply(*sideband);
-    outlet_.OnSideband({*sideband, record});
+    dispatcher_.OnSideband({*sideband, record});
     return true;
   }
 
   const DecodeOptions options_;
   ImageStore& images_;
   TaskTable& tasks_;
-  EventDispatcher outlet_;
+  EventDispatcher dispatcher_;
   std::shared_ptr<const Session> recorded_;
   SampleStacks stacks_;
   RecordQueue queue_;
   SampleDelivery samples_;
   std::unique_ptr<TraceDecoding> trace_;
-  Result<> noticed_;  // The first failure to read trace that a record called for.
+  Result<> trace_result_;  // The first failure to read trace that a record called for.
 
   PerfTime records_until_;
   PerfTime trace_until_;

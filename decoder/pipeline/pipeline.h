@@ -50,7 +50,7 @@ class Pipeline {
            LossLedger& ledger);
   ~Pipeline();
 
-  // Delivers all that the batch's promises allow, then flushes the sink.
+  // Delivers all that the batch's watermarks allow, then flushes the sink.
   Result<> Feed(Batch batch, TracePolicy policy = TracePolicy::kDecode);
 
   // Delivers the rest and finishes the sink. `stored` is for LossLedger::RaiseTo().

@@ -100,13 +100,13 @@ pt::Config MakeDecoderConfig(const TraceRecording& recording, const Itrace& itra
 }
 
 SynthEvents SynthEvents::Declare(const TraceRecording& recording, const Itrace& itrace,
-                                 const pt::Config& config, EventDispatcher& outlet) {
+                                 const pt::Config& config, EventDispatcher& dispatcher) {
   const auto& instances = recording.event.instances;
   std::uint64_t id = kIdDistance + (instances.empty() ? 0 : instances[0].id);
   const auto add = [&](Attr attr, std::uint64_t attr_config, const char* name) {
     attr.config = attr_config;
-    while (outlet.session().events.FindId(id)) ++id;
-    return outlet.AddSynthesized({attr, name, {{.id = id}}});
+    while (dispatcher.session().events.FindId(id)) ++id;
+    return dispatcher.AddSynthesized({attr, name, {{.id = id}}});
   };
 
   SynthEvents events;

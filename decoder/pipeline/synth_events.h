@@ -41,7 +41,7 @@ struct SynthEvents {
 
   // Adds them to the Session, with perf's attrs and ids.
   static SynthEvents Declare(const TraceRecording& recording, const Itrace& itrace,
-                             const pt::Config& config, EventDispatcher& outlet);
+                             const pt::Config& config, EventDispatcher& dispatcher);
 };
 
 // The RAW payload of one of a step's kinds.

@@ -34,11 +34,11 @@ void PrintLog(const Itrace& itrace, const std::string& text) {
 }  // namespace
 
 Synthesizer::Synthesizer(const TraceRecording& recording, const Itrace& itrace,
-                         const pt::Config& config, EventDispatcher& outlet)
+                         const pt::Config& config, EventDispatcher& dispatcher)
     : itrace_(itrace),
       config_(config),
-      outlet_(outlet),
-      events_(SynthEvents::Declare(recording, itrace, config, outlet)),
+      dispatcher_(dispatcher),
+      events_(SynthEvents::Declare(recording, itrace, config, dispatcher)),
       selected_branches_(SelectedBranches(itrace)),
       keeps_history_(itrace.callchain || itrace.add_callchain || itrace.branch_stack ||
                      itrace.add_branch_stack),
@@ -61,7 +61,7 @@ void Synthesizer::EmitBranches(const Lane& lane, std::span<const Branch> branche
   const std::uint64_t skipped = std::min<std::uint64_t>(left_to_skip_, branches.size());
   left_to_skip_ -= skipped;
   if (skipped == branches.size()) return;
-  outlet_.OnBranches(
+  dispatcher_.OnBranches(
       {*events_.branches, lane.cpu, lane.thread.pid, lane.thread.tid, branches.subspan(skipped)});
 }
 
@@ -75,7 +75,7 @@ void Synthesizer::OnStep(Lane& lane, const pt::Step& step) {
   }
   if (has(kind::kInstruction)) EmitInstruction(lane, step);
   if (has(kind::kTransaction) && !Skips()) {
-    outlet_.OnSample(MakeSample(lane, step, *events_.transactions));
+    dispatcher_.OnSample(MakeSample(lane, step, *events_.transactions));
   }
   if (has(kind::kPtwrite)) EmitPayload(lane, step, {kind::kPtwrite, *events_.ptwrite});
   if (has(kind::kBranch)) EmitBranchWithIpc(lane, step);
@@ -87,13 +87,13 @@ void Synthesizer::EmitInstruction(Lane& lane, const pt::Step& step) {
     const std::uint64_t before = std::exchange(lane.retired_at_sample, step.retired);
     event.sample.period = config_.quick != 0 ? 1 : step.retired - before;
     if (config_.count_cycles) TakeIpc(step, lane.at_instruction, event);
-    outlet_.OnSample(event);
+    dispatcher_.OnSample(event);
   }
   if (events_.cycles && step.cycles_are_sound && step.cycles != lane.at_cycles.cycles && !Skips()) {
     SampleEvent event = MakeSample(lane, step, *events_.cycles);
     TakeIpc(step, lane.at_cycles, event);
     event.sample.period = event.ipc_cycles;
-    outlet_.OnSample(event);
+    dispatcher_.OnSample(event);
   }
 }
 
@@ -106,11 +106,11 @@ void Synthesizer::EmitPayload(const Lane& lane, const pt::Step& step,
   WritePayload(which.step_kind, step, config_, raw_);
   event.sample.raw = raw_;
   if (step.at.from == 0) event.flags = 0;
-  outlet_.OnSample(event);
+  dispatcher_.OnSample(event);
 }
 
 void Synthesizer::EmitPebs(const Lane& lane, const pt::Step& step) {
-  const EventTable& events = outlet_.session().events;
+  const EventTable& events = dispatcher_.session().events;
   PebsRecord record(step.payloads.pebs);
   const auto emit = [&](std::size_t index, std::uint64_t id) {
     if (Skips()) return;
@@ -123,7 +123,7 @@ void Synthesizer::EmitPebs(const Lane& lane, const pt::Step& step) {
       event.stack_cut = !history.Callchain(event.sample.ip, itrace_.callchain_size, callchain_);
       event.sample.callchain = callchain_;
     }
-    outlet_.OnSample(event);
+    dispatcher_.OnSample(event);
   };
 
   bool emitted = false;
@@ -151,13 +151,13 @@ void Synthesizer::EmitBranchWithIpc(Lane& lane, const pt::Step& step) {
   const std::uint32_t flags = step.at.flags;
   event.sample.raw = std::as_bytes(std::span(&flags, 1));
   TakeIpc(step, lane.at_branch, event);
-  outlet_.OnSample(event);
+  dispatcher_.OnSample(event);
 }
 
 SampleEvent Synthesizer::MakeSample(const Lane& lane, const pt::Step& step, std::size_t index) {
   SampleEvent event = AsSample({index, lane.cpu, lane.thread.pid, lane.thread.tid}, step.at);
   event.sample.addr = 0;
-  const auto& instances = outlet_.session().events[index].instances;
+  const auto& instances = dispatcher_.session().events[index].instances;
   event.sample.id = event.sample.stream_id = instances.empty() ? 0 : instances[0].id;
   if (itrace_.callchain || itrace_.branch_stack) AddStacks(lane, event);
   return event;
@@ -210,7 +210,7 @@ void Synthesizer::OnFault(Lane& lane, const pt::Fault& fault) {
     for (const std::string& text : std::exchange(lane.recent_log, {})) PrintLog(itrace_, text);
     PrintLog(itrace_, fmt::format("{} at {:#x}", NameOf(gap.cause), gap.ip));
   }
-  outlet_.OnGap(gap);
+  dispatcher_.OnGap(gap);
 }
 
 void Synthesizer::OnLog(Lane& lane, const std::string& text) const {

@@ -38,7 +38,7 @@ class Synthesizer {
   };
 
   Synthesizer(const TraceRecording& recording, const Itrace& itrace, const pt::Config& config,
-              EventDispatcher& outlet);
+              EventDispatcher& dispatcher);
 
   void OnBranches(const Lane& lane, std::span<const Branch> branches);
   void OnStep(Lane& lane, const pt::Step& step);
@@ -70,7 +70,7 @@ class Synthesizer {
 
   const Itrace& itrace_;
   const pt::Config& config_;
-  EventDispatcher& outlet_;
+  EventDispatcher& dispatcher_;
   const SynthEvents events_;
   const std::uint16_t selected_branches_;
   const bool keeps_history_;

@@ -19,17 +19,18 @@ pt::Config MakeConfig(const TraceRecording& recording, const DecodeOptions& opti
 }  // namespace
 
 TraceDecoding::TraceDecoding(const TraceRecording& recording, const DecodeOptions& options,
-                             ImageStore& images, const TaskTable& present, EventDispatcher& outlet)
+                             ImageStore& images, const TaskTable& present,
+                             EventDispatcher& dispatcher)
     : info_(*recording.session.pt),
       traces_kernel_(!recording.event.attr.exclude_kernel),
-      outlet_(outlet),
+      dispatcher_(dispatcher),
       config_(MakeConfig(recording, options)),
       ahead_(images),
       workers_(std::max(options.jobs, 1U), config_, config_.time ? ahead_ : present,
                options.cache_bytes),
       shared_{config_, config_.time ? ahead_ : present, workers_},
-      synthesizer_(recording, options.itrace, config_, outlet),
-      merger_(shared_, synthesizer_, outlet, options.gaps_between_snapshots) {}
+      synthesizer_(recording, options.itrace, config_, dispatcher),
+      merger_(shared_, synthesizer_, dispatcher, options.gaps_between_snapshots) {}
 
 Result<> TraceDecoding::AddChunk(const AuxChunk& chunk, bool stored) {
   using enum TraceBuffer::Kind;
@@ -68,7 +69,7 @@ TraceDecoding::Lane& TraceDecoding::LaneOf(std::uint32_t number, std::int32_t cp
 }
 
 TraceDecoding::Lane* TraceDecoding::LaneOfEvent(std::uint64_t id) {
-  const EventInstance* instance = outlet_.session().events.FindInstance(id);
+  const EventInstance* instance = dispatcher_.session().events.FindInstance(id);
   if (instance == nullptr || instance->buffer < 0) return nullptr;
   return &LaneOf(static_cast<std::uint32_t>(instance->buffer), info_.per_cpu ? instance->cpu : -1);
 }
@@ -100,7 +101,7 @@ Result<> TraceDecoding::LookAhead(const EventInfo& event, Record record) {
 Result<> TraceDecoding::AddSampledTrace(const Sample& sample) {
   if (sample.aux.empty()) return {};
   has_aux_samples_ = true;
-  outlet_.ledger().trace_bytes += sample.aux.size();
+  dispatcher_.ledger().trace_bytes += sample.aux.size();
   const Lane* lane = LaneOfEvent(sample.id);
   const std::int32_t cpu = info_.per_cpu ? sample.cpu : -1;
   const AuxChunk chunk{.stream = lane != nullptr
@@ -132,7 +133,7 @@ void TraceDecoding::FollowSwitches(const Sideband& sideband) {
 }
 
 void TraceDecoding::FollowSchedSwitch(const EventInfo& event, const Sample& sample) {
-  if (!tracepoints_) tracepoints_.emplace(outlet_.session().tracing_data);
+  if (!tracepoints_) tracepoints_.emplace(dispatcher_.session().tracing_data);
   const Tracepoint* tracepoint = tracepoints_->Find(event.attr);
   if (tracepoint == nullptr || tracepoint->name() != "sched:sched_switch") return;
   const TracepointField* field = tracepoint->Field("next_pid");
@@ -162,7 +163,7 @@ void TraceDecoding::NoteThreadOnCpu(const Sideband& sideband) {
   if (common.pid != thread.pid) common.pid = -1;
 }
 
-Result<> TraceDecoding::Notice(const Sideband& sideband, Record record) {
+Result<> TraceDecoding::OnDelivered(const Sideband& sideband, Record record) {
   synthesizer_.OnRecord(record, sideband.id);
   if (info_.snapshot && !config_.time) NoteThreadOnCpu(sideband);
   if (const auto* counter = std::get_if<AuxOutputHwIdRecord>(&sideband.body)) {
@@ -184,7 +185,7 @@ Result<> TraceDecoding::Notice(const Sideband& sideband, Record record) {
   return merger_.Drain(*lane);
 }
 
-Result<> TraceDecoding::Notice(const Attr& recorded, SampleEvent& event) {
+Result<> TraceDecoding::OnDelivered(const Attr& recorded, SampleEvent& event) {
   if (event.record) synthesizer_.OnRecord(event.record, event.sample);
   if (!config_.time && !event.shares_record) AUXREEL_TRY(AddSampledTrace(event.sample));
   if (recorded.type != info_.pmu_type) synthesizer_.AddHistory(recorded, event);

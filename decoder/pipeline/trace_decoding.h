@@ -25,20 +25,20 @@ namespace auxreel {
 //
 // Trace with times is decoded against a task table of its own, which sees each record as soon as
 // its order is known (LookAhead), and is merged with the records by time. Trace without times is
-// decoded when the records say that it has run (Notice), against the task table of that moment.
-// Owned by the pipeline's thread.
+// decoded when the records say that it has run (OnDelivered), against the task table of that
+// moment. Owned by the pipeline's thread.
 class TraceDecoding {
  public:
   TraceDecoding(const TraceRecording& recording, const DecodeOptions& options, ImageStore& images,
-                const TaskTable& present, EventDispatcher& outlet);
+                const TaskTable& present, EventDispatcher& dispatcher);
 
   Result<> AddChunk(const AuxChunk& chunk, bool stored);
   void DropChunk(const AuxChunk& chunk, bool wanted);
 
   // Each record twice, in time order: ahead of the trace, and when it is delivered.
   Result<> LookAhead(const EventInfo& event, Record record);
-  Result<> Notice(const Sideband& sideband, Record record);
-  Result<> Notice(const Attr& recorded, SampleEvent& event);
+  Result<> OnDelivered(const Sideband& sideband, Record record);
+  Result<> OnDelivered(const Attr& recorded, SampleEvent& event);
 
   // All records before `time` have been through LookAhead().
   Result<> Resume(PerfTime time);
@@ -80,7 +80,7 @@ class TraceDecoding {
 
   const PtInfo info_;
   const bool traces_kernel_;
-  EventDispatcher& outlet_;
+  EventDispatcher& dispatcher_;
   pt::Config config_;
   TaskTable ahead_;
   std::map<std::int32_t, CpuTimeline> timelines_;

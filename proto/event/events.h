@@ -120,7 +120,7 @@ class EventSink {
   // Comes before the events of its window, which are older than it.
   virtual void OnTrigger(const Trigger& /*trigger*/) {}
 
-  // All that can be delivered for now has been; also called now and then during a long stretch.
+  // All that can be delivered for now has been; also called now and then during a long batch.
   virtual Result<> Flush() { return {}; }
 
   virtual Result<> Finish(const LossLedger& /*summary*/) { return Flush(); }
