@@ -5,7 +5,6 @@
 #include "cli/command.h"
 #include "cli/views/view_arguments.h"
 #include "decoder/analysis/views/outlier_finder.h"
-#include "decoder/analysis/views/slowest_call.h"
 #include "decoder/analysis/views/trigger_window.h"
 #include "proto/perfdata/stored_trigger.h"
 
@@ -36,9 +35,10 @@ class ExplainCommand final : public Command {
           Refuse({{"--from", input_.view.from.has_value()}, {"--to", input_.view.to.has_value()}},
                  "does not apply to a snapshot, which is explained over the time that its "
                  "trigger gives.\n'auxreel report' shows any part of it."));
-      TriggerWindow window(playback.tasks(), playback.symbols(), input_.view, *trigger);
+      Analysis analysis = input_.Analyze(playback);
+      auto& window = analysis.Add<TriggerWindow>(*trigger);
       AUXREEL_TRY(input_.PlayThenWrite(
-          playback, window, [&](ByteSink& sink) { return Print(window.Explain(), sink); }));
+          playback, analysis, [&](ByteSink& sink) { return Print(window.Explain(), sink); }));
     } else if (input_.function.empty()) {
       AUXREEL_TRY(PickFunction(playback));
       AUXREEL_ASSIGN(Playback again, input_.OpenWithCallees());
@@ -57,9 +57,10 @@ class ExplainCommand final : public Command {
                   "picking a function takes a second reading, which a pipe does not allow.\n"
                   "Name one with --func, or save the recording to a file.");
     }
-    OutlierFinder finder(playback.tasks(), playback.symbols(), input_.view);
+    Analysis analysis = input_.Analyze(playback);
+    auto& finder = analysis.Add<OutlierFinder>();
     OutlierFinder::Choice choice;
-    Result<> picked = PlayThen(playback, finder, [&] {
+    Result<> picked = PlayThen(playback, analysis, [&] {
       return finder.Choose().map([&](const OutlierFinder::Choice& chosen) { choice = chosen; });
     });
     // If the file is cut short, the second reading says so.
@@ -75,16 +76,17 @@ class ExplainCommand final : public Command {
   }
 
   Result<> ExplainSlowest(Playback& playback) const {
-    SlowestCall slowest(playback.tasks(), playback.symbols(), input_.view, input_.function);
-    return input_.PlayThenWrite(playback, slowest, [&](ByteSink& sink) {
-      return slowest.Explain().and_then(
+    Analysis analysis = input_.Analyze(playback);
+    auto& slowest = analysis.Add<CallTimes>(input_.function);
+    return input_.PlayThenWrite(playback, analysis, [&](ByteSink& sink) {
+      return slowest.ExplainSlowest().and_then(
           [&](const Explanation& found) { return Print(found, sink); });
     });
   }
 
   [[nodiscard]] Result<> Print(const Explanation& explanation, ByteSink& sink) const {
-    return sink.Write(
-        AsBytes(input_.format == "json" ? explanation.Json() : explanation.Text(input_.file)));
+    return sink.Write(AsBytes(input_.format == "json" ? ExplanationJson(explanation)
+                                                      : ExplanationText(explanation, input_.file)));
   }
 
   FunctionArguments input_;

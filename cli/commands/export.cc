@@ -4,8 +4,8 @@
 #include "base/escape.h"
 #include "cli/command.h"
 #include "cli/views/view_arguments.h"
-#include "decoder/analysis/views/timeline.h"
 #include "decoder/output/views/formats.h"
+#include "decoder/output/views/perfetto_writer.h"
 
 namespace auxreel {
 namespace {
@@ -13,8 +13,8 @@ namespace {
 // The timeline also shows ptwrites and changes of frequency.
 constexpr std::string_view kTimelineItrace = "bewp";
 
-void NoticeCoverage(const View& view) {
-  for (const std::string& sentence : view.coverage().Sentences()) Notice(sentence);
+void NoticeCoverage(const Analysis& analysis) {
+  for (const std::string& sentence : Sentences(analysis.coverage())) Notice(sentence);
 }
 
 // A recording's clock counts from boot, so its date is taken from its file. A pipe's is now.
@@ -78,10 +78,11 @@ class ExportCommand final : public Command {
   Result<> ExportTimeline() {
     AUXREEL_ASSIGN(Playback playback, input_.Open(kTimelineItrace));
     return WriteOutput(input_.output, [&](ByteSink& sink) {
-      Timeline timeline(playback.tasks(), playback.symbols(), input_.view,
-                        min_duration_.value_or(std::chrono::nanoseconds(0)), sink);
-      return PlayThen(playback, timeline, [&] {
-        NoticeCoverage(timeline);
+      PerfettoWriter out(sink);
+      Analysis analysis = input_.Analyze(playback);
+      analysis.Add<Timeline>(min_duration_.value_or(std::chrono::nanoseconds(0)), out);
+      return PlayThen(playback, analysis, [&] {
+        NoticeCoverage(analysis);
         return Result<>();
       });
     });
@@ -89,11 +90,12 @@ class ExportCommand final : public Command {
 
   Result<> ExportProfile() {
     AUXREEL_ASSIGN(Playback playback, input_.Open());
-    Profiler profiler(playback.tasks(), playback.symbols(), input_.view);
-    return input_.PlayThenWrite(playback, profiler, [&](ByteSink& sink) {
+    Analysis analysis = input_.Analyze(playback);
+    auto& profiler = analysis.Add<Profiler>();
+    return input_.PlayThenWrite(playback, analysis, [&](ByteSink& sink) {
       const std::vector<Profile> profiles = profiler.Take(input_.weight);
-      if (!profiles.empty()) NoticeCoverage(profiler);
-      return WriteProfile(profiles, profiler.coverage(), sink);
+      if (!profiles.empty()) NoticeCoverage(analysis);
+      return WriteProfile(profiles, analysis.coverage(), sink);
     });
   }
 

@@ -1,4 +1,3 @@
-#include "decoder/output/views/latency.h"
 
 #include "cli/command.h"
 #include "cli/views/view_arguments.h"
@@ -23,10 +22,13 @@ class LatencyCommand final : public Command {
                   "latency needs a function.\nName one with --func; 'auxreel report' lists them.");
     }
     AUXREEL_ASSIGN(Playback playback, input_.OpenWithCallees());
-    Latency latency(playback.tasks(), playback.symbols(), input_.view, input_.function);
-    AUXREEL_TRY(input_.PlayThenWrite(playback, latency, [&](ByteSink& sink) {
-      return (input_.format == "json" ? latency.Json() : latency.Text())
-          .and_then([&](const std::string& text) { return sink.Write(AsBytes(text)); });
+    Analysis analysis = input_.Analyze(playback);
+    auto& times = analysis.Add<CallTimes>(input_.function);
+    AUXREEL_TRY(input_.PlayThenWrite(playback, analysis, [&](ByteSink& sink) {
+      return times.Summarize().and_then([&](const Latencies& found) {
+        return sink.Write(
+            AsBytes(input_.format == "json" ? LatencyJson(found) : LatencyText(found)));
+      });
     }));
     return 0;
   }

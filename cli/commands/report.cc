@@ -1,4 +1,3 @@
-#include "decoder/output/views/report.h"
 
 #include "cli/command.h"
 #include "cli/views/view_arguments.h"
@@ -33,22 +32,25 @@ class ReportCommand final : public Command {
         "orders a flat list; --tree puts the greatest total first.\nLeave one of them out."));
     options_.order = order_.value_or(CostOrder::kSelf);
     AUXREEL_ASSIGN(Playback playback, input_.Open());
-    Profiler profiler(playback.tasks(), playback.symbols(), input_.view);
-    AUXREEL_TRY(input_.PlayThenWrite(playback, profiler,
-                                     [&](ByteSink& sink) { return Write(profiler, sink); }));
+    Analysis analysis = input_.Analyze(playback);
+    auto& profiler = analysis.Add<Profiler>();
+    AUXREEL_TRY(input_.PlayThenWrite(playback, analysis, [&](ByteSink& sink) {
+      const std::vector<Profile> profiles = profiler.Take(input_.weight);
+      return Write(profiles, analysis.coverage(), sink);
+    }));
     return 0;
   }
 
  private:
-  Result<> Write(Profiler& profiler, ByteSink& sink) const {
-    const std::vector<Profile> profiles = profiler.Take(input_.weight);
+  Result<> Write(std::span<const Profile> profiles, const Coverage& coverage,
+                 ByteSink& sink) const {
     if (profiles.empty()) Notice("no sample or trace is in the recording and the selection.");
-    if (input_.view.wall && profiler.coverage().samples > 0) {
+    if (input_.view.wall && coverage.samples > 0) {
       Notice("samples have no wall time, so this shows the trace alone.");
     }
     ChunkWriter out(sink);
     const auto write = format_ == "json" ? WriteReportJson : WriteReportText;
-    write(profiles, profiler.coverage(), options_, out);
+    write(profiles, coverage, options_, out);
     return out.Flush();
   }
 

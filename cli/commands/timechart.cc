@@ -8,6 +8,7 @@
 #include "cli/run.h"
 #include "cli/views/view_arguments.h"
 #include "decoder/analysis/timechart/builder.h"
+#include "decoder/output/timechart/formats.h"
 #include "recorder/options/option_table.h"
 
 namespace auxreel {
@@ -49,8 +50,9 @@ class TimechartCommand final : public Command {
     AUXREEL_TRY(CheckWritable(path_));
     AUXREEL_ASSIGN(Playback playback, Playback::OfFile(file_, recording_));
     playback.decode_options().itrace = {};  // Nothing is drawn from trace.
-    timechart::Builder builder(playback.tasks(), playback.symbols(), options_);
-    const Result<> played = Play(playback, builder);
+    Analysis analysis(playback.tasks(), playback.symbols(), playback.ledger());
+    auto& builder = analysis.Add<timechart::Builder>(options_);
+    const Result<> played = Play(playback, analysis);
     if (!played && played.error().kind != ErrorKind::kDamaged) return Failure(played.error());
 
     timechart::Chart& chart = builder.chart();
@@ -62,7 +64,7 @@ class TimechartCommand final : public Command {
     const Result<> written = WriteOutput(path_, [&](ByteSink& sink) {
       return sink.Write(AsBytes(text)).and_then([&] { return played; });
     });
-    for (const std::string& sentence : chart.coverage.Sentences()) Notice(sentence);
+    for (const std::string& sentence : Sentences(chart.coverage)) Notice(sentence);
     return written.map([] { return 0; });
   }
 

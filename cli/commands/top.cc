@@ -23,6 +23,36 @@ using Clock = std::chrono::steady_clock;
 constexpr std::string_view kKeys =
     " q quit   sort by: s self  t total  c count   a last interval or all ";
 
+struct TopLayout {
+  CostOrder order = CostOrder::kSelf;
+  bool whole = false;
+  std::size_t rows = 0;  // Of the table.
+};
+
+// The lines of one screen, safe for a terminal.
+std::vector<std::string> DrawTop(const LiveProfile::Picture& picture, const TopLayout& layout) {
+  std::vector<std::string> lines;
+  if (picture.coverage) lines = Sentences(*picture.coverage);
+  if (picture.other_events) lines.emplace_back("Other events are not shown: see 'auxreel report'.");
+  for (std::string& sentence : lines) sentence = fmt::format("# {}", sentence);
+  const LiveProfile::Table& table = layout.whole ? picture.whole : picture.recent;
+  const char* span = layout.whole ? "Since the start" : "In the last interval";
+  if (table.costs.empty()) {
+    lines.push_back(fmt::format("# {}, nothing ran.", span));
+    return lines;
+  }
+  lines.push_back(fmt::format("# {}, {}", span, TableTitle(table.profile)));
+  lines.push_back(TableHeading(table.profile));
+
+  std::vector<RoutineCost> costs;
+  costs.reserve(table.costs.size());
+  for (const auto& [routine, cost] : table.costs) costs.push_back(cost);
+  SortCosts(costs, layout.order);
+  costs.resize(std::min(costs.size(), layout.rows));
+  for (const RoutineCost& cost : costs) lines.push_back(TableRow(table.profile, cost));
+  return lines;
+}
+
 class TopCommand final : public Command {
  public:
   void Declare(Arguments& arguments) override {
@@ -95,12 +125,13 @@ class TopCommand final : public Command {
   // Events are taken in on a second thread, so that keys are answered whether or not any come.
   Result<> Show(Playback& playback, const std::function<void()>& stop) {
     DecodeForCallStacks(playback);
-    LiveProfile profile(playback.tasks(), playback.symbols(), input_.view, input_.weight);
+    Analysis analysis = input_.Analyze(playback);
+    auto& profile = analysis.Add<LiveProfile>(input_.weight);
     AUXREEL_ASSIGN(Pipe ended, Pipe::Open());
     const SignalWatcher watcher({.stop = stop});
     auto played = std::async(std::launch::async, [&, fd = ended.write_end.release()] {
       const UniqueFd closed_at_the_end(fd);
-      return playback.Into(profile, [this](std::string_view text) { KeepNotice(text); });
+      return playback.Into(analysis, [this](std::string_view text) { KeepNotice(text); });
     });
     const Result<> drawn = Redraw(profile, ended.read_end.get());
     stop();
@@ -117,11 +148,13 @@ class TopCommand final : public Command {
   Result<> Redraw(LiveProfile& profile, int ended) {
     std::optional<Screen> screen;
     if (isatty(STDOUT_FILENO) != 0) screen.emplace();
-    LiveProfile::Picture picture{.coverage = {"Starting..."}};
+    LiveProfile::Picture picture;
+    bool starting = true;
     for (auto next = Clock::now() + interval_; Clock::now() < deadline_;) {
       if (Clock::now() >= next) {
         next = Clock::now() + interval_;
         picture = profile.TakePicture();
+        starting = false;
         if (!screen) {
           PrintNotices();
           AUXREEL_TRY(PrintTable(picture));
@@ -129,7 +162,9 @@ class TopCommand final : public Command {
       }
       if (screen) {
         layout_.rows = limit_.value_or(Screen::Height());
-        AUXREEL_TRY(Screen::Draw(DrawTop(picture, layout_), kKeys));
+        std::vector<std::string> lines = DrawTop(picture, layout_);
+        if (starting) lines.insert(lines.begin(), "# Starting...");
+        AUXREEL_TRY(Screen::Draw(lines, kKeys));
       }
       const int keys = screen && screen->has_keys() ? STDIN_FILENO : -1;
       std::array<pollfd, 2> watched{{{ended, POLLIN, 0}, {keys, POLLIN, 0}}};

@@ -1,3 +1,6 @@
+// While it lives, standard output's terminal shows a screen of its own, and keys come as they are
+// pressed.
+// Owned by the main thread.
 #pragma once
 
 #include <termios.h>
@@ -12,8 +15,6 @@
 
 namespace auxreel {
 
-// While it lives, standard output's terminal shows a screen of its own, and keys come as they are
-// pressed.
 class Screen {
  public:
   Screen();

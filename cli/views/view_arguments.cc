@@ -64,10 +64,10 @@ Result<Playback> ViewArguments::Open(std::string_view letters) {
   return playback;
 }
 
-Result<> ViewArguments::PlayThenWrite(Playback& playback, View& into,
+Result<> ViewArguments::PlayThenWrite(Playback& playback, Analysis& analysis,
                                       const std::function<Result<>(ByteSink&)>& write) const {
   return WriteOutput(output, [&](ByteSink& sink) {
-    return PlayThen(playback, into, [&] { return write(sink); });
+    return PlayThen(playback, analysis, [&] { return write(sink); });
   });
 }
 
@@ -93,14 +93,14 @@ void DecodeForCallStacks(Playback& playback) {
   playback.decode_options().resume_early = true;
 }
 
-Result<> PlayThen(Playback& playback, View& view, const std::function<Result<>()>& write) {
-  Result<> played = Play(playback, view);
+Result<> PlayThen(Playback& playback, Analysis& analysis, const std::function<Result<>()>& write) {
+  Result<> played = Play(playback, analysis);
   if (!played && played.error().kind != ErrorKind::kDamaged) return played;
   Result<> written = write();
   if (written) return played;
   // What was lost may be why there is nothing to show.
-  if (const LossLedger summary = view.coverage().summary; !summary.NothingLost()) {
-    Notice(DescribeSummary(summary));
+  if (const LossLedger losses = analysis.coverage().losses; !losses.NothingLost()) {
+    Notice(DescribeSummary(losses));
   }
   if (!played) Notice(played.error().message);
   return written;

@@ -1,3 +1,5 @@
+// What the commands of the views share: their options, and playing a file into an Analysis. Used on
+// the main thread.
 #pragma once
 
 #include <functional>
@@ -7,14 +9,12 @@
 
 #include "base/result.h"
 #include "cli/output.h"
-#include "decoder/analysis/analysis.h"
 #include "decoder/analysis/views/profiler.h"
-#include "decoder/output/views/report.h"
+#include "decoder/output/views/formats.h"
 #include "recorder/options/arguments.h"
 #include "recorder/options/option_table.h"
 #include "recorder/playback.h"
 
-// What the commands of the views share.
 namespace auxreel {
 
 // Call stacks want every branch, and must hear of every gap.
@@ -39,8 +39,12 @@ struct ViewArguments {
 
   Result<Playback> Open(std::string_view letters = kViewItrace);
 
+  [[nodiscard]] Analysis Analyze(const Playback& playback) const {
+    return {playback.tasks(), playback.symbols(), playback.ledger(), view};
+  }
+
   // PlayThen(), with what -o names.
-  Result<> PlayThenWrite(Playback& playback, View& into,
+  Result<> PlayThenWrite(Playback& playback, Analysis& analysis,
                          const std::function<Result<>(ByteSink&)>& write) const;
 };
 
@@ -56,8 +60,8 @@ struct FunctionArguments : ViewArguments {
 // Makes the decoder report every gap, and resume after one as soon as it can.
 void DecodeForCallStacks(Playback& playback);
 
-// Plays a file into `view`, and then calls `write`, also if the file is cut short.
-Result<> PlayThen(Playback& playback, View& view, const std::function<Result<>()>& write);
+// Plays a file into `analysis`, and then calls `write`, also if the file is cut short.
+Result<> PlayThen(Playback& playback, Analysis& analysis, const std::function<Result<>()>& write);
 
 void DeclareOrder(Arguments& arguments, std::optional<CostOrder>& order);
 

@@ -1,3 +1,4 @@
+// The states among which a thread's time is split. Plain data.
 #pragma once
 
 #include <array>
@@ -8,7 +9,7 @@
 
 namespace auxreel {
 
-// What a thread does with a stretch of time.
+// What a thread does with its time.
 enum class Activity : std::uint8_t {
   kRunning,
   kWaiting,   // For a CPU.

@@ -1,25 +1,76 @@
 #include "decoder/analysis/analysis.h"
 
+#include <set>
 #include <utility>
 #include <variant>
 
 #include <fmt/core.h>
 
+#include "base/units.h"
 #include "decoder/pipeline/sample_kind.h"
 #include "decoder/pipeline/thread_filter.h"
 
 namespace auxreel {
+namespace {
 
-View::View(const TaskTable& tasks, Symbolizer& symbols, ViewOptions options)
+// Tells several views of one stack.
+class ObserverList final : public StackObserver {
+ public:
+  ObserverList(const std::vector<StackObserverFactory*>& views, const ThreadInfo& thread) {
+    for (StackObserverFactory* view : views) observers_.push_back(view->Observe(thread));
+  }
+
+  void Enter(const Routine& routine, PerfTime time) override { Tell(&Base::Enter, routine, time); }
+  void Join(const Routine& routine, PerfTime time) override { Tell(&Base::Join, routine, time); }
+  void Reveal(const Routine& routine, PerfTime time) override {
+    Tell(&Base::Reveal, routine, time);
+  }
+  void Leave(PerfTime time, bool cut_short) override { Tell(&Base::Leave, time, cut_short); }
+  void Spend(Activity activity, PerfTime from, PerfTime to) override {
+    Tell(&Base::Spend, activity, from, to);
+  }
+  void Suspend(PerfTime time) override { Tell(&Base::Suspend, time); }
+  void Resume(PerfTime time) override { Tell(&Base::Resume, time); }
+  void Rename() override { Tell(&Base::Rename); }
+  void Close() override { Tell(&Base::Close); }
+
+ private:
+  using Base = StackObserver;
+
+  template <typename Method, typename... Args>
+  void Tell(Method method, const Args&... args) {
+    for (const auto& observer : observers_) ((*observer).*method)(args...);
+  }
+
+  std::vector<std::unique_ptr<StackObserver>> observers_;
+};
+
+std::optional<std::string> NoteOnOtherCpus(const Session& session) {
+  std::set<std::int32_t> cpus;
+  for (const EventInfo& event : session.events) {
+    if (event.attr.context_switch == 0 && !event.name.starts_with("sched:sched_switch")) continue;
+    for (const EventInstance& instance : event.instances) cpus.insert(instance.cpu);
+  }
+  if (cpus.empty() || cpus.contains(-1) || cpus.size() >= session.cpus_online) return std::nullopt;
+  return fmt::format(
+      "Switches are recorded on {} of {} CPUs. A thread that seems off the CPU may run on another.",
+      cpus.size(), session.cpus_online);
+}
+
+}  // namespace
+
+Analysis::Analysis(const TaskTable& tasks, Symbolizer& symbols, const LossLedger& ledger,
+                   ViewOptions options)
     : tasks_(tasks),
       symbols_(symbols),
+      ledger_(ledger),
       options_(std::move(options)),
       routines_(tasks),
       source_lines_(tasks),
-      states_(*this),
+      states_(sched_, *this),
       calls_(tasks, symbols, routines_, *this) {}
 
-void View::OnSession(const Session& session) {
+void Analysis::OnSession(const Session& session) {
   session_ = &session;
   coverage_.emulated = session.emulated;
   other_cpus_ = NoteOnOtherCpus(session);
@@ -27,66 +78,89 @@ void View::OnSession(const Session& session) {
   may_have_branches_ = std::ranges::any_of(session.events, [](const EventInfo& event) {
     return KindOf(event.attr) == SampleKind::kBranch;
   });
-  states_.OnSession(session);
+  sched_.OnSession(session);
   calls_.OnSession(session);
+  for (const auto& listener : listeners_) listener->OnSession(session);
 }
 
-void View::OnSideband(const SidebandEvent& event) {
+// A lone view's observer is called directly, since this is the hot path.
+std::unique_ptr<StackObserver> Analysis::Observe(const ThreadInfo& thread) {
+  if (stack_views_.size() == 1) return stack_views_.front()->Observe(thread);
+  return std::make_unique<ObserverList>(stack_views_, thread);
+}
+
+void Analysis::OnSideband(const SidebandEvent& event) {
   Saw(event.sideband.id.time);
-  coverage_.summary.Count(event.sideband);
   states_.OnSideband(event);
   const auto* comm = std::get_if<CommRecord>(&event.sideband.body);
   if (comm != nullptr && !Selects({comm->pid, comm->tid, event.sideband.id.time})) {
     calls_.Forget(comm->tid);
   }
   calls_.OnSideband(event);
+  for (const auto& listener : listeners_) listener->OnSideband(event);
 }
 
-void View::OnSample(const SampleEvent& event) {
+void Analysis::OnSample(const SampleEvent& event) {
   Saw(event.sample.time);
   states_.OnSample(event);
   if (!Selects(event.sample)) return;
-  if (KindOf(session_->events[event.event].attr) == SampleKind::kBranch) {
+  if (!stack_views_.empty() && KindOf(session_->events[event.event].attr) == SampleKind::kBranch) {
     calls_.OnSample(event);
     return;
   }
   ++coverage_.samples;
-  if (event.stack_cut) ++coverage_.summary.cut_stacks;
   has_timeless_samples_ |= !session_->events[event.event].attr.Has(PERF_SAMPLE_TIME);
-  OnOtherSample(event);
+  for (const auto& listener : listeners_) listener->OnSample(event);
 }
 
-void View::OnBranches(const BranchRun& run) {
-  if (run.branches.empty()) return;
+void Analysis::OnBranches(const BranchRun& run) {
+  if (run.branches.empty() || stack_views_.empty()) return;
   Saw(run.branches.front().time);
   Saw(run.branches.back().time);
   if (Selects({run.pid, run.tid, run.branches.front().time})) calls_.OnBranches(run);
 }
 
-void View::OnInterval(const ThreadInterval& interval) {
-  if (interval.unwoken && Selects({.tid = interval.tid, .time = interval.to})) ++unwoken_sleeps_;
-  calls_.OnInterval(interval);
+void Analysis::OnChange(std::int32_t tid, Activity activity, PerfTime since) {
+  calls_.OnChange(tid, activity, since);
+  for (const auto& listener : listeners_) listener->OnChange(tid, activity, since);
 }
 
-bool View::Selects(const SampleId& id) const {
+void Analysis::OnInterval(const ThreadInterval& interval) {
+  if (interval.unwoken && Selects({.tid = interval.tid, .time = interval.to})) ++unwoken_sleeps_;
+  calls_.OnInterval(interval);
+  for (const auto& listener : listeners_) listener->OnInterval(interval);
+}
+
+void Analysis::OnWakeup(const Sample& waker, std::int32_t woken_tid) {
+  for (const auto& listener : listeners_) listener->OnWakeup(waker, woken_tid);
+}
+
+bool Analysis::Selects(const SampleId& id) const {
   if (options_.threads.empty()) return true;
   const auto pid = id.pid >= 0 ? id.pid : tasks_.PidOf(id.tid, OrLatest(id.time)).value_or(-1);
   return TakesThread(options_.threads, tasks_, pid, id.tid, id.time);
 }
 
-void View::OnGap(const Gap& gap) {
-  coverage_.summary.Count(gap);
+void Analysis::OnGap(const Gap& gap) {
   calls_.OnGap(gap);
+  for (const auto& listener : listeners_) listener->OnGap(gap);
 }
 
-Result<> View::Finish(const LossLedger& summary) {
-  coverage_.summary = summary;
+Result<> Analysis::Flush() {
+  AUXREEL_TRY(CheckOptions(/*ended=*/false));
+  for (const auto& listener : listeners_) AUXREEL_TRY(listener->Flush());
+  return {};
+}
+
+Result<> Analysis::Finish(const LossLedger& ledger) {
   states_.EndAll(coverage_.last);
-  AUXREEL_TRY(calls_.Finish(summary));
-  return CheckOptions(/*ended=*/true);
+  AUXREEL_TRY(calls_.Finish(ledger));
+  AUXREEL_TRY(CheckOptions(/*ended=*/true));
+  for (const auto& listener : listeners_) AUXREEL_TRY(listener->Finish(ledger));
+  return {};
 }
 
-Result<> View::CheckOptions(bool ended) const {
+Result<> Analysis::CheckOptions(bool ended) const {
   const TraceCoverage& trace = calls_.coverage();
   const bool only_samples =
       coverage_.samples > 0 && trace.branches == 0 && (ended || !may_have_branches_);
@@ -110,7 +184,7 @@ Result<> View::CheckOptions(bool ended) const {
   }
   if (ended && coverage_.first.ns != 0 && range_.from > coverage_.last) {
     return Fail("--from is past the end of the recording, which lasts {}.",
-                FormatNanoseconds(coverage_.Offset(coverage_.last)));
+                FormatDuration(std::chrono::nanoseconds(coverage_.Offset(coverage_.last))));
   }
   const bool timeless = has_timeless_samples_ || (ended && trace.timeless);
   if (timeless && (options_.from || options_.to || (options_.wall && trace.timeless))) {
@@ -123,15 +197,18 @@ Result<> View::CheckOptions(bool ended) const {
   return {};
 }
 
-Coverage View::coverage() const {
+Coverage Analysis::coverage() const {
   Coverage coverage = coverage_;
   coverage.trace = calls_.coverage();
-  if (unwoken_sleeps_ > 0 && (ShowsStates() || coverage.trace.spent[Activity::kBlocked] > 0)) {
+  coverage.losses = ledger_;
+  coverage.losses.cut_stacks += coverage.trace.doubts.cut;
+  const bool shows_states = std::ranges::any_of(listeners_, &AnalysisListener::ShowsStates);
+  if (unwoken_sleeps_ > 0 && (shows_states || coverage.trace.spent[Activity::kBlocked] > 0)) {
     coverage.notes.push_back(
         fmt::format("No wake-up is recorded for {}, so \"blocked\" includes the wait for a CPU.",
                     Counted(unwoken_sleeps_, "sleep")));
   }
-  if (other_cpus_ && (ShowsStates() || coverage.trace.branches > 0)) {
+  if (other_cpus_ && (shows_states || coverage.trace.branches > 0)) {
     coverage.notes.push_back(*other_cpus_);
   }
   if (lineless_samples_ > 0) {
@@ -142,7 +219,7 @@ Coverage View::coverage() const {
   return coverage;
 }
 
-Selection View::Select(const Routine& routine, const Selection& caller) const {
+Selection Analysis::Select(const Routine& routine, const Selection& caller) const {
   if (options_.code.empty()) return {true};
   if (routine.function != nullptr) {
     return {options_.code.TakesFunction(*routine.function), routine.dso()};
@@ -152,7 +229,7 @@ Selection View::Select(const Routine& routine, const Selection& caller) const {
   return {caller.taken || named, caller.dso};
 }
 
-void View::Saw(PerfTime time) {
+void Analysis::Saw(PerfTime time) {
   if (time.ns == 0 || time == kEndOfTime) return;
   Reach(time);
   if (coverage_.first.ns != 0) return;
@@ -164,7 +241,7 @@ void View::Saw(PerfTime time) {
   if (options_.to) range_.to = std::max(range_.from, after(*options_.to));
 }
 
-void View::PushFrame(const Sample& sample, std::uint64_t address) {
+void Analysis::PushFrame(const Sample& sample, std::uint64_t address) {
   if ((options_.inlined || options_.srcline) && !IsGuestMode(sample.misc)) {
     const std::span<const SourceFrame> frames = source_lines_.At(sample.pid, address);
     if (stack_.empty() && frames.empty()) ++lineless_samples_;
@@ -180,7 +257,7 @@ void View::PushFrame(const Sample& sample, std::uint64_t address) {
   stack_.push_back(&routines_.Of(*symbols_.Resolve(sample, address).function));
 }
 
-std::span<const Routine* const> View::StackOf(const SampleEvent& event) {
+std::span<const Routine* const> Analysis::StackOf(const SampleEvent& event) {
   const Sample& sample = event.sample;
   stack_.clear();
   bool has_user_frame = false;

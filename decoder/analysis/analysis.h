@@ -1,11 +1,23 @@
+// Follows the call stacks and scheduler states of every thread, once, for any number of views:
+//
+//   Analysis analysis(reader.tasks(), reader.symbols(), reader.ledger(), options);
+//   Profiler& profiler = analysis.Add<Profiler>();
+//   ... deliver the events to `analysis`, and Finish() it ...
+//   std::vector<Profile> profiles = profiler.Take(Weight::kCpu);
+//
+// Views give data, which decoder/output prints. The Analysis and its views belong to the thread
+// that delivers the events, and results point into it for their names.
 #pragma once
 
 #include <algorithm>
 #include <chrono>
+#include <concepts>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "decoder/analysis/call_tracker.h"
@@ -56,72 +68,92 @@ struct Selection {
 // The label for the callers that a sample lacks.
 inline constexpr std::string_view kCutStack = "[cut stack]";
 
-// What all views start from: the calls and states of threads, the stacks of samples, and a count of
-// what they cover.
-class View : public EventSink, protected StackObserverFactory, protected ThreadStates::Listener {
+// A view, as the Analysis sees it. It hears of each event after the Analysis has taken it in, but
+// gets only the samples of selected threads, and no branches. A view that is also a
+// StackObserverFactory is given the calls that the branches make.
+class AnalysisListener : public EventSink, public ThreadStates::Listener {
  public:
-  View(const TaskTable& tasks, Symbolizer& symbols, ViewOptions options);
+  // Whether it shows threads as blocked and waiting even without a trace.
+  [[nodiscard]] virtual bool ShowsStates() const { return false; }
+};
 
-  void OnSession(const Session& session) final;
-  void OnSideband(const SidebandEvent& event) final;
-  void OnSample(const SampleEvent& event) final;
-  void OnBranches(const BranchRun& run) final;
+class Analysis final : public EventSink, StackObserverFactory, ThreadStates::Listener {
+ public:
+  // The first three are those of the Reader that gives the events.
+  Analysis(const TaskTable& tasks, Symbolizer& symbols, const LossLedger& ledger,
+           ViewOptions options = {});
+
+  // Makes a view that lives as long as this object. Call it before the first event.
+  template <typename View, typename... Args>
+  View& Add(Args&&... args) {
+    auto owned = std::make_unique<View>(*this, std::forward<Args>(args)...);
+    View& view = *owned;
+    listeners_.push_back(std::move(owned));
+    if constexpr (std::derived_from<View, StackObserverFactory>) stack_views_.push_back(&view);
+    return view;
+  }
+
+  void OnSession(const Session& session) override;
+  void OnSideband(const SidebandEvent& event) override;
+  void OnSample(const SampleEvent& event) override;
+  void OnBranches(const BranchRun& run) override;
   void OnGap(const Gap& gap) override;
 
   // Both fail as soon as it is plain that an option cannot apply to this input.
-  Result<> Flush() override { return CheckOptions(/*ended=*/false); }
-  Result<> Finish(const LossLedger& summary) override;
+  Result<> Flush() override;
+  Result<> Finish(const LossLedger& ledger) override;
 
   [[nodiscard]] Coverage coverage() const;
-  [[nodiscard]] const Routines& routines() const { return routines_; }
+
+  // The rest is for views.
 
   // `caller` is that of the frame below; for an outermost frame, the default.
   [[nodiscard]] Selection Select(const Routine& routine, const Selection& caller) const;
 
- protected:
-  // Any selected sample but a branch.
-  virtual void OnOtherSample(const SampleEvent& /*event*/) {}
-
-  void OnInterval(const ThreadInterval& interval) override;
-  void OnChange(std::int32_t tid, Activity activity, PerfTime since) final {
-    calls_.OnChange(tid, activity, since);
-  }
-
   // Whether --pid, --tid and --comm let a thread through. Its process is looked up if not given.
   [[nodiscard]] bool Selects(const SampleId& id) const;
-
-  // Whether it shows threads as blocked and waiting even without a trace.
-  [[nodiscard]] virtual bool ShowsStates() const { return false; }
 
   // Outermost first; one that was cut starts with kCutStack. Valid until the next call.
   std::span<const Routine* const> StackOf(const SampleEvent& event);
 
   void NoteTreeLimit() { coverage_.tree_limit = true; }
 
-  // Makes the recording last at least until `time`.
+  // Both make the recording last until `time`. Saw() also starts it there, if it has no event yet.
   void Reach(PerfTime time) { coverage_.last = std::max(coverage_.last, time); }
+  void Saw(PerfTime time);
+
+  [[nodiscard]] PerfTime last() const { return coverage_.last; }
 
   // --from and --to. Known from the first event on.
   [[nodiscard]] const TimeRange& range() const { return range_; }
 
+  // A note, if the recording has the switches of only some of the host's CPUs.
+  [[nodiscard]] const std::optional<std::string>& other_cpus() const { return other_cpus_; }
+
   [[nodiscard]] const Session& session() const { return *session_; }
   [[nodiscard]] const TaskTable& tasks() const { return tasks_; }
-  [[nodiscard]] const ThreadStates& states() const { return states_; }
+  [[nodiscard]] const SchedEvents& sched() const { return sched_; }
   Symbolizer& symbols() { return symbols_; }
-  const Routine& RoutineOf(const Function& function) { return routines_.Of(function); }
+  Routines& routines() { return routines_; }
   const Routine& Label(std::string_view text) { return routines_.Label(text); }
 
  private:
+  std::unique_ptr<StackObserver> Observe(const ThreadInfo& thread) override;
+  void OnChange(std::int32_t tid, Activity activity, PerfTime since) override;
+  void OnInterval(const ThreadInterval& interval) override;
+  void OnWakeup(const Sample& waker, std::int32_t woken_tid) override;
+
   [[nodiscard]] Result<> CheckOptions(bool ended) const;
-  void Saw(PerfTime time);
   void PushFrame(const Sample& sample, std::uint64_t address);
 
   const TaskTable& tasks_;
   Symbolizer& symbols_;
+  const LossLedger& ledger_;
   ViewOptions options_;
   const Session* session_ = nullptr;
   Routines routines_;
   SourceLines source_lines_;
+  SchedEvents sched_;
   ThreadStates states_;
   CallTracker calls_;
   Coverage coverage_;
@@ -132,6 +164,8 @@ class View : public EventSink, protected StackObserverFactory, protected ThreadS
   std::uint64_t unwoken_sleeps_ = 0;
   std::uint64_t lineless_samples_ = 0;
   std::vector<const Routine*> stack_;
+  std::vector<StackObserverFactory*> stack_views_;  // With none, branches are not followed.
+  std::vector<std::unique_ptr<AnalysisListener>> listeners_;
 };
 
 // Whether an event's period is in nanoseconds.

@@ -83,7 +83,7 @@ CallTracker::CallTracker(const TaskTable& tasks, Symbolizer& symbols, Routines& 
 CallTracker::~CallTracker() = default;
 
 void CallTracker::OnSession(const Session& session) {
-  starts_dark_ = session.pt && session.pt->snapshot;
+  starts_untraced_ = session.pt && session.pt->snapshot;
   whole_cpus_ |= session.pt && session.pt->switches == SwitchSource::kCpuWide;
   is_branch_.clear();
   for (const EventInfo& event : session.events) {
@@ -140,7 +140,7 @@ void CallTracker::OnSwitch(const SwitchRecord& change, const SampleId& id) {
   if (thread == nullptr) return;
   const bool missed_a_turn =
       ++thread->switches_unseen > 0 && thread->state == Thread::State::kSwitchedOut;
-  if (CpuOf(id.cpu).dark || missed_a_turn) Cut(thread);
+  if (CpuOf(id.cpu).untraced || missed_a_turn) Cut(thread);
 }
 
 void CallTracker::OnSample(const SampleEvent& event) {
@@ -187,7 +187,7 @@ void CallTracker::TakeCpu(Thread& thread, const BranchRun& run) {
     if (previous != nullptr && previous->info.cpu == run.cpu) SwitchOut(*previous);
   }
   if (thread.info.cpu != run.cpu) SwitchOut(thread);
-  if (std::exchange(cpu.dark, false)) Cut(&thread);
+  if (std::exchange(cpu.untraced, false)) Cut(&thread);
   thread.cpu = &coverage_.cpus.try_emplace(run.cpu, run.branches.front().time).first->second;
   thread.cpu->last = run.branches.back().time;
 }
@@ -233,7 +233,7 @@ void CallTracker::OnGap(const Gap& gap) {
   Cpu& cpu = CpuOf(gap.cpu);
   Thread* last = Find(cpu.thread);
   if (gap.tid < 0 && last != nullptr && last->info.cpu == gap.cpu) Cut(last);
-  cpu.dark = gap.cause != GapCause::kNoCode && gap.cause != GapCause::kOverflow;
+  cpu.untraced = gap.cause != GapCause::kNoCode && gap.cause != GapCause::kOverflow;
 }
 
 void CallTracker::OnChange(std::int32_t tid, Activity activity, PerfTime since) {
@@ -256,7 +256,7 @@ void CallTracker::OnInterval(const ThreadInterval& interval) {
   Advance(*thread, interval.activity, interval.to);
 }
 
-Result<> CallTracker::Finish(const LossLedger& /*summary*/) {
+Result<> CallTracker::Finish(const LossLedger& /*ledger*/) {
   for (const auto& [key, thread] : threads_) Cut(thread.get());
   threads_.clear();
   return {};
@@ -272,7 +272,7 @@ CallTracker::Thread& CallTracker::ThreadOf(const BranchRun& run) {
 }
 
 CallTracker::Cpu& CallTracker::CpuOf(std::int32_t cpu) {
-  return cpus_.try_emplace(cpu, Cpu{.dark = starts_dark_}).first->second;
+  return cpus_.try_emplace(cpu, Cpu{.untraced = starts_untraced_}).first->second;
 }
 
 CallTracker::Thread* CallTracker::Find(std::int64_t key) {

@@ -1,3 +1,7 @@
+// Turns branches into calls with times, thread by thread. It is best given every branch: with only
+// calls and returns, a tail call shows late. Calls between two timing packets are spread over the
+// interval by their instruction counts, so observers hear of them when the next packet has come.
+// Owned by an Analysis, on its thread.
 #pragma once
 
 #include <cstdint>
@@ -36,9 +40,6 @@ struct TraceCoverage {
 // The name of a thread as of a time, or something that stands for it.
 std::string ThreadName(const TaskTable& tasks, std::int32_t tid, PerfTime time);
 
-// Turns branches into calls with times, thread by thread. It is best given every branch: with only
-// calls and returns, a tail call shows late. Calls between two timing packets are spread over the
-// interval by their instruction counts, so observers hear of them when the next packet has come.
 class CallTracker final : public EventSink {
  public:
   CallTracker(const TaskTable& tasks, Symbolizer& symbols, Routines& routines,
@@ -59,7 +60,7 @@ class CallTracker final : public EventSink {
   void Forget(std::int32_t tid);
 
   // Ends the calls that are still open.
-  Result<> Finish(const LossLedger& summary) override;
+  Result<> Finish(const LossLedger& ledger) override;
 
   [[nodiscard]] const TraceCoverage& coverage() const { return coverage_; }
 
@@ -68,7 +69,7 @@ class CallTracker final : public EventSink {
 
   struct Cpu {
     std::int64_t thread = -1;  // The key of the one that last had trace here.
-    bool dark = false;         // Threads may be running here without trace.
+    bool untraced = false;     // Threads may be running here without trace.
   };
 
   Thread& ThreadOf(const BranchRun& run);
@@ -100,9 +101,9 @@ class CallTracker final : public EventSink {
   const Routine& untraced_callers_;
   SwitchHandover handover_;
 
-  std::vector<bool> is_branch_;  // By event.
-  bool starts_dark_ = false;     // Each CPU's trace begins whenever its ring reaches back to.
-  bool whole_cpus_ = false;      // Their trace goes on through every switch and exit.
+  std::vector<bool> is_branch_;   // By event.
+  bool starts_untraced_ = false;  // Each CPU's trace begins whenever its ring reaches back to.
+  bool whole_cpus_ = false;       // Their trace goes on through every switch and exit.
   std::map<std::int64_t, std::unique_ptr<Thread>> threads_;
   std::map<std::int32_t, Cpu> cpus_;
   TraceCoverage coverage_;

@@ -1,3 +1,5 @@
+// Costs summed by call path: a node for each routine under each of its callers.
+// Not thread-safe.
 #pragma once
 
 #include <cstddef>
@@ -9,7 +11,6 @@
 
 namespace auxreel {
 
-// Costs summed by call path: a node for each routine under each of its callers.
 class CallTree {
  public:
   using NodeId = std::uint32_t;

@@ -1,13 +1,11 @@
+// What every view says of itself: how much it covers, and what was lost. Plain data.
 #pragma once
 
 #include <cstdint>
-#include <optional>
 #include <string>
 #include <vector>
 
-#include "base/units.h"
 #include "decoder/analysis/call_tracker.h"
-#include "decoder/output/json_writer.h"
 #include "proto/event/events.h"
 
 namespace auxreel {
@@ -15,11 +13,6 @@ namespace auxreel {
 // What a cost counts.
 enum class CostUnit { kNanoseconds, kInstructions, kEvents };
 
-std::string FormatNanoseconds(std::uint64_t ns);
-std::string FormatCost(std::uint64_t cost, CostUnit unit);
-double Percent(std::uint64_t part, std::uint64_t whole);
-
-// What every view says of itself: how much it covers, and what was lost.
 struct Coverage {
   PerfTime first;  // The times of the recording's first and last events.
   PerfTime last;
@@ -27,8 +20,8 @@ struct Coverage {
   bool snapshot = false;
   std::uint64_t samples = 0;  // Other than branches.
   TraceCoverage trace;
-  LossLedger summary;
-  bool tree_limit = false;         // See CallTree::hit_limit().
+  LossLedger losses;        // The Reader's, with the stacks that were cut in following the trace.
+  bool tree_limit = false;  // See CallTree::hit_limit().
   std::vector<std::string> notes;  // What else the view cannot tell, in sentences without names.
 
   // Of times in call stacks from trace.
@@ -41,22 +34,14 @@ struct Coverage {
     return time > first ? time.ns - first.ns : 0;
   }
 
-  [[nodiscard]] std::vector<std::string> Sentences() const;
-
   // Fails if the recording has trace, of which no branch reached the view.
-  [[nodiscard]] Result<> CheckDecoded() const;
-
-  // Where the view may differ from the truth. Sentences() ends with these.
-  [[nodiscard]] std::vector<std::string> Doubts() const;
-
-  // As the member "coverage".
-  void Write(JsonWriter& json) const;
+  [[nodiscard]] Result<> CheckDecoded() const {
+    if (trace.branches > 0 || losses.trace_bytes == 0) return {};
+    return Fail(
+        "no branch of the recording's trace is decoded and selected.\n"
+        "Check --itrace and the selection; 'auxreel decode --itrace=e' lists what cannot be "
+        "decoded.");
+  }
 };
-
-// A note, if the recording has the switches of only some of the host's CPUs.
-std::optional<std::string> NoteOnOtherCpus(const Session& session);
-
-// As members such as "running_ns".
-void WriteSpent(JsonWriter& json, const Spent& spent);
 
 }  // namespace auxreel

@@ -1,3 +1,4 @@
+// The frames of call stacks, as dense numbers with names. Owned by an Analysis, on its thread.
 #pragma once
 
 #include <cstdint>

@@ -1,3 +1,6 @@
+// The call stacks of one thread: one, or one for each fiber. A trace has no stack pointer, so this
+// goes by return addresses and by the functions that branches land in.
+// Owned by the CallTracker, on its thread.
 #pragma once
 
 #include <cstddef>
@@ -32,8 +35,6 @@ struct StackDoubts {
   std::uint64_t guesses = 0;     // Among several fibers, or several calls of a recursion.
 };
 
-// The call stacks of one thread: one, or one for each fiber. A trace has no stack pointer, so this
-// goes by return addresses and by the functions that branches land in.
 class ShadowStack {
  public:
   // A stack that grows deeper is cut, and starts again from there.
@@ -120,7 +121,7 @@ class ShadowStack {
   void Jump(const CallStep& step);
   void Resume(const CallStep& step);
 
-  // In thread_calls_kernel.cc.
+  // In shadow_stack_kernel.cc.
   void StopInKernel();
   void ResumeInKernel(const CallStep& step);
   void ReturnInKernel(const CallStep& step);

@@ -1,3 +1,4 @@
+// How a view hears of calls: through an observer for each stack, on the thread of the Analysis.
 #pragma once
 
 #include <cstdint>

@@ -1,3 +1,12 @@
+// Gives a task the first branches of its turn, where only the record of its switch in names it. The
+// decoder goes by that record's time, some hundred branches late, so those are held back here until
+// the name is known. It happens in three ways:
+//
+// - A task's tracing starts before the record is written (__perf_event_task_sched_in()).
+// - Between two tasks with inherited events the kernel leaves tracing on (context_equiv()).
+// - A cgroup's tracing starts in the task that leaves, after its record (perf_cgroup_switch()).
+//
+// Any other switch is named in time, and passes through. Owned by one thread.
 #pragma once
 
 #include <cstdint>
@@ -12,15 +21,6 @@
 
 namespace auxreel {
 
-// Gives a task the first branches of its turn, where only the record of its switch in names it. The
-// decoder goes by that record's time, some hundred branches late, so those are held back here until
-// the name is known. It happens in three ways:
-//
-// - A task's tracing starts before the record is written (__perf_event_task_sched_in()).
-// - Between two tasks with inherited events the kernel leaves tracing on (context_equiv()).
-// - A cgroup's tracing starts in the task that leaves, after its record (perf_cgroup_switch()).
-//
-// Any other switch is named in time, and passes through. Owned by one thread.
 class SwitchHandover {
  public:
   using Deliver = std::function<void(const BranchRun&)>;

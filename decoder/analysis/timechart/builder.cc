@@ -6,6 +6,7 @@
 #include <variant>
 
 #include "base/text.h"
+#include "base/units.h"
 #include "decoder/pipeline/sample_kind.h"
 #include "proto/perfdata/host_features.h"
 
@@ -30,20 +31,13 @@ std::int32_t Int(const TracepointField* field, const Sample& sample) {
   return static_cast<std::int32_t>(Number(field, sample).value_or(-1));
 }
 
-std::optional<std::string_view> Text(const TracepointField* field, const Sample& sample) {
-  return field != nullptr ? field->Text(sample.raw) : std::nullopt;
-}
-
-// From sched_switch's prev_state. Nothing for a task that has ended.
-std::optional<Paint> StateAfterSwitch(std::int64_t state) {
-  constexpr std::int64_t kNotRunnable = 0xff;  // The bits above say that it was preempted.
-  constexpr std::int64_t kUninterruptible = 0x02;
-  constexpr std::int64_t kDeadOrZombie = 0x30;
-  constexpr std::int64_t kNoLoad = 0x400;  // With kUninterruptible: an idle kernel thread.
-  if ((state & kNotRunnable) == 0) return Paint::kWaiting;
-  if ((state & kDeadOrZombie) != 0) return std::nullopt;
-  return (state & (kUninterruptible | kNoLoad)) == kUninterruptible ? Paint::kBlocked
-                                                                    : Paint::kSleeping;
+// Nothing for a task that has ended.
+std::optional<Paint> StateAfterSwitch(SchedSwitch::Reason reason) {
+  using enum SchedSwitch::Reason;
+  if (reason == kDead) return std::nullopt;
+  return reason == kPreempted  ? Paint::kWaiting
+         : reason == kSleeping ? Paint::kSleeping
+                               : Paint::kBlocked;
 }
 
 Paint PaintOfCState(std::uint32_t state) {
@@ -56,19 +50,20 @@ std::uint64_t Nanoseconds(std::chrono::nanoseconds duration) {
 
 }  // namespace
 
-Builder::Builder(const TaskTable& tasks, Symbolizer& symbols, Options options)
-    : tasks_(tasks),
-      symbols_(symbols),
+Builder::Builder(Analysis& analysis, Options options)
+    : analysis_(analysis),
       options_(std::move(options)),
       events_until_coarsening_(kEventsBetweenCoarsenings),
       columns_(4 * options_.width) {}
 
 void Builder::OnSession(const Session& session) {
-  tracepoints_ = Tracepoints(session.tracing_data);
-  roles_ = FindRoles(session, tracepoints_);
+  roles_.clear();
+  for (std::size_t event = 0; event < session.events.size(); ++event) {
+    const Tracepoint* tracepoint = analysis_.sched().TracepointOf(event);
+    roles_.push_back(tracepoint != nullptr ? RoleOf(*tracepoint) : EventRole{});
+    has_sched_switch_ |= analysis_.sched().IsSwitch(event);
+  }
   chart_.has_io_events = std::ranges::count(roles_, Kind::kReturn, &EventRole::kind) > 0;
-  chart_.coverage.emulated = session.emulated;
-  other_cpus_ = NoteOnOtherCpus(session);
   chart_.cpus_by_topology = CpusByTopology(session);
   chart_.host.clear();
   for (const std::string& part : {session.hostname, session.os_release, CpuDescription(session)}) {
@@ -114,14 +109,11 @@ void Builder::OnSideband(const SidebandEvent& event) {
 void Builder::OnSample(const SampleEvent& event) {
   const Sample& sample = event.sample;
   const EventRole& role = roles_[event.event];
-  ++chart_.coverage.samples;
   Saw(sample.time);
   if (sample.time.ns == 0 || IsGuestMode(sample.misc)) return;
+  if (const auto change = analysis_.sched().SwitchOf(event)) return OnSwitch(*change, sample);
+  if (const auto wakeup = analysis_.sched().WakeupOf(event)) return OnWoken(*wakeup, sample);
   switch (role.kind) {
-    case Kind::kSwitch:
-      return OnSwitch(role, sample);
-    case Kind::kWakeup:
-      return OnWakeup(role, sample);
     case Kind::kIdle:
     case Kind::kIdleEnd:
     case Kind::kFrequency:
@@ -139,32 +131,28 @@ void Builder::OnSample(const SampleEvent& event) {
   }
 }
 
-void Builder::OnSwitch(const EventRole& role, const Sample& sample) {
-  if (const std::int32_t previous = Int(role.task, sample); previous >= 0) {
-    Task& task = Meet(previous, Text(role.task_name, sample));
+void Builder::OnSwitch(const SchedSwitch& change, const Sample& sample) {
+  if (const std::int32_t previous = change.previous.tid; previous >= 0) {
+    Task& task = Meet(previous, change.previous.comm);
     if (previous == sample.tid) task.pid = sample.pid;
-    SwitchOut(previous, sample.cpu, sample.time,
-              StateAfterSwitch(Number(role.value, sample).value_or(0)),
+    SwitchOut(previous, sample.cpu, sample.time, StateAfterSwitch(change.reason),
               previous == 0 ? 0 : StackOf(sample));
   }
-  if (const std::int32_t next = Int(role.next, sample); next >= 0 && !only_some_tasks_) {
-    Meet(next, Text(role.next_name, sample));
-    SwitchIn(next, sample.cpu, sample.time);
+  if (change.next.tid >= 0 && !only_some_tasks_) {
+    Meet(change.next.tid, change.next.comm);
+    SwitchIn(change.next.tid, sample.cpu, sample.time);
   }
 }
 
-void Builder::OnWakeup(const EventRole& role, const Sample& sample) {
-  const std::int32_t tid = Int(role.task, sample);
-  if (tid <= 0 || (only_some_tasks_ && !chart_.tasks.contains(tid))) return;
-  Task& task = Meet(tid, Text(role.task_name, sample));
-
-  constexpr std::int64_t kInInterrupt = 0x08 | 0x10;  // Hard or soft.
-  const bool by_task = (Number(role.flags, sample).value_or(0) & kInInterrupt) == 0;
+void Builder::OnWoken(const SchedWakeup& wakeup, const Sample& sample) {
+  const std::int32_t tid = wakeup.woken.tid;
+  if (wakeup.early || tid <= 0 || (only_some_tasks_ && !chart_.tasks.contains(tid))) return;
+  Task& task = Meet(tid, wakeup.woken.comm);
   if (Shows(sample.time)) {
     task.wakeups.Add({.from = sample.time,
                       .to = sample.time,
                       .paint = Paint::kWakeup,
-                      .subject = by_task && sample.tid > 0 ? sample.tid : -1,
+                      .subject = !wakeup.in_interrupt && sample.tid > 0 ? sample.tid : -1,
                       .stack = StackOf(sample)});
   }
   Open& state = task_states_[tid].state;
@@ -223,7 +211,7 @@ void Builder::OnGap(const Gap& gap) {
   // A gap in a trace says nothing of the events that we draw.
   const bool of_records = gap.cause == GapCause::kRingFull || gap.count > 0;
   if (!of_records) return;
-  const PerfTime time = gap.time.ns != 0 ? gap.time : chart_.coverage.last;
+  const PerfTime time = gap.time.ns != 0 ? gap.time : analysis_.last();
   Saw(time);
   latest_loss_ = time;
   (gap.cpu < 0 ? latest_loss_of_unknown_cpu_ : cpu_states_[gap.cpu].latest_loss) = time;
@@ -349,11 +337,11 @@ void Builder::CloseFrequency(std::int32_t cpu, PerfTime time, bool ends) {
 Task& Builder::Meet(std::int32_t tid, std::optional<std::string_view> name) {
   const auto [place, added] = chart_.tasks.try_emplace(tid);
   Task& task = place->second;
-  if (added) task.pid = tasks_.PidOf(tid).value_or(-1);
+  if (added) task.pid = analysis_.tasks().PidOf(tid).value_or(-1);
   bool& named_by_kernel = task_states_[tid].named_by_kernel;
   named_by_kernel = named_by_kernel || name;
   if (tid == 0) name = "swapper";
-  if (!name && !named_by_kernel) name = tasks_.CommOf(tid);
+  if (!name && !named_by_kernel) name = analysis_.tasks().CommOf(tid);
   if (!added && (!name || name->empty() || *name == task.comm)) return task;
 
   task.comm = name.value_or("");
@@ -371,9 +359,10 @@ std::uint32_t Builder::StackOf(const Sample& sample) {
     std::string_view name;
     if (!frame.foreign) {
       const std::uint64_t inside =
-          frame.interrupted ? frame.address
-                            : symbols_.CallSiteOf(sample.pid, frame.address, OrLatest(sample.time));
-      name = symbols_.Resolve(sample, inside).function->name;
+          frame.interrupted
+              ? frame.address
+              : analysis_.symbols().CallSiteOf(sample.pid, frame.address, OrLatest(sample.time));
+      name = analysis_.symbols().Resolve(sample, inside).function->name;
     }
     text += name.empty() ? fmt::format("{:#x}", frame.address) : name.substr(0, kMaxFrameName);
     text += '\n';
@@ -390,10 +379,8 @@ std::uint32_t Builder::StackOf(const Sample& sample) {
 
 void Builder::Saw(PerfTime time) {
   if (time.ns == 0 || time == kEndOfTime) return;
-  Coverage& coverage = chart_.coverage;
-  coverage.last = std::max(coverage.last, time);
-  if (coverage.first.ns == 0) {
-    coverage.first = time;
+  analysis_.Saw(time);  // For a gap, which the Analysis does not take as an event.
+  if (from_.ns == 0) {
     from_.ns = time.ns + Nanoseconds(options_.from.value_or(std::chrono::nanoseconds(0)));
     if (options_.to) to_.ns = time.ns + Nanoseconds(*options_.to);
   }
@@ -401,7 +388,7 @@ void Builder::Saw(PerfTime time) {
 }
 
 void Builder::KeepSmall() {
-  const PerfTime end = std::clamp(chart_.coverage.last, from_, std::max(from_, to_));
+  const PerfTime end = std::clamp(analysis_.last(), from_, std::max(from_, to_));
   std::size_t segments = 0;
   while (true) {
     segments = 0;
@@ -422,8 +409,8 @@ void Builder::KeepSmall() {
       std::max(kEventsBetweenCoarsenings, (segments + chart_.tasks.size()) / 8);
 }
 
-Result<> Builder::Finish(const LossLedger& summary) {
-  const PerfTime end = chart_.coverage.last;
+Result<> Builder::Finish(const LossLedger& /*ledger*/) {
+  const PerfTime end = analysis_.last();
   for (auto& [tid, task] : chart_.tasks) {
     if (!task_states_[tid].exited) CloseState(tid, end, false);
     task.selected =
@@ -439,22 +426,22 @@ Result<> Builder::Finish(const LossLedger& summary) {
   }
   chart_.from = from_;
   chart_.to = std::max(from_, std::min(end, to_));
-  chart_.coverage.summary = summary;
-  NoteDoubts();
+  chart_.coverage = analysis_.coverage();
+  AddNotes();
   return {};
 }
 
-void Builder::NoteDoubts() {
+void Builder::AddNotes() {
   std::vector<std::string>& notes = chart_.coverage.notes;
   if (unwoken_ > 0) {
     notes.push_back(
         fmt::format("No wake-up is recorded for {}, so \"sleeping\" includes the wait for a CPU.",
                     Counted(unwoken_, "sleep")));
-    if (std::ranges::count(roles_, Kind::kSwitch, &EventRole::kind) == 0) {
+    if (!has_sched_switch_) {
       notes.emplace_back("Without sched_switch (--sched), time blocked on I/O counts as sleeping.");
     }
   }
-  if (other_cpus_) notes.push_back(*other_cpus_);
+  if (analysis_.other_cpus()) notes.push_back(*analysis_.other_cpus());
   if (reused_ids_ > 0) {
     notes.push_back(
         fmt::format("An id was given out again {}; tasks with one id share a row and totals.",

@@ -1,3 +1,10 @@
+// The view behind `timechart`: follows every task and CPU through a recording. The chart's lanes
+// are coarsened as it goes, so memory grows with the number of tasks and not with the recording's
+// length.
+//
+// It reads the same SchedEvents as ThreadStates, but closes its intervals itself, by other rules: a
+// wait starts at sched_wakeup, a task runs until its last switch, and an interval across lost
+// records does not count. Owned by an Analysis, on its thread.
 #pragma once
 
 #include <cstdint>
@@ -7,25 +14,21 @@
 #include <unordered_map>
 #include <vector>
 
+#include "decoder/analysis/analysis.h"
 #include "decoder/analysis/timechart/chart.h"
 #include "decoder/analysis/timechart/event_roles.h"
-#include "decoder/resolve/symbolizer.h"
-#include "decoder/trace/task_table.h"
-#include "proto/event/events.h"
 
 namespace auxreel::timechart {
 
-// Follows every task and CPU through a recording. The chart's lanes are coarsened as it goes, so
-// memory grows with the number of tasks and not with the recording's length.
-class Builder final : public EventSink {
+class Builder final : public AnalysisListener {
  public:
-  Builder(const TaskTable& tasks, Symbolizer& symbols, Options options);
+  Builder(Analysis& analysis, Options options);
 
   void OnSession(const Session& session) override;
   void OnSideband(const SidebandEvent& event) override;
   void OnSample(const SampleEvent& event) override;
   void OnGap(const Gap& gap) override;
-  Result<> Finish(const LossLedger& summary) override;
+  Result<> Finish(const LossLedger& ledger) override;
 
   [[nodiscard]] Chart& chart() { return chart_; }
 
@@ -47,8 +50,8 @@ class Builder final : public EventSink {
     PerfTime latest_loss;
   };
 
-  void OnSwitch(const EventRole& role, const Sample& sample);
-  void OnWakeup(const EventRole& role, const Sample& sample);
+  void OnSwitch(const SchedSwitch& change, const Sample& sample);
+  void OnWoken(const SchedWakeup& wakeup, const Sample& sample);
   void OnPower(const EventRole& role, const Sample& sample);
   void OnReturn(const EventRole& role, const Sample& sample);
 
@@ -73,21 +76,19 @@ class Builder final : public EventSink {
   std::uint32_t StackOf(const Sample& sample);
   void Saw(PerfTime time);
   void KeepSmall();
-  void NoteDoubts();
+  void AddNotes();
 
-  const TaskTable& tasks_;
-  Symbolizer& symbols_;
+  Analysis& analysis_;
   const Options options_;
   Chart chart_;
   PerfTime from_;
   PerfTime to_ = kEndOfTime;
 
-  Tracepoints tracepoints_;
-  std::vector<EventRole> roles_;
+  std::vector<EventRole> roles_;  // By event.
+  bool has_sched_switch_ = false;
   std::unordered_map<std::int32_t, TaskState> task_states_;
   std::unordered_map<std::int32_t, CpuState> cpu_states_;
   std::unordered_map<std::string, std::uint32_t> stack_numbers_;
-  std::optional<std::string> other_cpus_;
   std::uint64_t unwoken_ = 0;  // Sleeps that ended with no wake-up in the recording.
   std::uint64_t reused_ids_ = 0;
   std::uint64_t message_calls_ = 0;  // Transfers whose size is not known.

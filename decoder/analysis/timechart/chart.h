@@ -1,3 +1,4 @@
+// What each task and CPU did over time: the result of timechart::Builder. Plain data.
 #pragma once
 
 #include <array>
@@ -44,7 +45,11 @@ struct Task {
   [[nodiscard]] std::uint64_t Time(Paint state) const {
     return ns_by_state[static_cast<std::size_t>(state)];
   }
-  [[nodiscard]] std::uint64_t IoBytes() const;
+  [[nodiscard]] std::uint64_t IoBytes() const {
+    std::uint64_t bytes = 0;
+    for (const auto& [call, totals] : io_totals) bytes += totals.bytes;
+    return bytes;
+  }
 
   std::int32_t pid = -1;
   std::string comm;
@@ -87,12 +92,5 @@ struct Chart {
   std::string host;
   std::vector<std::int32_t> cpus_by_topology;
 };
-
-// Drawing coarsens the chart's lanes to what its width can show.
-std::string DrawSvg(Chart& chart, const Options& options);
-std::string WriteJson(const Chart& chart, const Options& options);
-
-// "running", "read" and so on.
-std::string_view NameOf(Paint paint);
 
 }  // namespace auxreel::timechart

@@ -43,25 +43,12 @@ EventRole CallRole(Kind kind, std::string_view call, const TracepointField* valu
           .value = value};
 }
 
-EventRole RoleOf(const Tracepoint& tracepoint, bool has_wakeups) {
+}  // namespace
+
+EventRole RoleOf(const Tracepoint& tracepoint) {
   constexpr std::string_view kEnter = "syscalls:sys_enter_";
   constexpr std::string_view kExit = "syscalls:sys_exit_";
   const std::string_view name = tracepoint.name();
-  if (name == "sched:sched_switch") {
-    return {.kind = Kind::kSwitch,
-            .task = tracepoint.Field("prev_pid"),
-            .task_name = tracepoint.Field("prev_comm"),
-            .next = tracepoint.Field("next_pid"),
-            .next_name = tracepoint.Field("next_comm"),
-            .value = tracepoint.Field("prev_state")};
-  }
-  if (name == "sched:sched_wakeup" || name == "sched:sched_wakeup_new" ||
-      (name == "sched:sched_waking" && !has_wakeups)) {
-    return {.kind = Kind::kWakeup,
-            .task = tracepoint.Field("pid"),
-            .task_name = tracepoint.Field("comm"),
-            .flags = tracepoint.Field("common_flags")};
-  }
   if (name == "power:cpu_idle" || name == "power:power_start") {
     return PowerRole(Kind::kIdle, tracepoint);
   }
@@ -78,21 +65,6 @@ EventRole RoleOf(const Tracepoint& tracepoint, bool has_wakeups) {
     return CallRole(Kind::kReturn, name.substr(kExit.size()), tracepoint.Field("ret"));
   }
   return {};
-}
-
-}  // namespace
-
-std::vector<EventRole> FindRoles(const Session& session, const Tracepoints& tracepoints) {
-  const bool has_wakeups = std::ranges::any_of(session.events, [&](const EventInfo& event) {
-    const Tracepoint* tracepoint = tracepoints.Find(event.attr);
-    return tracepoint != nullptr && tracepoint->name() == "sched:sched_wakeup";
-  });
-  std::vector<EventRole> roles;
-  for (const EventInfo& event : session.events) {
-    const Tracepoint* tracepoint = tracepoints.Find(event.attr);
-    roles.push_back(tracepoint != nullptr ? RoleOf(*tracepoint, has_wakeups) : EventRole{});
-  }
-  return roles;
 }
 
 }  // namespace auxreel::timechart

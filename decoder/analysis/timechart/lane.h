@@ -1,3 +1,4 @@
+// The strips of a timechart, which can be coarsened so that they stay small. Not thread-safe.
 #pragma once
 
 #include <array>
@@ -8,7 +9,7 @@
 
 namespace auxreel::timechart {
 
-// What a stretch of a row shows.
+// What a segment of a row shows.
 enum class Paint : std::uint8_t {
   kRunning,
   kWaiting,  // For a CPU.

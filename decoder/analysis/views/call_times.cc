@@ -36,7 +36,7 @@ class CallTimes::Timer final : public StackObserver {
   }
 
   void Reveal(const Routine& routine, PerfTime time) override {
-    if (times_.IsWanted(routine) && times_.Counts(thread_, time, time)) ++times_.incomplete_;
+    if (times_.IsWanted(routine) && times_.Counts(thread_, time, time)) ++times_.totals_.incomplete;
     open_.emplace_back();
   }
 
@@ -46,10 +46,10 @@ class CallTimes::Timer final : public StackObserver {
     if (!path_.empty()) path_.pop_back();
     if (!start || !times_.Counts(thread_, *start, time)) return;
     if (cut_short) {
-      ++times_.incomplete_;
+      ++times_.totals_.incomplete;
       return;
     }
-    times_.durations_.Add(time.ns - start->ns);
+    times_.totals_.durations.Add(time.ns - start->ns);
     if (!path_.empty()) return;
     call_.thread = thread_;
     call_.start = *start;
@@ -76,25 +76,25 @@ std::unique_ptr<StackObserver> CallTimes::Observe(const ThreadInfo& thread) {
 bool CallTimes::IsWanted(const Routine& routine) {
   if (routine.id >= wanted_.size()) wanted_.resize(routine.id + 1);
   std::optional<bool>& wanted = wanted_[routine.id];
-  if (!wanted) wanted = IsNamed(routine, function_);
+  if (!wanted) wanted = IsNamed(routine, totals_.function);
   return *wanted;
 }
 
 bool CallTimes::Counts(const ThreadInfo& thread, PerfTime start, PerfTime end) const {
   const bool excluded = excluded_ && excluded_->first == thread.tid &&
                         start <= excluded_->second.to && end >= excluded_->second.from;
-  return range_.Holds(start) && !excluded;
+  return analysis_.range().Holds(start) && !excluded;
 }
 
 void CallTimes::AddOutermost(const CallRecord& call) {
   const CallTree& tree = call.callees;
   outermost_.Add(call.duration);
-  spent_ += call.Split();
-  own_time_ += tree[CallTree::kRoot].self.sum();
+  totals_.spent += call.Split();
+  totals_.own_time += tree[CallTree::kRoot].self.sum();
   const std::vector<Spent> totals = tree.Totals();
   for (CallTree::NodeId id = 1; id < tree.size(); ++id) {
     if (tree[id].parent != CallTree::kRoot) continue;
-    Callee& callee = callees_[tree[id].routine];
+    Latencies::Callee& callee = totals_.callees[tree[id].routine];
     callee.calls += tree[id].count;
     callee.time += totals[id].sum();
   }
@@ -122,30 +122,57 @@ const CallRecord* CallTimes::Typical(bool not_slowest) const {
   return best;
 }
 
-Result<> CallTimes::CheckAny(const View& view) const {
-  if (slowest_ || durations_.count() > 0) return {};
-  AUXREEL_TRY(view.coverage().CheckDecoded());
-  const std::string name = TerminalText(function_);
-  if (view.coverage().trace.branches == 0) {
+Result<> CallTimes::CheckAny() const {
+  if (slowest_ || totals_.durations.count() > 0) return {};
+  AUXREEL_TRY(analysis_.coverage().CheckDecoded());
+  const std::string name = TerminalText(totals_.function);
+  if (analysis_.coverage().trace.branches == 0) {
     return Fail(
         "the recording has no trace, and samples do not show where a call begins and ends.\n"
         "Record with -e intel_pt//u or --emulate, or catch a slow call with "
         "'auxreel watch --when \"{} > 5ms\"'.",
         name);
   }
-  if (incomplete_ > 0) {
+  if (totals_.incomplete > 0) {
     return Fail(
         "no call of {} is in the trace from start to end; {} began before it, never returned, or "
         "touched a gap.\n'auxreel report' shows their time.",
-        name, incomplete_);
+        name, totals_.incomplete);
   }
-  std::vector<std::string_view> names(view.routines().size());
-  for (std::size_t id = 0; id < names.size(); ++id) names[id] = view.routines()[id].name;
-  const auto nearest = NearestSpelling(function_, names);
+  std::vector<std::string_view> names(analysis_.routines().size());
+  for (std::size_t id = 0; id < names.size(); ++id) names[id] = analysis_.routines()[id].name;
+  const auto nearest = NearestSpelling(totals_.function, names);
   return Fail("the trace has no call of {}.\n{}", name,
-              nearest && *nearest != function_
+              nearest && *nearest != totals_.function
                   ? fmt::format("Did you mean {}?", TerminalText(*nearest))
                   : "It may have been inlined. 'auxreel report' lists the functions that ran.");
+}
+
+Result<Latencies> CallTimes::Summarize() const {
+  AUXREEL_TRY(CheckAny());
+  Latencies latencies = totals_;
+  latencies.coverage = analysis_.coverage();
+  return latencies;
+}
+
+Result<Explanation> CallTimes::ExplainSlowest() const {
+  AUXREEL_TRY(CheckAny());
+  if (!slowest_) {
+    return Fail(
+        "every complete call of {} is inside another that is not.\n"
+        "'auxreel latency' shows how long they took.",
+        TerminalText(totals_.function));
+  }
+  Explanation explanation{.function = totals_.function,
+                          .calls = totals_.durations.count(),
+                          .slowest = *slowest_,
+                          .typical = Typical(/*not_slowest=*/true),
+                          .coverage = analysis_.coverage()};
+  explanation.coverage.tree_limit = explanation.slowest.callees.hit_limit();
+  const CallRecord none;
+  const CallRecord& typical = explanation.typical != nullptr ? *explanation.typical : none;
+  explanation.slow_paths = FindSlowPaths(explanation.slowest.callees, typical.callees, false);
+  return explanation;
 }
 
 }  // namespace auxreel

@@ -1,3 +1,4 @@
+// Why a call was slow, or what led up to a trigger. Plain data, which points into its Analysis.
 #pragma once
 
 #include <cstdint>
@@ -6,13 +7,22 @@
 #include <vector>
 
 #include "decoder/analysis/coverage.h"
-#include "decoder/analysis/views/call_times.h"
 #include "decoder/analysis/views/slow_paths.h"
 #include "proto/event/trigger.h"
 
 namespace auxreel {
 
-// Why a call was slow, or what led up to a trigger. It points into the view that made it.
+// One call, or one interval of a thread's time, in full.
+struct CallRecord {
+  ThreadInfo thread;
+  PerfTime start;
+  std::uint64_t duration = 0;
+  CallTree callees;  // The root has the function's own time.
+
+  // What the tree does not account for is untraced.
+  [[nodiscard]] Spent Split() const;
+};
+
 struct Explanation {
   struct LastCall {
     const Routine* routine = nullptr;
@@ -25,7 +35,7 @@ struct Explanation {
   std::uint64_t calls = 0;  // Complete ones, the slowest included.
   CallRecord slowest;
   const CallRecord* typical = nullptr;
-  std::vector<Suspect> suspects;
+  std::vector<SlowPath> slow_paths;
   std::vector<const Routine*> inferred;  // Callers that cut stacks lack, found in the code.
 
   // Of the thread that fired, as last seen. Both have the latest first.
@@ -34,10 +44,6 @@ struct Explanation {
   PerfTime last_seen;
 
   Coverage coverage;
-
-  // `file` is for the command that it suggests.
-  [[nodiscard]] std::string Text(const std::string& file) const;
-  [[nodiscard]] std::string Json() const;
 };
 
 }  // namespace auxreel

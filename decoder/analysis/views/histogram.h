@@ -1,3 +1,5 @@
+// Any number of durations, in a few kilobytes. Percentiles are right to 0.4%; the rest is exact.
+// Not thread-safe.
 #pragma once
 
 #include <algorithm>
@@ -8,7 +10,6 @@
 
 namespace auxreel {
 
-// Any number of durations, in a few kilobytes. Percentiles are right to 0.4%; the rest is exact.
 class Histogram {
  public:
   // Buckets grow with their values, so that each octave has 2^`bits` of them.

@@ -1,18 +1,18 @@
+// A profile that can be looked at while events arrive. Owned by an Analysis, on its thread; any
+// other thread may call TakePicture().
 #pragma once
 
 #include <chrono>
 #include <map>
 #include <mutex>
-#include <string>
+#include <optional>
 #include <vector>
 
 #include "decoder/analysis/views/profiler.h"
-#include "decoder/output/views/report.h"
 
 namespace auxreel {
 
-// A profiler that another thread can look at while events arrive.
-class LiveProfile final : public Profiler {
+class LiveProfile final : public AnalysisListener {
  public:
   struct Table {
     Profile profile;  // Without nodes.
@@ -24,34 +24,27 @@ class LiveProfile final : public Profiler {
   struct Picture {
     Table recent;  // Since the previous picture.
     Table whole;
-    std::vector<std::string> coverage;
+    std::optional<Coverage> coverage;  // From the first Flush() on.
+    bool other_events = false;         // The tables are of one event, and there are more.
   };
 
-  LiveProfile(const TaskTable& tasks, Symbolizer& symbols, ViewOptions options, Weight weight)
-      : Profiler(tasks, symbols, std::move(options)), weight_(weight) {}
+  LiveProfile(Analysis& analysis, Weight weight)
+      : analysis_(analysis), profiler_(analysis.Add<Profiler>()), weight_(weight) {}
 
   Result<> Flush() override;
-  Result<> Finish(const LossLedger& summary) override;
+  Result<> Finish(const LossLedger& ledger) override;
 
-  // Thread-safe.
   Picture TakePicture();
 
  private:
   void Publish();
 
+  Analysis& analysis_;
+  Profiler& profiler_;
   Weight weight_;
   std::chrono::steady_clock::time_point published_;
   std::mutex mutex_;
   Picture picture_;
 };
-
-struct TopLayout {
-  CostOrder order = CostOrder::kSelf;
-  bool whole = false;
-  std::size_t rows = 0;  // Of the table.
-};
-
-// The lines of one screen, safe for a terminal.
-std::vector<std::string> DrawTop(const LiveProfile::Picture& picture, const TopLayout& layout);
 
 }  // namespace auxreel

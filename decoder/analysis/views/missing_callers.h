@@ -1,3 +1,5 @@
+// What the code tells of the callers that a cut stack lacks.
+// For the thread of the Analysis.
 #pragma once
 
 #include <cstdint>
@@ -6,7 +8,6 @@
 
 #include "decoder/resolve/symbolizer.h"
 
-// What the code tells of the callers that a cut stack lacks.
 namespace auxreel {
 
 struct MissingCallers {

@@ -86,7 +86,8 @@ class OutlierFinder::Timer final : public StackObserver {
       open_.back().running += call.running;
       for (const auto& [waiter, waited] : call.waits) open_.back().waits[waiter] += waited;
     }
-    if (!call.whole || cut_short || thread_.tid == 0 || !finder_.range().Holds(call.start)) return;
+    const TimeRange& range = finder_.analysis_.range();
+    if (!call.whole || cut_short || thread_.tid == 0 || !range.Holds(call.start)) return;
     Times& times = finder_.TimesOf(*call.routine);
     times.wall.Add(time.ns - call.start.ns);
     times.running.Add(call.running);
@@ -163,7 +164,7 @@ Result<OutlierFinder::Choice> OutlierFinder::Choose() const {
     return times.BusyExcess(any_ran_long ? Wait::kBusy : Wait::kDoubtful);
   };
   const auto routine = [&](auto at) {
-    return &routines()[static_cast<std::size_t>(at - times_.begin())];
+    return &analysis_.routines()[static_cast<std::size_t>(at - times_.begin())];
   };
   const auto worst = std::ranges::max_element(times_, {}, busy_excess);
   const auto longest = std::ranges::max_element(times_, {}, &Times::Excess);
@@ -175,8 +176,8 @@ Result<OutlierFinder::Choice> OutlierFinder::Choose() const {
     return Fail(
         "no call stands out, but for waits that may be idle.\nName a function with --func.");
   }
-  AUXREEL_TRY(coverage().CheckDecoded());
-  if (coverage().trace.branches > 0) {
+  AUXREEL_TRY(analysis_.coverage().CheckDecoded());
+  if (analysis_.coverage().trace.branches > 0) {
     return Fail(
         "no function is called often enough to have a typical call.\nName one with --func.");
   }

@@ -1,3 +1,7 @@
+// Finds the function whose slowest call exceeds its other calls by most, without taking a thread's
+// wait for work to be a slow call. Time off the CPU counts for a function only if it is spent in a
+// callee that most of its calls do not wait in, as on a contended lock, and as far as Wait allows.
+// Owned by an Analysis, on its thread.
 #pragma once
 
 #include <cstdint>
@@ -11,17 +15,14 @@
 
 namespace auxreel {
 
-// Finds the function whose slowest call exceeds its other calls by most, without taking a thread's
-// wait for work to be a slow call. Time off the CPU counts for a function only if it is spent in a
-// callee that most of its calls do not wait in, as on a contended lock, and as far as Wait allows.
-class OutlierFinder final : public View {
+class OutlierFinder final : public AnalysisListener, public StackObserverFactory {
  public:
   struct Choice {
     const Routine* function = nullptr;
     const Routine* passed_over = nullptr;  // One that stands out more, by what may be an idle wait.
   };
 
-  using View::View;
+  explicit OutlierFinder(Analysis& analysis) : analysis_(analysis) {}
 
   // After Finish().
   [[nodiscard]] Result<Choice> Choose() const;
@@ -59,6 +60,7 @@ class OutlierFinder final : public View {
   Times& TimesOf(const Routine& routine);
   Wait WaitOf(const Routine& routine);
 
+  Analysis& analysis_;
   std::vector<Times> times_;  // By routine.
 };
 

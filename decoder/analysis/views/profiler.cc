@@ -1,6 +1,7 @@
 #include "decoder/analysis/views/profiler.h"
 
 #include <algorithm>
+#include <array>
 #include <ranges>
 #include <tuple>
 #include <unordered_map>
@@ -14,14 +15,14 @@ namespace auxreel {
 class Profiler::ThreadTree final : public TreeBuilder {
  public:
   ThreadTree(Profiler& profiler, const ThreadInfo& thread)
-      : TreeBuilder(profiler.range()),
+      : TreeBuilder(profiler.analysis_.range()),
         profiler_(profiler),
         thread_(thread),
-        name_(&profiler.Label(thread.comm)) {}
+        name_(&profiler.analysis_.Label(thread.comm)) {}
 
   void Rename() override {
     MoveInto(earlier_[name_->id], CallTree::kRoot);
-    name_ = &profiler_.Label(thread_.comm);
+    name_ = &profiler_.analysis_.Label(thread_.comm);
   }
 
   void Reveal(const Routine& routine, PerfTime time) override {
@@ -32,7 +33,7 @@ class Profiler::ThreadTree final : public TreeBuilder {
   void HandOver() {
     CallTree& total = profiler_.traced_;
     for (const auto& [name, tree] : std::exchange(earlier_, {})) {
-      total.Merge(tree, total.Child(CallTree::kRoot, profiler_.routines()[name]));
+      total.Merge(tree, total.Child(CallTree::kRoot, profiler_.analysis_.routines()[name]));
     }
     MoveInto(total, total.Child(CallTree::kRoot, *name_));
   }
@@ -55,11 +56,11 @@ std::unique_ptr<StackObserver> Profiler::Observe(const ThreadInfo& thread) {
   return tree;
 }
 
-void Profiler::OnOtherSample(const SampleEvent& event) {
+void Profiler::OnSample(const SampleEvent& event) {
   const Sample& sample = event.sample;
-  const EventInfo& info = session().events[event.event];
+  const EventInfo& info = analysis_.session().events[event.event];
   const SampleKind kind = KindOf(info.attr);
-  if (kind == SampleKind::kPayload || !range().Holds(sample.time)) return;
+  if (kind == SampleKind::kPayload || !analysis_.range().Holds(sample.time)) return;
 
   const auto [found, added] = sampled_.try_emplace({kind == SampleKind::kTracepoint, event.event});
   if (added) {
@@ -67,8 +68,9 @@ void Profiler::OnOtherSample(const SampleEvent& event) {
     if (IsClock(info.attr)) found->second.unit = CostUnit::kNanoseconds;
   }
   CallTree& tree = found->second.tree;
-  auto node = tree.Child(CallTree::kRoot, Label(ThreadName(tasks(), sample.tid, sample.time)));
-  for (const Routine* routine : StackOf(event)) node = tree.Child(node, *routine);
+  auto node = tree.Child(CallTree::kRoot,
+                         analysis_.Label(ThreadName(analysis_.tasks(), sample.tid, sample.time)));
+  for (const Routine* routine : analysis_.StackOf(event)) node = tree.Child(node, *routine);
   ++tree[node].count;
   tree[node].self[Activity::kRunning] += std::max<std::uint64_t>(sample.period, 1);
 }
@@ -76,13 +78,13 @@ void Profiler::OnOtherSample(const SampleEvent& event) {
 std::vector<Profile> Profiler::Take(Weight weight) {
   for (ThreadTree* tree : open_) tree->HandOver();
   std::vector<Profile> profiles;
-  if (traced_.hit_limit()) NoteTreeLimit();
+  if (traced_.hit_limit()) analysis_.NoteTreeLimit();
   if (!traced_.empty()) {
     profiles.push_back(
-        Arrange({"trace", coverage().unit(), std::exchange(traced_, {})}, true, weight));
+        Arrange({"trace", analysis_.coverage().unit(), std::exchange(traced_, {})}, true, weight));
   }
   for (auto& [key, event] : sampled_) {
-    if (event.tree.hit_limit()) NoteTreeLimit();
+    if (event.tree.hit_limit()) analysis_.NoteTreeLimit();
     if (weight != Weight::kWall) profiles.push_back(Arrange(event, false, weight));
     event.tree.Clear();
   }
@@ -96,7 +98,7 @@ Profile Profiler::Arrange(const EventTree& event, bool traced, Weight weight) co
   std::vector<CallTree::NodeId> order = tree.TopDown();
   std::vector<Selection> selected(tree.size());
   for (const CallTree::NodeId id : order) {
-    selected[id] = Select(*tree[id].routine, selected[tree[id].parent]);
+    selected[id] = analysis_.Select(*tree[id].routine, selected[tree[id].parent]);
   }
   for (const CallTree::NodeId id : std::views::reverse(order)) {
     Profile::Node& node = nodes[id];
@@ -162,6 +164,18 @@ std::vector<RoutineCost> CostsByRoutine(const Profile& profile) {
     path.push_back(&found->second);
   }
   return costs;
+}
+
+void SortCosts(std::vector<RoutineCost>& costs, CostOrder order) {
+  const auto key = [&](const RoutineCost& cost) {
+    const std::array keys{cost.self, cost.total, cost.count};
+    return std::pair(keys[static_cast<std::size_t>(order)], cost.total);
+  };
+  std::ranges::sort(costs, [&](const RoutineCost& a, const RoutineCost& b) {
+    return key(a) != key(b) ? key(a) > key(b)
+                            : std::tie(a.routine->name, a.routine->id) <
+                                  std::tie(b.routine->name, b.routine->id);
+  });
 }
 
 }  // namespace auxreel

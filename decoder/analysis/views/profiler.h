@@ -1,3 +1,5 @@
+// The view behind `report`, `top` and the summed exports: a profile of the trace, and one of each
+// sampled event. Owned by an Analysis, on its thread.
 #pragma once
 
 #include <cstdint>
@@ -49,10 +51,12 @@ struct RoutineCost {
 };
 std::vector<RoutineCost> CostsByRoutine(const Profile& profile);
 
-// Collects a profile of the trace, and one of each sampled event.
-class Profiler : public View {
+enum class CostOrder { kSelf, kTotal, kCount };
+void SortCosts(std::vector<RoutineCost>& costs, CostOrder order);
+
+class Profiler final : public AnalysisListener, public StackObserverFactory {
  public:
-  using View::View;
+  explicit Profiler(Analysis& analysis) : analysis_(analysis) {}
 
   // All since the last call. The trace comes first, then counters, then tracepoints. Only a trace
   // has wall time.
@@ -68,9 +72,10 @@ class Profiler : public View {
   };
 
   std::unique_ptr<StackObserver> Observe(const ThreadInfo& thread) override;
-  void OnOtherSample(const SampleEvent& event) override;
+  void OnSample(const SampleEvent& event) override;
   [[nodiscard]] Profile Arrange(const EventTree& event, bool traced, Weight weight) const;
 
+  Analysis& analysis_;
   CallTree traced_;
   std::set<ThreadTree*> open_;
   std::map<std::pair<bool, std::size_t>, EventTree> sampled_;  // By "is a tracepoint", and event.

@@ -32,7 +32,7 @@ class Comparison {
   }
 
   // Of a node that both calls pass through.
-  void Visit(NodeId id, std::vector<Suspect>& found) const {
+  void Visit(NodeId id, std::vector<SlowPath>& found) const {
     if (slow_[id].self.sum() > nodes_[id].typical_self) found.push_back(Describe(id, true));
     for (const NodeId callee : nodes_[id].callees) {
       if (Extra(callee) == 0) continue;
@@ -81,23 +81,23 @@ class Comparison {
     return at.has_value();
   }
 
-  [[nodiscard]] Suspect Describe(NodeId id, bool own_code) const {
+  [[nodiscard]] SlowPath Describe(NodeId id, bool own_code) const {
     const Node& node = nodes_[id];
-    Suspect suspect{.own_code = own_code,
-                    .slow = own_code ? slow_[id].self : totals_[id],
-                    .typical = own_code ? node.typical_self : node.typical_total,
-                    .slow_calls = slow_[id].count,
-                    .typical_calls = node.typical_calls};
+    SlowPath slow_path{.own_code = own_code,
+                       .slow = own_code ? slow_[id].self : totals_[id],
+                       .typical = own_code ? node.typical_self : node.typical_total,
+                       .slow_calls = slow_[id].count,
+                       .typical_calls = node.typical_calls};
     for (NodeId at = id; at != CallTree::kRoot; at = slow_[at].parent) {
-      suspect.path.push_back(slow_[at].routine);
+      slow_path.path.push_back(slow_[at].routine);
     }
-    std::ranges::reverse(suspect.path);
-    suspect.innermost_extra = suspect.extra();
+    std::ranges::reverse(slow_path.path);
+    slow_path.innermost_extra = slow_path.extra();
     for (auto at = Heavy(id); at && !own_code && !OnlySleeps(*at); at = Heavy(*at)) {
-      suspect.mostly_in.push_back(slow_[*at].routine);
-      suspect.innermost_extra = Extra(*at);
+      slow_path.mostly_in.push_back(slow_[*at].routine);
+      slow_path.innermost_extra = Extra(*at);
     }
-    return suspect;
+    return slow_path;
   }
 
   const CallTree& slow_;
@@ -108,11 +108,12 @@ class Comparison {
 
 }  // namespace
 
-std::vector<Suspect> FindSuspects(const CallTree& slow, const CallTree& typical, bool paths_only) {
-  std::vector<Suspect> suspects;
-  Comparison(slow, typical, paths_only).Visit(CallTree::kRoot, suspects);
-  std::ranges::stable_sort(suspects, std::greater(), &Suspect::extra);
-  return suspects;
+std::vector<SlowPath> FindSlowPaths(const CallTree& slow, const CallTree& typical,
+                                    bool paths_only) {
+  std::vector<SlowPath> slow_paths;
+  Comparison(slow, typical, paths_only).Visit(CallTree::kRoot, slow_paths);
+  std::ranges::stable_sort(slow_paths, std::greater(), &SlowPath::extra);
+  return slow_paths;
 }
 
 }  // namespace auxreel

@@ -1,3 +1,4 @@
+// Compares the call tree of a slow call with that of a typical one. It keeps no state.
 #pragma once
 
 #include <cstdint>
@@ -8,7 +9,7 @@
 namespace auxreel {
 
 // A part of a slow call that took longer than in a typical one.
-struct Suspect {
+struct SlowPath {
   std::vector<const Routine*> path;  // From a direct callee on. Empty for the function itself.
   bool own_code = false;             // Without its callees, which are listed apart.
   Spent slow;
@@ -23,6 +24,6 @@ struct Suspect {
 
 // Splits the difference among the outermost callees that tell the two calls apart, largest first.
 // With `paths_only`, `typical` says just which paths other calls take, as samples do.
-std::vector<Suspect> FindSuspects(const CallTree& slow, const CallTree& typical, bool paths_only);
+std::vector<SlowPath> FindSlowPaths(const CallTree& slow, const CallTree& typical, bool paths_only);
 
 }  // namespace auxreel

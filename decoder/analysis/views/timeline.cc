@@ -32,9 +32,9 @@ class Timeline::Slices final : public StackObserver {
       : timeline_(timeline), track_(track), free_from_(free_from), thread_(thread) {}
 
   void Enter(const Routine& routine, PerfTime time) override {
-    if (!earliest_) earliest_ = timeline_.range().Clamp(time);
+    if (!earliest_) earliest_ = timeline_.analysis_.range().Clamp(time);
     const Selection caller = open_.empty() ? Selection{} : open_.back().selection;
-    open_.push_back({&routine, time, timeline_.Select(routine, caller)});
+    open_.push_back({&routine, time, timeline_.analysis_.Select(routine, caller)});
   }
 
   void Join(const Routine& routine, PerfTime time) override {
@@ -58,7 +58,7 @@ class Timeline::Slices final : public StackObserver {
 
   void Spend(Activity activity, PerfTime from, PerfTime to) override {
     if (activity == Activity::kRunning) return;
-    Enter(timeline_.Label(fmt::format("[{}]", NameOf(activity))), from);
+    Enter(timeline_.analysis_.Label(fmt::format("[{}]", NameOf(activity))), from);
     Leave(to, false);
   }
 
@@ -70,7 +70,7 @@ class Timeline::Slices final : public StackObserver {
 
   void Resume(PerfTime time) override {
     for (Slice& slice : open_) slice = {slice.routine, time, slice.selection};
-    earliest_ = timeline_.range().Clamp(time);
+    earliest_ = timeline_.analysis_.range().Clamp(time);
     suspended_ = false;
   }
 
@@ -88,11 +88,11 @@ class Timeline::Slices final : public StackObserver {
     bool encloses = false;
   };
 
-  static PerfettoWriter::Extras Marked(std::string_view mark) { return {mark, "true"}; }
+  static TimelineSink::Extras Marked(std::string_view mark) { return {mark, "true"}; }
 
   // Ends the slice at `depth`, which counts from 1.
   void Write(std::size_t depth, PerfTime end, std::string_view mark) {
-    const TimeRange& range = timeline_.range();
+    const TimeRange& range = timeline_.analysis_.range();
     const Slice& last = open_[depth - 1];
     latest_ = end;
     if (begun_ < depth && (!last.selection.taken || !timeline_.Shows(last.start, end))) return;
@@ -117,17 +117,17 @@ class Timeline::Slices final : public StackObserver {
   bool suspended_ = false;
 };
 
-Timeline::Timeline(const TaskTable& tasks, Symbolizer& symbols, ViewOptions options,
-                   std::chrono::nanoseconds min_duration, ByteSink& sink)
-    : View(tasks, symbols, std::move(options)),
-      out_(sink),
+Timeline::Timeline(Analysis& analysis, std::chrono::nanoseconds min_duration, TimelineSink& out)
+    : analysis_(analysis),
+      out_(out),
       min_duration_(static_cast<std::uint64_t>(min_duration.count())),
-      recording_(out_.AddTrack("recording")) {}
+      recording_(out_.AddTrack("recording", 0)) {}
 
 Timeline::~Timeline() = default;
 
 bool Timeline::Shows(PerfTime start, PerfTime end) const {
-  return end.ns - start.ns >= min_duration_ && end >= range().from && start <= range().to;
+  return end.ns - start.ns >= min_duration_ && end >= analysis_.range().from &&
+         start <= analysis_.range().to;
 }
 
 Timeline::Thread& Timeline::ThreadOf(const ThreadInfo& info) {
@@ -137,7 +137,7 @@ Timeline::Thread& Timeline::ThreadOf(const ThreadInfo& info) {
   if (!thread) {
     thread = std::make_unique<Thread>();
     thread->calls =
-        real ? out_.NewTrack() : out_.AddTrack(fmt::format("{} (CPU {})", info.comm, info.cpu));
+        real ? out_.NewTrack() : out_.AddTrack(fmt::format("{} (CPU {})", info.comm, info.cpu), 0);
   }
   if (real && thread->name != info.comm) {
     thread->name = info.comm;
@@ -150,8 +150,9 @@ Timeline::Thread& Timeline::ThreadOf(const ThreadInfo& info) {
 }
 
 Timeline::Thread& Timeline::ThreadOf(const SampleId& id) {
-  const auto pid = id.pid > 0 ? id.pid : tasks().PidOf(id.tid, OrLatest(id.time)).value_or(id.tid);
-  return ThreadOf(ThreadInfo{pid, id.tid, id.cpu, ThreadName(tasks(), id.tid, id.time)});
+  const auto pid =
+      id.pid > 0 ? id.pid : analysis_.tasks().PidOf(id.tid, OrLatest(id.time)).value_or(id.tid);
+  return ThreadOf(ThreadInfo{pid, id.tid, id.cpu, ThreadName(analysis_.tasks(), id.tid, id.time)});
 }
 
 Timeline::Track Timeline::TrackOf(Thread& thread, Track& track, std::string_view name) {
@@ -164,22 +165,20 @@ std::unique_ptr<StackObserver> Timeline::Observe(const ThreadInfo& thread) {
   return std::make_unique<Slices>(*this, tracks.calls, tracks.calls_free_from, &thread);
 }
 
-void Timeline::Mark(const SampleId& id, std::string_view name,
-                    const PerfettoWriter::Extras& extras) {
-  if (!range().Holds(id.time)) return;
+void Timeline::Mark(const SampleId& id, std::string_view name, const TimelineSink::Extras& extras) {
+  if (!analysis_.range().Holds(id.time)) return;
   Track track = recording_;
   if (id.tid >= 0) {
     Thread& thread = ThreadOf(id);
     track = TrackOf(thread, thread.events, "events");
   }
-  out_.Instant(track, id.time.ns != 0 ? id.time : coverage().last, Label(name), extras);
+  out_.Instant(track, id.time.ns != 0 ? id.time : analysis_.last(), analysis_.Label(name), extras);
 }
 
 void Timeline::OnGap(const Gap& gap) {
-  View::OnGap(gap);
   const SampleId id{.pid = gap.pid, .tid = gap.tid, .time = gap.time, .cpu = gap.cpu};
   // What was lost of a CPU's buffer may be any thread's, whoever ran when it was noticed.
-  const bool selected = gap.tid < 0 || Selects(id);
+  const bool selected = gap.tid < 0 || analysis_.Selects(id);
   if (!selected && gap.cause == GapCause::kNoCode) return;
   Mark(selected ? id : SampleId{.time = gap.time}, fmt::format("gap: {}", NameOf(gap.cause)),
        {"details",
@@ -187,56 +186,56 @@ void Timeline::OnGap(const Gap& gap) {
 }
 
 void Timeline::OnInterval(const ThreadInterval& interval) {
-  View::OnInterval(interval);
   const SampleId id{.tid = interval.tid, .time = interval.to};
-  if (!Shows(interval.from, interval.to) || !Selects(id)) return;
+  if (!Shows(interval.from, interval.to) || !analysis_.Selects(id)) return;
   Thread& thread = ThreadOf(id);
   const Track track = TrackOf(thread, thread.scheduler, "scheduler");
   const bool runs = interval.activity == Activity::kRunning;
-  out_.Begin(track, range().Clamp(interval.from), Label(NameOf(interval.activity)),
+  out_.Begin(track, analysis_.range().Clamp(interval.from),
+             analysis_.Label(NameOf(interval.activity)),
              {.flow_in = runs ? std::exchange(thread.woken_by, 0) : 0});
-  out_.End(track, range().Clamp(interval.to), {});
+  out_.End(track, analysis_.range().Clamp(interval.to), {});
 }
 
 void Timeline::OnWakeup(const Sample& waker, std::int32_t woken_tid) {
-  if (!range().Holds(waker.time) || !Selects(waker)) return;
+  if (!analysis_.range().Holds(waker.time) || !analysis_.Selects(waker)) return;
   ++last_flow_;
   const SampleId woken{.tid = woken_tid, .time = waker.time};
-  if (Selects(woken)) ThreadOf(woken).woken_by = last_flow_;
-  const std::string name = ThreadName(tasks(), woken_tid, waker.time);
+  if (analysis_.Selects(woken)) ThreadOf(woken).woken_by = last_flow_;
+  const std::string name = ThreadName(analysis_.tasks(), woken_tid, waker.time);
   Mark(waker, "wakeup", {"thread", fmt::format("{} {}", name, woken_tid), last_flow_});
 }
 
-void Timeline::OnOtherSample(const SampleEvent& event) {
-  const SampleKind kind = KindOf(session().events[event.event].attr);
+void Timeline::OnSample(const SampleEvent& event) {
+  const SampleKind kind = KindOf(analysis_.session().events[event.event].attr);
   if (kind == SampleKind::kPayload) {
     AddPayload(event);
-  } else if (const Tracepoint* tracepoint = states().TracepointOf(event.event)) {
+  } else if (const Tracepoint* tracepoint = analysis_.sched().TracepointOf(event.event)) {
     AddTracepoint(event, *tracepoint);
   } else if (kind == SampleKind::kCounter && event.sample.time.ns != 0) {
     if (!sampled_event_) sampled_event_ = event.event;
     if (sampled_event_ == event.event) {
       AddStack(event);
     } else {
-      Mark(event.sample, session().events[event.event].name, {});
+      Mark(event.sample, analysis_.session().events[event.event].name, {});
     }
   }
 }
 
 // One from before --from still tells the frequency at that time.
 void Timeline::SetFrequency(std::int64_t cpu, PerfTime time, std::int64_t khz) {
-  if (time > range().to) return;
+  if (time > analysis_.range().to) return;
   Track& track = frequencies_[cpu];
   if (track == 0) {
     track =
         out_.AddCounter(cpu < 0 ? "frequency (kHz)" : fmt::format("CPU {} frequency (kHz)", cpu));
   }
-  out_.Count(track, range().Clamp(time), khz);
+  out_.Count(track, analysis_.range().Clamp(time), khz);
 }
 
 void Timeline::AddPayload(const SampleEvent& event) {
   const Sample& sample = event.sample;
-  const auto config = static_cast<SynthConfig>(session().events[event.event].attr.config);
+  const auto config = static_cast<SynthConfig>(analysis_.session().events[event.event].attr.config);
   ByteCursor payload(sample.raw);
   payload.Skip(sizeof(std::uint32_t));
   if (config == SynthConfig::kPtwrite) {
@@ -248,7 +247,7 @@ void Timeline::AddPayload(const SampleEvent& event) {
 
 void Timeline::AddTracepoint(const SampleEvent& event, const Tracepoint& tracepoint) {
   const Sample& sample = event.sample;
-  if (states().IsSwitch(event.event) || states().IsWakeup(event.event)) return;
+  if (analysis_.sched().IsSwitch(event.event) || analysis_.sched().IsWakeup(event.event)) return;
   const TracepointField* cpu = tracepoint.Field("cpu_id");
   const TracepointField* state = tracepoint.Field("state");
   if (tracepoint.name() == "power:cpu_frequency" && cpu != nullptr && state != nullptr) {
@@ -265,7 +264,7 @@ void Timeline::AddTracepoint(const SampleEvent& event, const Tracepoint& tracepo
 void Timeline::AddStack(const SampleEvent& event) {
   constexpr std::uint64_t kSecond = 1'000'000'000;
   const Sample& sample = event.sample;
-  const Attr& attr = session().events[event.event].attr;
+  const Attr& attr = analysis_.session().events[event.event].attr;
   const std::uint64_t interval = std::min<std::uint64_t>(
       kSecond, IsClock(attr) ? sample.period : kSecond / (attr.freq ? attr.sample_freq | 1 : 1000));
   Thread& thread = ThreadOf(sample);
@@ -274,7 +273,7 @@ void Timeline::AddStack(const SampleEvent& event) {
                                               thread.sampled_free_from);
   }
   std::vector<const Routine*>& open = thread.sampled_stack;
-  const std::span<const Routine* const> stack = StackOf(event);
+  const std::span<const Routine* const> stack = analysis_.StackOf(event);
   const bool goes_on = sample.time.ns <= thread.sampled_until.ns + interval / 2;
   const PerfTime time = std::max(sample.time, thread.sampled_free_from);
   const auto shared = goes_on ? std::ranges::mismatch(open, stack).in1 - open.begin() : 0;
@@ -289,23 +288,16 @@ void Timeline::AddStack(const SampleEvent& event) {
   thread.sampled_until = {time.ns + interval};
 }
 
-Result<> Timeline::Flush() {
-  AUXREEL_TRY(View::Flush());
-  return out_.Flush();
-}
-
-Result<> Timeline::Finish(const LossLedger& summary) {
-  AUXREEL_TRY(View::Finish(summary));
+Result<> Timeline::Finish(const LossLedger& /*ledger*/) {
   for (const auto& [key, thread] : threads_) {
     for (; !thread->sampled_stack.empty(); thread->sampled_stack.pop_back()) {
       thread->sampled->Leave(thread->sampled_until, false);
     }
   }
-  const Coverage covered = coverage();
-  for (const std::string& sentence : covered.Sentences()) {
-    out_.Instant(recording_, covered.trace.timeless ? PerfTime{1} : range().Clamp(covered.first),
-                 Label(sentence), {});
-  }
+  const Coverage covered = analysis_.coverage();
+  const PerfTime start =
+      covered.trace.timeless ? PerfTime{1} : analysis_.range().Clamp(covered.first);
+  out_.AddCoverage(recording_, start, covered, analysis_.routines());
   return out_.Flush();
 }
 

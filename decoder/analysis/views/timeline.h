@@ -1,3 +1,5 @@
+// The view behind the Perfetto export: for each thread its calls, its scheduler states and its
+// other events, and for each CPU its frequency. Owned by an Analysis, on its thread.
 #pragma once
 
 #include <chrono>
@@ -10,29 +12,64 @@
 #include <vector>
 
 #include "decoder/analysis/analysis.h"
-#include "decoder/output/views/perfetto_writer.h"
 
 namespace auxreel {
 
-// The Perfetto export: for each thread its calls, its scheduler states and its other events, and
-// for each CPU its frequency. It is written as the events come.
-class Timeline final : public View {
+// Takes a timeline as it is made, since one is too large to keep. Events come out of time order;
+// among those of the same time, their order counts. All text may be untrusted.
+class TimelineSink {
  public:
-  Timeline(const TaskTable& tasks, Symbolizer& symbols, ViewOptions options,
-           std::chrono::nanoseconds min_duration, ByteSink& sink);
-  ~Timeline() override;
+  using Track = std::uint64_t;
 
-  void OnGap(const Gap& gap) override;
-  Result<> Flush() override;
-  Result<> Finish(const LossLedger& summary) override;
+  struct Extras {
+    std::string_view key;  // Of an argument, if any.
+    std::string_view value;
+    std::uint64_t flow_out = 0;  // The two ends of an arrow share a number.
+    std::uint64_t flow_in = 0;
+  };
+
+  virtual ~TimelineSink() = default;
+
+  Track NewTrack() { return ++last_track_; }
+
+  // These two may be given again, with a new name.
+  virtual void DescribeProcess(Track track, std::int32_t pid, std::string_view name) = 0;
+  virtual void DescribeThread(Track track, std::int32_t pid, std::int32_t tid,
+                              std::string_view name) = 0;
+
+  // With `parent` 0 it is at the top.
+  virtual Track AddTrack(std::string_view name, Track parent) = 0;
+  virtual Track AddCounter(std::string_view name) = 0;
+
+  virtual void Begin(Track track, PerfTime time, const Routine& name, const Extras& extras) = 0;
+  virtual void End(Track track, PerfTime time, const Extras& extras) = 0;
+  virtual void Instant(Track track, PerfTime time, const Routine& name, const Extras& extras) = 0;
+  virtual void Count(Track track, PerfTime time, std::int64_t value) = 0;
+
+  // Comes last. `labels` makes the names of the events that show it.
+  virtual void AddCoverage(Track track, PerfTime time, const Coverage& coverage,
+                           Routines& labels) = 0;
+  virtual Result<> Flush() = 0;
 
  private:
-  using Track = PerfettoWriter::Track;
+  Track last_track_ = 0;
+};
+
+class Timeline final : public AnalysisListener, public StackObserverFactory {
+ public:
+  Timeline(Analysis& analysis, std::chrono::nanoseconds min_duration, TimelineSink& out);
+  ~Timeline() override;
+
+ private:
+  using Track = TimelineSink::Track;
   class Slices;
   struct Thread;
 
   std::unique_ptr<StackObserver> Observe(const ThreadInfo& thread) override;
-  void OnOtherSample(const SampleEvent& event) override;
+  void OnSample(const SampleEvent& event) override;
+  void OnGap(const Gap& gap) override;
+  Result<> Flush() override { return out_.Flush(); }
+  Result<> Finish(const LossLedger& ledger) override;
   void OnInterval(const ThreadInterval& interval) override;
   void OnWakeup(const Sample& waker, std::int32_t woken_tid) override;
   [[nodiscard]] bool ShowsStates() const override { return true; }
@@ -40,14 +77,15 @@ class Timeline final : public View {
   Thread& ThreadOf(const ThreadInfo& info);
   Thread& ThreadOf(const SampleId& id);
   Track TrackOf(Thread& thread, Track& track, std::string_view name);
-  void Mark(const SampleId& id, std::string_view name, const PerfettoWriter::Extras& extras);
+  void Mark(const SampleId& id, std::string_view name, const TimelineSink::Extras& extras);
   void SetFrequency(std::int64_t cpu, PerfTime time, std::int64_t khz);
   void AddPayload(const SampleEvent& event);
   void AddTracepoint(const SampleEvent& event, const Tracepoint& tracepoint);
   void AddStack(const SampleEvent& event);
   [[nodiscard]] bool Shows(PerfTime start, PerfTime end) const;
 
-  PerfettoWriter out_;
+  Analysis& analysis_;
+  TimelineSink& out_;
   std::uint64_t min_duration_;
   std::map<std::pair<std::int32_t, std::int32_t>, std::unique_ptr<Thread>> threads_;
   std::map<std::int32_t, Track> processes_;

@@ -1,3 +1,6 @@
+// Sums up what one stack does within a range of time. It needs a tree of its own until it closes,
+// because a return may yet put a caller above all of it.
+// Owned by an Analysis, on its thread.
 #pragma once
 
 #include <vector>
@@ -8,8 +11,6 @@
 
 namespace auxreel {
 
-// Sums up what one stack does within a range of time. It needs a tree of its own until it closes,
-// because a return may yet put a caller above all of it.
 class TreeBuilder : public StackObserver {
  public:
   explicit TreeBuilder(const TimeRange& range) : range_(range) {}

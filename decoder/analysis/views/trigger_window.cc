@@ -87,24 +87,24 @@ class TriggerWindow::Follower final : public TreeBuilder {
   PerfTime last_seen_;
 };
 
-TriggerWindow::TriggerWindow(const TaskTable& tasks, Symbolizer& symbols, ViewOptions options,
-                             Trigger trigger)
-    : View(tasks, symbols, std::move(options)),
+TriggerWindow::TriggerWindow(Analysis& analysis, Trigger trigger)
+    : analysis_(analysis),
       trigger_(std::move(trigger)),
       window_{std::min(trigger_.start, trigger_.time), trigger_.time},
-      times_(trigger_.function, range()) {
+      times_(analysis, trigger_.function) {
   times_.Exclude(trigger_.tid, window_);
+  analysis.Reach(trigger_.time);  // A thread that is off the CPU stays so until then.
 }
 
 std::unique_ptr<StackObserver> TriggerWindow::Observe(const ThreadInfo& thread) {
   return std::make_unique<Follower>(*this, thread);
 }
 
-void TriggerWindow::OnOtherSample(const SampleEvent& event) {
+void TriggerWindow::OnSample(const SampleEvent& event) {
   const Sample& sample = event.sample;
-  const Attr& attr = session().events[event.event].attr;
+  const Attr& attr = analysis_.session().events[event.event].attr;
   const bool switches =
-      states().IsSwitch(event.event) ||
+      analysis_.sched().IsSwitch(event.event) ||
       (attr.type == PERF_TYPE_SOFTWARE && attr.config == PERF_COUNT_SW_CONTEXT_SWITCHES);
   if (switches ? sample.callchain.empty() : KindOf(attr) != SampleKind::kCounter) return;
 
@@ -117,7 +117,7 @@ void TriggerWindow::OnOtherSample(const SampleEvent& event) {
   if (switches && Concerns(sample.tid))
     switched_out_in_[sample.tid].assign(stack.begin(), stack.end());
   if (sample.tid == trigger_.tid && sample.time <= window_.to && sample.time >= last_seen_) {
-    comm_ = ThreadName(tasks(), sample.tid, sample.time);
+    comm_ = ThreadName(analysis_.tasks(), sample.tid, sample.time);
     last_stack_.assign(stack.begin(), stack.end());
     last_seen_ = sample.time;
   }
@@ -125,7 +125,7 @@ void TriggerWindow::OnOtherSample(const SampleEvent& event) {
 
 // During the slow call the function is on the stack, whether or not the sample reaches up to it.
 TriggerWindow::Stack TriggerWindow::Complete(const SampleEvent& event) {
-  const std::span<const Routine* const> stack = StackOf(event);
+  const std::span<const Routine* const> stack = analysis_.StackOf(event);
   if (!event.stack_cut || trigger_.start.ns == 0 || trigger_.function.empty()) {
     return {stack.begin(), stack.end()};
   }
@@ -152,31 +152,26 @@ const TriggerWindow::Stack& TriggerWindow::CallersAbove(const Sample& sample,
   });
   MissingCallers missing;
   if (above_.size() <= kMaxSearches) {
-    missing = FindMissingCallers(tasks(), symbols(), sample.pid, trigger_.function, address);
+    missing = FindMissingCallers(analysis_.tasks(), analysis_.symbols(), sample.pid,
+                                 trigger_.function, address);
   }
   for (const Function* function : missing.path) {
-    callers.push_back(&RoutineOf(*function));
+    callers.push_back(&analysis_.routines().Of(*function));
     if (callers.size() > 1 && std::ranges::count(inferred_, callers.back()) == 0) {
       inferred_.push_back(callers.back());
     }
   }
-  if (callers.empty() || !missing.whole) callers.push_back(&Label(kCutStack));
+  if (callers.empty() || !missing.whole) callers.push_back(&analysis_.Label(kCutStack));
   return callers;
 }
 
 void TriggerWindow::OnInterval(const ThreadInterval& interval) {
-  View::OnInterval(interval);
   if (!Concerns(interval.tid) || interval.activity == Activity::kRunning) return;
   const std::uint64_t overlap = window_.Overlap(interval.from, interval.to);
   if (overlap == 0) return;
   Stack& stack = switched_out_in_[interval.tid];
-  if (stack.empty()) stack.push_back(&Label("[off the CPU, with no stack recorded]"));
+  if (stack.empty()) stack.push_back(&analysis_.Label("[off the CPU, with no stack recorded]"));
   NodeOf(sampled_, stack).self[interval.activity] += overlap;
-}
-
-Result<> TriggerWindow::Finish(const LossLedger& summary) {
-  Reach(trigger_.time);  // A thread that is off the CPU stays so until then.
-  return View::Finish(summary);
 }
 
 // Samples tell shares. One thread's running time is what its time off the CPU leaves of `seen`.
@@ -229,12 +224,12 @@ Explanation TriggerWindow::Explain() {
   Explanation explanation{.function = trigger_.start.ns != 0 ? trigger_.function : "",
                           .trigger = trigger_,
                           .inferred = inferred_,
-                          .coverage = coverage()};
+                          .coverage = analysis_.coverage()};
   explanation.sampled = explanation.coverage.trace.branches == 0;
   const PerfTime first = window_.Clamp(explanation.coverage.first);
   CallRecord& call = explanation.slowest;
   call.thread = {trigger_.pid, trigger_.tid, -1,
-                 comm_.empty() ? ThreadName(tasks(), trigger_.tid, kEndOfTime) : comm_};
+                 comm_.empty() ? ThreadName(analysis_.tasks(), trigger_.tid, kEndOfTime) : comm_};
   call.start = trigger_.start.ns != 0 ? window_.from : first;
   call.duration = window_.to.ns - call.start.ns;
 
@@ -242,11 +237,11 @@ Explanation TriggerWindow::Explain() {
     if (trigger_.start.ns != 0)
       ScaleSamples(call.duration - std::min(call.duration, trigger_.missing_ns));
     call.callees = BelowFunction(sampled_, elsewhere_);
-    explanation.suspects = FindSuspects(call.callees, BelowFunction(elsewhere_, sampled_), true);
+    explanation.slow_paths = FindSlowPaths(call.callees, BelowFunction(elsewhere_, sampled_), true);
   } else {
     if (trigger_.start.ns != 0) explanation.typical = times_.Typical(/*not_slowest=*/false);
     call.callees = BelowFunction(traced_, {});
-    explanation.suspects = FindSuspects(
+    explanation.slow_paths = FindSlowPaths(
         call.callees, explanation.typical != nullptr ? explanation.typical->callees : CallTree(),
         false);
   }

@@ -1,3 +1,6 @@
+// Explains a flight recorder's snapshot, from its trace or else from its samples. It goes by the
+// trigger's times, because the start of the slow call may lie before the snapshot's.
+// Owned by an Analysis, on its thread.
 #pragma once
 
 #include <deque>
@@ -13,13 +16,9 @@
 
 namespace auxreel {
 
-// Explains a flight recorder's snapshot, from its trace or else from its samples. It goes by the
-// trigger's times, because the start of the slow call may lie before the snapshot's.
-class TriggerWindow final : public View {
+class TriggerWindow final : public AnalysisListener, public StackObserverFactory {
  public:
-  TriggerWindow(const TaskTable& tasks, Symbolizer& symbols, ViewOptions options, Trigger trigger);
-
-  Result<> Finish(const LossLedger& summary) override;
+  TriggerWindow(Analysis& analysis, Trigger trigger);
 
   // After Finish().
   Explanation Explain();
@@ -29,7 +28,7 @@ class TriggerWindow final : public View {
   using Stack = std::vector<const Routine*>;
 
   std::unique_ptr<StackObserver> Observe(const ThreadInfo& thread) override;
-  void OnOtherSample(const SampleEvent& event) override;
+  void OnSample(const SampleEvent& event) override;
   void OnInterval(const ThreadInterval& interval) override;
   [[nodiscard]] bool ShowsStates() const override { return true; }
 
@@ -41,6 +40,7 @@ class TriggerWindow final : public View {
   void ScaleSamples(std::uint64_t seen);
   CallTree BelowFunction(const CallTree& tree, const CallTree& also_known);
 
+  Analysis& analysis_;
   Trigger trigger_;
   TimeRange window_;
   std::string comm_;

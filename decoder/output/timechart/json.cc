@@ -1,5 +1,6 @@
-#include "decoder/analysis/timechart/chart.h"
-#include "decoder/output/json_writer.h"
+#include "decoder/output/timechart/formats.h"
+#include "decoder/output/timechart/labels.h"
+#include "decoder/output/views/formats.h"
 
 namespace auxreel::timechart {
 namespace {
@@ -62,20 +63,6 @@ void WriteCpu(std::int32_t number, const Cpu& cpu, JsonWriter& json) {
 
 }  // namespace
 
-std::string_view NameOf(Paint paint) {
-  constexpr std::array<std::string_view, kPaintCount> kNames{
-      "running",      "waiting",   "blocked", "sleeping", "idle", "deeper idle",
-      "deepest idle", "frequency", "read",    "write",    "sync", "receive",
-      "send",         "poll",      "error",   "wake-up",  "lost"};
-  return kNames[static_cast<std::size_t>(paint)];
-}
-
-std::uint64_t Task::IoBytes() const {
-  std::uint64_t bytes = 0;
-  for (const auto& [call, totals] : io_totals) bytes += totals.bytes;
-  return bytes;
-}
-
 std::string WriteJson(const Chart& chart, const Options& options) {
   OutputBuffer out;
   JsonWriter json(out);
@@ -90,7 +77,7 @@ std::string WriteJson(const Chart& chart, const Options& options) {
     if (!options.tasks_only) WriteCpu(number, cpu, json);
   }
   json.Close();
-  chart.coverage.Write(json);
+  WriteCoverage(json, chart.coverage);
   json.Close();
   out.Put('\n');
   return std::string(out.text());

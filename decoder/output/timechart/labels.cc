@@ -2,7 +2,7 @@
 
 #include <cstring>
 
-#include "base/units.h"
+#include "decoder/output/views/formats.h"
 
 namespace auxreel::timechart {
 namespace {
@@ -72,6 +72,14 @@ std::string Describe(const Chart& chart, LaneKind lane, const Segment& segment) 
 }
 
 }  // namespace
+
+std::string_view NameOf(Paint paint) {
+  constexpr std::array<std::string_view, kPaintCount> kNames{
+      "running",      "waiting",   "blocked", "sleeping", "idle", "deeper idle",
+      "deepest idle", "frequency", "read",    "write",    "sync", "receive",
+      "send",         "poll",      "error",   "wake-up",  "lost"};
+  return kNames[static_cast<std::size_t>(paint)];
+}
 
 double Khz(const Segment& segment) {
   const double time = segment.time_by_paint[static_cast<std::size_t>(Paint::kFrequency)];

@@ -1,13 +1,16 @@
+// The words on a chart. They hold untrusted names, and are not yet escaped.
 #pragma once
 
 #include <string>
 
 #include "decoder/analysis/timechart/chart.h"
 
-// The words on a chart. They hold untrusted names, and are not yet escaped.
 namespace auxreel::timechart {
 
 enum class LaneKind { kCpuTasks, kCStates, kFrequency, kStates, kIo, kWakeups, kGaps };
+
+// "running", "read" and so on.
+std::string_view NameOf(Paint paint);
 
 // "api 7"
 std::string TaskName(const Chart& chart, std::int32_t tid);

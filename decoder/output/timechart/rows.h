@@ -1,3 +1,4 @@
+// The CPUs and tasks that are drawn, from the top down.
 #pragma once
 
 #include <cstdint>
@@ -7,7 +8,6 @@
 
 namespace auxreel::timechart {
 
-// The CPUs and tasks that are drawn, from the top down.
 struct Rows {
   std::vector<std::int32_t> cpus;
   std::vector<std::int32_t> tasks;

@@ -6,9 +6,10 @@
 #include "base/escape.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "decoder/analysis/timechart/chart.h"
+#include "decoder/output/timechart/formats.h"
 #include "decoder/output/timechart/labels.h"
 #include "decoder/output/timechart/rows.h"
+#include "decoder/output/views/formats.h"
 
 namespace auxreel::timechart {
 namespace {
@@ -346,7 +347,7 @@ class Drawing {
   double DrawHeading() {
     double y = kMargin + 14;
     PutText(kMargin, y, "h", chart_.host.empty() ? "Timechart" : "Timechart: " + chart_.host);
-    std::vector<std::string> sentences = chart_.coverage.Sentences();
+    std::vector<std::string> sentences = Sentences(chart_.coverage);
     if (rows_.tasks_left_out > 0) {
       sentences.push_back(fmt::format("{} less active tasks are left out: see -n and -p.",
                                       FormatCount(rows_.tasks_left_out)));

@@ -1,12 +1,10 @@
-#include "decoder/analysis/coverage.h"
-
 #include <chrono>
-#include <set>
 
 #include <fmt/core.h>
 
 #include "base/units.h"
 #include "decoder/analysis/call_tree.h"
+#include "decoder/output/views/formats.h"
 
 namespace auxreel {
 namespace {
@@ -36,9 +34,32 @@ std::string DescribeTrace(const TraceCoverage& trace) {
   return text + '.';
 }
 
-LossLedger WithCutStacks(LossLedger summary, const TraceCoverage& trace) {
-  summary.cut_stacks += trace.doubts.cut;
-  return summary;
+// Where the view may differ from the truth.
+std::vector<std::string> Caveats(const Coverage& coverage) {
+  const TraceCoverage& trace = coverage.trace;
+  std::vector<std::string> caveats;
+  if (trace.branches > 0 && !trace.has_jumps) {
+    caveats.emplace_back(
+        "The trace has only calls and returns, so tail calls show late or not at all; --itrace=be "
+        "has them.");
+  }
+  if (trace.doubts.tail_calls > 0) {
+    caveats.push_back(fmt::format("Long chains of tail calls are shortened, by {} in all.",
+                                  Counted(trace.doubts.tail_calls, "caller")));
+  }
+  if (trace.doubts.guesses > 0) {
+    caveats.push_back(fmt::format(
+        "The stack is a guess after {}: several fibers, or several calls of a recursion, fit.",
+        Counted(trace.doubts.guesses, "jump")));
+  }
+  if (coverage.tree_limit) {
+    caveats.push_back(fmt::format(
+        "Calls deeper than {} or past {} paths are shown under an outer caller. Counts and self "
+        "costs are exact; totals may fall short.",
+        CallTree::kMaxDepth, FormatCount(CallTree::kMaxNodes)));
+  }
+  caveats.insert(caveats.end(), coverage.notes.begin(), coverage.notes.end());
+  return caveats;
 }
 
 }  // namespace
@@ -55,71 +76,28 @@ double Percent(std::uint64_t part, std::uint64_t whole) {
   return whole == 0 ? 0 : 100 * static_cast<double>(part) / static_cast<double>(whole);
 }
 
-std::vector<std::string> Coverage::Sentences() const {
+std::vector<std::string> Sentences(const Coverage& coverage) {
+  const TraceCoverage& trace = coverage.trace;
   std::vector<std::string> sentences;
   if (trace.branches > 0) sentences.push_back(DescribeTrace(trace));
-  if (snapshot && !trace.timeless) {
+  if (coverage.snapshot && !trace.timeless) {
     for (const auto& [cpu, part] : trace.cpus) {
       sentences.push_back(fmt::format("CPU {} has trace from {} to {}.", cpu,
-                                      FormatNanoseconds(Offset(part.first)),
-                                      FormatNanoseconds(Offset(part.last))));
+                                      FormatNanoseconds(coverage.Offset(part.first)),
+                                      FormatNanoseconds(coverage.Offset(part.last))));
     }
   }
-  LossLedger shown = WithCutStacks(summary, trace);
-  shown.samples = samples;
+  LossLedger shown = coverage.losses;
+  shown.samples = coverage.samples;
   const std::string branches =
       trace.branches > 0 ? FormatCount(trace.branches) + " branches, " : std::string();
-  sentences.push_back(fmt::format("{} recorded: {}{}.", FormatNanoseconds(Offset(last)), branches,
+  sentences.push_back(fmt::format("{} recorded: {}{}.",
+                                  FormatNanoseconds(coverage.Offset(coverage.last)), branches,
                                   DescribeSummary(shown)));
-  if (emulated) sentences.emplace_back("Emulated: the calls are exact, the times are simulated.");
-  for (std::string& doubt : Doubts()) sentences.push_back(std::move(doubt));
+  if (coverage.emulated)
+    sentences.emplace_back("Emulated: the calls are exact, the times are simulated.");
+  for (std::string& caveat : Caveats(coverage)) sentences.push_back(std::move(caveat));
   return sentences;
-}
-
-Result<> Coverage::CheckDecoded() const {
-  if (trace.branches > 0 || summary.trace_bytes == 0) return {};
-  return Fail(
-      "no branch of the recording's trace is decoded and selected.\n"
-      "Check --itrace and the selection; 'auxreel decode --itrace=e' lists what cannot be "
-      "decoded.");
-}
-
-std::vector<std::string> Coverage::Doubts() const {
-  std::vector<std::string> doubts;
-  if (trace.branches > 0 && !trace.has_jumps) {
-    doubts.emplace_back(
-        "The trace has only calls and returns, so tail calls show late or not at all; --itrace=be "
-        "has them.");
-  }
-  if (trace.doubts.tail_calls > 0) {
-    doubts.push_back(fmt::format("Long chains of tail calls are shortened, by {} in all.",
-                                 Counted(trace.doubts.tail_calls, "caller")));
-  }
-  if (trace.doubts.guesses > 0) {
-    doubts.push_back(fmt::format(
-        "The stack is a guess after {}: several fibers, or several calls of a recursion, fit.",
-        Counted(trace.doubts.guesses, "jump")));
-  }
-  if (tree_limit) {
-    doubts.push_back(fmt::format(
-        "Calls deeper than {} or past {} paths are shown under an outer caller. Counts and self "
-        "costs are exact; totals may fall short.",
-        CallTree::kMaxDepth, FormatCount(CallTree::kMaxNodes)));
-  }
-  doubts.insert(doubts.end(), notes.begin(), notes.end());
-  return doubts;
-}
-
-std::optional<std::string> NoteOnOtherCpus(const Session& session) {
-  std::set<std::int32_t> cpus;
-  for (const EventInfo& event : session.events) {
-    if (event.attr.context_switch == 0 && !event.name.starts_with("sched:sched_switch")) continue;
-    for (const EventInstance& instance : event.instances) cpus.insert(instance.cpu);
-  }
-  if (cpus.empty() || cpus.contains(-1) || cpus.size() >= session.cpus_online) return std::nullopt;
-  return fmt::format(
-      "Switches are recorded on {} of {} CPUs. A thread that seems off the CPU may run on another.",
-      cpus.size(), session.cpus_online);
 }
 
 void WriteSpent(JsonWriter& json, const Spent& spent) {
@@ -128,12 +106,13 @@ void WriteSpent(JsonWriter& json, const Spent& spent) {
   }
 }
 
-void Coverage::Write(JsonWriter& json) const {
+void WriteCoverage(JsonWriter& json, const Coverage& coverage) {
+  const TraceCoverage& trace = coverage.trace;
   json.OpenGroup("coverage");
-  json.Time("first", first);
-  json.Time("last", last);
-  json.Flag("emulated", emulated);
-  json.Number("samples", samples);
+  json.Time("first", coverage.first);
+  json.Time("last", coverage.last);
+  json.Flag("emulated", coverage.emulated);
+  json.Number("samples", coverage.samples);
   if (trace.branches > 0) {
     json.Number("branches", trace.branches);
     json.Flag("timeless", trace.timeless);
@@ -151,15 +130,15 @@ void Coverage::Write(JsonWriter& json) const {
     }
     json.Close();
   }
+  const LossLedger& losses = coverage.losses;
   json.OpenGroup("gaps");
-  for (std::size_t cause = 0; cause < summary.gaps.size(); ++cause) {
-    if (summary.gaps[cause] > 0) json.Number(kGapCauseNames[cause], summary.gaps[cause]);
+  for (std::size_t cause = 0; cause < losses.gaps.size(); ++cause) {
+    if (losses.gaps[cause] > 0) json.Number(kGapCauseNames[cause], losses.gaps[cause]);
   }
   json.Close();
-  const LossLedger losses = WithCutStacks(summary, trace);
   for (const LossCount& count : kLossCounts) json.Number(count.key, losses.*count.member);
   json.OpenList("notes");
-  for (const std::string& doubt : Doubts()) json.Text("", doubt);
+  for (const std::string& caveat : Caveats(coverage)) json.Text("", caveat);
   json.Close();
   json.Close();
 }

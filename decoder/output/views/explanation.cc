@@ -1,5 +1,3 @@
-#include "decoder/analysis/views/explanation.h"
-
 #include <algorithm>
 #include <cstring>
 #include <span>
@@ -7,32 +5,33 @@
 #include <fmt/format.h>
 
 #include "base/escape.h"
+#include "decoder/output/views/formats.h"
 
 namespace auxreel {
 namespace {
 
 using Path = std::span<const Routine* const>;
 
-constexpr std::size_t kShownSuspects = 10;
+constexpr std::size_t kShownPaths = 10;
 constexpr std::size_t kShownInChain = 40;
 
-std::span<const Suspect> Leading(const std::vector<Suspect>& suspects) {
-  return std::span(suspects).first(std::min(suspects.size(), kShownSuspects));
+std::span<const SlowPath> Leading(const std::vector<SlowPath>& slow_paths) {
+  return std::span(slow_paths).first(std::min(slow_paths.size(), kShownPaths));
 }
 
-std::string_view NameOf(const Suspect& suspect, const std::string& function) {
-  if (!suspect.path.empty()) return suspect.path.back()->name;
+std::string_view NameOf(const SlowPath& slow_path, const std::string& function) {
+  if (!slow_path.path.empty()) return slow_path.path.back()->name;
   return function.empty() ? std::string_view("the thread") : function;
 }
 
-Path CallersOf(const Suspect& suspect) {
-  return Path(suspect.path).first(std::max<std::size_t>(suspect.path.size(), 1) - 1);
+Path CallersOf(const SlowPath& slow_path) {
+  return Path(slow_path.path).first(std::max<std::size_t>(slow_path.path.size(), 1) - 1);
 }
 
-// The deepest call that holds most of a suspect's extra time comes last.
-std::vector<const Routine*> WholePath(const Suspect& suspect) {
-  std::vector<const Routine*> path = suspect.path;
-  path.insert(path.end(), suspect.mostly_in.begin(), suspect.mostly_in.end());
+// The deepest call that holds most of a slow path's extra time comes last.
+std::vector<const Routine*> WholePath(const SlowPath& slow_path) {
+  std::vector<const Routine*> path = slow_path.path;
+  path.insert(path.end(), slow_path.mostly_in.begin(), slow_path.mostly_in.end());
   return path;
 }
 
@@ -109,8 +108,8 @@ class TextWriter {
   }
 
   [[nodiscard]] std::string Cause() const {
-    if (of_.suspects.empty()) return {};
-    const Suspect& first = of_.suspects.front();
+    if (of_.slow_paths.empty()) return {};
+    const SlowPath& first = of_.slow_paths.front();
     const std::vector<const Routine*> path = WholePath(first);
     std::string text =
         fmt::format("\nThe largest part of the {}, {}, is in {}{}",
@@ -125,20 +124,20 @@ class TextWriter {
     return of_.inferred.empty() ? text : text + ".\n";
   }
 
-  [[nodiscard]] std::string Suspects() const {
-    if (of_.suspects.empty()) return {};
+  [[nodiscard]] std::string SlowPaths() const {
+    if (of_.slow_paths.empty()) return {};
     std::string text =
         of_.typical != nullptr ? "\nWhat makes the difference" : "\nWhere the time went";
     text += of_.sampled ? ", estimated from samples:\n" : ":\n";
-    for (const Suspect& suspect : Leading(of_.suspects)) {
-      if (100 * suspect.extra() < of_.suspects.front().extra()) break;
-      text += Columns(Cost(suspect.slow.sum()), Cost(suspect.typical),
-                      TerminalText(NameOf(suspect, of_.function)) + Remarks(suspect)) +
+    for (const SlowPath& slow_path : Leading(of_.slow_paths)) {
+      if (100 * slow_path.extra() < of_.slow_paths.front().extra()) break;
+      text += Columns(Cost(slow_path.slow.sum()), Cost(slow_path.typical),
+                      TerminalText(NameOf(slow_path, of_.function)) + Remarks(slow_path)) +
               '\n';
-      if (!suspect.mostly_in.empty()) {
-        text += Columns("", "", "  mostly in " + Chain(suspect.mostly_in)) + '\n';
+      if (!slow_path.mostly_in.empty()) {
+        text += Columns("", "", "  mostly in " + Chain(slow_path.mostly_in)) + '\n';
       }
-      if (const Path callers = CallersOf(suspect); !callers.empty()) {
+      if (const Path callers = CallersOf(slow_path); !callers.empty()) {
         text += Columns("", "", "  by way of " + Chain(callers)) + '\n';
       }
     }
@@ -173,17 +172,17 @@ class TextWriter {
     return label.empty() ? text : fmt::format("{}  {}", text, label);
   }
 
-  [[nodiscard]] std::string Remarks(const Suspect& suspect) const {
-    std::string text = suspect.own_code ? ", in its own code" : "";
-    if (!suspect.own_code && !of_.sampled && suspect.slow_calls > 0) {
-      text += ", " + Counted(suspect.slow_calls, "call");
+  [[nodiscard]] std::string Remarks(const SlowPath& slow_path) const {
+    std::string text = slow_path.own_code ? ", in its own code" : "";
+    if (!slow_path.own_code && !of_.sampled && slow_path.slow_calls > 0) {
+      text += ", " + Counted(slow_path.slow_calls, "call");
       if (of_.typical != nullptr)
-        text += fmt::format(" against {}", FormatCount(suspect.typical_calls));
+        text += fmt::format(" against {}", FormatCount(slow_path.typical_calls));
     }
     for (const Activity activity : kActivities) {
-      if (activity == Activity::kRunning || 10 * suspect.slow[activity] < suspect.slow.sum())
+      if (activity == Activity::kRunning || 10 * slow_path.slow[activity] < slow_path.slow.sum())
         continue;
-      text += fmt::format(", {} {}", NameOf(activity), Cost(suspect.slow[activity]));
+      text += fmt::format(", {} {}", NameOf(activity), Cost(slow_path.slow[activity]));
     }
     return text;
   }
@@ -212,73 +211,75 @@ void WriteCall(JsonWriter& json, std::string_view key, const CallRecord& call) {
 
 }  // namespace
 
-std::string Explanation::Text(const std::string& file) const {
-  const TextWriter writer(*this);
-  std::string text = trigger ? DescribeTrigger(*trigger) : "";
-  text += writer.Headline() + writer.Cause() + writer.Split() + writer.Suspects() + writer.Ending();
-  if (!coverage.trace.timeless) {
-    const std::uint64_t from = coverage.Offset(slowest.start);
-    const std::uint64_t to = coverage.Offset({slowest.start.ns + slowest.duration});
+std::string ExplanationText(const Explanation& of, const std::string& file) {
+  const TextWriter writer(of);
+  std::string text = of.trigger ? DescribeTrigger(*of.trigger) : "";
+  text +=
+      writer.Headline() + writer.Cause() + writer.Split() + writer.SlowPaths() + writer.Ending();
+  if (!of.coverage.trace.timeless) {
+    const std::uint64_t from = of.coverage.Offset(of.slowest.start);
+    const std::uint64_t to = of.coverage.Offset({of.slowest.start.ns + of.slowest.duration});
     text += fmt::format(
         "\nTo see it on a timeline:\n"
         "  auxreel export {} --format perfetto --from {}us --to {}us -o slow.pftrace\n",
         TerminalText(file), from / 1000, to / 1000 + 1);
   }
   text += '\n';
-  for (const std::string& sentence : coverage.Sentences()) text += "# " + sentence + '\n';
+  for (const std::string& sentence : Sentences(of.coverage)) text += "# " + sentence + '\n';
   return text;
 }
 
-std::string Explanation::Json() const {
+std::string ExplanationJson(const Explanation& of) {
   OutputBuffer out;
   JsonWriter json(out);
   json.OpenGroup("");
-  if (!function.empty()) json.Text("function", function);
-  if (trigger) {
+  if (!of.function.empty()) json.Text("function", of.function);
+  if (of.trigger) {
     json.OpenGroup("trigger");
-    json.Text("when", trigger->when);
-    json.Time("time", trigger->time);
-    if (trigger->signal != 0) json.Signed("signal", trigger->signal);
-    json.Number("suppressed", trigger->suppressed);
-    json.Number("missing_ns", trigger->missing_ns);
+    json.Text("when", of.trigger->when);
+    json.Time("time", of.trigger->time);
+    if (of.trigger->signal != 0) json.Signed("signal", of.trigger->signal);
+    json.Number("suppressed", of.trigger->suppressed);
+    json.Number("missing_ns", of.trigger->missing_ns);
     json.Close();
   }
-  json.Flag("sampled", sampled);
-  if (!trigger) json.Number("calls", calls);
-  WriteCall(json, "slowest", slowest);
-  if (typical != nullptr) WriteCall(json, "typical", *typical);
-  if (!suspects.empty()) {
-    const std::vector<const Routine*> path = WholePath(suspects.front());
+  json.Flag("sampled", of.sampled);
+  if (!of.trigger) json.Number("calls", of.calls);
+  WriteCall(json, "slowest", of.slowest);
+  if (of.typical != nullptr) WriteCall(json, "typical", *of.typical);
+  if (!of.slow_paths.empty()) {
+    const std::vector<const Routine*> path = WholePath(of.slow_paths.front());
     json.OpenGroup("cause");
-    json.Text("name", path.empty() ? NameOf(suspects.front(), function) : path.back()->name);
-    json.Number("extra_ns", suspects.front().innermost_extra);
+    json.Text("name",
+              path.empty() ? NameOf(of.slow_paths.front(), of.function) : path.back()->name);
+    json.Number("extra_ns", of.slow_paths.front().innermost_extra);
     WriteNames(json, "path", path);
     json.Close();
   }
-  if (!inferred.empty()) WriteNames(json, "inferred", inferred);
+  if (!of.inferred.empty()) WriteNames(json, "inferred", of.inferred);
   json.OpenList("callees");
-  for (const Suspect& suspect : Leading(suspects)) {
+  for (const SlowPath& slow_path : Leading(of.slow_paths)) {
     json.OpenGroup("");
-    json.Text("name", NameOf(suspect, function));
-    json.Flag("own_code", suspect.own_code);
-    json.Number("extra_ns", suspect.extra());
-    json.Number("slowest_ns", suspect.slow.sum());
-    if (typical != nullptr) json.Number("typical_ns", suspect.typical);
-    if (!sampled && !suspect.path.empty()) {
-      json.Number("slowest_calls", suspect.slow_calls);
-      if (typical != nullptr) json.Number("typical_calls", suspect.typical_calls);
+    json.Text("name", NameOf(slow_path, of.function));
+    json.Flag("own_code", slow_path.own_code);
+    json.Number("extra_ns", slow_path.extra());
+    json.Number("slowest_ns", slow_path.slow.sum());
+    if (of.typical != nullptr) json.Number("typical_ns", slow_path.typical);
+    if (!of.sampled && !slow_path.path.empty()) {
+      json.Number("slowest_calls", slow_path.slow_calls);
+      if (of.typical != nullptr) json.Number("typical_calls", slow_path.typical_calls);
     }
-    WriteSpent(json, suspect.slow);
-    WriteNames(json, "by_way_of", CallersOf(suspect));
-    WriteNames(json, "mostly_in", suspect.mostly_in);
+    WriteSpent(json, slow_path.slow);
+    WriteNames(json, "by_way_of", CallersOf(slow_path));
+    WriteNames(json, "mostly_in", slow_path.mostly_in);
     json.Close();
   }
   json.Close();
-  if (!stack.empty()) WriteNames(json, "stack", stack);
-  json.Time("stack_time", last_seen);
-  if (!last_calls.empty()) {
+  if (!of.stack.empty()) WriteNames(json, "stack", of.stack);
+  json.Time("stack_time", of.last_seen);
+  if (!of.last_calls.empty()) {
     json.OpenList("last_calls");
-    for (const auto& [routine, time] : last_calls) {
+    for (const auto& [routine, time] : of.last_calls) {
       json.OpenGroup("");
       json.Text("name", routine->name);
       json.Time("time", time);
@@ -286,7 +287,7 @@ std::string Explanation::Json() const {
     }
     json.Close();
   }
-  coverage.Write(json);
+  WriteCoverage(json, of.coverage);
   json.Close();
   out.Put('\n');
   return std::string(out.text());

@@ -6,7 +6,6 @@
 #include <fmt/core.h>
 
 #include "base/escape.h"
-#include "decoder/output/chunk_writer.h"
 #include "decoder/output/views/formats.h"
 
 namespace auxreel {
@@ -182,7 +181,7 @@ Result<> WriteFlameGraph(const Profile& profile, const Coverage& coverage, std::
   };
   std::uint64_t hidden = 0;
   for (const Profile::Node& node : profile.nodes) hidden += visible(node) ? 0 : node.self;
-  std::vector<std::string> notes = coverage.Sentences();
+  std::vector<std::string> notes = Sentences(coverage);
   if (hidden > 0) {
     notes.push_back(fmt::format("Frames under {}% are not drawn. Together they hold {:.2f}%.",
                                 min_percent, Percent(hidden, profile.total)));

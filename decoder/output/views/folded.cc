@@ -3,7 +3,6 @@
 #include <vector>
 
 #include "base/escape.h"
-#include "decoder/output/chunk_writer.h"
 #include "decoder/output/views/formats.h"
 
 namespace auxreel {

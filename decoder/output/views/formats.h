@@ -1,13 +1,53 @@
+// Prints the results of decoder/analysis/views. None of these keeps state, so any thread may call.
 #pragma once
 
 #include <chrono>
+#include <span>
+#include <string>
+#include <vector>
 
-#include "base/file.h"
-#include "base/result.h"
-#include "decoder/analysis/coverage.h"
+#include "base/units.h"
+#include "decoder/analysis/views/call_times.h"
 #include "decoder/analysis/views/profiler.h"
+#include "decoder/output/chunk_writer.h"
+#include "decoder/output/json_writer.h"
 
 namespace auxreel {
+
+std::string FormatNanoseconds(std::uint64_t ns);
+std::string FormatCost(std::uint64_t cost, CostUnit unit);
+double Percent(std::uint64_t part, std::uint64_t whole);
+
+// What is covered, what was lost, and then where the view may differ from the truth.
+std::vector<std::string> Sentences(const Coverage& coverage);
+
+// As the member "coverage", and as members such as "running_ns".
+void WriteCoverage(JsonWriter& json, const Coverage& coverage);
+void WriteSpent(JsonWriter& json, const Spent& spent);
+
+std::string LatencyText(const Latencies& latencies);
+std::string LatencyJson(const Latencies& latencies);
+
+// `file` is for the command that the text suggests.
+std::string ExplanationText(const Explanation& explanation, const std::string& file);
+std::string ExplanationJson(const Explanation& explanation);
+
+struct ReportOptions {
+  bool tree = false;
+  CostOrder order = CostOrder::kSelf;
+  std::size_t limit = SIZE_MAX;  // Of rows for each event.
+  double min_percent = 0;        // Of the total.
+};
+
+// The lines of the table that `report` and `top` share, safe for a terminal.
+std::string TableTitle(const Profile& profile);
+std::string TableHeading(const Profile& profile);
+std::string TableRow(const Profile& profile, const RoutineCost& cost, std::size_t indent = 0);
+
+void WriteReportText(std::span<const Profile> profiles, const Coverage& coverage,
+                     const ReportOptions& options, ChunkWriter& out);
+void WriteReportJson(std::span<const Profile> profiles, const Coverage& coverage,
+                     const ReportOptions& options, ChunkWriter& out);
 
 // "comm;outer;inner WEIGHT", a line for each path.
 Result<> WriteFolded(const Profile& profile, ByteSink& sink);

@@ -1,5 +1,3 @@
-#include "decoder/output/views/latency.h"
-
 #include <algorithm>
 #include <array>
 #include <ranges>
@@ -7,6 +5,7 @@
 #include <vector>
 
 #include "base/escape.h"
+#include "decoder/output/views/formats.h"
 
 namespace auxreel {
 namespace {
@@ -21,10 +20,10 @@ constexpr std::array<Mark, 4> kMarks{{{"p50", "p50_ns", 50},
                                       {"p99", "p99_ns", 99},
                                       {"p99.9", "p999_ns", 99.9}}};
 
-using CalleeRow = std::pair<const Routine*, CallTimes::Callee>;
+using CalleeRow = std::pair<const Routine*, Latencies::Callee>;
 
-std::vector<CalleeRow> CalleesByTime(const CallTimes& times) {
-  std::vector<CalleeRow> rows(times.callees().begin(), times.callees().end());
+std::vector<CalleeRow> CalleesByTime(const Latencies& latencies) {
+  std::vector<CalleeRow> rows(latencies.callees.begin(), latencies.callees.end());
   std::ranges::sort(rows, [](const CalleeRow& a, const CalleeRow& b) {
     return std::tie(b.second.time, a.first->name) < std::tie(a.second.time, b.first->name);
   });
@@ -68,16 +67,15 @@ std::string DescribeSpent(const Spent& spent, CostUnit unit) {
 
 }  // namespace
 
-Result<std::string> Latency::Text() const {
-  AUXREEL_TRY(times_.CheckAny(*this));
-  const Coverage covered = coverage();
-  const Histogram& durations = times_.durations();
+std::string LatencyText(const Latencies& latencies) {
+  const Coverage& covered = latencies.coverage;
+  const Histogram& durations = latencies.durations;
   const auto cost = [&](std::uint64_t value) { return FormatCost(value, covered.unit()); };
 
   std::string text =
-      fmt::format("{}: {}", TerminalText(times_.function()), Counted(durations.count(), "call"));
-  if (times_.incomplete() > 0) {
-    text += fmt::format(", and {} left out as incomplete", FormatCount(times_.incomplete()));
+      fmt::format("{}: {}", TerminalText(latencies.function), Counted(durations.count(), "call"));
+  if (latencies.incomplete > 0) {
+    text += fmt::format(", and {} left out as incomplete", FormatCount(latencies.incomplete));
   }
   text += fmt::format("\n\n  min {}   mean {}", cost(durations.min()),
                       cost(durations.sum() / durations.count()));
@@ -87,31 +85,30 @@ Result<std::string> Latency::Text() const {
   text += fmt::format("   max {}\n\n{}", cost(durations.max()),
                       DrawHistogram(durations, covered.unit()));
 
-  const std::uint64_t total = times_.spent().sum();
+  const std::uint64_t total = latencies.spent.sum();
   const auto row = [&](std::uint64_t time, const std::string& calls, std::string_view name) {
     text += fmt::format("{:6.2f}% {:>12} {:>11}  {}\n", Percent(time, total), cost(time), calls,
                         TerminalText(name));
   };
   text += fmt::format("\n{} in all: {}\n{:>7} {:>12} {:>11}  callee\n", cost(total),
-                      DescribeSpent(times_.spent(), covered.unit()), "share", "time", "calls");
-  for (const auto& [routine, callee] : CalleesByTime(times_)) {
+                      DescribeSpent(latencies.spent, covered.unit()), "share", "time", "calls");
+  for (const auto& [routine, callee] : CalleesByTime(latencies)) {
     row(callee.time, FormatCount(callee.calls), routine->name);
   }
-  row(times_.own_time(), "", "(its own code)");
+  row(latencies.own_time, "", "(its own code)");
   text += '\n';
-  for (const std::string& sentence : covered.Sentences()) text += "# " + sentence + '\n';
+  for (const std::string& sentence : Sentences(covered)) text += "# " + sentence + '\n';
   return text;
 }
 
-Result<std::string> Latency::Json() const {
-  AUXREEL_TRY(times_.CheckAny(*this));
-  const Histogram& durations = times_.durations();
+std::string LatencyJson(const Latencies& latencies) {
+  const Histogram& durations = latencies.durations;
   OutputBuffer out;
   JsonWriter json(out);
   json.OpenGroup("");
-  json.Text("function", times_.function());
+  json.Text("function", latencies.function);
   json.Number("calls", durations.count());
-  json.Number("incomplete_calls", times_.incomplete());
+  json.Number("incomplete_calls", latencies.incomplete);
   json.Number("min_ns", durations.min());
   json.Number("mean_ns", durations.sum() / durations.count());
   for (const Mark& mark : kMarks) json.Number(mark.key, durations.Percentile(mark.percent));
@@ -125,11 +122,11 @@ Result<std::string> Latency::Json() const {
     json.Close();
   }
   json.Close();
-  json.Number("total_ns", times_.spent().sum());
-  WriteSpent(json, times_.spent());
-  json.Number("self_ns", times_.own_time());
+  json.Number("total_ns", latencies.spent.sum());
+  WriteSpent(json, latencies.spent);
+  json.Number("self_ns", latencies.own_time);
   json.OpenList("callees");
-  for (const auto& [routine, callee] : CalleesByTime(times_)) {
+  for (const auto& [routine, callee] : CalleesByTime(latencies)) {
     json.OpenGroup("");
     json.Text("name", routine->name);
     json.Number("calls", callee.calls);
@@ -137,7 +134,7 @@ Result<std::string> Latency::Json() const {
     json.Close();
   }
   json.Close();
-  coverage().Write(json);
+  WriteCoverage(json, latencies.coverage);
   json.Close();
   out.Put('\n');
   return std::string(out.text());

@@ -3,6 +3,7 @@
 #include <protozero/pbf_writer.hpp>
 
 #include "base/escape.h"
+#include "decoder/output/views/formats.h"
 
 namespace auxreel {
 namespace {
@@ -109,19 +110,21 @@ void PerfettoWriter::DescribeThread(Track track, std::int32_t pid, std::int32_t 
 }
 
 PerfettoWriter::Track PerfettoWriter::AddTrack(std::string_view name, Track parent) {
-  Describe(NewTrack(), [&](pbf_writer& out) {
+  const Track track = NewTrack();
+  Describe(track, [&](pbf_writer& out) {
     out.add_string(descriptor::kName, TerminalText(name));
     if (parent != 0) out.add_uint64(descriptor::kParent, parent);
   });
-  return last_track_;
+  return track;
 }
 
 PerfettoWriter::Track PerfettoWriter::AddCounter(std::string_view name) {
-  Describe(NewTrack(), [&](pbf_writer& out) {
+  const Track track = NewTrack();
+  Describe(track, [&](pbf_writer& out) {
     out.add_string(descriptor::kName, TerminalText(name));
     out.add_message(descriptor::kCounter, "", 0);
   });
-  return last_track_;
+  return track;
 }
 
 void PerfettoWriter::Begin(Track track, PerfTime time, const Routine& name, const Extras& extras) {
@@ -140,6 +143,11 @@ void PerfettoWriter::Instant(Track track, PerfTime time, const Routine& name,
 void PerfettoWriter::Count(Track track, PerfTime time, std::int64_t value) {
   Event(event::kCounter, track, time, nullptr,
         [&](pbf_writer& out) { out.add_int64(event::kCounterValue, value); });
+}
+
+void PerfettoWriter::AddCoverage(Track track, PerfTime time, const Coverage& coverage,
+                                 Routines& labels) {
+  for (const std::string& text : Sentences(coverage)) Instant(track, time, labels.Label(text), {});
 }
 
 }  // namespace auxreel

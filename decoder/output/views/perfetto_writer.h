@@ -1,3 +1,5 @@
+// Writes a timeline as a Perfetto trace of track events. Perfetto sorts them by time, and keeps the
+// order of writing among those of the same time. Owned by the thread of the Analysis.
 #pragma once
 
 #include <cstdint>
@@ -5,43 +7,26 @@
 #include <string_view>
 #include <vector>
 
-#include "base/file.h"
-#include "decoder/analysis/routines.h"
+#include "decoder/analysis/views/timeline.h"
 #include "decoder/output/chunk_writer.h"
-#include "proto/record/time.h"
 
 namespace auxreel {
 
-// Writes a Perfetto trace of track events. Perfetto sorts them by time, and keeps the order of
-// writing among those of the same time. All text may be untrusted.
-class PerfettoWriter {
+class PerfettoWriter final : public TimelineSink {
  public:
-  using Track = std::uint64_t;
-
-  struct Extras {
-    std::string_view key;  // Of an argument, if any.
-    std::string_view value;
-    std::uint64_t flow_out = 0;  // The two ends of an arrow share a number.
-    std::uint64_t flow_in = 0;
-  };
-
   explicit PerfettoWriter(ByteSink& sink);
 
-  Track NewTrack() { return ++last_track_; }
-
-  // These two may be given again, with a new name.
-  void DescribeProcess(Track track, std::int32_t pid, std::string_view name);
-  void DescribeThread(Track track, std::int32_t pid, std::int32_t tid, std::string_view name);
-
-  Track AddTrack(std::string_view name, Track parent = 0);
-  Track AddCounter(std::string_view name);
-
-  void Begin(Track track, PerfTime time, const Routine& name, const Extras& extras);
-  void End(Track track, PerfTime time, const Extras& extras);
-  void Instant(Track track, PerfTime time, const Routine& name, const Extras& extras);
-  void Count(Track track, PerfTime time, std::int64_t value);
-
-  Result<> Flush() { return out_.Flush(); }
+  void DescribeProcess(Track track, std::int32_t pid, std::string_view name) override;
+  void DescribeThread(Track track, std::int32_t pid, std::int32_t tid,
+                      std::string_view name) override;
+  Track AddTrack(std::string_view name, Track parent) override;
+  Track AddCounter(std::string_view name) override;
+  void Begin(Track track, PerfTime time, const Routine& name, const Extras& extras) override;
+  void End(Track track, PerfTime time, const Extras& extras) override;
+  void Instant(Track track, PerfTime time, const Routine& name, const Extras& extras) override;
+  void Count(Track track, PerfTime time, std::int64_t value) override;
+  void AddCoverage(Track track, PerfTime time, const Coverage& coverage, Routines& labels) override;
+  Result<> Flush() override { return out_.Flush(); }
 
  private:
   void Packet(auto write);
@@ -51,7 +36,6 @@ class PerfettoWriter {
   ChunkWriter out_;
   std::string packet_;
   std::vector<bool> interned_;  // By routine.
-  Track last_track_ = 0;
 };
 
 }  // namespace auxreel

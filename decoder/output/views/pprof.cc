@@ -12,7 +12,6 @@
 
 #include "base/check.h"
 #include "base/escape.h"
-#include "decoder/output/chunk_writer.h"
 #include "decoder/output/views/formats.h"
 
 namespace auxreel {
@@ -173,7 +172,7 @@ void WriteHeader(const Profile& profile, const Coverage& coverage, Weight weight
     fields.add_uint64(profile_field::kTime, static_cast<std::uint64_t>(end_ns) - duration);
     fields.add_uint64(profile_field::kDuration, duration);
     fields.add_int64(profile_field::kPeriod, 1);
-    for (const std::string& sentence : coverage.Sentences()) {
+    for (const std::string& sentence : Sentences(coverage)) {
       fields.add_int64(profile_field::kComment, out.String(sentence));
     }
   });

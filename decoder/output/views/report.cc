@@ -1,12 +1,10 @@
-#include "decoder/output/views/report.h"
-
 #include <algorithm>
 #include <array>
-#include <tuple>
 
 #include <fmt/core.h>
 
 #include "base/escape.h"
+#include "decoder/output/views/formats.h"
 
 namespace auxreel {
 namespace {
@@ -31,18 +29,6 @@ void ForEachRow(const Profile& profile, const ReportOptions& options, auto visit
 }
 
 }  // namespace
-
-void SortCosts(std::vector<RoutineCost>& costs, CostOrder order) {
-  const auto key = [&](const RoutineCost& cost) {
-    const std::array keys{cost.self, cost.total, cost.count};
-    return std::pair(keys[static_cast<std::size_t>(order)], cost.total);
-  };
-  std::ranges::sort(costs, [&](const RoutineCost& a, const RoutineCost& b) {
-    return key(a) != key(b) ? key(a) > key(b)
-                            : std::tie(a.routine->name, a.routine->id) <
-                                  std::tie(b.routine->name, b.routine->id);
-  });
-}
 
 std::string TableTitle(const Profile& profile) {
   return fmt::format("{}: {} in all", TerminalText(profile.event),
@@ -72,7 +58,7 @@ void WriteReportText(std::span<const Profile> profiles, const Coverage& coverage
     out.buffer().Put('\n');
     out.AddedOther();
   };
-  for (const std::string& sentence : coverage.Sentences()) put_line("# " + sentence);
+  for (const std::string& sentence : Sentences(coverage)) put_line("# " + sentence);
   for (const Profile& profile : profiles) {
     put_line("\n# " + TableTitle(profile));
     put_line(TableHeading(profile));
@@ -87,7 +73,7 @@ void WriteReportJson(std::span<const Profile> profiles, const Coverage& coverage
   constexpr std::array<std::string_view, 3> kUnitNames{"ns", "instructions", "events"};
   JsonWriter json(out.buffer());
   json.OpenGroup("");
-  coverage.Write(json);
+  WriteCoverage(json, coverage);
   json.OpenList("events");
   for (const Profile& profile : profiles) {
     json.OpenGroup("");

@@ -1,13 +1,12 @@
 #include <csignal>
+#include <functional>
 #include <random>
 
 #include <gmock/gmock.h>
 
 #include "decoder/analysis/views/outlier_finder.h"
-#include "decoder/analysis/views/slowest_call.h"
 #include "decoder/analysis/views/trigger_window.h"
 #include "decoder/output/views/formats.h"
-#include "decoder/output/views/latency.h"
 #include "tests/support/stage.h"
 
 namespace auxreel::test {
@@ -26,13 +25,15 @@ std::vector<std::string> Names(const std::vector<const Routine*>& routines) {
 
 class Views : public ::testing::Test {
  protected:
+  // Starts a new analysis, with one view.
   template <typename V, typename... More>
-  V Make(More&&... more) {
-    return V(stage.tasks, stage.symbols, options, std::forward<More>(more)...);
+  V& Make(More&&... more) {
+    analysis = std::make_unique<Analysis>(stage.tasks, stage.symbols, ledger, options);
+    return analysis->Add<V>(std::forward<More>(more)...);
   }
 
-  static std::string Folded(Profiler& profiler, Weight weight) {
-    EXPECT_TRUE(profiler.Finish({}));
+  std::string Folded(Profiler& profiler, Weight weight) const {
+    EXPECT_TRUE(analysis->Finish(ledger));
     MemorySink sink;
     EXPECT_TRUE(WriteFolded(profiler.Take(weight).at(0), sink));
     return sink.text();
@@ -45,9 +46,9 @@ class Views : public ::testing::Test {
     walk.Return().Return();
   }
 
-  // The first suspect of 20 requests, of which one is slow.
-  Suspect Blame(SlowestCall& view, const std::function<void(Walk&)>& slow) {
-    Walk walk(stage, view);
+  // The first slow path of 20 requests, of which one is slow.
+  SlowPath Blame(const CallTimes& view, const std::function<void(Walk&)>& slow) {
+    Walk walk(stage, *analysis);
     walk.Begin("main").Jump("main", 8);
     for (int i = 0; i < 20; ++i) {
       Request(walk, [&] {
@@ -55,13 +56,15 @@ class Views : public ::testing::Test {
         if (i == 12) slow(walk);
       });
     }
-    EXPECT_TRUE(view.Finish({}));
-    return view.Explain().value().suspects.at(0);
+    EXPECT_TRUE(analysis->Finish(ledger));
+    return view.ExplainSlowest().value().slow_paths.at(0);
   }
 
   Stage stage{
       {"main", "request", "parse", "lookup", "work", "reindex", "read", "lock", "epoll_wait"}};
+  LossLedger ledger;
   ViewOptions options;
+  std::unique_ptr<Analysis> analysis;
 };
 
 TEST(Histogram, PercentilesAreWithinHalfAPercent) {
@@ -80,18 +83,26 @@ TEST(Histogram, PercentilesAreWithinHalfAPercent) {
 }
 
 TEST_F(Views, RecursionCountsOnceInATotal) {
-  auto profiler = Make<Profiler>();
-  Walk(stage, profiler).Begin("main").Jump("main", 8).Call("work").Call("work").Return().Return();
-  ASSERT_TRUE(profiler.Finish({}));
+  auto& profiler = Make<Profiler>();
+  Walk(stage, *analysis).Begin("main").Jump("main", 8).Call("work").Call("work").Return().Return();
+  ASSERT_TRUE(analysis->Finish(ledger));
   const RoutineCost work = CostsByRoutine(profiler.Take(Weight::kCpu).at(0)).at(1);
   EXPECT_EQ(std::tuple(work.routine->name, work.count, work.self, work.total),
             std::tuple("work", 2, 30, 30));
 }
 
+TEST_F(Views, SeveralViewsShareOneAnalysis) {
+  auto& profiler = Make<Profiler>();
+  auto& times = analysis->Add<CallTimes>("parse");
+  Walk(stage, *analysis).Begin("main").Jump("main", 8).Call("parse").Call("work").Return().Return();
+  EXPECT_EQ(Folded(profiler, Weight::kCount), "app;main;parse 1\napp;main;parse;work 1\n");
+  EXPECT_EQ(times.Summarize().value().durations.max(), 30);
+}
+
 TEST_F(Views, WeightsAndSelections) {
   const auto folded = [&](Weight weight) {
-    auto profiler = Make<Profiler>();
-    Walk walk(stage, profiler);
+    auto& profiler = Make<Profiler>();
+    Walk walk(stage, *analysis);
     walk.Begin("work", 8).Jump("work", 16).ReturnTo("main", 8).Call("parse").Syscall().Wait(100);
     walk.Continue().Return();
     return Folded(profiler, weight);
@@ -106,10 +117,10 @@ TEST_F(Views, WeightsAndSelections) {
 }
 
 TEST_F(Views, WhatAThreadDidStaysUnderTheNameThatItHadThen) {
-  auto profiler = Make<Profiler>();
-  Walk walk(stage, profiler);
+  auto& profiler = Make<Profiler>();
+  Walk walk(stage, *analysis);
   walk.Begin("request", 8).Jump("request", 16).Call("parse").Return();
-  profiler.OnSideband({{CommRecord{Stage::kPid, Stage::kPid, "later"}}});
+  analysis->OnSideband({{CommRecord{Stage::kPid, Stage::kPid, "later"}}});
   walk.Call("lookup").Return().ReturnTo("main", 8);
   EXPECT_EQ(Folded(profiler, Weight::kCount),
             "app;main;request;parse 1\nlater;main;request;lookup 1\n");
@@ -117,13 +128,13 @@ TEST_F(Views, WhatAThreadDidStaysUnderTheNameThatItHadThen) {
 
 TEST_F(Views, AThreadThatIsSelectedByNameCostsNothingUnderItsOtherNames) {
   options.threads.comms = {"app"};
-  auto profiler = Make<Profiler>();
-  Walk walk(stage, profiler);
+  auto& profiler = Make<Profiler>();
+  Walk walk(stage, *analysis);
   const auto rename = [&](std::string_view name) {
     walk.Syscall();
     const Sideband record{CommRecord{Stage::kPid, Stage::kPid, name}, {.time = {walk.time + 1}}};
     stage.tasks.Apply(record);
-    profiler.OnSideband({record});
+    analysis->OnSideband({record});
     walk.Continue();
   };
   walk.Begin("main").Jump("main", 8).Call("parse");
@@ -140,43 +151,44 @@ TEST_F(Views, ARecordingOfSomeCpusSaysThatThreadsMayRunOnTheOthers) {
   attr.context_switch = 1;
   const std::size_t event = stage.session.events.Add({attr, "dummy", {{.id = 102, .cpu = 0}}});
   stage.session.cpus_online = 2;
-  auto profiler = Make<Profiler>();
-  Walk(stage, profiler).Begin("main").Jump("main", 8);
-  EXPECT_THAT(profiler.coverage().Doubts(), ElementsAre(HasSubstr("on 1 of 2 CPUs")));
+  Make<Profiler>();
+  Walk(stage, *analysis).Begin("main").Jump("main", 8);
+  EXPECT_THAT(analysis->coverage().notes, ElementsAre(HasSubstr("on 1 of 2 CPUs")));
   stage.session.events.AddInstance(event, {.id = 103, .cpu = 1});
-  profiler.OnSession(stage.session);
-  EXPECT_THAT(profiler.coverage().Doubts(), ElementsAre());
+  analysis->OnSession(stage.session);
+  EXPECT_THAT(analysis->coverage().notes, ElementsAre());
 }
 
 TEST_F(Views, TraceThatWasNotDecodedIsNotTakenForNoTrace) {
-  const LossLedger summary{.trace_bytes = 4096, .undecoded_trace_bytes = 4096};
-  auto latency = Make<Latency>("request");
-  auto finder = Make<OutlierFinder>();
-  ASSERT_TRUE(latency.Finish(summary));
-  ASSERT_TRUE(finder.Finish(summary));
-  EXPECT_THAT(latency.Text().error().message, HasSubstr("no branch of the recording's trace"));
+  ledger = {.trace_bytes = 4096, .undecoded_trace_bytes = 4096};
+  auto& latency = Make<CallTimes>("request");
+  auto& finder = analysis->Add<OutlierFinder>();
+  ASSERT_TRUE(analysis->Finish(ledger));
+  EXPECT_THAT(latency.Summarize().error().message, HasSubstr("no branch of the recording's trace"));
   EXPECT_THAT(finder.Choose().error().message, HasSubstr("no branch of the recording's trace"));
 }
 
 TEST_F(Views, ACutStackShowsWhereItIsCutAndIsCounted) {
-  auto profiler = Make<Profiler>();
-  profiler.OnSession(stage.session);
+  auto& profiler = Make<Profiler>();
+  analysis->OnSession(stage.session);
   SampleEvent cut = stage.SampleIn({"lookup", "work"}, 1000);
   cut.stack_cut = true;
-  profiler.OnSample(cut);
-  EXPECT_THAT(profiler.coverage().Sentences().at(0), HasSubstr("1 stack cut"));
+  ledger.cut_stacks = 1;
+  analysis->OnSample(cut);
+  EXPECT_THAT(Sentences(analysis->coverage()).at(0), HasSubstr("1 stack cut"));
   EXPECT_EQ(Folded(profiler, Weight::kCount), "app;[cut stack];lookup;work 1\n");
 }
 
 TEST_F(Views, ATreeThatIsTooDeepSaysSoInThePictureItself) {
-  auto profiler = Make<Profiler>();
-  Walk walk(stage, profiler);
+  auto& profiler = Make<Profiler>();
+  Walk walk(stage, *analysis);
   walk.Begin("main").Jump("main", 8);
   for (std::size_t i = 0; i <= CallTree::kMaxDepth; ++i) walk.Call("work");
-  ASSERT_TRUE(profiler.Finish({.undecoded_trace_bytes = 4096}));
+  ledger.undecoded_trace_bytes = 4096;
+  ASSERT_TRUE(analysis->Finish(ledger));
   const Profile profile = profiler.Take(Weight::kCpu).at(0);
   MemorySink sink;
-  ASSERT_TRUE(WriteFlameGraph(profile, profiler.coverage(), "", 50, sink));
+  ASSERT_TRUE(WriteFlameGraph(profile, analysis->coverage(), "", 50, sink));
   EXPECT_THAT(sink.text(), AllOf(HasSubstr("totals may fall short"), HasSubstr("not decoded"),
                                  HasSubstr("Frames under 50% are not drawn")));
 }
@@ -185,8 +197,8 @@ TEST_F(Views, ATreeThatIsTooDeepSaysSoInThePictureItself) {
 TEST_F(Views, ExplainPassesOverTheWaitForWork) {
   for (const std::string wait : {"read", "epoll_wait"}) {
     for (const bool blocks : {false, true}) {
-      auto finder = Make<OutlierFinder>();
-      Walk walk(stage, finder);
+      auto& finder = Make<OutlierFinder>();
+      Walk walk(stage, *analysis);
       walk.Begin("main").Jump("main", 8);
       for (int i = 0; i < 20; ++i) {
         walk.Call("reindex");
@@ -197,7 +209,7 @@ TEST_F(Views, ExplainPassesOverTheWaitForWork) {
         if (i == 12 && blocks) walk.Call("lock").Syscall().Wait(9000).Continue().Return();
         walk.Return().Return();
       }
-      ASSERT_TRUE(finder.Finish({}));
+      ASSERT_TRUE(analysis->Finish(ledger));
       const OutlierFinder::Choice choice = finder.Choose().value();
       EXPECT_EQ(choice.function->name, "request") << wait << blocks;
       EXPECT_NE(choice.passed_over, nullptr);
@@ -208,43 +220,44 @@ TEST_F(Views, ExplainPassesOverTheWaitForWork) {
 // The queue is seldom empty, so the wait for work looks like a slow disk.
 TEST_F(Views, ExplainPicksARareReadOnlyIfNoCallRanForLong) {
   for (const bool runs_long : {false, true}) {
-    auto finder = Make<OutlierFinder>();
-    Walk walk(stage, finder);
+    auto& finder = Make<OutlierFinder>();
+    Walk walk(stage, *analysis);
     walk.Begin("main").Jump("main", 8);
     for (int i = 0; i < 20; ++i) {
       walk.Call("lookup");
       if (i == 3) walk.Call("read").Syscall().Wait(9'000'000).Continue().Return();
       walk.Return().Call("request").Wait(i == 12 && runs_long ? 90'000 : 0).Return();
     }
-    ASSERT_TRUE(finder.Finish({}));
+    ASSERT_TRUE(analysis->Finish(ledger));
     EXPECT_EQ(finder.Choose().value().function->name, runs_long ? "request" : "lookup");
   }
 }
 
 TEST_F(Views, AStartPastTheEndIsRefused) {
   options.from = 1s;
-  auto profiler = Make<Profiler>();
-  Walk(stage, profiler).Begin("main").Jump("main", 8);
-  EXPECT_THAT(profiler.Finish({}).error().message, HasSubstr("--from is past the end"));
+  Make<Profiler>();
+  Walk(stage, *analysis).Begin("main").Jump("main", 8);
+  EXPECT_THAT(analysis->Finish(ledger).error().message, HasSubstr("--from is past the end"));
 }
 
 TEST_F(Views, ExplainNamesTheDeepestCallHoweverLongItsPath) {
-  auto view = Make<SlowestCall>("request");
+  auto& view = Make<CallTimes>("request");
   Blame(view, [](Walk& walk) {
     for (int i = 0; i < 50; ++i) walk.Call("reindex").Call("parse");
     walk.Call("parse").Call("work").Wait(900'000);
     for (int i = 0; i < 102; ++i) walk.Return();
   });
-  const Explanation explanation = view.Explain().value();
-  EXPECT_THAT(explanation.Text("f"),
+  const Explanation explanation = view.ExplainSlowest().value();
+  EXPECT_THAT(ExplanationText(explanation, "f"),
               AllOf(HasSubstr("is in work:\n  request > lookup > reindex > "),
                     HasSubstr(" > reindex > parse (2 deep) > work\n")));
-  EXPECT_THAT(explanation.Json(), HasSubstr(R"("cause":{"name":"work","extra_ns":900010,)"));
+  EXPECT_THAT(ExplanationJson(explanation),
+              HasSubstr(R"("cause":{"name":"work","extra_ns":900010,)"));
 }
 
 TEST_F(Views, ALiveProfileGoesOnFromTheOpenCalls) {
-  auto profiler = Make<Profiler>();
-  Walk walk(stage, profiler);
+  auto& profiler = Make<Profiler>();
+  Walk walk(stage, *analysis);
   walk.Begin("main").Jump("main", 8).Call("work").Jump("work", 8);
   EXPECT_EQ(profiler.Take(Weight::kCpu).at(0).total, 30);
   walk.Jump("work", 16);
@@ -252,95 +265,95 @@ TEST_F(Views, ALiveProfileGoesOnFromTheOpenCalls) {
 }
 
 TEST_F(Views, LatencyLeavesOutACallThatTouchesAGap) {
-  auto latency = Make<Latency>("request");
-  Walk walk(stage, latency);
+  auto& latency = Make<CallTimes>("request");
+  Walk walk(stage, *analysis);
   walk.Begin("main").Jump("main", 8);
   Request(walk);
   walk.Call("request").Lose(GapCause::kOverflow).Wait(5000).Begin("main", 8);
-  ASSERT_TRUE(latency.Finish({}));
+  ASSERT_TRUE(analysis->Finish(ledger));
   EXPECT_THAT(
-      latency.Json().value(),
+      LatencyJson(latency.Summarize().value()),
       AllOf(HasSubstr(R"("calls":1,"incomplete_calls":1,"min_ns":70,)"),
             HasSubstr(R"("max_ns":70,)"),
             HasSubstr(R"("self_ns":30,"callees":[{"name":"parse","calls":1,"total_ns":30},)")));
 }
 
 TEST_F(Views, ExplainNamesTheOutermostCalleeThatATypicalCallLacks) {
-  auto view = Make<SlowestCall>("request");
-  const Suspect suspect = Blame(
+  auto& view = Make<CallTimes>("request");
+  const SlowPath slow_path = Blame(
       view, [](Walk& walk) { walk.Call("reindex").Call("work").Wait(9000).Return().Return(); });
-  EXPECT_THAT(Names(suspect.path), ElementsAre("lookup", "reindex"));
-  EXPECT_THAT(Names(suspect.mostly_in), ElementsAre("work"));
-  EXPECT_EQ(suspect.extra(), 9030);
+  EXPECT_THAT(Names(slow_path.path), ElementsAre("lookup", "reindex"));
+  EXPECT_THAT(Names(slow_path.mostly_in), ElementsAre("work"));
+  EXPECT_EQ(slow_path.extra(), 9030);
 }
 
 TEST_F(Views, ExplainNamesACalleeThatIsCalledMoreOften) {
-  auto view = Make<SlowestCall>("request");
-  const Suspect suspect = Blame(view, [](Walk& walk) {
+  auto& view = Make<CallTimes>("request");
+  const SlowPath slow_path = Blame(view, [](Walk& walk) {
     for (int i = 0; i < 99; ++i) walk.Call("work").Wait(20).Return();
   });
-  EXPECT_THAT(Names(suspect.path), ElementsAre("lookup", "work"));
-  EXPECT_EQ(std::pair(suspect.slow_calls, suspect.typical_calls), std::pair(100UL, 1UL));
+  EXPECT_THAT(Names(slow_path.path), ElementsAre("lookup", "work"));
+  EXPECT_EQ(std::pair(slow_path.slow_calls, slow_path.typical_calls), std::pair(100UL, 1UL));
 }
 
 TEST_F(Views, ExplainTellsWaitingFromBlocked) {
-  auto view = Make<SlowestCall>("request");
-  const Suspect suspect = Blame(view, [&](Walk& walk) {
+  auto& view = Make<CallTimes>("request");
+  const SlowPath slow_path = Blame(view, [&](Walk& walk) {
     for (const bool preempted : {true, false}) {
       walk.Syscall().Wait(7);
-      view.OnSideband(Stage::Switch(walk.time, {.out = true, .preempted = preempted}));
-      view.OnSideband(Stage::Switch(walk.Wait(preempted ? 1000 : 4000).time, {}));
+      analysis->OnSideband(Stage::Switch(walk.time, {.out = true, .preempted = preempted}));
+      analysis->OnSideband(Stage::Switch(walk.Wait(preempted ? 1000 : 4000).time, {}));
       walk.Continue();
     }
   });
-  EXPECT_THAT(Names(suspect.path), ElementsAre("lookup"));
-  EXPECT_EQ(suspect.slow[Activity::kWaiting], 1000);
-  EXPECT_EQ(suspect.slow[Activity::kBlocked], 4000);
-  EXPECT_EQ(suspect.slow[Activity::kUntraced], 34);
+  EXPECT_THAT(Names(slow_path.path), ElementsAre("lookup"));
+  EXPECT_EQ(slow_path.slow[Activity::kWaiting], 1000);
+  EXPECT_EQ(slow_path.slow[Activity::kBlocked], 4000);
+  EXPECT_EQ(slow_path.slow[Activity::kUntraced], 34);
 }
 
 TEST_F(Views, ASnapshotWhoseTraceStartsInsideTheSlowCall) {
-  auto view =
+  auto& view =
       Make<TriggerWindow>(Trigger{"request > 5us", "request", 7, 7, {400}, {7035}, 0, 0, 600});
-  Walk walk(stage, view);
+  Walk walk(stage, *analysis);
   walk.Begin("work", 8).Wait(6000).Jump("work", 16).ReturnTo("reindex", 8).ReturnTo("request", 8);
   walk.ReturnTo("main", 8);
   Request(walk);
-  ASSERT_TRUE(view.Finish({}));
+  ASSERT_TRUE(analysis->Finish(ledger));
   const Explanation explanation = view.Explain();
-  EXPECT_THAT(Names(explanation.suspects.at(0).path), ElementsAre("reindex"));
+  EXPECT_THAT(Names(explanation.slow_paths.at(0).path), ElementsAre("reindex"));
   EXPECT_EQ(explanation.slowest.Split()[Activity::kUntraced], 600);
-  EXPECT_THAT(explanation.Text("f"), AllOf(HasSubstr("Up to 600 ns of it is missing"),
-                                           HasSubstr("a typical one took 70 ns")));
+  EXPECT_THAT(ExplanationText(explanation, "f"), AllOf(HasSubstr("Up to 600 ns of it is missing"),
+                                                       HasSubstr("a typical one took 70 ns")));
 }
 
 TEST_F(Views, ASnapshotOfSamples) {
-  auto view = Make<TriggerWindow>(Trigger{"request > 5us", "request", 7, 7, {2000}, {12'000}});
-  view.OnSession(stage.session);
-  view.OnSample(stage.SampleIn({"main", "request", "lookup", "work"}, 1000));
+  auto& view = Make<TriggerWindow>(Trigger{"request > 5us", "request", 7, 7, {2000}, {12'000}});
+  analysis->OnSession(stage.session);
+  analysis->OnSample(stage.SampleIn({"main", "request", "lookup", "work"}, 1000));
   for (std::uint64_t i = 0; i < 3; ++i) {
-    view.OnSample(stage.SampleIn({"main", "request", "lookup", "reindex", "work"}, 3000 + i));
+    analysis->OnSample(stage.SampleIn({"main", "request", "lookup", "reindex", "work"}, 3000 + i));
   }
-  view.OnSample(stage.SampleIn({"main", "parse"}, 4000));  // After a tail call.
-  view.OnSideband(Stage::Switch(10'000, {.out = true}));
-  ASSERT_TRUE(view.Finish({}));
+  analysis->OnSample(stage.SampleIn({"main", "parse"}, 4000));  // After a tail call.
+  analysis->OnSideband(Stage::Switch(10'000, {.out = true}));
+  ASSERT_TRUE(analysis->Finish(ledger));
   const Explanation explanation = view.Explain();
-  ASSERT_EQ(explanation.suspects.size(), 3);
-  EXPECT_THAT(Names(explanation.suspects[0].path), ElementsAre("lookup", "reindex"));
-  EXPECT_EQ(explanation.suspects[0].extra(), 6000);
-  EXPECT_THAT(Names(explanation.suspects[1].path), ElementsAre("parse"));
+  ASSERT_EQ(explanation.slow_paths.size(), 3);
+  EXPECT_THAT(Names(explanation.slow_paths[0].path), ElementsAre("lookup", "reindex"));
+  EXPECT_EQ(explanation.slow_paths[0].extra(), 6000);
+  EXPECT_THAT(Names(explanation.slow_paths[1].path), ElementsAre("parse"));
   EXPECT_EQ(explanation.slowest.Split()[Activity::kBlocked], 2000);
 }
 
 TEST_F(Views, ASnapshotOfACrashShowsTheStackAndTheLastCalls) {
-  auto view = Make<TriggerWindow>(Trigger{"signal:SEGV", "", 7, 7, {}, {5000}, SIGSEGV});
-  Walk walk(stage, view);
+  auto& view = Make<TriggerWindow>(Trigger{"signal:SEGV", "", 7, 7, {}, {5000}, SIGSEGV});
+  Walk walk(stage, *analysis);
   walk.Begin("main").Jump("main", 8).Call("parse").Return().Call("lookup").Call("work").Interrupt();
-  ASSERT_TRUE(view.Finish({}));
+  ASSERT_TRUE(analysis->Finish(ledger));
   const Explanation explanation = view.Explain();
   EXPECT_THAT(Names(explanation.stack), ElementsAre("work", "lookup", "main"));
   EXPECT_EQ(explanation.last_calls.at(2).routine->name, "parse");
-  EXPECT_THAT(explanation.Text("f"), HasSubstr("signal:SEGV (SIGSEGV)"));
+  EXPECT_THAT(ExplanationText(explanation, "f"), HasSubstr("signal:SEGV (SIGSEGV)"));
 }
 
 }  // namespace
