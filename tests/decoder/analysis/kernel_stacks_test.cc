@@ -62,7 +62,8 @@ class KernelCalls : public CallsFixture, private ThreadStates::Listener {
 
   void StopTracing() { walk.Call("pt_stop").Call("wrmsr").Jump("wrmsr", 4).Interrupt(); }
 
-  ThreadStates states{*this};
+  SchedEvents sched;
+  ThreadStates states{sched, *this};
 
  private:
   void OnChange(std::int32_t tid, Activity activity, PerfTime since) override {
