@@ -39,19 +39,19 @@ Limits Budget::limits() const {
   return limits_;
 }
 
-Parcel Budget::MakeParcel(Bytes bytes) {
-  // Tiny parcels cost more in bookkeeping than in bytes.
+SharedBytes Budget::Share(Bytes bytes) {
+  // Tiny buffers cost more in bookkeeping than in bytes.
   const std::size_t cost = bytes.capacity() + 128;
-  parcel_bytes_ += cost;
+  queued_bytes_ += cost;
   return {new Bytes(std::move(bytes)), [this, cost](const Bytes* held) {
-            parcel_bytes_ -= cost;
+            queued_bytes_ -= cost;
             delete held;
           }};
 }
 
 std::uint64_t Budget::SubscriberRoom() const {
   const Limits now = limits();
-  if (parcel_bytes_ <= now.max_memory / 4 && !MemoryIsShort()) return now.subscriber_buffer;
+  if (queued_bytes_ <= now.max_memory / 4 && !MemoryIsShort()) return now.subscriber_buffer;
   return std::min(now.subscriber_buffer, now.max_memory / 8 / now.max_clients);
 }
 

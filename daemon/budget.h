@@ -1,3 +1,4 @@
+// The memory and the decoding time that all recordings draw on. Thread-safe.
 #pragma once
 
 #include <atomic>
@@ -12,9 +13,8 @@
 namespace auxreel {
 
 // Encoded bytes, shared by the queues of all the subscribers who get them.
-using Parcel = std::shared_ptr<const Bytes>;
+using SharedBytes = std::shared_ptr<const Bytes>;
 
-// The memory and the decoding time that all recordings draw on. Thread-safe.
 class Budget {
  public:
   using Clock = std::chrono::steady_clock;
@@ -24,9 +24,10 @@ class Budget {
   void SetLimits(const Limits& limits);
   [[nodiscard]] Limits limits() const;
 
-  // A parcel is counted once, for as long as any queue holds it. It must not outlive this object.
-  Parcel MakeParcel(Bytes bytes);
-  [[nodiscard]] std::uint64_t parcel_bytes() const { return parcel_bytes_; }
+  // The bytes are counted once, for as long as any queue holds them. They must not outlive this
+  // object.
+  SharedBytes Share(Bytes bytes);
+  [[nodiscard]] std::uint64_t queued_bytes() const { return queued_bytes_; }
 
   // How much one subscriber may have queued: next to nothing while memory is short.
   [[nodiscard]] std::uint64_t SubscriberRoom() const;
@@ -52,7 +53,7 @@ class Budget {
   Limits limits_;
   Clock::time_point paid_until_;
   std::chrono::nanoseconds cpu_used_{};
-  std::atomic<std::uint64_t> parcel_bytes_ = 0;
+  std::atomic<std::uint64_t> queued_bytes_ = 0;
   std::atomic<std::uint64_t> memory_ = 0;
 };
 

@@ -1,3 +1,6 @@
+// The daemon's log: the journal under systemd, else standard error. Text is made safe for a
+// terminal, and each level has a rate limit of its own, so that chatter cannot hide an error.
+// Thread-safe.
 #pragma once
 
 #include <string_view>
@@ -9,8 +12,6 @@ namespace auxreel {
 
 enum class LogLevel { kInfo, kWarning, kError };
 
-// To the journal under systemd, else to standard error. Text is made safe for a terminal, and each
-// level has a rate limit of its own, so that chatter cannot hide an error. Thread-safe.
 void WriteLog(LogLevel level, std::string_view text);
 
 template <typename... Args>

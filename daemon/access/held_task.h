@@ -1,3 +1,6 @@
+// A process or a thread, held by a descriptor of its folder in /proc. That is a pidfd which threads
+// can have too: once the task is gone it names nothing, whoever is given the number next.
+// It never changes, so any thread may use it.
 #pragma once
 
 #include <cstdint>
@@ -8,8 +11,6 @@
 
 namespace auxreel {
 
-// A process or a thread, held by a descriptor of its folder in /proc. That is a pidfd which threads
-// can have too: once the task is gone it names nothing, whoever is given the number next.
 class HeldTask {
  public:
   static Result<HeldTask> Hold(std::int32_t id);

@@ -50,4 +50,12 @@ std::optional<gid_t> FindGroup(const std::string& name) {
   return std::nullopt;
 }
 
+std::vector<gid_t> FindGroups(const std::vector<std::string>& names) {
+  std::vector<gid_t> groups;
+  for (const std::string& name : names) {
+    if (const auto group = FindGroup(name)) groups.push_back(*group);
+  }
+  return groups;
+}
+
 }  // namespace auxreel

@@ -1,3 +1,4 @@
+// The identity of clients, and the host's groups. Plain values, for any thread.
 #pragma once
 
 #include <sys/types.h>
@@ -23,5 +24,8 @@ Result<Peer> IdentifyPeer(int socket);
 
 // By name or number.
 std::optional<gid_t> FindGroup(const std::string& name);
+
+// Those that exist on this host.
+std::vector<gid_t> FindGroups(const std::vector<std::string>& names);
 
 }  // namespace auxreel

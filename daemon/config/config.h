@@ -12,6 +12,7 @@
 
 #include "base/result.h"
 #include "recorder/options/recording_spec.h"
+#include "recorder/rotating_files.h"
 
 namespace auxreel {
 
@@ -24,13 +25,6 @@ struct Limits {
   unsigned max_clients_per_user = 128;
   unsigned max_recordings = 64;
   unsigned max_recordings_per_user = 4;
-};
-
-// How a recording is kept on disk.
-struct Rotation {
-  std::string folder;
-  std::uint64_t file_bytes = 0;
-  std::uint64_t total_bytes = 0;
 };
 
 // A recording of the daemon, as the config or a request describes it.

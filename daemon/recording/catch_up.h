@@ -1,3 +1,5 @@
+// Remembers what a recording needs in order to join a PT source that is already running. Owned by
+// the source's thread.
 #pragma once
 
 #include <cstdint>
@@ -10,7 +12,6 @@
 
 namespace auxreel {
 
-// Remembers what a recording needs in order to join a PT source that is already running.
 class CatchUp {
  public:
   void Note(const Batch& batch);

@@ -3,7 +3,6 @@
 #include <ctime>
 #include <thread>
 
-#include "daemon/log.h"
 #include "recorder/flight/trigger_listener.h"
 #include "recorder/options/idle_options.h"
 
@@ -32,69 +31,56 @@ SourceKind KindOf(const RecordingConfig& config) {
   return config.spec.emulate ? SourceKind::kEmulator : SourceKind::kKernel;
 }
 
-Recording::Recording(RecordingConfig config, Budget& budget)
-    : config_(std::move(config)),
+Recording::Recording(message::Id id, message::Start start, Budget& budget,
+                     Mailbox<message::ToServer>& server, Host& host)
+    : id_(id),
+      config_(std::move(start.config)),
       kind_(KindOf(config_)),
       budget_(budget),
-      audience_(config_.name, budget) {}
-
-RecordingStatus Recording::Status() const {
-  const std::lock_guard lock(mutex_);
-  RecordingStatus status = status_;
-  status.stopping = stop_asked_at_.has_value();
-  status.deliver = audience_.counts();
-  return status;
+      server_(server),
+      host_(host),
+      subscribers_(config_.name, budget, *this) {
+  if (start.first) Subscribe(*start.first);
 }
 
-void Recording::AskToStop(Ending ending) {
-  audience_.Hurry();
-  const std::lock_guard lock(mutex_);
-  if (stop_asked_at_) return;
-  stop_asked_at_ = Clock::now();
-  asked_ending_ = std::move(ending);
+void Recording::Stop(const Ending& ending) {
+  if (stop_) return;
+  stop_ = ending;
+  stopped_at_ = Clock::now();
 }
 
-std::optional<Recording::Clock::time_point> Recording::stop_asked_at() const {
-  const std::lock_guard lock(mutex_);
-  return stop_asked_at_;
+bool Recording::StoppedFor(Clock::duration time) const {
+  return stop_ && Clock::now() > stopped_at_ + time;
 }
 
 Result<> Recording::Begin(std::shared_ptr<FileOpener> files,
-                          const std::vector<std::string>& notices,
-                          std::function<SourceStatus()> source) {
-  const std::optional<TriggerStatus> triggers = source().triggers;
+                          const std::vector<std::string>& notices) {
   AUXREEL_ASSIGN(DecodeOptions decode, config_.spec.ToDecodeOptions());
   decode.jobs = config_.spec.decode.jobs.value_or(1);
   decode.cache_bytes = budget_.RecordingShare();
-  programs_ = std::make_unique<Programs>(std::move(files),
-                                         ImageLimits{.page_bytes = budget_.RecordingShare() / 2});
+  reader_ = std::make_unique<Reader>(std::move(files),
+                                     ImageLimits{.page_bytes = budget_.RecordingShare() / 2});
   if (config_.rotation) {
-    AUXREEL_ASSIGN(files_, RotatingFiles::Open(*config_.rotation, *programs_));
+    AUXREEL_ASSIGN(files_, RotatingFiles::Open(*config_.rotation, *reader_));
   }
-  pipeline_ = std::make_unique<Pipeline>(decode, programs_->images, programs_->tasks, audience_);
-  audience_.Begin({.programs = programs_.get(),
-                   .leeway = [this, source = std::move(source)] { return LeewayOf(source()); },
-                   .also = files_ ? &files_->sink() : nullptr,
-                   .totals = [this]() -> const LossLedger& { return pipeline_->summary(); },
-                   .pulse = [this] { return Pulse(); }});
+  reader_->Attach(subscribers_, decode);
+  subscribers_.Begin(*reader_, files_ ? &files_->sink() : nullptr);
   if (const auto duration = config_.spec.capture.duration) deadline_ = Clock::now() + *duration;
-  last_pulse_ = Clock::now();
-  Log(LogLevel::kInfo, "{}: started", config_.name);
+  begun_ = true;
+  source_ = host_.StatusOfSource();
+  SendCounts();
+  server_.Post({id_, message::Begun{notices}});
   for (const std::string& notice : notices) Announce(notice);
-  const std::lock_guard lock(mutex_);
-  status_.notices = notices;
-  status_.triggers = triggers;
-  status_.begun = true;
   return {};
 }
 
 void Recording::Announce(const std::string& notice) {
-  Log(LogLevel::kInfo, "{}: {}", config_.name, notice);
-  audience_.Announce(notice);
+  server_.Post({id_, message::Notice{notice}});
+  subscribers_.Announce(notice);
 }
 
-TracePolicy Recording::ChoosePolicy(const SourceStatus& source) {
-  if (!files_ && audience_.Subscribers().empty()) return TracePolicy::kIgnore;
+TracePolicy Recording::ChoosePolicy(const SourceStatus& source) const {
+  if (!files_ && subscribers_.size() == 0) return TracePolicy::kIgnore;
   if (kind_ == SourceKind::kReplay) return TracePolicy::kDecode;
   const bool behind = kind_ == SourceKind::kKernel &&
                       (source.queued_bytes > budget_.RecordingShare() / 2 ||
@@ -103,60 +89,71 @@ TracePolicy Recording::ChoosePolicy(const SourceStatus& source) {
   return behind || over_budget ? TracePolicy::kShed : TracePolicy::kDecode;
 }
 
-SubscriberSet::Backpressure Recording::LeewayOf(const SourceStatus& source) const {
-  using Backpressure = SubscriberSet::Backpressure;
-  if (kind_ != SourceKind::kKernel) return Backpressure::kAny;
-  if (config_.spec.flight.when.empty()) return Backpressure::kNone;
+SubscriberSet::Backpressure Recording::AllowedBackpressure() const {
+  using enum SubscriberSet::Backpressure;
+  if (kind_ == SourceKind::kKernel && config_.spec.flight.when.empty()) return kNone;
+  if (stop_) return kLittle;
+  if (kind_ != SourceKind::kKernel) return kAny;
   // A flight recorder's window comes all at once, and then little for a long time. It can wait
   // for subscribers, but not at the cost of the next snapshot.
+  const SourceStatus source = host_.StatusOfSource();
   const TriggerStatus triggers = source.triggers.value_or(TriggerStatus());
   const std::uint64_t unwritten =
       triggers.fired - triggers.snapshots - triggers.suppressed - triggers.failed;
   const std::uint64_t queued = source.bytes.in - source.bytes.out - source.bytes.dropped;
   if (unwritten >= TriggerListener::kMaxWaiting / 2 || queued > budget_.RecordingShare() / 2) {
-    return Backpressure::kNone;
+    return kNone;
   }
-  return unwritten > 0 ? Backpressure::kLittle : Backpressure::kAny;
+  return unwritten > 0 ? kLittle : kAny;
 }
 
-std::chrono::nanoseconds Recording::ChargeCpu() {
+std::chrono::nanoseconds Recording::TakeCpuTime() {
   const auto now = CpuTime(config_.spec.decode.jobs.value_or(1) > 1);
-  return now - std::exchange(cpu_charged_until_, now);
+  return now - std::exchange(cpu_taken_until_, now);
 }
 
-Result<> Recording::Pulse() {
-  last_pulse_ = Clock::now();
-  {
-    const LossLedger& totals = pipeline_->summary();
-    const std::uint64_t dropped = std::min(totals.dropped_trace_bytes, totals.trace_bytes);
-    const std::lock_guard lock(mutex_);
-    status_.totals = totals;
-    status_.decode = {totals.trace_bytes, totals.trace_bytes - dropped, dropped};
-    if (files_) status_.files = files_->counts();
-    if (files_) status_.problem = files_->problem();
+void Recording::SendCounts() {
+  message::Counts counts{.stopping = stopping(),
+                         .emulated = emulated_.value_or(false),
+                         .drain = source_.bytes,
+                         .deliver = subscribers_.counts(),
+                         .losses = reader_->ledger(),
+                         .triggers = source_.triggers,
+                         .subscribers = subscribers_.CountEach()};
+  if (files_) {
+    counts.files = files_->counts();
+    counts.problem = files_->problem();
+    if (const auto error = files_->TakeError()) {
+      server_.Post({id_, message::Notice{*error, /*error=*/true}});
+    }
   }
+  server_.Update({id_, std::move(counts)}, [this](const message::ToServer& unread) {
+    return unread.id == id_ && std::holds_alternative<message::Counts>(unread.body);
+  });
+}
+
+Result<> Recording::Heartbeat() {
+  host_.ReadMail();
+  SendCounts();
   if (kind_ != SourceKind::kReplay) return {};
 
   // All of a file's trace comes in one batch, so it is paced and ended from inside the pipeline.
-  budget_.ChargeCpu(ChargeCpu());
-  while (budget_.CpuDebt().count() > 0 && !stop_asked_at()) {
+  budget_.ChargeCpu(TakeCpuTime());
+  while (budget_.CpuDebt().count() > 0 && !stop_) {
     std::this_thread::sleep_for(std::min<Clock::duration>(budget_.CpuDebt(), kRestStep));
-    last_pulse_ = Clock::now();
+    host_.ReadMail();
+    SendCounts();
   }
-  if (stop_asked_at()) return Fail(ErrorKind::kClosedPipe, "stopped");
+  if (stop_) return Fail(ErrorKind::kClosedPipe, "stopped");
   return {};
 }
 
-Result<> Recording::Feed(Batch batch, const SourceStatus& source) {
+Result<> Recording::OnBatch(Batch batch, const SourceStatus& source) {
   const Clock::time_point start = Clock::now();
-  if (start >= deadline_) AskToStop({});
-  {
-    const std::lock_guard lock(mutex_);
-    status_.drain = source.bytes;
-    status_.triggers = source.triggers;
-    if (batch.session) status_.emulated = batch.session->emulated;
-  }
-  if (batch.session && !std::exchange(letters_checked_, true)) {
+  if (start >= deadline_) Stop({});
+  host_.ReadMail();  // Who subscribed while the source gathered this batch must get it.
+  source_ = source;
+  if (batch.session && !std::exchange(emulated_, batch.session->emulated).has_value()) {
     for (const std::string& notice : DescribeIdleLetters(config_.spec, *batch.session)) {
       Announce(notice);
     }
@@ -166,43 +163,41 @@ Result<> Recording::Feed(Batch batch, const SourceStatus& source) {
 
   // Whoever makes us decode this batch must be there to get it.
   const TracePolicy policy = ChoosePolicy(source);
-  audience_.Review();
-  ChargeCpu();
-  const Result<> fed = pipeline_->Feed(std::move(batch), policy);
+  subscribers_.Review();
+  TakeCpuTime();
+  const Result<> fed = reader_->Feed(std::move(batch), policy);
   if (files_) files_->Tick();
   if (policy == TracePolicy::kDecode) {
-    budget_.ChargeCpu(ChargeCpu());
+    budget_.ChargeCpu(TakeCpuTime());
     if (trace_bytes >= kMeasurableBytes) {
       const std::chrono::duration<double> taken = Clock::now() - start;
       seconds_a_byte_ =
           (3 * seconds_a_byte_ + taken.count() / static_cast<double>(trace_bytes)) / 4;
     }
   }
-  for (const std::string& notice : programs_->images.TakeNotices()) Announce(notice);
-  last_pulse_ = Clock::now();
+  for (const std::string& notice : reader_->TakeNotices()) Announce(notice);
+  SendCounts();
   return fed;
 }
 
-void Recording::End(const Result<>& result) {
-  if (pipeline_) {
-    std::ignore = pipeline_->Finish();
-    for (const std::string& notice : programs_->images.TakeNotices()) Announce(notice);
-  }
-  std::unique_lock lock(mutex_);
-  const bool failed = !result && result.error().kind != ErrorKind::kClosedPipe;
-  const Ending ending = failed ? Ending::Of(result.error()) : asked_ending_.value_or(Ending{});
-  lock.unlock();
+Result<> Recording::Finish(const Result<>& outcome, const SourceStatus& source) {
+  outcome_ = outcome;
+  source_ = source;
+  return {};
+}
 
-  audience_.End(ending);
+Ending Recording::End() {
+  const Result<>& outcome = *outcome_;
+  if (begun_) {
+    std::ignore = reader_->Finish(outcome, source_);
+    for (const std::string& notice : reader_->TakeNotices()) Announce(notice);
+  }
+  const bool failed = !outcome && outcome.error().kind != ErrorKind::kClosedPipe;
+  Ending ending = failed ? Ending::Of(outcome.error()) : stop_.value_or(Ending{});
+  subscribers_.End(ending);
   if (files_) files_->Close();
-  if (pipeline_) std::ignore = Pulse();
-  pipeline_.reset();
-  files_.reset();
-  programs_.reset();
-  Log(failed ? LogLevel::kWarning : LogLevel::kInfo, "{}: {}{}{}", config_.name,
-      failed ? "failed" : "ended", ending.reason.empty() ? "" : ": ", ending.reason);
-  lock.lock();
-  status_.ending = ending;
+  if (begun_) SendCounts();
+  return ending;
 }
 
 }  // namespace auxreel

@@ -1,97 +1,91 @@
+// One run of one of the daemon's recordings: the sink that decodes a source's batches for
+// subscribers and rotating files, sheds trace when it falls behind, and tells the server how it
+// goes. Owned by its SourceThread's thread.
 #pragma once
 
-#include <atomic>
 #include <chrono>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "daemon/budget.h"
-#include "daemon/config/config.h"
-#include "daemon/recording/rotating_files.h"
+#include "daemon/mailbox.h"
+#include "daemon/recording/messages.h"
 #include "daemon/subscribers/subscriber_set.h"
-#include "decoder/pipeline/pipeline.h"
-#include "recorder/input.h"
-#include "recorder/programs.h"
+#include "decoder/reader.h"
+#include "recorder/rotating_files.h"
 
 namespace auxreel {
 
 enum class SourceKind { kKernel, kEmulator, kReplay };
 SourceKind KindOf(const RecordingConfig& config);
 
-struct RecordingStatus {
-  bool begun = false;
-  bool stopping = false;
-  std::optional<Ending> ending;
-  bool emulated = false;
-  StageCounts drain;    // Bytes.
-  StageCounts decode;   // Bytes of trace.
-  StageCounts deliver;  // Samples, summed over the subscribers.
-  StageCounts files;    // Samples.
-  LossLedger totals;
-  std::optional<TriggerStatus> triggers;
-  std::vector<std::string> notices;  // From its start.
-  std::string problem;               // Something that is wrong and has not ended it.
-};
-
-// One run of one of the daemon's recordings, from a source's batches to subscribers and files.
-class Recording {
+class Recording final : public BatchSink, private SubscriberSet::Host {
  public:
   using Clock = std::chrono::steady_clock;
 
-  Recording(RecordingConfig config, Budget& budget);
+  // What a recording needs of its thread, also in the middle of a batch.
+  class Host {
+   public:
+    virtual ~Host() = default;
+    virtual void ReadMail() = 0;  // May call Subscribe() and Stop().
+    [[nodiscard]] virtual SourceStatus StatusOfSource() const = 0;
+  };
 
-  // Any thread may call these.
+  Recording(message::Id id, message::Start start, Budget& budget,
+            Mailbox<message::ToServer>& server, Host& host);
 
-  [[nodiscard]] const RecordingConfig& config() const { return config_; }
-  [[nodiscard]] SubscriberSet& audience() { return audience_; }
-  [[nodiscard]] RecordingStatus Status() const;
+  // These two only take note, so they are safe at any moment.
+  void Subscribe(const Subscription& subscription) { subscribers_.Join(subscription); }
+  void Stop(const Ending& ending);
 
-  // When its thread last showed that it is at work.
-  [[nodiscard]] Clock::time_point last_pulse() const { return last_pulse_; }
-
-  // Notes that it should end, and why. The first reason counts.
-  void AskToStop(Ending ending);
-  [[nodiscard]] std::optional<Clock::time_point> stop_asked_at() const;
-
-  // The rest is for the thread of its Feeder.
-
-  // `source` gives the source's status at any moment, and an empty one once it has been stopped.
-  Result<> Begin(std::shared_ptr<FileOpener> files, const std::vector<std::string>& notices,
-                 std::function<SourceStatus()> source);
-  [[nodiscard]] const TaskTable& tasks() const { return programs_->tasks; }
+  // Before the first batch. `notices` are the source's so far.
+  Result<> Begin(std::shared_ptr<FileOpener> files, const std::vector<std::string>& notices);
   void Announce(const std::string& notice);
+  Result<> OnBatch(Batch batch, const SourceStatus& source) override;
 
-  // `source` tells how far behind we are.
-  Result<> Feed(Batch batch, const SourceStatus& source);
+  // Leaves the tail to End(), so that the source can be closed first: a subscriber may be slow.
+  Result<> Finish(const Result<>& outcome, const SourceStatus& source) override;
 
-  // Delivers the tail and the end markers, and frees all but the counts.
-  void End(const Result<>& result);
+  // Delivers the tail and the end markers. Also without Begin().
+  Ending End();
+
+  [[nodiscard]] message::Id id() const { return id_; }
+  [[nodiscard]] const std::string& name() const { return config_.name; }
+  [[nodiscard]] bool begun() const { return begun_; }
+  [[nodiscard]] bool stopping() const { return stop_.has_value(); }
+  [[nodiscard]] bool finished() const { return outcome_.has_value(); }
+  [[nodiscard]] bool StoppedFor(Clock::duration time) const;
+  [[nodiscard]] const TaskTable& tasks() const { return reader_->tasks(); }
 
  private:
-  [[nodiscard]] TracePolicy ChoosePolicy(const SourceStatus& source);
-  [[nodiscard]] SubscriberSet::Backpressure LeewayOf(const SourceStatus& source) const;
-  std::chrono::nanoseconds ChargeCpu();
-  Result<> Pulse();
+  [[nodiscard]] SubscriberSet::Backpressure AllowedBackpressure() const override;
+  Result<> Heartbeat() override;
 
+  [[nodiscard]] TracePolicy ChoosePolicy(const SourceStatus& source) const;
+  std::chrono::nanoseconds TakeCpuTime();
+  void SendCounts();
+
+  const message::Id id_;
   const RecordingConfig config_;
   const SourceKind kind_;
   Budget& budget_;
-  SubscriberSet audience_;
+  Mailbox<message::ToServer>& server_;
+  Host& host_;
 
-  mutable std::mutex mutex_;
-  RecordingStatus status_;
-  std::optional<Ending> asked_ending_;
-  std::optional<Clock::time_point> stop_asked_at_;
-  std::atomic<Clock::time_point> last_pulse_ = Clock::now();
-
-  std::unique_ptr<Programs> programs_;
+  std::unique_ptr<Reader> reader_;
   std::unique_ptr<RotatingFiles> files_;
-  std::unique_ptr<Pipeline> pipeline_;
-  bool letters_checked_ = false;  // Against the first Session.
+  SubscriberSet subscribers_;
+
+  bool begun_ = false;
+  std::optional<Ending> stop_;
+  Clock::time_point stopped_at_;
+  std::optional<Result<>> outcome_;
+  SourceStatus source_;           // As of the last batch.
+  std::optional<bool> emulated_;  // Known from the first Session.
   Clock::time_point deadline_ = Clock::time_point::max();
-  std::chrono::nanoseconds cpu_charged_until_{};
+  std::chrono::nanoseconds cpu_taken_until_{};
   double seconds_a_byte_ = 0;  // What trace has lately taken to decode and encode.
 };
 

@@ -1,11 +1,15 @@
 #include "daemon/server/arbiter.h"
 
+#include <fcntl.h>
+
 #include <algorithm>
 
+#include "base/file.h"
 #include "daemon/access/held_task.h"
 #include "daemon/recording/recording.h"
 #include "kernel-iface/pmu/sysfs.h"
 #include "proto/wire/protocol.h"
+#include "recorder/input.h"
 
 namespace auxreel {
 namespace {
@@ -71,6 +75,19 @@ std::optional<PtClaim> ClaimOf(const RecordingConfig& config, std::optional<uid_
   std::ranges::sort(claim.spec.pids);
   std::ranges::sort(claim.spec.tids);
   return claim;
+}
+
+Result<> CheckKernelCode(const PtClaim& claim) {
+  if (!claim.use || !claim.use->kernel) return {};
+  const auto core = OpenFile("/proc/kcore", O_RDONLY);
+  if (core) return {};
+  return Fail(
+      "kernel trace cannot be decoded: {}.\n"
+      "Record intel_pt//u, or give auxreeld CAP_SYS_RAWIO: copy "
+      "/usr/share/auxreel/trace-kernel.conf "
+      "to /etc/systemd/system/auxreel.service.d/, then run 'systemctl daemon-reload' and "
+      "'systemctl restart auxreel'. A kernel in lockdown never shows its code.",
+      core.error().message);
 }
 
 Result<PtVerdict> Arbitrate(const PtClaim& claim, bool configured,

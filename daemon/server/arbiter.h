@@ -1,3 +1,5 @@
+// Who gets the host's PT. The kernel allows one PT event on a task or a CPU, and never per-task and
+// CPU-wide ones together. These functions keep no state.
 #pragma once
 
 #include <sys/types.h>
@@ -12,7 +14,6 @@
 #include "daemon/config/config.h"
 #include "kernel-iface/capture/kernel_source.h"
 
-// The kernel allows one PT event on a task or a CPU, and never per-task and CPU-wide ones together.
 namespace auxreel {
 
 // What a recording needs of the host's PT.
@@ -29,6 +30,9 @@ struct PtClaim {
 
 // Nothing if it does not use the host's PT.
 std::optional<PtClaim> ClaimOf(const RecordingConfig& config, std::optional<uid_t> member = {});
+
+// Without the kernel's code, its trace would decode to nothing but gaps.
+Result<> CheckKernelCode(const PtClaim& claim);
 
 struct PtHolder {
   PtClaim claim;

@@ -10,11 +10,8 @@
 
 namespace auxreel {
 
-Connection::Connection(int socket, Peer peer, Service& service, std::function<void()> wake)
-    : socket_(socket),
-      peer_(std::move(peer)),
-      service_(service),
-      outbox_(std::make_shared<Outbox>(std::move(wake))) {
+Connection::Connection(int socket, Peer peer, Service& service, std::shared_ptr<Outbox> outbox)
+    : socket_(socket), peer_(std::move(peer)), service_(service), outbox_(std::move(outbox)) {
   // Fewer and larger writes. The kernel cuts this down to net.core.wmem_max.
   const int size = 256 << 10;
   setsockopt(socket_, SOL_SOCKET, SO_SNDBUF, &size, sizeof size);

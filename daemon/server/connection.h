@@ -1,7 +1,8 @@
+// One client: reads its request, and sends it what its outbox holds. No call blocks; each says what
+// to wait for. Owned by the server's thread.
 #pragma once
 
 #include <chrono>
-#include <functional>
 #include <memory>
 #include <string>
 
@@ -12,8 +13,6 @@
 
 namespace auxreel {
 
-// One client: reads its request, and sends it what its outbox holds. No call blocks; each says what
-// to wait for. Owned by the server's thread.
 class Connection {
  public:
   using Clock = std::chrono::steady_clock;
@@ -26,7 +25,7 @@ class Connection {
   };
 
   // The service must have admitted `peer`.
-  Connection(int socket, Peer peer, Service& service, std::function<void()> wake);
+  Connection(int socket, Peer peer, Service& service, std::shared_ptr<Outbox> outbox);
   Connection(const Connection&) = delete;
   Connection& operator=(const Connection&) = delete;
   ~Connection();

@@ -1,3 +1,5 @@
+// The daemon's listening socket, which does not block. One that we made is removed with this. Owned
+// by the server's thread.
 #pragma once
 
 #include <string>
@@ -7,7 +9,6 @@
 
 namespace auxreel {
 
-// The daemon's listening socket, which does not block. One that we made is removed with this.
 class Listener {
  public:
   // Takes the socket that systemd passed, or else makes one at `path`: in the place of a stale one,

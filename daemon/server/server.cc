@@ -2,6 +2,7 @@
 #include "daemon/server/server.h"
 
 #include <fcntl.h>
+#include <sys/eventfd.h>
 #include <sys/socket.h>
 
 #include <map>
@@ -32,7 +33,7 @@ constexpr std::chrono::milliseconds kIdleTick{1000};
 constexpr std::chrono::milliseconds kAcceptPause{100};
 
 // At shutdown: how long clients have to read their tails, and recordings to end.
-constexpr std::chrono::seconds kFarewell{10};
+constexpr std::chrono::seconds kShutdownGrace{10};
 
 void TurnAway(const UniqueFd& socket, const Failure& why) {
   Log(LogLevel::kWarning, "turned a client away: {}", why.value().message);
@@ -52,6 +53,7 @@ class Server {
     if (sd_watchdog_enabled(0, &microseconds) > 0)
       watchdog_ = std::chrono::microseconds(microseconds);
     service_.Configure(config);
+    AwaitMail();
     AwaitSignal();
     AwaitClient();
     Tick();
@@ -61,7 +63,7 @@ class Server {
   }
 
  private:
-  using Id = std::uint64_t;
+  using Id = ClientId;
 
   struct Client {
     Descriptor socket;
@@ -88,6 +90,16 @@ class Server {
     timer.expires_after(delay);
     timer.async_wait([handler = std::move(handler)](ErrorCode error) {
       if (!error) handler();
+    });
+  }
+
+  void AwaitMail() {
+    Await(doorbell_, Descriptor::wait_read, [this] {
+      eventfd_t rings = 0;
+      eventfd_read(doorbell_.native_handle(), &rings);
+      Review();
+      for (const Id id : sendable_.Take()) WriteUnlessDue(id);
+      AwaitMail();
     });
   }
 
@@ -125,9 +137,8 @@ class Server {
 
     const Id id = ++last_id_;
     Client client{Descriptor(io_),
-                  std::make_unique<Connection>(socket.get(), *peer, service_, [this, id] {
-                    Post([this, id] { WriteUnlessDue(id); });
-                  })};
+                  std::make_unique<Connection>(socket.get(), *peer, service_,
+                                               std::make_shared<Outbox>(id, sendable_))};
     ErrorCode error;
     if (client.socket.assign(socket.get(), error)) {
       return TurnAway(socket, SystemFailure(error.value(), "cannot watch the connection"));
@@ -175,8 +186,8 @@ class Server {
 
   void Review() {
     service_.Review();
-    if (!farewell_until_) return;
-    const bool late = Clock::now() > *farewell_until_;
+    if (!shutdown_deadline_) return;
+    const bool late = Clock::now() > *shutdown_deadline_;
     if (late) clients_.clear();
     if (clients_.empty() && !service_.busy()) io_.stop();
   }
@@ -198,7 +209,7 @@ class Server {
   void FeedWatchdog() {
     if (Clock::now() < watchdog_fed_at_ + *watchdog_ / 4) return;
     watchdog_fed_at_ = Clock::now();
-    if (const auto hung = service_.launcher().FindHung(*watchdog_)) {
+    if (const auto hung = service_.table().FindHung(*watchdog_)) {
       Log(LogLevel::kError, "{}: its threads make no progress; leaving it to the watchdog", *hung);
     } else {
       sd_notify(0, "WATCHDOG=1");
@@ -214,7 +225,7 @@ class Server {
   }
 
   void Reload() {
-    if (farewell_until_) return;
+    if (shutdown_deadline_) return;
     sd_notify(0, "RELOADING=1");
     const auto config = reload_();
     if (config) {
@@ -227,13 +238,13 @@ class Server {
   }
 
   void Shutdown() {
-    if (farewell_until_) {
-      farewell_until_ = Clock::time_point();  // A second signal does not wait for clients.
+    if (shutdown_deadline_) {
+      shutdown_deadline_ = Clock::time_point();  // A second signal does not wait for clients.
       return Review();
     }
     Log(LogLevel::kInfo, "shutting down");
     sd_notify(0, "STOPPING=1");
-    farewell_until_ = Clock::now() + kFarewell;
+    shutdown_deadline_ = Clock::now() + kShutdownGrace;
     acceptor_.release();
     listener_.Close();
     service_.Shutdown();
@@ -249,12 +260,15 @@ class Server {
   asio::steady_timer ticker_{io_};
   asio::steady_timer accept_pause_{io_};
   UniqueFd spare_ = OpenSpare();
-  Service service_{budget_, [this] { Post([this] { Review(); }); }};
+  Descriptor doorbell_{io_, eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)};  // Of both mailboxes.
+  Mailbox<ClientId> sendable_{doorbell_.native_handle()};
+  Mailbox<message::ToServer> from_sources_{doorbell_.native_handle()};
+  Service service_{budget_, from_sources_};
   std::map<Id, Client> clients_;
   Id last_id_ = 0;
   std::optional<Clock::duration> watchdog_;
   Clock::time_point watchdog_fed_at_;
-  std::optional<Clock::time_point> farewell_until_;
+  std::optional<Clock::time_point> shutdown_deadline_;
 };
 
 }  // namespace

@@ -1,3 +1,4 @@
+// The daemon's event loop. Its thread, the server's, owns every socket and makes every decision.
 #pragma once
 
 #include <functional>

@@ -10,9 +10,9 @@
 #include "base/units.h"
 #include "daemon/log.h"
 #include "daemon/server/requests.h"
-#include "daemon/server/snapshot_reply.h"
 #include "daemon/server/status.h"
 #include "proto/version.h"
+#include "recorder/options/arguments.h"
 
 namespace auxreel {
 namespace {
@@ -24,10 +24,10 @@ constexpr std::chrono::seconds kMemoryGrace{2};
 
 std::string Shown(std::string_view name) { return TerminalText(name.substr(0, 80)); }
 
-std::shared_ptr<Subscriber> MakeSubscriber(const Parameters& parameters, const Peer& peer,
-                                           const std::shared_ptr<Outbox>& outbox, bool owner) {
+Subscription MakeSubscription(const Parameters& parameters, const Peer& peer,
+                              const std::shared_ptr<Outbox>& outbox, bool owner) {
   if (parameters.framed) outbox->UseFrames();
-  return std::make_shared<Subscriber>(outbox, parameters.view, peer.uid, owner);
+  return {outbox, parameters.view, peer.uid, owner};
 }
 
 Value Naming(const std::string& recording) {
@@ -36,15 +36,16 @@ Value Naming(const std::string& recording) {
 
 }  // namespace
 
-Service::Service(Budget& budget, std::function<void()> changed)
-    : budget_(budget), rules_(geteuid(), {}), registry_(budget, std::move(changed)) {}
+Service::Service(Budget& budget, Mailbox<message::ToServer>& inbox)
+    : budget_(budget), rules_(geteuid(), {}), inbox_(inbox) {}
 
 void Service::Configure(const Config& config) {
   if (shutting_down_) return;
+  Review();
   budget_.SetLimits(config.limits);
   rules_ = Rules(geteuid(), FindGroups(config.admins));
   state_dir_ = config.state_dir;
-  registry_.Configure(config);
+  table_.Configure(config);
   Review();
 }
 
@@ -76,6 +77,7 @@ void Service::Release(const Peer& peer) {
 
 void Service::Handle(std::string_view line, const Peer& peer,
                      const std::shared_ptr<Outbox>& outbox) {
+  Review();  // Counts wake nobody, so the latest are still in the inbox.
   if (const auto handled = Dispatch(line, peer, outbox); !handled) {
     Log(LogLevel::kInfo, "refused uid {}: {}", peer.uid, handled.error().message);
     outbox->ReplyAndClose(Failure(handled.error()));
@@ -112,9 +114,9 @@ Result<> Service::Dispatch(std::string_view line, const Peer& peer,
 }
 
 Result<Entry*> Service::Lookup(const std::string& name, const Peer& peer) {
-  if (Entry* entry = registry_.Find(name)) return entry;
+  if (Entry* entry = table_.Find(name)) return entry;
   std::vector<std::string_view> known;
-  for (const Entry& entry : registry_.entries()) {
+  for (const Entry& entry : table_.entries()) {
     if (rules_.MaySubscribe(peer, name, entry.ownership)) known.push_back(entry.config.name);
   }
   const std::string shown = Shown(name);
@@ -133,6 +135,7 @@ Result<> Service::CheckMemory() const {
 Result<> Service::Subscribe(const Call& call) {
   AUXREEL_ASSIGN(const Parameters parameters,
                  ReadParameters(call.parameters, parameter_set::kName | parameter_set::kStream));
+  AUXREEL_TRY(rules_.MayUseOptions(call.peer, parameters.config));
   const std::string& name = parameters.config.name;
   AUXREEL_ASSIGN(Entry* const entry, Lookup(name, call.peer));
   AUXREEL_TRY(rules_.MaySubscribe(call.peer, name, entry->ownership));
@@ -142,18 +145,12 @@ Result<> Service::Subscribe(const Call& call) {
                   name);
   }
   AUXREEL_TRY(CheckMemory());
-  const auto subscriber = MakeSubscriber(parameters, call.peer, call.outbox, /*owner=*/false);
-  if (entry->active() && entry->run->audience().Join(subscriber)) return {};
-  if (entry->config.on_subscribe && !entry->stopped)
-    return registry_.Launch(*entry, {}, subscriber);
-  const std::string reason = ReasonOf(*entry);
-  return Refuse(Refusal::kNotRunning, "'{}' is not running: {}\nSee 'auxreel status'.", name,
-                reason.empty() ? "it has ended." : reason);
+  return table_.Subscribe(*entry,
+                          MakeSubscription(parameters, call.peer, call.outbox, /*owner=*/false));
 }
 
-Result<std::shared_ptr<Recording>> Service::Create(Origin origin, RecordingConfig config,
-                                                   const Peer& peer,
-                                                   const std::shared_ptr<Subscriber>& first) {
+Result<const Entry*> Service::Create(Origin origin, RecordingConfig config, const Peer& peer,
+                                     std::optional<Subscription> first) {
   if (!config.spec.HasTarget()) {
     return Refuse(Refusal::kInvalidParameter,
                   "there is nothing to record.\n"
@@ -164,9 +161,9 @@ Result<std::shared_ptr<Recording>> Service::Create(Origin origin, RecordingConfi
   const Limits limits = budget_.limits();
   unsigned all = 0;
   unsigned own = 0;
-  for (const Entry& entry : registry_.entries()) {
+  for (const Entry& entry : table_.entries()) {
     // One that is still stopping holds its buffers yet.
-    if (entry.origin != Origin::kConfig && entry.run->Status().ending) continue;
+    if (entry.origin != Origin::kConfig && entry.run->ending) continue;
     ++all;
     if (entry.ownership.owner == peer.uid) ++own;
   }
@@ -183,16 +180,16 @@ Result<std::shared_ptr<Recording>> Service::Create(Origin origin, RecordingConfi
   }
   Log(LogLevel::kInfo, "{}: asked for by uid {}", config.name, peer.uid);
   Ownership ownership{peer.uid, FindGroups(config.allow)};
-  return registry_.Add({origin, std::move(config), std::move(ownership)}, std::move(settings),
-                       first);
+  return table_.Add({origin, std::move(config), std::move(ownership)}, std::move(settings),
+                    std::move(first));
 }
 
 Result<> Service::Record(const Call& call) {
   AUXREEL_ASSIGN(Parameters parameters,
                  ReadParameters(call.parameters, parameter_set::kWhat | parameter_set::kStream));
   parameters.config.name = fmt::format("{}{}", kPrivatePrefix, ++private_count_);
-  const auto subscriber = MakeSubscriber(parameters, call.peer, call.outbox, /*owner=*/true);
-  AUXREEL_TRY(Create(Origin::kPrivate, std::move(parameters.config), call.peer, subscriber));
+  const Subscription owner = MakeSubscription(parameters, call.peer, call.outbox, /*owner=*/true);
+  AUXREEL_TRY(Create(Origin::kPrivate, std::move(parameters.config), call.peer, owner));
   return {};
 }
 
@@ -202,7 +199,7 @@ Result<> Service::Start(const Call& call) {
                                                      parameter_set::kAllow));
   const std::string name = parameters.config.name;
   AUXREEL_TRY(CheckRecordingName(name));
-  Entry* const entry = registry_.Find(name);
+  Entry* const entry = table_.Find(name);
   const bool configured = entry != nullptr && entry->origin == Origin::kConfig;
   if (entry != nullptr) AUXREEL_TRY(rules_.MayManage(call.peer, name, entry->ownership));
   if (entry != nullptr && (entry->active() || (configured && call.parameters.items.size() > 1))) {
@@ -213,13 +210,14 @@ Result<> Service::Start(const Call& call) {
   if (!configured) {
     // A member's snapshots go to its subscribers and to `snapshot`, and never fill our disk.
     if (rules_.IsAdmin(call.peer)) parameters.config.spec.flight.folder = state_dir_ + "/" + name;
-    AUXREEL_ASSIGN(auto run, Create(Origin::kStarted, std::move(parameters.config), call.peer, {}));
-    pending_.push_back({std::move(run), call.outbox});
+    AUXREEL_ASSIGN(const Entry* const added,
+                   Create(Origin::kStarted, std::move(parameters.config), call.peer, {}));
+    pending_.push_back({added->run, call.outbox});
   } else if (entry->config.on_subscribe) {
     entry->stopped = false;
     call.outbox->ReplyAndClose(Naming(name));
   } else {
-    AUXREEL_TRY(registry_.Launch(*entry));
+    AUXREEL_TRY(table_.Launch(*entry));
     pending_.push_back({entry->run, call.outbox});
   }
   return {};
@@ -236,7 +234,7 @@ Result<> Service::Stop(const Call& call) {
   } else {
     call.outbox->ReplyAndClose(Naming(name));
   }
-  registry_.Stop(*entry, {.reason = fmt::format("stopped by uid {}.", call.peer.uid)});
+  table_.Stop(*entry, {.reason = fmt::format("stopped by uid {}.", call.peer.uid)});
   return {};
 }
 
@@ -251,19 +249,15 @@ Result<> Service::Snapshot(const Call& call) {
                   "'{}' is not a flight recorder.\nGive it a `when`, such as \"manual\".", name);
   }
   if (parameters.framed) call.outbox->UseFrames();
-  if (entry->run &&
-      registry_.launcher().Snapshot(*entry->run, SnapshotReply(name, call.outbox, budget_))) {
-    return {};
-  }
-  return Refuse(Refusal::kNotRunning, "'{}' is not running.\nSee 'auxreel status'.", name);
+  return table_.Snapshot(*entry, call.outbox);
 }
 
 Result<> Service::Status(const Call& call) {
   AUXREEL_TRY(ReadParameters(call.parameters, 0));
   Value recordings = Value::List();
-  for (const Entry& entry : registry_.entries()) {
+  for (const Entry& entry : table_.entries()) {
     if (rules_.MayManage(call.peer, entry.config.name, entry.ownership)) {
-      recordings.items.push_back(DescribeEntry(entry, registry_.launcher()));
+      recordings.items.push_back(DescribeEntry(entry, table_));
     }
   }
   budget_.MeasureMemory();
@@ -277,31 +271,31 @@ Result<> Service::Status(const Call& call) {
           .Set("clients", Value::Number(clients_))
           .Set("memory_bytes", Value::Number(budget_.memory()))
           .Set("max_memory_bytes", Value::Number(budget_.limits().max_memory))
-          .Set("queued_bytes", Value::Number(budget_.parcel_bytes()))
+          .Set("queued_bytes", Value::Number(budget_.queued_bytes()))
           .Set("decode_cpu_seconds", {Value::Type::kNumber, fmt::format("{:.3f}", cpu.count())})
           .Set("recordings", std::move(recordings)));
   return {};
 }
 
 void Service::Review() {
+  for (message::ToServer& message : inbox_.Take()) table_.Receive(std::move(message));
   std::erase_if(pending_, [&](const Pending& pending) {
-    const RecordingStatus status = pending.recording->Status();
-    const std::string& name = pending.recording->config().name;
-    if (!status.ending && (pending.until_ended || !status.begun)) return false;
-    if (pending.until_ended || status.begun) {
-      Value reply = Naming(name);
-      if (!pending.until_ended) reply.Set("notices", Value::Texts(status.notices));
+    const RunState& run = *pending.run;
+    if (!run.ending && (pending.until_ended || !run.begun)) return false;
+    if (pending.until_ended || run.begun) {
+      Value reply = Naming(run.name);
+      if (!pending.until_ended) reply.Set("notices", Value::Texts(run.begun->notices));
       pending.outbox->ReplyAndClose(reply);
       return true;
     }
-    pending.outbox->ReplyAndClose(Failure(status.ending->ToError()));
-    Entry* const entry = registry_.Find(name);
-    if (entry != nullptr && entry->run == pending.recording && entry->origin == Origin::kStarted) {
-      registry_.Stop(*entry, {});
+    pending.outbox->ReplyAndClose(Failure(run.ending->ToError()));
+    Entry* const entry = table_.Find(run.name);
+    if (entry != nullptr && entry->run == pending.run && entry->origin == Origin::kStarted) {
+      table_.Stop(*entry, {});
     }
     return true;
   });
-  registry_.Review();
+  table_.Review();
 }
 
 void Service::Tick() {
@@ -311,7 +305,7 @@ void Service::Tick() {
   if (budget_.memory() > cap && Clock::now() < memory_fine_at_ + kMemoryGrace) return;
   memory_fine_at_ = Clock::now();
   if (budget_.memory() <= cap) return;
-  registry_.StopLeastImportant(
+  table_.StopLeastImportant(
       {Ending::Outcome::kFailed,
        fmt::format("the daemon went over its memory cap of {}.\nRaise max_memory.",
                    FormatSize(cap))});
@@ -319,7 +313,7 @@ void Service::Tick() {
 
 void Service::Shutdown() {
   shutting_down_ = true;
-  registry_.StopAll({.reason = "the daemon is shutting down."});
+  table_.StopAll({.reason = "the daemon is shutting down."});
 }
 
 }  // namespace auxreel

@@ -1,23 +1,23 @@
+// Answers requests: checks them against the access rules and the limits, and leaves the recordings
+// to its RecordingTable. It knows nothing of sockets. Owned by the server's thread.
 #pragma once
 
 #include <chrono>
-#include <functional>
 #include <map>
 #include <memory>
 #include <string_view>
 #include <vector>
 
 #include "daemon/access/rules.h"
-#include "daemon/server/registry.h"
+#include "daemon/server/recording_table.h"
+#include "daemon/server/thread_host.h"
 #include "daemon/subscribers/outbox.h"
 
 namespace auxreel {
 
-// Answers requests. It knows nothing of sockets. Owned by the server's thread.
 class Service {
  public:
-  // `changed` is called, on any thread, when Review() has work to do.
-  Service(Budget& budget, std::function<void()> changed);
+  Service(Budget& budget, Mailbox<message::ToServer>& inbox);
 
   void Configure(const Config& config);
 
@@ -28,6 +28,7 @@ class Service {
   // The reply goes to `outbox`, at once or when it is known.
   void Handle(std::string_view line, const Peer& peer, const std::shared_ptr<Outbox>& outbox);
 
+  // Reads the inbox, and does what follows from it or has become due.
   void Review();
 
   // Review(), and the watch over memory. Call it a few times a second while busy().
@@ -36,8 +37,8 @@ class Service {
   // Stops every recording and refuses further requests.
   void Shutdown();
 
-  [[nodiscard]] bool busy() const { return !registry_.launcher().idle(); }
-  [[nodiscard]] const Launcher& launcher() const { return registry_.launcher(); }
+  [[nodiscard]] bool busy() const { return !table_.idle(); }
+  [[nodiscard]] const RecordingTable& table() const { return table_; }
 
  private:
   struct Call {
@@ -48,7 +49,7 @@ class Service {
 
   // A `start` or a `stop` that is answered once it has happened.
   struct Pending {
-    std::shared_ptr<Recording> recording;
+    std::shared_ptr<const RunState> run;
     std::shared_ptr<Outbox> outbox;
     bool until_ended = false;
   };
@@ -62,14 +63,16 @@ class Service {
   Result<> Status(const Call& call);
 
   Result<Entry*> Lookup(const std::string& name, const Peer& peer);
-  Result<std::shared_ptr<Recording>> Create(Origin origin, RecordingConfig config, const Peer& peer,
-                                            const std::shared_ptr<Subscriber>& first);
+  Result<const Entry*> Create(Origin origin, RecordingConfig config, const Peer& peer,
+                              std::optional<Subscription> first);
   [[nodiscard]] Result<> CheckMemory() const;
 
   Budget& budget_;
   Rules rules_;
   std::string state_dir_;
-  Registry registry_;
+  Mailbox<message::ToServer>& inbox_;
+  ThreadHost threads_{budget_, inbox_};
+  RecordingTable table_{threads_};
   std::vector<Pending> pending_;
   std::map<uid_t, unsigned> clients_by_user_;
   unsigned clients_ = 0;

@@ -1,6 +1,9 @@
 #include "daemon/server/status.h"
 
+#include <algorithm>
 #include <array>
+
+#include "daemon/recording/recording.h"
 
 namespace auxreel {
 namespace {
@@ -8,13 +11,13 @@ namespace {
 constexpr std::array<std::string_view, 3> kOrigins{"config", "started", "private"};
 constexpr std::array<std::string_view, 3> kSources{"kernel", "emulator", "replay"};
 
-std::string_view StateOf(const Entry& entry, const RecordingStatus& status) {
-  if (entry.run && !status.ending) {
-    return status.stopping ? "stopping" : status.begun ? "running" : "starting";
+std::string_view StateOf(const Entry& entry, const RunState& run) {
+  if (entry.run && !run.ending) {
+    return run.stopping ? "stopping" : run.begun ? "running" : "starting";
   }
   if (entry.stopped) return "stopped";
   if (!entry.refusal.empty()) return "failed";
-  if (status.ending && status.ending->outcome != Ending::Outcome::kDone) return "failed";
+  if (run.ending && run.ending->outcome != Ending::Outcome::kDone) return "failed";
   return entry.config.on_subscribe ? "waiting" : "ended";
 }
 
@@ -43,53 +46,52 @@ Value Stage(std::string_view unit, const StageCounts& counts) {
       .Set("dropped", Value::Number(counts.dropped));
 }
 
-Value SubscribersOf(const Entry& entry) {
+Value SubscribersOf(const RunState& run) {
   Value list = Value::List();
-  if (!entry.run) return list;
-  for (const auto& subscriber : entry.run->audience().Subscribers()) {
+  const std::vector<SubscriberCounts>& all = run.counts.subscribers;
+  for (const Subscription& subscriber : run.subscribers) {
+    const auto found =
+        std::ranges::find(all, subscriber.outbox->client(), &SubscriberCounts::client);
+    const SubscriberCounts counts = found != all.end() ? *found : SubscriberCounts();
     list.items.push_back(Value::Object()
-                             .Set("uid", Value::Number(subscriber->uid))
-                             .Set("format", Value::Text(NameOf(subscriber->view.output.format)))
-                             .Set("queued_bytes", Value::Number(subscriber->outbox->bytes()))
-                             .Set("samples", Value::Number(subscriber->samples))
-                             .Set("lost", Value::Number(subscriber->lost)));
+                             .Set("uid", Value::Number(subscriber.uid))
+                             .Set("format", Value::Text(NameOf(subscriber.view.output.format)))
+                             .Set("queued_bytes", Value::Number(subscriber.outbox->bytes()))
+                             .Set("samples", Value::Number(counts.samples))
+                             .Set("lost", Value::Number(counts.lost)));
   }
   return list;
 }
 
 }  // namespace
 
-std::string ReasonOf(const Entry& entry) {
-  if (!entry.run) return entry.refusal;
-  const RecordingStatus status = entry.run->Status();
-  return status.ending ? status.ending->reason : status.problem;
-}
-
-Value DescribeEntry(const Entry& entry, const Launcher& launcher) {
-  const RecordingStatus status = entry.run ? entry.run->Status() : RecordingStatus{};
+Value DescribeEntry(const Entry& entry, const RecordingTable& table) {
+  const RunState none;
+  const RunState& run = entry.run ? *entry.run : none;
+  const message::Counts& counts = run.counts;
+  const LossLedger& losses = counts.losses;
   Value item = Value::Object();
   item.Set("name", Value::Text(entry.config.name))
-      .Set("state", Value::Text(StateOf(entry, status)))
+      .Set("state", Value::Text(StateOf(entry, run)))
       .Set("origin", Value::Text(kOrigins[static_cast<std::size_t>(entry.origin)]))
       .Set("source", Value::Text(kSources[static_cast<std::size_t>(KindOf(entry.config))]))
       .Set("target", Value::Text(TargetOf(entry.config)))
-      .Set("emulated", Value::Bool(status.emulated || entry.config.spec.emulate));
+      .Set("emulated", Value::Bool(counts.emulated || entry.config.spec.emulate));
   if (entry.ownership.owner) item.Set("owner", Value::Number(*entry.ownership.owner));
-  if (const std::string reason = ReasonOf(entry); !reason.empty()) {
+  if (const std::string reason = entry.Reason(); !reason.empty()) {
     item.Set("reason", Value::Text(reason));
   }
   if (entry.retry_at) {
     const auto wait =
-        std::chrono::ceil<std::chrono::seconds>(*entry.retry_at - Recording::Clock::now());
+        std::chrono::ceil<std::chrono::seconds>(*entry.retry_at - RecordingTable::Clock::now());
     item.Set("retry_in_seconds", Value::Number(std::max<std::int64_t>(wait.count(), 0)));
   }
-  if (entry.run) {
-    const std::vector<std::string> sharers = launcher.SharersOf(*entry.run);
-    if (!sharers.empty()) item.Set("shares_with", Value::Texts(sharers));
+  if (const auto sharers = table.SharersOf(run); !sharers.empty()) {
+    item.Set("shares_with", Value::Texts(sharers));
   }
 
-  if (const auto& triggers = status.triggers) {
-    item.Set("armed", Value::Bool(triggers->armed && !status.ending))
+  if (const auto& triggers = counts.triggers) {
+    item.Set("armed", Value::Bool(triggers->armed && !run.ending))
         .Set("triggers", Value::Object()
                              .Set("fired", Value::Number(triggers->fired))
                              .Set("snapshots", Value::Number(triggers->snapshots))
@@ -99,21 +101,22 @@ Value DescribeEntry(const Entry& entry, const Launcher& launcher) {
                              .Set("untimed", Value::Number(triggers->untimed)));
   }
 
+  const std::uint64_t shed = std::min(losses.dropped_trace_bytes, losses.trace_bytes);
   Value stages = Value::Object();
-  stages.Set("drain", Stage("bytes", status.drain))
-      .Set("decode", Stage("bytes", status.decode))
-      .Set("deliver", Stage("samples", status.deliver));
-  if (entry.config.rotation) stages.Set("files", Stage("samples", status.files));
+  stages.Set("drain", Stage("bytes", counts.drain))
+      .Set("decode", Stage("bytes", {losses.trace_bytes, losses.trace_bytes - shed, shed}))
+      .Set("deliver", Stage("samples", counts.deliver));
+  if (entry.config.rotation) stages.Set("files", Stage("samples", counts.files));
   Value gaps = Value::Object();
   for (std::size_t cause = 0; cause < kGapCauseNames.size(); ++cause) {
     if (static_cast<GapCause>(cause) == GapCause::kSlowClient) continue;  // Each subscriber's own.
-    gaps.Set(kGapCauseNames[cause], Value::Number(status.totals.gaps[cause]));
+    gaps.Set(kGapCauseNames[cause], Value::Number(losses.gaps[cause]));
   }
-  for (const auto& [key, member] : kLossCounts) item.Set(key, Value::Number(status.totals.*member));
-  return item.Set("samples", Value::Number(status.totals.samples))
+  for (const auto& [key, member] : kLossCounts) item.Set(key, Value::Number(losses.*member));
+  return item.Set("samples", Value::Number(losses.samples))
       .Set("gaps", std::move(gaps))
       .Set("stages", std::move(stages))
-      .Set("subscribers", SubscribersOf(entry));
+      .Set("subscribers", SubscribersOf(run));
 }
 
 }  // namespace auxreel

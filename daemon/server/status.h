@@ -1,14 +1,13 @@
+// Describes recordings for `status`, from the last counts that each has sent. For the server's
+// thread.
 #pragma once
 
-#include "daemon/server/registry.h"
+#include "daemon/server/recording_table.h"
 #include "proto/wire/value.h"
 
 namespace auxreel {
 
 // One item of the `recordings` of a status reply.
-Value DescribeEntry(const Entry& entry, const Launcher& launcher);
-
-// Why it is not running, if there is a reason to give.
-std::string ReasonOf(const Entry& entry);
+Value DescribeEntry(const Entry& entry, const RecordingTable& table);
 
 }  // namespace auxreel

@@ -40,23 +40,22 @@ Value Totals(const Subscriber& subscriber, const Ending& ending, const LossLedge
 
 }  // namespace
 
-Channel::Channel(StreamView view, const Session& session, Programs& programs, Budget& budget,
+Channel::Channel(StreamView view, const Session& session, Reader& reader, Budget& budget,
                  Host& host)
     : view_(std::move(view)),
       budget_(budget),
       host_(host),
-      encoder_(MakeEncoder(view_.output, programs.tasks, programs.symbols, *this)) {
+      encoder_(MakeEncoder(view_.output, reader.tasks(), reader.symbols(), *this)) {
   if (!view_.filter.empty()) {
-    filter_ = MakeFilter(view_.filter, programs.tasks, programs.symbols, *encoder_);
+    filter_ = MakeFilter(view_.filter, reader.tasks(), reader.symbols(), *encoder_);
   }
   // The start of the stream goes to nobody: each subscriber gets it as its preamble.
   sink().OnSession(session);
   std::ignore = sink().Flush();
 }
 
-Parcel Channel::Pack(Bytes bytes) const {
-  return budget_.MakeParcel(view_.compress && !bytes.empty() ? CompressFrame(bytes)
-                                                             : std::move(bytes));
+SharedBytes Channel::Pack(Bytes bytes) const {
+  return budget_.Share(view_.compress && !bytes.empty() ? CompressFrame(bytes) : std::move(bytes));
 }
 
 void Channel::Add(std::shared_ptr<Subscriber> subscriber) {
@@ -74,18 +73,18 @@ Result<> Channel::Write(ByteSpan bytes) {
   if (members_.empty()) return {};
   const EncodedChunk chunk = encoder_->chunk();
   const std::size_t room = budget_.SubscriberRoom();
-  const Parcel parcel =
-      budget_.MakeParcel(view_.compress ? CompressFrame(bytes) : Bytes(bytes.begin(), bytes.end()));
+  const SharedBytes buffer =
+      budget_.Share(view_.compress ? CompressFrame(bytes) : Bytes(bytes.begin(), bytes.end()));
   for (const auto& subscriber : members_) {
     if (subscriber->outbox->abandoned()) continue;
     if (chunk.essential || HasRoom(*subscriber, room)) {
-      subscriber->outbox->Send(parcel);
+      subscriber->outbox->Send(buffer);
       subscriber->samples += chunk.samples;
       subscriber->gaps += chunk.gaps;
       host_.Count(chunk.samples, 0);
     } else {
       subscriber->lost += chunk.samples;
-      subscriber->untold += chunk.samples;
+      subscriber->unreported += chunk.samples;
       host_.Count(0, chunk.samples);
     }
   }
@@ -100,11 +99,11 @@ void Channel::ReportLoss(Subscriber& subscriber) {
   subscriber.outbox->Send(
       Pack(encoder_->EncodeGap({.cause = GapCause::kSlowClient,
                                 .time = host_.now(),
-                                .count = std::exchange(subscriber.untold, 0)})));
+                                .count = std::exchange(subscriber.unreported, 0)})));
 }
 
 void Channel::Resume() {
-  Parcel task_state;
+  SharedBytes task_state;
   for (const auto& subscriber : members_) {
     if (!subscriber->behind || subscriber->outbox->bytes() > budget_.SubscriberRoom() / 2) continue;
     ReportLoss(*subscriber);

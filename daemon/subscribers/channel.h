@@ -1,3 +1,6 @@
+// One view of a recording: encoded once, and queued for each of its subscribers. One who has no
+// room loses whole chunks, then gets a gap that counts them and the task state again. Owned by the
+// recording's thread.
 #pragma once
 
 #include <functional>
@@ -7,13 +10,10 @@
 #include "daemon/budget.h"
 #include "daemon/subscribers/subscriber.h"
 #include "decoder/output/encoder.h"
-#include "recorder/programs.h"
+#include "decoder/reader.h"
 
 namespace auxreel {
 
-// One view of a recording: encoded once, and queued for each of its subscribers. One who has no
-// room loses whole chunks, then gets a gap that counts them and the task state again. Owned by the
-// recording's thread.
 class Channel final : private ByteSink {
  public:
   // What a channel needs of the recording.
@@ -30,7 +30,7 @@ class Channel final : private ByteSink {
     [[nodiscard]] virtual PerfTime now() const = 0;
   };
 
-  Channel(StreamView view, const Session& session, Programs& programs, Budget& budget, Host& host);
+  Channel(StreamView view, const Session& session, Reader& reader, Budget& budget, Host& host);
 
   [[nodiscard]] const StreamView& view() const { return view_; }
   [[nodiscard]] const std::vector<std::shared_ptr<Subscriber>>& members() const { return members_; }
@@ -53,7 +53,7 @@ class Channel final : private ByteSink {
  private:
   Result<> Write(ByteSpan bytes) override;
 
-  [[nodiscard]] Parcel Pack(Bytes bytes) const;
+  [[nodiscard]] SharedBytes Pack(Bytes bytes) const;
   bool HasRoom(Subscriber& subscriber, std::size_t room);
   void ReportLoss(Subscriber& subscriber);
 

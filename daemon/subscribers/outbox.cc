@@ -5,7 +5,7 @@ namespace {
 
 constexpr std::size_t kMaxSpans = 128;
 
-Parcel ParcelOf(std::string_view text) {
+SharedBytes BytesOf(std::string_view text) {
   return std::make_shared<const Bytes>(AsBytes(text).begin(), AsBytes(text).end());
 }
 
@@ -14,7 +14,7 @@ std::size_t HeaderSize(bool framed) { return framed ? sizeof(FrameHeader) : 0; }
 }  // namespace
 
 void Outbox::Reply(const Result<Value>& parameters) {
-  Parcel line = ParcelOf(ReplyLine(parameters));
+  SharedBytes line = BytesOf(ReplyLine(parameters));
   const std::lock_guard lock(mutex_);
   Add({.body = std::move(line)});
 }
@@ -29,7 +29,7 @@ void Outbox::UseFrames() {
   framed_ = true;
 }
 
-void Outbox::Send(Parcel data) {
+void Outbox::Send(SharedBytes data) {
   if (data->empty()) return;
   const FrameHeader header{.size = static_cast<std::uint32_t>(data->size())};
   const std::lock_guard lock(mutex_);
@@ -38,7 +38,7 @@ void Outbox::Send(Parcel data) {
 
 void Outbox::SendMessage(FrameHeader::Kind kind, std::string_view text) {
   const std::lock_guard lock(mutex_);
-  if (framed_) Add({{kind, static_cast<std::uint32_t>(text.size())}, true, ParcelOf(text)});
+  if (framed_) Add({{kind, static_cast<std::uint32_t>(text.size())}, true, BytesOf(text)});
 }
 
 void Outbox::Add(Piece piece) {
@@ -49,7 +49,7 @@ void Outbox::Add(Piece piece) {
 }
 
 void Outbox::Wake() {
-  if (std::exchange(asleep_, false) && !abandoned_) wake_();
+  if (std::exchange(asleep_, false) && !abandoned_) sendable_.Post(client_);
 }
 
 void Outbox::Close() {

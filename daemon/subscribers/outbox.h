@@ -1,10 +1,12 @@
+// The queue of what is still to be sent to one client: the reply, then any stream. A recording's
+// thread fills it and keeps it within bounds, unless the server has the whole answer. The server's
+// thread empties it. Thread-safe.
 #pragma once
 
 #include <chrono>
 #include <condition_variable>
 #include <cstddef>
 #include <deque>
-#include <functional>
 #include <mutex>
 #include <span>
 #include <string_view>
@@ -13,16 +15,20 @@
 #include "base/bytes.h"
 #include "base/result.h"
 #include "daemon/budget.h"
+#include "daemon/mailbox.h"
 #include "proto/wire/protocol.h"
 
 namespace auxreel {
 
-// What is still to be sent to one client: the reply, then any stream. The side that fills it keeps
-// it within bounds. Thread-safe, with one thread that empties it.
+using ClientId = std::uint64_t;
+
 class Outbox {
  public:
-  // `wake` is called when there is something new for a connection that had found nothing.
-  explicit Outbox(std::function<void()> wake) : wake_(std::move(wake)) {}
+  // Posts `client` to `sendable` when there is something new for a connection that had found
+  // nothing.
+  Outbox(ClientId client, Mailbox<ClientId>& sendable) : client_(client), sendable_(sendable) {}
+
+  [[nodiscard]] ClientId client() const { return client_; }
 
   // The side that fills it.
 
@@ -31,7 +37,7 @@ class Outbox {
 
   // From here on each piece gets a FrameHeader. Without, notices and totals are left out.
   void UseFrames();
-  void Send(Parcel data);
+  void Send(SharedBytes data);
   void SendMessage(FrameHeader::Kind kind, std::string_view text);
 
   // Nothing more will come.
@@ -61,15 +67,16 @@ class Outbox {
   struct Piece {
     FrameHeader header;
     bool framed = false;
-    Parcel body;
+    SharedBytes body;
   };
 
   void Add(Piece piece);
   void Wake();
 
+  const ClientId client_;
+  Mailbox<ClientId>& sendable_;
   mutable std::mutex mutex_;
   std::condition_variable shrunk_;
-  std::function<void()> wake_;
   std::deque<Piece> pieces_;
   std::size_t bytes_ = 0;
   std::size_t sent_of_first_ = 0;

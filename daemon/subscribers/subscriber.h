@@ -1,8 +1,9 @@
+// The plain values that describe a client's stream: what it asked for, how far it has got, and why
+// it ended.
 #pragma once
 
 #include <sys/types.h>
 
-#include <atomic>
 #include <cstdint>
 #include <memory>
 #include <string>
@@ -38,23 +39,30 @@ struct Ending {
   ErrorKind kind = ErrorKind::kFailed;
 };
 
-// One client of a recording. Any thread may read what is constant or atomic.
-struct Subscriber {
-  const std::shared_ptr<Outbox> outbox;
-  const StreamView view;
-  const uid_t uid = 0;
-  const bool owner = false;  // Of a private recording: its stream ends only with the recording.
+// A client's request to listen.
+struct Subscription {
+  std::shared_ptr<Outbox> outbox;
+  StreamView view;
+  uid_t uid = 0;
+  bool owner = false;  // Of a private recording: its stream ends only with the recording.
+};
 
-  std::atomic<std::uint64_t> samples = 0;  // Queued for it.
-  std::atomic<std::uint64_t> lost = 0;     // Samples that it was too slow for.
+struct SubscriberCounts {
+  ClientId client = 0;
+  std::uint64_t samples = 0;
+  std::uint64_t lost = 0;
+};
 
-  // The rest belongs to the recording's thread.
+// A subscription that a recording has taken on. Owned by the recording's thread.
+struct Subscriber : Subscription {
+  std::uint64_t samples = 0;  // Queued for it.
+  std::uint64_t lost = 0;     // Samples that it was too slow for.
   std::uint64_t gaps = 0;
-  std::uint64_t overflows = 0;  // Its slow-client gaps.
-  std::uint64_t untold = 0;     // Lost samples that no gap has reported yet.
-  bool behind = false;          // It is losing chunks until its queue is half empty.
-  bool laggard = false;         // It has kept others waiting, and will not again.
-  LossLedger before;            // The recording's totals when it joined.
+  std::uint64_t overflows = 0;   // Its slow-client gaps.
+  std::uint64_t unreported = 0;  // Lost samples that no gap has reported yet.
+  bool behind = false;           // It is losing chunks until its queue is half empty.
+  bool laggard = false;          // It has kept others waiting, and will not again.
+  LossLedger before;             // The recording's ledger when it joined.
 };
 
 }  // namespace auxreel

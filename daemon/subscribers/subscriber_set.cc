@@ -16,27 +16,29 @@ bool HasLeft(const Subscriber& subscriber) {
 
 }  // namespace
 
-bool SubscriberSet::Join(const std::shared_ptr<Subscriber>& subscriber) {
-  const std::lock_guard lock(mutex_);
-  if (ended_) return false;
-  everyone_.push_back(subscriber);
-  joining_.push_back(subscriber);
-  return true;
+void SubscriberSet::Begin(Reader& reader, EventSink* also) {
+  reader_ = &reader;
+  also_ = also;
 }
 
-std::vector<std::shared_ptr<const Subscriber>> SubscriberSet::Subscribers() const {
-  const std::lock_guard lock(mutex_);
-  std::vector<std::shared_ptr<const Subscriber>> present;
-  for (const auto& subscriber : everyone_) {
-    if (!subscriber->outbox->abandoned()) present.push_back(subscriber);
+void SubscriberSet::Join(const Subscription& subscription) {
+  if (ended_) return;
+  everyone_.push_back(std::make_shared<Subscriber>(Subscriber{subscription}));
+  joining_.push_back(everyone_.back());
+}
+
+std::size_t SubscriberSet::size() const {
+  return std::ranges::count_if(everyone_,
+                               [](const auto& each) { return !each->outbox->abandoned(); });
+}
+
+std::vector<SubscriberCounts> SubscriberSet::CountEach() const {
+  std::vector<SubscriberCounts> counts;
+  counts.reserve(everyone_.size());
+  for (const auto& each : everyone_) {
+    counts.push_back({each->outbox->client(), each->samples, each->lost});
   }
-  return present;
-}
-
-StageCounts SubscriberSet::counts() const {
-  const std::uint64_t queued = queued_;
-  const std::uint64_t lost = lost_;
-  return {queued + lost, queued, lost};
+  return counts;
 }
 
 void SubscriberSet::Count(std::uint64_t queued, std::uint64_t lost) {
@@ -69,13 +71,13 @@ void SubscriberSet::Admit(const std::shared_ptr<Subscriber>& subscriber) {
                                 .Set("emulated", Value::Bool(session_->emulated))
                                 .Set("events", std::move(events))
                                 .Set("notices", Value::Texts(notices_)));
-  subscriber->before = stage_.totals();
+  subscriber->before = reader_->ledger();
 
   auto channel = std::ranges::find(channels_, view, &Channel::view);
   if (channel == channels_.end()) {
     Channel::Host& host = *this;
-    channel = channels_.insert(
-        channel, std::make_unique<Channel>(view, *session_, *stage_.programs, budget_, host));
+    channel = channels_.insert(channel,
+                               std::make_unique<Channel>(view, *session_, *reader_, budget_, host));
   } else {
     std::ignore = (*channel)->sink().Flush();
   }
@@ -84,39 +86,30 @@ void SubscriberSet::Admit(const std::shared_ptr<Subscriber>& subscriber) {
 
 void SubscriberSet::Review() {
   if (session_ == nullptr) return;
-  std::unique_lock lock(mutex_);
-  const auto joined = std::exchange(joining_, {});
-  lock.unlock();
-  for (const auto& subscriber : joined) Admit(subscriber);
+  for (const auto& subscriber : std::exchange(joining_, {})) Admit(subscriber);
 
   for (const auto& channel : channels_) {
-    channel->Remove(HasLeft, {}, stage_.totals());
+    channel->Remove(HasLeft, {}, reader_->ledger());
     channel->Resume();
   }
   std::erase_if(channels_, [](const auto& channel) { return channel->members().empty(); });
   sinks_.clear();
   for (const auto& channel : channels_) sinks_.push_back(&channel->sink());
-  if (stage_.also != nullptr) sinks_.push_back(stage_.also);
-
-  lock.lock();
+  if (also_ != nullptr) sinks_.push_back(also_);
   std::erase_if(everyone_, [](const auto& subscriber) { return subscriber->outbox->closed(); });
 }
 
 void SubscriberSet::End(const Ending& ending) {
-  {
-    const std::lock_guard lock(mutex_);
-    ended_ = true;
-  }
+  ended_ = true;
   for (EventSink* sink : sinks_) std::ignore = sink->Flush();
   Review();
   for (const auto& channel : channels_) {
-    channel->Remove([](const Subscriber&) { return true; }, ending, stage_.totals());
+    channel->Remove([](const Subscriber&) { return true; }, ending, reader_->ledger());
   }
   sinks_.clear();
   channels_.clear();
   session_ = nullptr;
 
-  const std::lock_guard lock(mutex_);
   for (const auto& subscriber : std::exchange(joining_, {})) {
     subscriber->outbox->ReplyAndClose(
         ending.outcome != Ending::Outcome::kDone
@@ -127,21 +120,21 @@ void SubscriberSet::End(const Ending& ending) {
 }
 
 bool SubscriberSet::OthersAreWaiting(const Subscriber& subscriber) const {
-  return std::ranges::any_of(Subscribers(), [&](const auto& other) {
-    return other.get() != &subscriber && other->outbox->bytes() == 0;
+  return std::ranges::any_of(everyone_, [&](const auto& other) {
+    return other.get() != &subscriber && !other->outbox->abandoned() && other->outbox->bytes() == 0;
   });
 }
 
 bool SubscriberSet::WaitForRoom(Subscriber& subscriber, std::size_t bytes) {
-  const auto pressed = [&] { return hurry_ || stage_.leeway() != Backpressure::kAny; };
-  if (stage_.leeway() == Backpressure::kNone) return false;
-  if (subscriber.laggard && (pressed() || Subscribers().size() > 1)) return false;
+  const auto pressed = [&] { return host_.AllowedBackpressure() != Backpressure::kAny; };
+  if (host_.AllowedBackpressure() == Backpressure::kNone) return false;
+  if (subscriber.laggard && (pressed() || size() > 1)) return false;
   std::chrono::milliseconds held_others{0};
   while (!subscriber.outbox->WaitUntilAtMost(bytes, kWaitStep)) {
-    std::ignore = stage_.pulse();
-    if (stage_.leeway() == Backpressure::kNone) return false;
+    std::ignore = host_.Heartbeat();
+    if (host_.AllowedBackpressure() == Backpressure::kNone) return false;
     if (pressed() || OthersAreWaiting(subscriber)) held_others += kWaitStep;
-    if (held_others >= kPatience) {
+    if (held_others >= kMaxWait) {
       subscriber.laggard = true;
       return false;
     }
@@ -152,7 +145,7 @@ bool SubscriberSet::WaitForRoom(Subscriber& subscriber, std::size_t bytes) {
 void SubscriberSet::OnSession(const Session& session) {
   const bool first = std::exchange(session_, &session) == nullptr;
   for (const auto& channel : channels_) channel->sink().OnSession(session);
-  if (stage_.also != nullptr) stage_.also->OnSession(session);
+  if (also_ != nullptr) also_->OnSession(session);
   if (first) Review();
 }
 
@@ -181,7 +174,7 @@ void SubscriberSet::OnTrigger(const Trigger& trigger) {
 Result<> SubscriberSet::Flush() {
   for (EventSink* sink : sinks_) AUXREEL_TRY(sink->Flush());
   Review();
-  return stage_.pulse();
+  return host_.Heartbeat();
 }
 
 }  // namespace auxreel

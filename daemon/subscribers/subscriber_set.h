@@ -1,10 +1,10 @@
+// The subscribers of one recording, as the sink of its Reader: takes them in and lets them go
+// between events, and decides how long a slow one may hold the source up. Owned by the recording's
+// thread.
 #pragma once
 
-#include <atomic>
 #include <chrono>
 #include <memory>
-#include <mutex>
-#include <optional>
 #include <string>
 #include <vector>
 
@@ -14,42 +14,37 @@
 
 namespace auxreel {
 
-// The subscribers of one recording, as the sink of its pipeline. Owned by the recording's thread,
-// except where it says otherwise.
 class SubscriberSet final : public EventSink, private Channel::Host {
  public:
   // A source that can wait does so for a subscriber with a full queue: for as long as it takes if
   // nobody else is waiting for events, and else once, for this long.
-  static constexpr std::chrono::seconds kPatience{2};
+  static constexpr std::chrono::seconds kMaxWait{2};
 
-  // How long the source can wait just now: not at all, for kPatience, or for as long as it takes.
+  // How long the source can wait just now: not at all, for kMaxWait, or for as long as it takes.
   enum class Backpressure { kNone, kLittle, kAny };
 
-  struct Stage {
-    Programs* programs = nullptr;
-    std::function<Backpressure()> leeway;
-    EventSink* also = nullptr;  // Gets every event, whoever listens.
+  // What the set needs of its recording.
+  class Host {
+   public:
+    virtual ~Host() = default;
+    [[nodiscard]] virtual Backpressure AllowedBackpressure() const = 0;
 
-    std::function<const LossLedger&()> totals;
-
-    // Called at each flush and during a wait. Its failure ends the decoding.
-    std::function<Result<>()> pulse;
+    // Called at each flush and during a wait, and may call Join(). Its failure ends the decoding.
+    virtual Result<> Heartbeat() = 0;
   };
 
-  SubscriberSet(std::string recording, Budget& budget)
-      : recording_(std::move(recording)), budget_(budget) {}
+  SubscriberSet(std::string recording, Budget& budget, Host& host)
+      : recording_(std::move(recording)), budget_(budget), host_(host) {}
 
-  // Any thread may call these.
+  // `also`, if any, gets every event, whoever listens.
+  void Begin(Reader& reader, EventSink* also);
 
-  // The subscriber gets its reply and the task state at the next flush. False after End().
-  bool Join(const std::shared_ptr<Subscriber>& subscriber);
-  [[nodiscard]] std::vector<std::shared_ptr<const Subscriber>> Subscribers() const;
-  [[nodiscard]] StageCounts counts() const;
+  // The subscriber gets its reply and the task state at the next flush. Does nothing after End().
+  void Join(const Subscription& subscription);
 
-  // The recording is ending, so no subscriber may keep it waiting for long.
-  void Hurry() { hurry_ = true; }
-
-  void Begin(Stage stage) { stage_ = std::move(stage); }
+  [[nodiscard]] std::size_t size() const;  // Without those who have hung up.
+  [[nodiscard]] StageCounts counts() const { return {queued_ + lost_, queued_, lost_}; }
+  [[nodiscard]] std::vector<SubscriberCounts> CountEach() const;
 
   // Reaches those who join later too.
   void Announce(const std::string& notice);
@@ -78,17 +73,16 @@ class SubscriberSet final : public EventSink, private Channel::Host {
 
   const std::string recording_;
   Budget& budget_;
+  Host& host_;
+  Reader* reader_ = nullptr;
+  EventSink* also_ = nullptr;
 
-  mutable std::mutex mutex_;
   std::vector<std::shared_ptr<Subscriber>> everyone_;
   std::vector<std::shared_ptr<Subscriber>> joining_;
   bool ended_ = false;
+  std::uint64_t queued_ = 0;
+  std::uint64_t lost_ = 0;
 
-  std::atomic<bool> hurry_ = false;
-  std::atomic<std::uint64_t> queued_ = 0;
-  std::atomic<std::uint64_t> lost_ = 0;
-
-  Stage stage_;
   const Session* session_ = nullptr;
   PerfTime now_;
   std::vector<std::unique_ptr<Channel>> channels_;

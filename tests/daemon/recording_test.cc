@@ -1,6 +1,6 @@
 #include <gmock/gmock.h>
 
-#include "daemon/recording/feeder.h"
+#include "daemon/recording/source_thread.h"
 #include "recorder/duty_cycle.h"
 #include "tests/support/process.h"
 
@@ -29,33 +29,21 @@ TEST(Budget, OneLongBatchOwesOnlyWhatItTookBeyondItsShare) {
 
 TEST(Budget, QueuesShrinkWhileTogetherTheyHoldTooMuch) {
   Budget budget({.max_memory = 4 << 20, .subscriber_buffer = 1 << 20});
-  Parcel parcel = budget.MakeParcel(Bytes(2 << 20));
+  SharedBytes buffer = budget.Share(Bytes(2 << 20));
   EXPECT_LT(budget.SubscriberRoom(), 1 << 20);
-  parcel.reset();
+  buffer.reset();
   EXPECT_EQ(budget.SubscriberRoom(), 1 << 20);
 }
 
-// Yields an empty batch every millisecond, unless it is told to hang.
 class StubSource final : public Source {
  public:
-  Result<std::optional<Batch>> Next() override {
-    do {
-      std::this_thread::sleep_for(1ms);
-    } while (hang && !stopped);
-    if (stopped) return std::nullopt;
-    return Batch{.session = std::exchange(session_, nullptr)};
-  }
-  void Stop() override { stopped = true; }
+  Result<std::optional<Batch>> Next() override { return std::nullopt; }
+  void Stop() override {}
   void SetPaused(bool paused) override { ++(paused ? pauses : resumes); }
   [[nodiscard]] SourceStatus Status() const override { return {}; }
 
-  std::atomic<bool> hang = false;
-  std::atomic<bool> stopped = false;
   std::atomic<int> pauses = 0;
   std::atomic<int> resumes = 0;
-
- private:
-  std::shared_ptr<const Session> session_ = std::make_shared<Session>();
 };
 
 TEST(DutyCycle, PausesAndResumesInTurn) {
@@ -65,19 +53,43 @@ TEST(DutyCycle, PausesAndResumesInTurn) {
   EXPECT_TRUE(test::WaitUntil([&] { return seen.pauses > 3 && seen.resumes > 3; }));
 }
 
-TEST(Feeder, ThePulseThatFeedsTheWatchdogStopsWithTheSource) {
+TEST(Mailbox, AnUpdateReplacesOnlyWhatItOutdates) {
+  Mailbox<int> mailbox;
+  const auto odd = [](int unread) { return unread % 2 == 1; };
+  mailbox.Update(1, odd);
+  mailbox.Post(2);
+  mailbox.Update(3, odd);
+  EXPECT_THAT(mailbox.Take(), testing::ElementsAre(2, 3));
+  EXPECT_THAT(mailbox.Take(), testing::IsEmpty());
+}
+
+TEST(SourceThread, SendsCountsUnaskedAndEndsWithTheReasonThatItWasGiven) {
+  const test::Process target("exec sleep 600");
+  const RecordingConfig config =
+      ParseConfig(fmt::format("[recording.a]\npid = {}\nevents = 'cpu-clock:u'", target.pid()), "c")
+          ->recordings.at(0);
   Budget budget;
-  auto stub = std::make_unique<StubSource>();
-  StubSource& source = *stub;
-  const auto recording = std::make_shared<Recording>(RecordingConfig{.name = "stub"}, budget);
-  const Feeder feeder(
-      {.open = [&] { return Input{std::move(stub), MakeLiveFiles()}; }, .changed = [] {}},
-      recording);
-  const auto age = [&] { return Recording::Clock::now() - recording->last_pulse(); };
-  source.hang = true;
-  EXPECT_TRUE(test::WaitUntil([&] { return age() > 200ms; }));
-  source.hang = false;
-  EXPECT_TRUE(test::WaitUntil([&] { return age() < 200ms; }));
+  Mailbox<message::ToServer> server;
+  SourceThread thread(1, config, {}, budget, server);
+  std::string reason;
+  const auto hears = [&]<typename Body>(const Body&) {
+    return test::WaitUntil([&] {
+      bool heard = false;
+      for (const message::ToServer& message : server.Take()) {
+        heard |= std::holds_alternative<Body>(message.body);
+        if (const auto* ended = std::get_if<message::Ended>(&message.body))
+          reason = ended->ending.reason;
+      }
+      return heard;
+    });
+  };
+  thread.Post({1, message::Start{config}});
+  thread.Post({1, message::Open{}});
+  ASSERT_TRUE(hears(message::Begun{})) << reason;
+  EXPECT_TRUE(hears(message::Counts{}));
+  thread.Post({1, message::Stop{{.reason = "enough"}}});
+  EXPECT_TRUE(hears(message::SourceClosed{}));
+  EXPECT_EQ(reason, "enough");
 }
 
 }  // namespace

@@ -44,11 +44,13 @@ TEST(Service, OverItsMemoryCapItRefusesWorkAndThenStopsARecording) {
           .value();
   config.limits.max_memory = 64 << 10;
   Budget budget;
-  Service service(budget, [] {});
+  Mailbox<message::ToServer> inbox;
+  Mailbox<ClientId> sendable;
+  Service service(budget, inbox);
   service.Configure(config);
   const auto ask = [&](const Request& request) {
     service.Tick();
-    const auto outbox = std::make_shared<Outbox>([] {});
+    const auto outbox = std::make_shared<Outbox>(1, sendable);
     service.Handle(RequestLine(request), {.uid = geteuid()}, outbox);
     return std::string(AsText(outbox->Peek().at(0)));
   };

@@ -1,3 +1,5 @@
+// Answers a `snapshot` request once the file is there: a reply with its size, then its bytes.
+// The answer is queued by the recording's thread.
 #pragma once
 
 #include <memory>
@@ -9,7 +11,6 @@
 
 namespace auxreel {
 
-// Answers a `snapshot` request once the file is there: a reply with its size, then its bytes.
 SnapshotTaker SnapshotReply(std::string recording, std::shared_ptr<Outbox> outbox, Budget& budget);
 
 }  // namespace auxreel

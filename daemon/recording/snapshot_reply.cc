@@ -1,4 +1,4 @@
-#include "daemon/server/snapshot_reply.h"
+#include "daemon/recording/snapshot_reply.h"
 
 #include <utility>
 
@@ -13,7 +13,7 @@ SnapshotTaker SnapshotReply(std::string recording, std::shared_ptr<Outbox> outbo
     constexpr std::size_t kPieceSize = 1 << 20;
     if (!file) return outbox->ReplyAndClose(Failure(file.error()));
     const std::uint64_t size = FileSize(file->get());
-    if (budget.parcel_bytes() + size > budget.limits().max_memory / 2) {
+    if (budget.queued_bytes() + size > budget.limits().max_memory / 2) {
       return outbox->ReplyAndClose(Refuse(
           Refusal::kLimitReached,
           "the daemon has no room to send a snapshot of {}.\nTry again, or raise max_memory.",
@@ -22,7 +22,7 @@ SnapshotTaker SnapshotReply(std::string recording, std::shared_ptr<Outbox> outbo
     outbox->Reply(
         Value::Object().Set("recording", Value::Text(recording)).Set("bytes", Value::Number(size)));
     for (std::uint64_t offset = 0; offset < size; offset += kPieceSize) {
-      outbox->Send(budget.MakeParcel(ReadRange(file->get(), offset, kPieceSize)));
+      outbox->Send(budget.Share(ReadRange(file->get(), offset, kPieceSize)));
     }
     outbox->SendMessage(FrameHeader::Kind::kEnd, R"({"outcome":"done"})");
     outbox->Close();

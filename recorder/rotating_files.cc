@@ -1,4 +1,4 @@
-#include "daemon/recording/rotating_files.h"
+#include "recorder/rotating_files.h"
 
 #include <fcntl.h>
 #include <unistd.h>
@@ -10,7 +10,6 @@
 
 #include "base/text.h"
 #include "base/zstd_stream.h"
-#include "daemon/log.h"
 
 namespace auxreel {
 namespace {
@@ -38,14 +37,14 @@ std::string Timestamp() {
 
 }  // namespace
 
-RotatingFiles::RotatingFiles(Rotation rotation, Programs& programs)
+RotatingFiles::RotatingFiles(Rotation rotation, Reader& reader)
     : rotation_(std::move(rotation)),
       encoder_(
-          MakeEncoder({.format = OutputFormat::kPerf}, programs.tasks, programs.symbols, *this)) {}
+          MakeEncoder({.format = OutputFormat::kPerf}, reader.tasks(), reader.symbols(), *this)) {}
 
 Result<std::unique_ptr<RotatingFiles>> RotatingFiles::Open(const Rotation& rotation,
-                                                           Programs& programs) {
-  std::unique_ptr<RotatingFiles> files(new RotatingFiles(rotation, programs));
+                                                           Reader& reader) {
+  std::unique_ptr<RotatingFiles> files(new RotatingFiles(rotation, reader));
   try {
     fs::create_directories(rotation.folder);
     for (const fs::directory_entry& entry : fs::directory_iterator(rotation.folder)) {
@@ -69,8 +68,8 @@ Result<> RotatingFiles::StartFile() {
   files_.push_back({path});
   in_file_ = {};
   pending_ = encoder_->Preamble();
-  if (untold_ != 0) {
-    Append(pending_, encoder_->EncodeGap({.cause = GapCause::kOverload, .count = untold_}));
+  if (unreported_ != 0) {
+    Append(pending_, encoder_->EncodeGap({.cause = GapCause::kOverload, .count = unreported_}));
     in_pending_.gaps = 1;
   }
   return {};
@@ -108,12 +107,12 @@ void RotatingFiles::WritePending() {
     counts_.out += chunk.samples;
     in_file_.samples += chunk.samples;
     in_file_.gaps += chunk.gaps;
-    untold_ = 0;
+    unreported_ = 0;
     problem_.clear();
     return;
   }
   counts_.dropped += chunk.samples;
-  untold_ += chunk.samples;
+  unreported_ += chunk.samples;
   GiveUpForNow(written.error());
 }
 
@@ -122,7 +121,7 @@ void RotatingFiles::GiveUpForNow(const Error& error) {
   retry_at_ = Clock::now() + kRetryDelay;
   problem_ = error.message +
              ".\nThe files get no events until that is mended. Make room, or change state_dir.";
-  Log(LogLevel::kError, "{}", problem_);
+  error_ = problem_;
 }
 
 Result<> RotatingFiles::Write(ByteSpan bytes) {
@@ -136,7 +135,7 @@ Result<> RotatingFiles::Write(ByteSpan bytes) {
     if (open_ && files_.back().size >= rotation_.file_bytes) Close();
   } else {
     counts_.dropped += chunk.samples;
-    untold_ += chunk.samples;
+    unreported_ += chunk.samples;
   }
   // A new file's preamble holds all that this chunk and those before it said of events and tasks.
   if (!open_ && Clock::now() >= retry_at_) {

@@ -1,0 +1,63 @@
+// A source, and the thread that runs it: the far end of the server's messages. Its Run feeds one
+// recording, or several that share PT, and ends with the source or with the last of them.
+//
+// The server's thread owns the object, and only posts to it; all else in it is the thread's own.
+// The thread reads its mail at every batch and during every wait for a subscriber. A live source
+// yields a batch at least every 100 ms.
+#pragma once
+
+#include <list>
+#include <optional>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "daemon/recording/catch_up.h"
+#include "daemon/recording/recording.h"
+#include "recorder/run.h"
+
+namespace auxreel {
+
+class SourceThread final : private Recording::Host {
+ public:
+  // `config` is the first recording's, and says what to open.
+  SourceThread(message::Id id, RecordingConfig config, LiveSettings settings, Budget& budget,
+               Mailbox<message::ToServer>& server);
+  SourceThread(const SourceThread&) = delete;
+  SourceThread& operator=(const SourceThread&) = delete;
+
+  // Stops what still runs, and waits for its tail.
+  ~SourceThread() override;
+
+  void Post(message::ToThread message) { inbox_.Post(std::move(message)); }
+
+ private:
+  using Recordings = std::list<Recording>;
+
+  void ReadMail() override;
+  [[nodiscard]] SourceStatus StatusOfSource() const override;
+
+  void Main(const RecordingConfig& config, LiveSettings settings);
+  void Handle(message::ToThread& message, Recording& recording);
+  void Pump();
+  bool BetweenBatches(Run& run);
+  Result<> Begin(Recording& recording);
+  void StopSourceIfUnwanted();
+  Recordings::iterator End(Recordings::iterator recording);
+
+  const message::Id id_;
+  Budget& budget_;
+  Mailbox<message::ToServer>& server_;
+  Mailbox<message::ToThread> inbox_;
+
+  bool may_open_ = false;
+  bool ending_ = false;  // The source has been stopped, or has ended.
+  std::optional<Input> input_;
+  Recordings recordings_;  // Mail adds to them while one is being fed, hence a list.
+  std::vector<std::string> notices_;
+  CatchUp catch_up_;
+
+  std::thread thread_;
+};
+
+}  // namespace auxreel

@@ -1,0 +1,312 @@
+#include "daemon/server/recording_table.h"
+
+#include <algorithm>
+#include <tuple>
+#include <utility>
+
+#include "daemon/log.h"
+
+namespace auxreel {
+namespace {
+
+constexpr std::chrono::seconds kFirstRetry{1};
+constexpr std::chrono::seconds kLongestRetry{60};
+
+bool IsOver(const Outbox& outbox) { return outbox.closed() || outbox.abandoned(); }
+
+bool HasListener(const RunState& run) {
+  return std::ranges::any_of(run.subscribers,
+                             [](const Subscription& each) { return !each.outbox->asked_to_end(); });
+}
+
+bool HasFailed(const Entry& entry) {
+  if (!entry.run) return !entry.refusal.empty();
+  return entry.run->ending && entry.run->ending->outcome == Ending::Outcome::kFailed;
+}
+
+Failure NoSubscription(const std::string& name, const std::string& reason) {
+  return Refuse(Refusal::kNotRunning, "'{}' is not running: {}\nSee 'auxreel status'.", name,
+                reason.empty() ? "it has ended." : reason);
+}
+
+Failure NoSnapshot(const std::string& name) {
+  return Refuse(Refusal::kNotRunning, "'{}' is not running.\nSee 'auxreel status'.", name);
+}
+
+}  // namespace
+
+std::string Entry::Reason() const {
+  if (!run) return refusal;
+  return run->ending ? run->ending->reason : run->counts.problem;
+}
+
+void RecordingTable::Configure(const Config& config) {
+  std::erase_if(entries_, [&](Entry& entry) {
+    const auto now =
+        std::ranges::find(config.recordings, entry.config.name, &RecordingConfig::name);
+    const bool listed = now != config.recordings.end();
+    const bool configured = entry.origin == Origin::kConfig;
+    if (configured ? listed && now->fingerprint == entry.config.fingerprint : !listed) return false;
+    const char* why = !configured ? "the config now has a recording of this name."
+                      : listed    ? "its config has changed."
+                                  : "it was taken out of the config.";
+    if (entry.run) StopRun(*entry.run, {.reason = why});
+    return true;
+  });
+  for (const RecordingConfig& recording : config.recordings) {
+    Entry* entry = Find(recording.name);
+    if (entry == nullptr) {
+      entry = &entries_.emplace_back(Entry{.config = recording});
+      if (!recording.on_subscribe) std::ignore = Launch(*entry);
+    }
+    entry->ownership.subscribers = FindGroups(recording.allow);
+  }
+}
+
+Entry* RecordingTable::Find(const std::string& name) {
+  const auto entry =
+      std::ranges::find_if(entries_, [&](const Entry& each) { return each.config.name == name; });
+  return entry != entries_.end() ? &*entry : nullptr;
+}
+
+Result<const Entry*> RecordingTable::Add(Entry entry, LiveSettings settings,
+                                         std::optional<Subscription> first) {
+  AUXREEL_TRY(Launch(entry, std::move(settings), std::move(first)));
+  // What has ended stays in the status until its owner starts another.
+  std::erase_if(entries_, [&](const Entry& old) {
+    const bool owners = old.origin == entry.origin && old.ownership.owner == entry.ownership.owner;
+    return !old.active() && (owners || old.config.name == entry.config.name);
+  });
+  return &entries_.emplace_back(std::move(entry));
+}
+
+Result<> RecordingTable::Launch(Entry& entry, LiveSettings settings,
+                                std::optional<Subscription> first) {
+  entry.stopped = false;
+  entry.retry_at.reset();
+  entry.launched_at = host_.Now();
+  RunState run{.id = ++last_id_,
+               .name = entry.config.name,
+               .configured = entry.origin == Origin::kConfig,
+               .heard_at = entry.launched_at};
+  if (auto placed = Place(run, entry.config, std::move(settings)); !placed) {
+    entry.run.reset();
+    entry.refusal = placed.error().message;
+    Log(LogLevel::kWarning, "{}: failed: {}", run.name, entry.refusal);
+    return placed;
+  }
+  if (first) run.subscribers.push_back(*first);
+  host_.Send(run.source, {run.id, message::Start{entry.config, std::move(first)}});
+  if (run.source == run.id && sources_.at(run.id).awaited.empty()) {
+    host_.Send(run.source, {run.source, message::Open{}});
+  }
+  entry.refusal.clear();
+  entry.run = std::make_shared<RunState>(std::move(run));
+  runs_.emplace(entry.run->id, entry.run);
+  return {};
+}
+
+Result<> RecordingTable::Place(RunState& run, const RecordingConfig& config,
+                               LiveSettings settings) {
+  const auto member = settings.client ? std::optional(settings.client->uid) : std::nullopt;
+  SourceState source{.first_name = config.name, .claim = ClaimOf(config, member)};
+  if (source.claim) {
+    AUXREEL_TRY(CheckKernelCode(*source.claim));
+    std::vector<message::Id> ids;
+    std::vector<PtHolder> holders;
+    for (const auto& [id, other] : sources_) {
+      if (other.claim) holders.push_back(HolderOf(ids.emplace_back(id)));
+    }
+    AUXREEL_ASSIGN(const PtVerdict verdict, Arbitrate(*source.claim, run.configured, holders));
+    if (verdict.share) {
+      run.source = ids[*verdict.share];
+      return {};
+    }
+    const Ending displaced{
+        Ending::Outcome::kFailed,
+        fmt::format("displaced: the configured recording '{}' needs Intel PT.", config.name)};
+    for (const std::size_t index : verdict.displace) {
+      for (const auto& other : RunsOn(ids[index])) StopRun(*other, displaced);
+    }
+    for (const std::size_t index : verdict.await) source.awaited.insert(ids[index]);
+  }
+  // Two runs of one recording must not write its folder at once.
+  for (const auto& [id, other] : sources_) {
+    if (config.rotation && other.first_name == config.name && IsEnding(id)) {
+      source.awaited.insert(id);
+    }
+  }
+  run.source = run.id;
+  AUXREEL_TRY(host_.Spawn(run.source, config, std::move(settings)));
+  sources_.emplace(run.source, std::move(source));
+  return {};
+}
+
+Result<> RecordingTable::Subscribe(Entry& entry, Subscription subscription) {
+  if (entry.active()) {
+    entry.run->subscribers.push_back(subscription);
+    host_.Send(entry.run->source, {entry.run->id, message::Subscribe{std::move(subscription)}});
+    return {};
+  }
+  if (entry.config.on_subscribe && !entry.stopped)
+    return Launch(entry, {}, std::move(subscription));
+  return NoSubscription(entry.config.name, entry.Reason());
+}
+
+Result<> RecordingTable::Snapshot(const Entry& entry, std::shared_ptr<Outbox> outbox) {
+  if (!entry.active() || !entry.run->begun) return NoSnapshot(entry.config.name);
+  entry.run->snapshots.push_back(outbox);
+  host_.Send(entry.run->source, {entry.run->id, message::Snapshot{std::move(outbox)}});
+  return {};
+}
+
+void RecordingTable::StopRun(RunState& run, const Ending& ending) {
+  if (run.ending || std::exchange(run.stopping, true)) return;
+  host_.Send(run.source, {run.id, message::Stop{ending}});
+}
+
+void RecordingTable::Stop(Entry& entry, const Ending& ending) {
+  if (entry.run) StopRun(*entry.run, ending);
+  entry.stopped = true;
+  entry.retry_at.reset();
+  if (entry.origin != Origin::kConfig) {
+    entries_.remove_if([&](const Entry& each) { return &each == &entry; });
+  }
+}
+
+void RecordingTable::StopAll(const Ending& ending) {
+  entries_.clear();
+  for (const auto& [id, run] : runs_) StopRun(*run, ending);
+}
+
+void RecordingTable::StopLeastImportant(const Ending& ending) {
+  const auto worth = [](const Entry& entry) {
+    return std::tuple(!entry.active(), entry.origin == Origin::kConfig,
+                      -entry.launched_at.time_since_epoch());
+  };
+  const auto least = std::ranges::min_element(entries_, {}, worth);
+  if (least != entries_.end() && least->active()) StopRun(*least->run, ending);
+}
+
+void RecordingTable::Receive(message::ToServer message) {
+  auto& body = message.body;
+  if (std::holds_alternative<message::SourceClosed>(body)) return OnClosed(message.id);
+  if (std::holds_alternative<message::SourceEnded>(body)) {
+    sources_.at(message.id).ended = true;
+    return;
+  }
+  const std::shared_ptr<RunState> run = runs_.at(message.id);
+  run->heard_at = host_.Now();
+  if (auto* counts = std::get_if<message::Counts>(&body)) {
+    run->stopping |= counts->stopping;
+    run->counts = std::move(*counts);
+  } else if (auto* begun = std::get_if<message::Begun>(&body)) {
+    Log(LogLevel::kInfo, "{}: started", run->name);
+    run->begun = std::move(*begun);
+  } else if (const auto* notice = std::get_if<message::Notice>(&body)) {
+    if (notice->error) return WriteLog(LogLevel::kError, notice->text);
+    Log(LogLevel::kInfo, "{}: {}", run->name, notice->text);
+  } else {
+    OnEnded(*run, std::get<message::Ended>(body).ending);
+  }
+}
+
+void RecordingTable::OnEnded(RunState& run, const Ending& ending) {
+  const bool failed = ending.outcome != Ending::Outcome::kDone;
+  Log(failed ? LogLevel::kWarning : LogLevel::kInfo, "{}: {}{}{}", run.name,
+      failed ? "failed" : "ended", ending.reason.empty() ? "" : ": ", ending.reason);
+  run.ending = ending;
+  runs_.erase(run.id);
+
+  // A client that is still waiting came too late for this run, and fares as if it came now. But it
+  // was let in to this entry only, and not to another that has since taken the name.
+  Entry* entry = Find(run.name);
+  if (entry != nullptr && entry->run.get() != &run) entry = nullptr;
+  for (const Subscription& late : std::exchange(run.subscribers, {})) {
+    if (IsOver(*late.outbox)) continue;
+    const Result<> joined =
+        entry != nullptr ? Subscribe(*entry, late) : NoSubscription(run.name, ending.reason);
+    if (!joined) late.outbox->ReplyAndClose(Failure(joined.error()));
+  }
+  for (const auto& outbox : std::exchange(run.snapshots, {})) {
+    if (!IsOver(*outbox)) outbox->ReplyAndClose(NoSnapshot(run.name));
+  }
+}
+
+void RecordingTable::OnClosed(message::Id source) {
+  host_.Reap(source);
+  sources_.erase(source);
+  for (auto& [id, other] : sources_) {
+    if (other.awaited.erase(source) > 0 && other.awaited.empty()) {
+      host_.Send(id, {id, message::Open{}});
+    }
+  }
+  for (const auto& late : RunsOn(source))
+    OnEnded(*late, Ending::Of(message::SharedSourceEnded().value()));
+}
+
+void RecordingTable::Review() {
+  for (const auto& [id, run] : runs_) {
+    std::erase_if(run->subscribers, [](const Subscription& each) { return IsOver(*each.outbox); });
+    std::erase_if(run->snapshots, [](const auto& outbox) { return IsOver(*outbox); });
+  }
+  const Clock::time_point now = host_.Now();
+  for (Entry& entry : entries_) {
+    if (entry.origin == Origin::kPrivate || entry.config.on_subscribe) {
+      if (entry.active() && !HasListener(*entry.run)) StopRun(*entry.run, {});
+    } else if (entry.origin == Origin::kConfig && !entry.stopped && HasFailed(entry)) {
+      if (!entry.retry_at) {
+        if (now - entry.launched_at > kLongestRetry) entry.failures = 0;
+        const auto delay = kFirstRetry * (1 << std::min(entry.failures++, 6U));
+        entry.retry_at = now + std::min(delay, kLongestRetry);
+      }
+      if (now >= *entry.retry_at) std::ignore = Launch(entry);
+    }
+  }
+  std::erase_if(entries_, [](const Entry& entry) {
+    return entry.origin == Origin::kPrivate && entry.run->ending;
+  });
+}
+
+std::vector<std::shared_ptr<RunState>> RecordingTable::RunsOn(message::Id source) const {
+  std::vector<std::shared_ptr<RunState>> runs;
+  for (const auto& [id, run] : runs_) {
+    if (run->source == source) runs.push_back(run);
+  }
+  return runs;
+}
+
+bool RecordingTable::IsEnding(message::Id source) const {
+  return sources_.at(source).ended || std::ranges::all_of(RunsOn(source), &RunState::stopping);
+}
+
+PtHolder RecordingTable::HolderOf(message::Id source) const {
+  const SourceState& state = sources_.at(source);
+  PtHolder holder{*state.claim, state.first_name, false, IsEnding(source)};
+  for (const auto& run : RunsOn(source)) {
+    if (holder.configured || run->stopping) continue;
+    holder.name = run->name;
+    holder.configured = run->configured;
+  }
+  return holder;
+}
+
+std::vector<std::string> RecordingTable::SharersOf(const RunState& run) const {
+  std::vector<std::string> names;
+  for (const auto& other : RunsOn(run.source)) {
+    if (!run.ending && other->id != run.id) names.push_back(other->name);
+  }
+  return names;
+}
+
+std::optional<std::string> RecordingTable::FindHung(std::chrono::nanoseconds limit) const {
+  // A live source yields a batch at every sweep, so a drain that is stuck stops the counts too.
+  const auto too_old = host_.Now() - limit;
+  const auto silent = [&](const auto& run) { return run->heard_at < too_old; };
+  for (const auto& [id, run] : runs_) {
+    if (std::ranges::all_of(RunsOn(run->source), silent)) return run->name;
+  }
+  return std::nullopt;
+}
+
+}  // namespace auxreel

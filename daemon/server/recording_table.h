@@ -1,0 +1,146 @@
+// Decides when each of the daemon's recordings starts, is retried, shares PT, is displaced and
+// stops. It has no thread and no clock: it acts through a Host, and knows of a recording only what
+// that has said in messages. Owned by the server's thread.
+#pragma once
+
+#include <chrono>
+#include <list>
+#include <map>
+#include <memory>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "daemon/access/rules.h"
+#include "daemon/recording/messages.h"
+#include "daemon/server/arbiter.h"
+
+namespace auxreel {
+
+enum class Origin { kConfig, kStarted, kPrivate };
+
+// What the server knows of one run of a recording.
+struct RunState {
+  message::Id id = 0;
+  message::Id source = 0;
+  std::string name;
+  bool configured = false;
+  std::chrono::steady_clock::time_point heard_at;
+
+  std::optional<message::Begun> begun;
+  bool stopping = false;
+  std::optional<Ending> ending;
+  message::Counts counts;
+
+  // The clients that were passed on to it, until their streams end.
+  std::vector<Subscription> subscribers;
+  std::vector<std::shared_ptr<Outbox>> snapshots;
+};
+
+// A recording by name, across its runs.
+struct Entry {
+  Origin origin = Origin::kConfig;
+  RecordingConfig config;
+  Ownership ownership;
+
+  std::shared_ptr<RunState> run;  // The latest.
+  std::string refusal;            // Why the latest try gave no run.
+  bool stopped = false;           // By a request: it stays so until another starts it.
+  unsigned failures = 0;
+  std::chrono::steady_clock::time_point launched_at;
+  std::optional<std::chrono::steady_clock::time_point> retry_at;
+
+  // Running, or about to be.
+  [[nodiscard]] bool active() const { return run && !run->ending && !run->stopping; }
+
+  // Why it is not running, or what is wrong with it. May be empty.
+  [[nodiscard]] std::string Reason() const;
+};
+
+class RecordingTable {
+ public:
+  using Clock = std::chrono::steady_clock;
+
+  // Where the sources run.
+  class Host {
+   public:
+    virtual ~Host() = default;
+    [[nodiscard]] virtual Clock::time_point Now() const = 0;
+
+    // Makes the far end of a source, which opens nothing until it gets message::Open.
+    virtual Result<> Spawn(message::Id source, const RecordingConfig& config,
+                           LiveSettings settings) = 0;
+    virtual void Send(message::Id source, message::ToThread message) = 0;
+
+    // After its message::SourceClosed.
+    virtual void Reap(message::Id source) = 0;
+  };
+
+  explicit RecordingTable(Host& host) : host_(host) {}
+
+  // Starts what is new, stops what is gone, and leaves alone what has not changed.
+  void Configure(const Config& config);
+
+  // Launches a recording that a request describes, in the place of any ended one of its name.
+  Result<const Entry*> Add(Entry entry, LiveSettings settings, std::optional<Subscription> first);
+
+  // Returns at once: whether the source opened shows later, in `entry.run`.
+  Result<> Launch(Entry& entry, LiveSettings settings = {}, std::optional<Subscription> first = {});
+
+  // Launches a recording that waits for its first subscriber.
+  Result<> Subscribe(Entry& entry, Subscription subscription);
+  Result<> Snapshot(const Entry& entry, std::shared_ptr<Outbox> outbox);
+
+  // Forgets the entry too, unless it is from the config.
+  void Stop(Entry& entry, const Ending& ending);
+  void StopAll(const Ending& ending);
+
+  // The newest that is not from the config, or else the newest.
+  void StopLeastImportant(const Ending& ending);
+
+  void Receive(message::ToServer message);
+
+  // Does what has become due: retries, and the end of recordings that nobody listens to.
+  void Review();
+
+  [[nodiscard]] Entry* Find(const std::string& name);
+  [[nodiscard]] const std::list<Entry>& entries() const { return entries_; }
+
+  // Every source has closed.
+  [[nodiscard]] bool idle() const { return sources_.empty(); }
+
+  // The names of the others on the same source.
+  [[nodiscard]] std::vector<std::string> SharersOf(const RunState& run) const;
+
+  // A recording on a source from which nothing has been heard for `limit`.
+  [[nodiscard]] std::optional<std::string> FindHung(std::chrono::nanoseconds limit) const;
+
+ private:
+  struct SourceState {
+    std::string first_name;
+    std::optional<PtClaim> claim;
+    std::set<message::Id> awaited;  // Sources that must close before this one opens.
+    bool ended = false;
+  };
+
+  // Finds the source for `run`: one that it can share, or a new one.
+  Result<> Place(RunState& run, const RecordingConfig& config, LiveSettings settings);
+  void StopRun(RunState& run, const Ending& ending);
+  void OnEnded(RunState& run, const Ending& ending);
+  void OnClosed(message::Id source);
+
+  [[nodiscard]] std::vector<std::shared_ptr<RunState>> RunsOn(message::Id source) const;
+  [[nodiscard]] bool IsEnding(message::Id source) const;
+  [[nodiscard]] PtHolder HolderOf(message::Id source) const;
+
+  Host& host_;
+  std::list<Entry> entries_;
+
+  // Those that have not ended. One that is stopping may have no entry any more.
+  std::map<message::Id, std::shared_ptr<RunState>> runs_;
+  std::map<message::Id, SourceState> sources_;
+  message::Id last_id_ = 0;
+};
+
+}  // namespace auxreel
