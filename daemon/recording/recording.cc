@@ -191,6 +191,7 @@ Ending Recording::End() {
   if (begun_) {
     std::ignore = reader_->Finish(outcome, source_);
     for (const std::string& notice : reader_->TakeNotices()) Announce(notice);
+    SendCounts();  // So that `status` agrees with an end marker as soon as a client has one.
   }
   const bool failed = !outcome && outcome.error().kind != ErrorKind::kClosedPipe;
   Ending ending = failed ? Ending::Of(outcome.error()) : stop_.value_or(Ending{});

@@ -1,3 +1,4 @@
+// Reads a request's parameters into plain values. Keeps no state.
 #pragma once
 
 #include <string>
