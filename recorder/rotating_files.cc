@@ -4,9 +4,10 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
 #include <ctime>
 #include <filesystem>
+
+#include <fmt/chrono.h>
 
 #include "base/text.h"
 #include "base/zstd_stream.h"
@@ -25,14 +26,6 @@ constexpr std::chrono::seconds kRetryDelay{10};
 std::optional<std::uint64_t> SerialOf(std::string_view name) {
   if (!name.ends_with(kSuffix)) return std::nullopt;
   return ParseUnsigned(name.substr(0, name.find('-')), 10);
-}
-
-std::string Timestamp() {
-  const std::time_t now = std::time(nullptr);
-  std::tm parts{};
-  std::array<char, 32> text{};
-  std::strftime(text.data(), text.size(), "%Y%m%dT%H%M%SZ", gmtime_r(&now, &parts));
-  return text.data();
 }
 
 }  // namespace
@@ -62,8 +55,8 @@ Result<std::unique_ptr<RotatingFiles>> RotatingFiles::Open(const Rotation& rotat
 }
 
 Result<> RotatingFiles::StartFile() {
-  const std::string path =
-      fmt::format("{}/{:08}-{}{}", rotation_.folder, ++serial_, Timestamp(), kSuffix);
+  const std::string path = fmt::format("{}/{:08}-{:%Y%m%dT%H%M%SZ}{}", rotation_.folder, ++serial_,
+                                       fmt::gmtime(std::time(nullptr)), kSuffix);
   AUXREEL_ASSIGN(open_, OpenFile(path, O_WRONLY | O_CREAT | O_EXCL));
   files_.push_back({path});
   in_file_ = {};

@@ -24,11 +24,6 @@ void Outbox::ReplyAndClose(const Result<Value>& parameters) {
   Close();
 }
 
-void Outbox::UseFrames() {
-  const std::lock_guard lock(mutex_);
-  framed_ = true;
-}
-
 void Outbox::Send(SharedBytes data) {
   if (data->empty()) return;
   const FrameHeader header{.size = static_cast<std::uint32_t>(data->size())};
@@ -64,26 +59,6 @@ bool Outbox::WaitUntilAtMost(std::size_t bytes, std::chrono::nanoseconds limit) 
   return shrunk_.wait_for(lock, limit, [&] { return bytes_ <= bytes; });
 }
 
-std::size_t Outbox::bytes() const {
-  const std::lock_guard lock(mutex_);
-  return bytes_;
-}
-
-bool Outbox::abandoned() const {
-  const std::lock_guard lock(mutex_);
-  return abandoned_;
-}
-
-bool Outbox::asked_to_end() const {
-  const std::lock_guard lock(mutex_);
-  return asked_to_end_;
-}
-
-bool Outbox::closed() const {
-  const std::lock_guard lock(mutex_);
-  return closed_;
-}
-
 std::vector<ByteSpan> Outbox::Peek() {
   const std::lock_guard lock(mutex_);
   std::vector<ByteSpan> spans;
@@ -114,11 +89,6 @@ void Outbox::Consume(std::size_t count) {
     pieces_.pop_front();
   }
   if (bytes_ <= awaited_bytes_) shrunk_.notify_all();
-}
-
-void Outbox::HeardFromClient() {
-  const std::lock_guard lock(mutex_);
-  asked_to_end_ = framed_;
 }
 
 void Outbox::Abandon() {

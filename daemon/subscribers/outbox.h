@@ -3,6 +3,7 @@
 // thread empties it. Thread-safe.
 #pragma once
 
+#include <atomic>
 #include <chrono>
 #include <condition_variable>
 #include <cstddef>
@@ -36,7 +37,7 @@ class Outbox {
   void ReplyAndClose(const Result<Value>& parameters);
 
   // From here on each piece gets a FrameHeader. Without, notices and totals are left out.
-  void UseFrames();
+  void UseFrames() { framed_ = true; }
   void Send(SharedBytes data);
   void SendMessage(FrameHeader::Kind kind, std::string_view text);
 
@@ -46,10 +47,10 @@ class Outbox {
   // False if it still holds more than `bytes` after `limit`.
   bool WaitUntilAtMost(std::size_t bytes, std::chrono::nanoseconds limit);
 
-  [[nodiscard]] std::size_t bytes() const;
-  [[nodiscard]] bool abandoned() const;
-  [[nodiscard]] bool asked_to_end() const;
-  [[nodiscard]] bool closed() const;
+  [[nodiscard]] std::size_t bytes() const { return bytes_; }
+  [[nodiscard]] bool abandoned() const { return abandoned_; }
+  [[nodiscard]] bool asked_to_end() const { return asked_to_end_; }
+  [[nodiscard]] bool closed() const { return closed_; }
 
   // The side that empties it.
 
@@ -58,7 +59,7 @@ class Outbox {
   void Consume(std::size_t count);
 
   // The client sent something after its request, which in a framed stream asks for the end.
-  void HeardFromClient();
+  void HeardFromClient() { asked_to_end_ = framed_.load(); }
 
   // The client is gone.
   void Abandon();
@@ -75,17 +76,17 @@ class Outbox {
 
   const ClientId client_;
   Mailbox<ClientId>& sendable_;
-  mutable std::mutex mutex_;
+  std::mutex mutex_;
   std::condition_variable shrunk_;
   std::deque<Piece> pieces_;
-  std::size_t bytes_ = 0;
+  std::atomic<std::size_t> bytes_ = 0;
   std::size_t sent_of_first_ = 0;
   std::size_t awaited_bytes_ = 0;
   bool asleep_ = true;
-  bool framed_ = false;
-  bool closed_ = false;
-  bool abandoned_ = false;
-  bool asked_to_end_ = false;
+  std::atomic<bool> framed_ = false;
+  std::atomic<bool> closed_ = false;
+  std::atomic<bool> abandoned_ = false;
+  std::atomic<bool> asked_to_end_ = false;
 };
 
 }  // namespace auxreel

@@ -1,7 +1,9 @@
 #include "daemon/subscribers/subscriber_set.h"
 
 #include <algorithm>
+#include <array>
 
+#include "base/zstd_stream.h"
 #include "recorder/options/idle_options.h"
 
 namespace auxreel {
@@ -14,7 +16,129 @@ bool HasLeft(const Subscriber& subscriber) {
   return subscriber.outbox->abandoned() || (subscriber.outbox->asked_to_end() && !subscriber.owner);
 }
 
+// What the recording lost while the subscriber listened, and what the subscriber alone did.
+LossLedger LossesOf(const Subscriber& subscriber, LossLedger now) {
+  now.trace_bytes -= subscriber.before.trace_bytes;
+  for (const auto& [key, member] : kLossCounts) now.*member -= subscriber.before.*member;
+  for (std::size_t cause = 0; cause < now.gaps.size(); ++cause) {
+    now.gaps[cause] -= subscriber.before.gaps[cause];
+  }
+  now.gaps[static_cast<std::size_t>(GapCause::kSlowClient)] += subscriber.overflows;
+  now.dropped_samples += subscriber.lost;
+  return now;
+}
+
+// The last frame.
+Value Totals(const Subscriber& subscriber, const Ending& ending, const LossLedger& losses) {
+  constexpr std::array<std::string_view, 3> kOutcomes{"done", "failed", "damaged"};
+  Value gaps = Value::Object();
+  for (std::size_t cause = 0; cause < losses.gaps.size(); ++cause) {
+    gaps.Set(kGapCauseNames[cause], Value::Number(losses.gaps[cause]));
+  }
+  Value totals = Value::Object();
+  totals.Set("outcome", Value::Text(kOutcomes[static_cast<std::size_t>(ending.outcome)]))
+      .Set("reason", Value::Text(ending.reason))
+      .Set("samples", Value::Number(subscriber.samples))
+      .Set("lost_samples", Value::Number(subscriber.lost))
+      .Set("gaps", std::move(gaps))
+      .Set("trace_bytes", Value::Number(losses.trace_bytes));
+  for (const auto& [key, member] : kLossCounts) totals.Set(key, Value::Number(losses.*member));
+  return totals;
+}
+
 }  // namespace
+
+// One view of the recording, encoded once for all its members.
+struct SubscriberSet::Channel final : ByteSink {
+  Channel(SubscriberSet& owner, StreamView wanted) : set(owner), view(std::move(wanted)) {
+    Reader& reader = *set.reader_;
+    encoder = MakeEncoder(view.output, reader.tasks(), reader.symbols(), *this);
+    if (!view.filter.empty()) {
+      filter = MakeFilter(view.filter, reader.tasks(), reader.symbols(), *encoder);
+    }
+    // The start of the stream goes to nobody: each subscriber gets it as its preamble.
+    sink().OnSession(*set.session_);
+    std::ignore = sink().Flush();
+  }
+
+  [[nodiscard]] EventSink& sink() const { return filter ? *filter : *encoder; }
+
+  [[nodiscard]] SharedBytes Pack(Bytes bytes) const {
+    return set.budget_.Share(view.compress && !bytes.empty() ? CompressFrame(bytes)
+                                                             : std::move(bytes));
+  }
+
+  Result<> Write(ByteSpan bytes) override {
+    if (members.empty()) return {};
+    const EncodedChunk chunk = encoder->chunk();
+    const std::size_t room = set.budget_.SubscriberRoom();
+    const SharedBytes buffer =
+        set.budget_.Share(view.compress ? CompressFrame(bytes) : Bytes(bytes.begin(), bytes.end()));
+    for (const auto& subscriber : members) {
+      if (subscriber->outbox->abandoned()) continue;
+      if (chunk.essential || set.HasRoom(*subscriber, room)) {
+        subscriber->outbox->Send(buffer);
+        subscriber->samples += chunk.samples;
+        subscriber->gaps += chunk.gaps;
+        set.queued_ += chunk.samples;
+      } else {
+        subscriber->lost += chunk.samples;
+        subscriber->unreported += chunk.samples;
+        set.lost_ += chunk.samples;
+      }
+    }
+    Resume();
+    return {};
+  }
+
+  void ReportLoss(Subscriber& subscriber) const {
+    ++subscriber.gaps;
+    ++subscriber.overflows;
+    subscriber.behind = false;
+    subscriber.outbox->Send(
+        Pack(encoder->EncodeGap({.cause = GapCause::kSlowClient,
+                                 .time = set.now_,
+                                 .count = std::exchange(subscriber.unreported, 0)})));
+  }
+
+  // Lets those who have caught up go on, also when no further chunk is coming.
+  void Resume() const {
+    SharedBytes task_state;
+    for (const auto& subscriber : members) {
+      if (!subscriber->behind || subscriber->outbox->bytes() > set.budget_.SubscriberRoom() / 2)
+        continue;
+      ReportLoss(*subscriber);
+      if (!task_state) task_state = Pack(encoder->TaskState());
+      subscriber->outbox->Send(task_state);
+    }
+  }
+
+  // Sends the end marker to those that `leaves` picks, and forgets them. Call it after a flush.
+  void Remove(bool (*leaves)(const Subscriber&), const Ending& ending) {
+    std::erase_if(members, [&](const std::shared_ptr<Subscriber>& subscriber) {
+      if (!leaves(*subscriber)) return false;
+      if (subscriber->behind) ReportLoss(*subscriber);
+      Outbox& outbox = *subscriber->outbox;
+      const LossLedger losses = LossesOf(*subscriber, set.reader_->ledger());
+      outbox.Send(
+          Pack(encoder->EncodeEnd(subscriber->samples, subscriber->gaps, ending.reason, losses)));
+      outbox.SendMessage(FrameHeader::Kind::kEnd, ToJson(Totals(*subscriber, ending, losses)));
+      outbox.Close();
+      return true;
+    });
+  }
+
+  SubscriberSet& set;
+  const StreamView view;
+  std::vector<std::shared_ptr<Subscriber>> members;
+  std::unique_ptr<Encoder> encoder;
+  std::unique_ptr<EventSink> filter;
+};
+
+SubscriberSet::SubscriberSet(std::string recording, Budget& budget, Host& host)
+    : recording_(std::move(recording)), budget_(budget), host_(host) {}
+
+SubscriberSet::~SubscriberSet() = default;
 
 void SubscriberSet::Begin(Reader& reader, EventSink* also) {
   reader_ = &reader;
@@ -41,15 +165,10 @@ std::vector<SubscriberCounts> SubscriberSet::CountEach() const {
   return counts;
 }
 
-void SubscriberSet::Count(std::uint64_t queued, std::uint64_t lost) {
-  queued_ += queued;
-  lost_ += lost;
-}
-
 void SubscriberSet::Announce(const std::string& notice) {
   if (notices_.size() < kMaxNotices) notices_.push_back(notice);
   for (const auto& channel : channels_) {
-    for (const auto& member : channel->members()) {
+    for (const auto& member : channel->members) {
       if (member->outbox->bytes() > 2 * budget_.limits().subscriber_buffer) continue;
       member->outbox->SendMessage(FrameHeader::Kind::kNotice, notice);
     }
@@ -75,13 +194,12 @@ void SubscriberSet::Admit(const std::shared_ptr<Subscriber>& subscriber) {
 
   auto channel = std::ranges::find(channels_, view, &Channel::view);
   if (channel == channels_.end()) {
-    Channel::Host& host = *this;
-    channel = channels_.insert(channel,
-                               std::make_unique<Channel>(view, *session_, *reader_, budget_, host));
+    channel = channels_.insert(channel, std::make_unique<Channel>(*this, view));
   } else {
     std::ignore = (*channel)->sink().Flush();
   }
-  (*channel)->Add(subscriber);
+  subscriber->outbox->Send((*channel)->Pack((*channel)->encoder->Preamble()));
+  (*channel)->members.push_back(subscriber);
 }
 
 void SubscriberSet::Review() {
@@ -89,10 +207,10 @@ void SubscriberSet::Review() {
   for (const auto& subscriber : std::exchange(joining_, {})) Admit(subscriber);
 
   for (const auto& channel : channels_) {
-    channel->Remove(HasLeft, {}, reader_->ledger());
+    channel->Remove(HasLeft, {});
     channel->Resume();
   }
-  std::erase_if(channels_, [](const auto& channel) { return channel->members().empty(); });
+  std::erase_if(channels_, [](const auto& channel) { return channel->members.empty(); });
   sinks_.clear();
   for (const auto& channel : channels_) sinks_.push_back(&channel->sink());
   if (also_ != nullptr) sinks_.push_back(also_);
@@ -104,7 +222,7 @@ void SubscriberSet::End(const Ending& ending) {
   for (EventSink* sink : sinks_) std::ignore = sink->Flush();
   Review();
   for (const auto& channel : channels_) {
-    channel->Remove([](const Subscriber&) { return true; }, ending, reader_->ledger());
+    channel->Remove([](const Subscriber&) { return true; }, ending);
   }
   sinks_.clear();
   channels_.clear();
@@ -123,6 +241,12 @@ bool SubscriberSet::OthersAreWaiting(const Subscriber& subscriber) const {
   return std::ranges::any_of(everyone_, [&](const auto& other) {
     return other.get() != &subscriber && !other->outbox->abandoned() && other->outbox->bytes() == 0;
   });
+}
+
+bool SubscriberSet::HasRoom(Subscriber& subscriber, std::size_t room) {
+  if (subscriber.behind) return false;
+  subscriber.behind = subscriber.outbox->bytes() > room && !WaitForRoom(subscriber, room / 2);
+  return !subscriber.behind;
 }
 
 bool SubscriberSet::WaitForRoom(Subscriber& subscriber, std::size_t bytes) {

@@ -1,6 +1,6 @@
-// The subscribers of one recording, as the sink of its Reader: takes them in and lets them go
-// between events, and decides how long a slow one may hold the source up. Owned by the recording's
-// thread.
+// The subscribers of one recording, as the sink of its Reader. Each distinct view is encoded once,
+// and queued for all who asked for it. One who has no room loses whole chunks, then gets a gap that
+// counts them and the task state again. Owned by the recording's thread.
 #pragma once
 
 #include <chrono>
@@ -8,13 +8,12 @@
 #include <string>
 #include <vector>
 
-#include "daemon/subscribers/channel.h"
 #include "daemon/subscribers/subscriber.h"
-#include "proto/event/source.h"
+#include "decoder/reader.h"
 
 namespace auxreel {
 
-class SubscriberSet final : public EventSink, private Channel::Host {
+class SubscriberSet final : public EventSink {
  public:
   // A source that can wait does so for a subscriber with a full queue: for as long as it takes if
   // nobody else is waiting for events, and else once, for this long.
@@ -33,8 +32,8 @@ class SubscriberSet final : public EventSink, private Channel::Host {
     virtual Result<> Heartbeat() = 0;
   };
 
-  SubscriberSet(std::string recording, Budget& budget, Host& host)
-      : recording_(std::move(recording)), budget_(budget), host_(host) {}
+  SubscriberSet(std::string recording, Budget& budget, Host& host);
+  ~SubscriberSet() override;
 
   // `also`, if any, gets every event, whoever listens.
   void Begin(Reader& reader, EventSink* also);
@@ -64,10 +63,11 @@ class SubscriberSet final : public EventSink, private Channel::Host {
   void Review();
 
  private:
-  bool WaitForRoom(Subscriber& subscriber, std::size_t bytes) override;
-  void Count(std::uint64_t queued, std::uint64_t lost) override;
-  [[nodiscard]] PerfTime now() const override { return now_; }
+  struct Channel;
 
+  bool HasRoom(Subscriber& subscriber, std::size_t room);
+  bool WaitForRoom(Subscriber& subscriber,
+                   std::size_t bytes);  // True if its queue has shrunk to that.
   void Admit(const std::shared_ptr<Subscriber>& subscriber);
   [[nodiscard]] bool OthersAreWaiting(const Subscriber& subscriber) const;
 
@@ -84,7 +84,7 @@ class SubscriberSet final : public EventSink, private Channel::Host {
   std::uint64_t lost_ = 0;
 
   const Session* session_ = nullptr;
-  PerfTime now_;
+  PerfTime now_;  // Of the event that is being delivered.
   std::vector<std::unique_ptr<Channel>> channels_;
   std::vector<EventSink*> sinks_;
   std::vector<std::string> notices_;
