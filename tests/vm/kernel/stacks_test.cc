@@ -104,7 +104,7 @@ class KernelStacksTest : public GuestTest, public testing::WithParamInterface<co
 TEST_P(KernelStacksTest, AreWholeAndASleepIsBlocked) {
   Run(
       fmt::format("auxreel capture {} -e intel_pt// --aux-size 16M -e cpu-clock:k -F 100 -g -- "
-                  "workload cpu=0 threads=2 bursts=5 signal nap=1000",
+                  "workload cpu=0 threads=2 bursts=5 getppid=1000 signal nap=1000",
                   GetParam()));
   const Value report =
       ParseJson(Run("auxreel report perf.data --comm workload --tree --format json")).value();
