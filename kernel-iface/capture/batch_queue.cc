@@ -9,6 +9,7 @@ namespace auxreel {
 namespace {
 
 constexpr std::int64_t kRecords = -1;
+constexpr std::size_t kMaxHeldGaps = 4096;  // Further ones count as dropped records.
 
 std::uint64_t SizeOf(const Batch& batch) {
   std::uint64_t size = batch.records.size();
@@ -54,7 +55,13 @@ void BatchQueue::Shed(Batch batch) {
   shedding_ = true;
   if (batch.session) held_.session = std::move(batch.session);
   held_.snapshot |= batch.snapshot;
-  for (const Gap& gap : batch.gaps) owed_.try_emplace({gap.cpu, gap.cause}, gap);
+  for (const Gap& gap : batch.gaps) {
+    if (held_.gaps.size() < kMaxHeldGaps) {
+      held_.gaps.push_back(gap);
+    } else {
+      ++Owed(kRecords, GapCause::kOverload).count;
+    }
+  }
 
   std::uint64_t dropped = 0;
   for (const AuxChunk& chunk : batch.trace) {
@@ -89,6 +96,7 @@ void BatchQueue::Deliver(Batch batch) {
     batch.records.insert(batch.records.begin(), held.records.begin(), held.records.end());
     if (!batch.session) batch.session = std::move(held.session);
     batch.snapshot |= held.snapshot;
+    batch.gaps.insert(batch.gaps.begin(), held.gaps.begin(), held.gaps.end());
     for (const auto& [key, gap] : std::exchange(owed_, {})) batch.gaps.push_back(gap);
   }
   for (AuxChunk& chunk : batch.trace) chunk.after_loss |= broken_streams_.erase(chunk.stream) > 0;

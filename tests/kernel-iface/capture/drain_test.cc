@@ -50,6 +50,22 @@ TEST(BatchQueueTest, SamplesAndTraceGoBeforeSideband) {
   EXPECT_FALSE(queue.TakeSidebandLoss());
 }
 
+TEST(BatchQueueTest, TheGapsOfDroppedBatchesAreKept) {
+  BatchQueue queue(4096);
+  queue.Offer(MakeBatch(0, 0, 3000));
+  for (const std::int32_t tid : {7, 8}) {
+    Batch batch = MakeBatch(10, 0, 0);
+    batch.gaps.push_back({.cause = GapCause::kOverload, .tid = tid});
+    queue.Offer(std::move(batch));
+  }
+  ASSERT_TRUE(queue.Take());
+  queue.Offer({});
+  const auto gap = [](std::int32_t tid, std::uint64_t count) {
+    return testing::AllOf(testing::Field(&Gap::tid, tid), testing::Field(&Gap::count, count));
+  };
+  EXPECT_THAT(queue.Take()->gaps, ElementsAre(gap(7, 0), gap(8, 0), gap(-1, 20)));
+}
+
 TEST(BatchQueueTest, LostSidebandIsToldOnceThereIsRoom) {
   BatchQueue queue(4096);
   queue.Offer(MakeBatch(0, 0, 3000));
