@@ -7,7 +7,6 @@
 #include "base/units.h"
 #include "cli/command.h"
 #include "cli/output.h"
-#include "cli/summary.h"
 #include "decoder/output/perf_encoder.h"
 #include "proto/perfdata/replay.h"
 #include "proto/perfdata/writer.h"

@@ -1,13 +1,14 @@
 #include "recorder/input.h"
 
+#include <condition_variable>
 #include <filesystem>
+#include <mutex>
 
 #include "decoder/archive/stored_files.h"
 #include "decoder/functions/find_function.h"
 #include "decoder/program/kernel_copy.h"
 #include "proto/perfdata/replay.h"
 #include "recorder/bare_source.h"
-#include "recorder/duty_cycle.h"
 #include "recorder/flight/flight_spec.h"
 
 namespace auxreel {
@@ -72,6 +73,18 @@ void Input::Snapshot() const {
   source->Snapshot();
 }
 
+std::jthread StartDutyCycle(Source& source, Duty duty) {
+  return std::jthread([&source, duty](const std::stop_token& stop) {
+    std::mutex mutex;
+    std::condition_variable_any never;
+    std::unique_lock lock(mutex);
+    for (bool on = true; !stop.stop_requested(); on = !on) {
+      source.SetPaused(!on);
+      never.wait_for(lock, stop, on ? duty.on : duty.period - duty.on, [] { return false; });
+    }
+  });
+}
+
 void UseStoredFiles(Input& input, const std::string& symfs, const std::string& path) {
   input.files = MakeStoredFiles({.symfs = symfs, .recording = path});
   if (input.replay == nullptr) return;
@@ -133,7 +146,7 @@ Result<Input> OpenLiveInput(const RecordingSpec& options, LiveSettings settings)
   AUXREEL_ASSIGN(input.source, options.emulate
                                    ? OpenEmulatedSource(options.capture, settings.emulator)
                                    : OpenKernelSource(options.capture, settings.kernel));
-  if (options.duty) input.source = WithDutyCycle(std::move(input.source), *options.duty);
+  if (options.duty) input.duty_cycle = StartDutyCycle(*input.source, *options.duty);
   return input;
 }
 

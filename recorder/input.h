@@ -4,6 +4,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <thread>
 
 #include "base/result.h"
 #include "kernel-iface/capture/kernel_source.h"
@@ -27,10 +28,15 @@ struct Input {
   // With triggers, the first sink. It freezes the rings of `source`, so it is destroyed first.
   std::unique_ptr<FlightRecorder> flight;
 
+  std::jthread duty_cycle;  // It pauses and resumes `source`, so the same goes for it.
+
   // Any thread may call these, and source->Stop().
   [[nodiscard]] SourceStatus Status() const;  // As the Run's sinks see it.
   void Snapshot() const;  // The manual trigger, or else a copy of the overwrite rings.
 };
+
+// Pauses and resumes `source` on a thread of its own, which no decoding can delay.
+std::jthread StartDutyCycle(Source& source, Duty duty);
 
 // Has the files of `input.replay` found in it, or else under `symfs` or on this host. `path` is the
 // recording's, if it has one.

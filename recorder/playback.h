@@ -25,7 +25,6 @@ class Playback {
                              std::string_view default_letters = kDefaultItrace);
 
   // As of the event that the sink is being given.
-  [[nodiscard]] Reader& reader() const { return *reader_; }
   [[nodiscard]] TaskTable& tasks() const { return reader_->tasks(); }
   [[nodiscard]] Symbolizer& symbols() const { return reader_->symbols(); }
   [[nodiscard]] const LossLedger& ledger() const { return reader_->ledger(); }

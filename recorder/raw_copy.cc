@@ -15,9 +15,7 @@ void Count(const Batch& batch, const Session& session, LossLedger& ledger) {
       ++ledger.samples;
     } else if (type == PERF_RECORD_LOST || type == PERF_RECORD_LOST_SAMPLES ||
                type == PERF_RECORD_AUX || type == PERF_RECORD_THROTTLE) {
-      const auto owner = session.events.FindOwner(record);
-      if (!owner) continue;
-      const auto sideband = ParseSideband(session.events[*owner].attr, record);
+      const auto sideband = session.events.SidebandOf(record);
       if (!sideband) continue;
       ledger.Count(*sideband);
       if (const auto gap = LossIn(*sideband)) ledger.Count(*gap);

@@ -8,7 +8,7 @@
 #include "base/units.h"
 #include "cli/command.h"
 #include "cli/remote.h"
-#include "cli/summary.h"
+#include "proto/event/source.h"
 
 namespace auxreel {
 namespace {

@@ -3,7 +3,6 @@
 #include "cli/remote.h"
 #include "cli/run.h"
 #include "cli/signals.h"
-#include "cli/summary.h"
 #include "recorder/options/idle_options.h"
 #include "recorder/options/option_table.h"
 

@@ -1,6 +1,5 @@
 #include "cli/command.h"
 #include "cli/run.h"
-#include "cli/summary.h"
 #include "recorder/options/option_table.h"
 
 namespace auxreel {

@@ -12,14 +12,12 @@ void CatchUp::Note(const Batch& batch) {
 
   for (const Record record : Records(batch.records)) {
     const std::uint32_t type = record.type();
-    const bool names_thread = type == PERF_RECORD_SWITCH || type == PERF_RECORD_SWITCH_CPU_WIDE ||
-                              type == PERF_RECORD_ITRACE_START;
+    const bool names_thread = IsSwitch(record);
     const bool changes_task = type == PERF_RECORD_MMAP || type == PERF_RECORD_MMAP2 ||
                               type == PERF_RECORD_COMM || type == PERF_RECORD_FORK ||
                               type == PERF_RECORD_EXIT || type == PERF_RECORD_KSYMBOL;
     if (!names_thread && !changes_task) continue;
-    const auto owner = session_->events.FindOwner(record);
-    const auto id = owner ? ReadSampleId(session_->events[*owner].attr, record) : std::nullopt;
+    const auto id = session_->events.SampleIdOf(record);
     if (!id || (changes_task && id->time < applied)) continue;
     Kept& kept = names_thread ? running_[id->cpu] : recent_.emplace_back();
     kept.time = id->time;

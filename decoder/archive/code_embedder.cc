@@ -89,9 +89,7 @@ class CodeEmbedder::Code {
           type != PERF_RECORD_EXIT) {
         continue;
       }
-      const auto owner = session_->events.FindOwner(record);
-      if (!owner) continue;
-      const auto sideband = ParseSideband(session_->events[*owner].attr, record);
+      const auto sideband = session_->events.SidebandOf(record);
       if (!sideband || IsGuestMode(sideband->cpu_mode)) continue;
       std::visit([&](const auto& body) { On(body); }, sideband->body);
     }

@@ -50,4 +50,16 @@ std::optional<std::size_t> EventTable::FindOwner(Record record) const {
   return id ? FindId(*id) : std::nullopt;
 }
 
+std::optional<SampleId> EventTable::SampleIdOf(Record record) const {
+  const auto owner = FindOwner(record);
+  return owner ? ReadSampleId(events_[*owner].attr, record) : std::nullopt;
+}
+
+std::optional<Sideband> EventTable::SidebandOf(Record record) const {
+  const auto owner = FindOwner(record);
+  if (!owner) return std::nullopt;
+  const Result<Sideband> sideband = ParseSideband(events_[*owner].attr, record);
+  return sideband ? std::optional(*sideband) : std::nullopt;
+}
+
 }  // namespace auxreel

@@ -43,6 +43,10 @@ class EventTable {
   // The index of the event whose attr lays out this kernel record.
   [[nodiscard]] std::optional<std::size_t> FindOwner(Record record) const;
 
+  // The record, read with its owner's attr. Nothing if it has no owner, or does not fit that.
+  [[nodiscard]] std::optional<SampleId> SampleIdOf(Record record) const;
+  [[nodiscard]] std::optional<Sideband> SidebandOf(Record record) const;
+
   [[nodiscard]] const EventInfo& operator[](std::size_t index) const { return events_[index]; }
   [[nodiscard]] std::size_t size() const { return events_.size(); }
   [[nodiscard]] auto begin() const { return events_.begin(); }

@@ -97,6 +97,9 @@ struct TriggerStatus {
   std::uint64_t untimed = 0;     // Watched calls whose start or end was not seen.
 };
 
+// "2 triggers: 1 snapshot, 1 suppressed, 0 lost".
+std::string DescribeTriggers(const TriggerStatus& counts);
+
 struct SourceStatus {
   StageCounts bytes;               // Of records and trace, from the rings to Next().
   std::uint64_t queued_bytes = 0;  // Waiting for Next().

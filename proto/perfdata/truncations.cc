@@ -8,10 +8,7 @@ namespace auxreel {
 
 void Truncations::Note(const EventTable& events, ByteSpan aux_record) {
   const Bytes aligned(aux_record.begin(), aux_record.end());
-  const Record record(aligned.data());
-  const auto owner = events.FindOwner(record);
-  if (!owner) return;
-  const auto sideband = ParseSideband(events[*owner].attr, record);
+  const auto sideband = events.SidebandOf(Record(aligned.data()));
   const auto* aux = sideband ? std::get_if<AuxRecord>(&sideband->body) : nullptr;
   if (aux == nullptr || (aux->flags & PERF_AUX_FLAG_TRUNCATED) == 0) return;
   // Each chunk of a snapshot is a whole ring, in which an offset means nothing.

@@ -37,6 +37,12 @@ class Record {
   const std::byte* start_ = nullptr;
 };
 
+// Whether it tells which thread runs on a CPU.
+inline bool IsSwitch(Record record) {
+  return record.type() == PERF_RECORD_SWITCH || record.type() == PERF_RECORD_SWITCH_CPU_WIDE ||
+         record.type() == PERF_RECORD_ITRACE_START;
+}
+
 // Iterates over records that lie back to back and whose sizes are known to be sound, as in a Batch.
 class Records {
  public:

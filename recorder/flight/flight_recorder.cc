@@ -17,7 +17,6 @@
 #include "recorder/flight/record_history.h"
 #include "recorder/flight/snapshot_coverage.h"
 #include "recorder/flight/snapshot_folder.h"
-#include "recorder/flight/trace_window.h"
 
 namespace auxreel {
 namespace {

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "base/escape.h"
 #include "base/regular_file.h"
 #include "decoder/functions/inlined_calls.h"
 #include "decoder/program/frame_rules.h"
@@ -17,6 +18,7 @@ namespace {
 using Site = TriggerProbes::Site;
 
 constexpr std::size_t kMaxRememberedFiles = 4096;
+constexpr std::size_t kMaxNotices = 64;
 constexpr std::size_t kMaxEvents = 16384;
 constexpr int kMaxThreadListings = 4;
 constexpr int kMaxAncestors = 8;
@@ -85,7 +87,7 @@ void FunctionProbes::AddFile(std::int32_t pid, const File& file, const std::stri
   const auto probed = Examine(pid, file, path);
   if (!probed) return;
   const FileKey key = KeyOf(*file);
-  if (!processes_[pid].files.contains(key)) new_files_.push_back({pid, path});
+  if (!processes_[pid].files.contains(key)) new_files_.emplace_back(pid, path);
   AttachWithAncestors(pid, key, probed);
 }
 
@@ -164,13 +166,23 @@ Result<> FunctionProbes::CheckAllFound() const {
   return {};
 }
 
-std::vector<std::pair<std::string, std::string>> FunctionProbes::Inlined() const {
-  std::vector<std::pair<std::string, std::string>> inlined;
-  for (std::size_t index = 0; index < conditions_.size(); ++index) {
-    const std::string& path = searches_[index].inlined_in;
-    if (!path.empty()) inlined.emplace_back(conditions_[index].function, path);
+std::vector<std::string> FunctionProbes::TakeNotices() {
+  std::vector<std::string> notices;
+  for (const auto& [pid, path] : std::exchange(new_files_, {})) {
+    if (told_of_files_.size() == kMaxNotices || !told_of_files_.insert(path).second) continue;
+    notices.push_back(fmt::format(
+        "process {} ran {} for a moment without probes, and calls in that time were missed", pid,
+        TerminalText(path)));
   }
-  return inlined;
+  for (std::size_t index = 0; index < conditions_.size(); ++index) {
+    const std::string& function = conditions_[index].function;
+    const std::string& path = searches_[index].inlined_in;
+    if (path.empty() || !told_of_inlining_.insert(function).second) continue;
+    notices.push_back(fmt::format(
+        "'{}' is also inlined in {}, and those calls fire nothing; to see them, watch its callers",
+        TerminalText(function), TerminalText(path)));
+  }
+  return notices;
 }
 
 std::optional<Error> FunctionProbes::Shortcoming() const {

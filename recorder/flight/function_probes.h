@@ -49,18 +49,12 @@ class FunctionProbes {
   // Lets go of what processes that have exited hold, once their children can do without.
   void CloseRetired();
 
-  // The files that have got probes in a process that had not inherited them. Each is given once.
-  struct NewFile {
-    std::int32_t pid;
-    std::string path;
-  };
-  std::vector<NewFile> TakeNewFiles() { return std::exchange(new_files_, {}); }
+  // Of calls that may have been missed: in files that got their probes late, or where inlined.
+  std::vector<std::string> TakeNotices();
+  void ForgetNewFiles() { new_files_.clear(); }
 
   // Fails, with a suggestion, if a function is in none of the files so far.
   [[nodiscard]] Result<> CheckAllFound() const;
-
-  // The functions that are known to have been inlined somewhere, each with such a file.
-  [[nodiscard]] std::vector<std::pair<std::string, std::string>> Inlined() const;
 
   // Why a live process lacks a probe that it needs, if one does.
   [[nodiscard]] std::optional<Error> Shortcoming() const;
@@ -113,7 +107,11 @@ class FunctionProbes {
   std::map<std::int32_t, Process> processes_;
   std::deque<std::pair<Clock::time_point, Process>> retired_;
   std::size_t event_count_ = 0;
-  std::vector<NewFile> new_files_;
+
+  // Those that have got probes in a process that had not inherited them, each after its pid.
+  std::vector<std::pair<std::int32_t, std::string>> new_files_;
+  std::set<std::string> told_of_files_;
+  std::set<std::string> told_of_inlining_;
 };
 
 }  // namespace auxreel

@@ -1,25 +1,28 @@
 #include "recorder/flight/probe_manager.h"
 
+#include <fcntl.h>
+#include <spawn.h>
 #include <sys/mman.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <csignal>
 #include <utility>
 
-#include "base/escape.h"
+#include "base/find_program.h"
 #include "base/regular_file.h"
+#include "base/text.h"
 #include "kernel-iface/capture/plan.h"
 #include "kernel-iface/procfs/cgroups.h"
 #include "kernel-iface/procfs/processes.h"
-#include "recorder/flight/command_files.h"
 
 namespace auxreel {
 namespace {
 
 static_assert(FlightOptions::kMaxConditions == kMaxTriggers);
 
-constexpr std::size_t kMaxNotices = 64;
 constexpr std::chrono::seconds kCensusInterval{5};
 
 // A leader that is still there after its EXIT record has run a program with privileges.
@@ -40,6 +43,50 @@ std::string CgroupOf(const CaptureSpec& spec) {
     return spec.unit.empty() ? FindCgroup(root, spec.cgroup) : FindUnitCgroup(root, spec.unit);
   };
   return FindCgroupRoot(Procfs()).and_then(find).value_or("");
+}
+
+std::string InterpreterOrItself(const std::string& path) {
+  const Bytes head = ReadRange(OpenRegularFile(path).value_or(UniqueFd()).get(), 0, 256);
+  const std::string_view line = AsText(head).substr(0, AsText(head).find('\n'));
+  if (!line.starts_with("#!")) return path;
+  const auto words = Split(Trim(line.substr(2)), ' ');
+  if (words.empty()) return path;
+  const bool through_env = words.size() > 1 && words[0].ends_with("/env");
+  return FindProgram(std::string(words[through_env ? 1 : 0])).value_or(path);
+}
+
+// Only the loader knows its search rules, so it is asked.
+std::string AskLoader(std::string program) {
+  const UniqueFd output = MakeMemoryFile().value_or(UniqueFd());
+  posix_spawn_file_actions_t actions;
+  posix_spawn_file_actions_init(&actions);
+  posix_spawn_file_actions_adddup2(&actions, output.get(), STDOUT_FILENO);
+  posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, "/dev/null", O_WRONLY, 0);
+  std::string ldd = "ldd";
+  const std::array<char*, 3> arguments{ldd.data(), program.data(), nullptr};
+  pid_t pid = 0;
+  if (posix_spawnp(&pid, ldd.c_str(), &actions, nullptr, arguments.data(), environ) == 0) {
+    waitpid(pid, nullptr, 0);
+  }
+  posix_spawn_file_actions_destroy(&actions);
+  return std::string(AsText(ReadRange(output.get(), 0, FileSize(output.get()))));
+}
+
+// The program that `command` will run and the libraries that it will load at its start, so that
+// probes can be in place before its first instruction. A script stands for its interpreter.
+std::vector<std::string> FilesOfCommand(const std::string& command) {
+  const auto path = FindProgram(command);
+  if (!path) return {};
+  std::vector<std::string> files{InterpreterOrItself(*path)};
+  const std::string listing = AskLoader(files.front());
+  for (std::string_view line : Split(listing, '\n')) {  // "libc.so.6 => /lib/libc.so.6 (0x…)"
+    line = line.substr(0, line.rfind(" ("));
+    if (const std::size_t arrow = line.find("=> "); arrow != std::string_view::npos) {
+      line.remove_prefix(arrow + 3);
+    }
+    if (line.find('/') != std::string_view::npos) files.emplace_back(Trim(line));
+  }
+  return files;
 }
 
 bool HasFunction(const Condition& condition) { return !condition.function.empty(); }
@@ -104,7 +151,7 @@ Result<> ProbeManager::AddCommand(std::int32_t pid) {
 }
 
 Result<> ProbeManager::Begin() {
-  functions_.TakeNewFiles();  // Nobody expects the calls from before the start.
+  functions_.ForgetNewFiles();  // Nobody expects the calls from before the start.
   return CheckConditions();
 }
 
@@ -155,23 +202,6 @@ void ProbeManager::ForgetVanished() {
     leaderless_.erase(pid);
     functions_.RemoveProcess(pid);
   }
-}
-
-std::vector<std::string> ProbeManager::TakeNotices() {
-  std::vector<std::string> notices;
-  for (const auto& [pid, path] : functions_.TakeNewFiles()) {
-    if (told_of_files_.size() == kMaxNotices || !told_of_files_.insert(path).second) continue;
-    notices.push_back(fmt::format(
-        "process {} ran {} for a moment without probes, and calls in that time were missed", pid,
-        TerminalText(path)));
-  }
-  for (const auto& [function, path] : functions_.Inlined()) {
-    if (!told_of_inlining_.insert(function).second) continue;
-    notices.push_back(fmt::format(
-        "'{}' is also inlined in {}, and those calls fire nothing; to see them, watch its callers",
-        TerminalText(function), TerminalText(path)));
-  }
-  return notices;
 }
 
 bool ProbeManager::MayProbe(std::int32_t pid) const {

@@ -41,7 +41,7 @@ class ProbeManager {
   void EndSweep(const std::vector<TriggerHit>& new_callers);
 
   // Of calls that may have been missed.
-  std::vector<std::string> TakeNotices();
+  std::vector<std::string> TakeNotices() { return functions_.TakeNotices(); }
 
   // Why not every probe is live.
   [[nodiscard]] std::optional<Error> Shortcoming() const;
@@ -67,9 +67,7 @@ class ProbeManager {
   std::set<std::int32_t> processes_;
   std::set<std::int32_t> leaderless_;  // Their first threads have exited.
   std::set<std::int32_t> exited_;      // In this sweep.
-  std::set<std::string> told_of_files_;
-  std::set<std::string> told_of_inlining_;
-  std::set<std::int32_t> missed_;  // At the last census.
+  std::set<std::int32_t> missed_;      // At the last census.
   std::chrono::steady_clock::time_point next_census_;
   std::optional<Error> missing_file_;
   std::optional<Error> unwatched_;

@@ -22,11 +22,6 @@ constexpr std::size_t kMaxOldSwitches = 1024;
 constexpr std::size_t kMaxOldChanges = 4096;
 constexpr std::chrono::hours kOldestChange{1};  // They keep deleted files open.
 
-bool IsSwitch(Record record) {
-  return record.type() == PERF_RECORD_SWITCH || record.type() == PERF_RECORD_SWITCH_CPU_WIDE ||
-         record.type() == PERF_RECORD_ITRACE_START;
-}
-
 // Of the tasks, or of the code.
 bool IsChange(Record record) {
   constexpr std::array kTypes{PERF_RECORD_MMAP,     PERF_RECORD_MMAP2, PERF_RECORD_COMM,
@@ -76,8 +71,7 @@ void RecordHistory::Add(Batch batch, Bytes& passed_on) {
 
   const auto storage = std::make_shared<const Bytes>(WithoutUnusedStack(batch.records));
   for (const Record record : Records(*storage)) {
-    const Attr* attr = AttrOf(record);
-    const auto id = attr != nullptr ? ReadSampleId(*attr, record) : std::nullopt;
+    const auto id = session_->events.SampleIdOf(record);
     if (id && id->time != PerfTime()) {
       unsorted_.push_back({id->time, id->cpu, false, record, storage});
     } else {
@@ -100,12 +94,14 @@ void RecordHistory::Add(Batch batch, Bytes& passed_on) {
 }
 
 Bytes RecordHistory::WithoutUnusedStack(ByteSpan records) const {
+  const EventTable& events = session_->events;
   Bytes out;
   out.reserve(records.size());
   for (const Record record : Records(records)) {
-    const Attr* attr = record.type() == PERF_RECORD_SAMPLE ? AttrOf(record) : nullptr;
-    if (attr != nullptr && attr->Has(PERF_SAMPLE_STACK_USER)) {
-      if (const auto sample = ParseSample(*attr, record)) {
+    const auto owner =
+        record.type() == PERF_RECORD_SAMPLE ? events.FindOwner(record) : std::nullopt;
+    if (owner && events[*owner].attr.Has(PERF_SAMPLE_STACK_USER)) {
+      if (const auto sample = ParseSample(events[*owner].attr, record)) {
         AppendWithoutUnusedStack(record, *sample, out);
         continue;
       }
@@ -215,15 +211,9 @@ bool RecordHistory::IsIdleSince(std::int32_t cpu, PerfTime time) const {
   return idle != idle_since_.end() && idle->second < time;
 }
 
-const Attr* RecordHistory::AttrOf(Record record) const {
-  const auto owner = session_->events.FindOwner(record);
-  return owner ? &session_->events[*owner].attr : nullptr;
-}
-
 void RecordHistory::Apply(Record record) {
-  const Attr* attr = record.type() == PERF_RECORD_SAMPLE ? nullptr : AttrOf(record);
-  if (attr == nullptr) return;
-  const auto sideband = ParseSideband(*attr, record);
+  if (record.type() == PERF_RECORD_SAMPLE) return;
+  const auto sideband = session_->events.SidebandOf(record);
   if (!sideband) return;
   const auto* change = std::get_if<SwitchRecord>(&sideband->body);
   if (change != nullptr && change->out) {

@@ -81,7 +81,6 @@ class RecordHistory {
     bool passed_on = false;
   };
 
-  [[nodiscard]] const Attr* AttrOf(Record record) const;
   [[nodiscard]] Bytes WithoutUnusedStack(ByteSpan records) const;
   [[nodiscard]] std::vector<const Entry*> LeadIn(const SnapshotExtent& extent, PerfTime from) const;
   void Apply(Record record);

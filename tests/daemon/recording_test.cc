@@ -1,7 +1,7 @@
 #include <gmock/gmock.h>
 
 #include "daemon/recording/source_thread.h"
-#include "recorder/duty_cycle.h"
+#include "recorder/input.h"
 #include "tests/support/process.h"
 
 namespace auxreel {
@@ -47,9 +47,8 @@ class StubSource final : public Source {
 };
 
 TEST(DutyCycle, PausesAndResumesInTurn) {
-  auto stub = std::make_unique<StubSource>();
-  const StubSource& seen = *stub;
-  const auto source = WithDutyCycle(std::move(stub), {1ms, 3ms});
+  StubSource seen;
+  const std::jthread cycle = StartDutyCycle(seen, {1ms, 3ms});
   EXPECT_TRUE(test::WaitUntil([&] { return seen.pauses > 3 && seen.resumes > 3; }));
 }
 

@@ -12,7 +12,6 @@
 #include "recorder/flight/record_history.h"
 #include "recorder/flight/snapshot_coverage.h"
 #include "recorder/flight/snapshot_folder.h"
-#include "recorder/flight/trace_window.h"
 #include "tests/support/paths.h"
 
 namespace auxreel {
