@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <array>
-#include <cstddef>
+#include <cstdint>
+
+#include <fmt/core.h>
 
 namespace auxreel {
 namespace {
@@ -46,10 +48,6 @@ constexpr bool RearrangesText(char32_t code) {
   return (code >= 0x2028 && code <= 0x202e) || (code >= 0x2066 && code <= 0x2069);
 }
 
-void AppendHexDigits(std::string& out, char32_t value, int digits) {
-  while (digits-- > 0) out += "0123456789abcdef"[(value >> (4 * digits)) & 0xf];
-}
-
 // Copies plain stretches whole. `escape` returns false for a character that needs nothing of it.
 template <typename Escape>
 void AppendEscaped(std::string& out, std::string_view text, Escape escape) {
@@ -81,8 +79,7 @@ void AppendJsonString(std::string& out, std::string_view text) {
   AppendEscaped(out, text, [&](Character c) {
     if (AppendBackslashed(out, c.code)) return true;
     if (!IsControl(c.code) && !RearrangesText(c.code) && c.code != '<') return false;
-    out += "\\u";
-    AppendHexDigits(out, c.code, 4);
+    out += fmt::format("\\u{:04x}", std::uint32_t{c.code});
     return true;
   });
   out += '"';
@@ -107,10 +104,7 @@ void AppendXmlText(std::string& out, std::string_view text) {
 void AppendTerminalText(std::string& out, std::string_view text) {
   AppendEscaped(out, text, [&](Character c) {
     if (c.code != kStrayByte && !IsControl(c.code) && !RearrangesText(c.code)) return false;
-    for (const char byte : c.bytes) {
-      out += "\\x";
-      AppendHexDigits(out, static_cast<unsigned char>(byte), 2);
-    }
+    for (const unsigned char byte : c.bytes) out += fmt::format("\\x{:02x}", byte);
     return true;
   });
 }

@@ -1,4 +1,4 @@
-// Reading and writing files, with short counts and EINTR dealt with.
+// Finding, reading and writing files, with short counts and EINTR dealt with.
 #pragma once
 
 #include <sys/types.h>
@@ -50,5 +50,8 @@ class FdSink final : public ByteSink {
  private:
   int fd_;
 };
+
+// The file that a shell would run for `name`. A name with a slash is its own path.
+std::optional<std::string> FindProgram(const std::string& name);
 
 }  // namespace auxreel

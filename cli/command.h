@@ -1,4 +1,4 @@
-// One of `auxreel`'s commands: a file in cli/commands, and a row in command_table.cc.
+// One of `auxreel`'s commands: a file in cli/commands, and a row in command.cc.
 #pragma once
 
 #include <memory>
@@ -35,5 +35,8 @@ Arguments ArgumentsOf(const CommandInfo& info, Command& command);
 
 // Prints "auxreel: `text`" on standard error.
 void Notice(std::string_view text);
+
+// Writes `text` to standard output, and gives status 0.
+Result<int> Print(std::string_view text);
 
 }  // namespace auxreel

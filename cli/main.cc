@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "base/out_of_memory.h"
+#include "base/message.h"
 #include "cli/command.h"
 #include "proto/version.h"
 

@@ -1,6 +1,5 @@
 #include "cli/output.h"
 
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -17,10 +16,8 @@ namespace {
 namespace fs = std::filesystem;
 
 bool IsSameFile(const std::string& a, const std::string& b) {
-  struct stat first{};
-  struct stat second{};
-  return stat(a.c_str(), &first) == 0 && stat(b.c_str(), &second) == 0 &&
-         first.st_dev == second.st_dev && first.st_ino == second.st_ino;
+  std::error_code error;
+  return fs::equivalent(a, b, error);
 }
 
 bool IsPartName(std::string_view name) {

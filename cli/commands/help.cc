@@ -1,6 +1,3 @@
-#include <unistd.h>
-
-#include "base/file.h"
 #include "cli/command.h"
 
 namespace auxreel {
@@ -24,13 +21,9 @@ class HelpCommand final : public Command {
   }
 
   Result<int> Run() override {
-    std::string text = Overview();
-    if (!name_.empty()) {
-      AUXREEL_ASSIGN(const CommandInfo info, FindCommand(name_));
-      text = ArgumentsOf(info, *info.make()).Help();
-    }
-    AUXREEL_TRY(WriteAll(STDOUT_FILENO, AsBytes(text)));
-    return 0;
+    if (name_.empty()) return Print(Overview());
+    AUXREEL_ASSIGN(const CommandInfo info, FindCommand(name_));
+    return Print(ArgumentsOf(info, *info.make()).Help());
   }
 
  private:

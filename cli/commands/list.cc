@@ -1,10 +1,8 @@
 #include <fnmatch.h>
-#include <unistd.h>
 
 #include <algorithm>
 
 #include "base/escape.h"
-#include "base/file.h"
 #include "cli/command.h"
 #include "kernel-iface/capture/event_listing.h"
 
@@ -39,7 +37,7 @@ class ListCommand final : public Command {
       text += fmt::format("{:<44} {}{}{}\n", TerminalText(event.name), event.kind,
                           event.detail.empty() ? "" : "; ", TerminalText(event.detail));
     }
-    AUXREEL_TRY(WriteAll(STDOUT_FILENO, AsBytes(text)));
+    AUXREEL_TRY(Print(text));
     if (!host.catalog.tracefs && !by_kind) Notice(host.catalog.tracefs.error().message);
     if (!events.empty()) return 0;
     return Fail("no event of this host matches '{}'.\n'auxreel list' shows all.", pattern_);

@@ -1,5 +1,3 @@
-#include <unistd.h>
-
 #include <algorithm>
 #include <array>
 
@@ -181,11 +179,8 @@ class StatusCommand final : public Command {
 
   Result<int> Run() override {
     AUXREEL_ASSIGN(const Value status, Client(socket_).Call({"status"}));
-    const std::string text = format_ == "json"         ? ToJson(status) + '\n'
-                             : format_ == "prometheus" ? AsPrometheus(status)
-                                                       : AsTable(status);
-    AUXREEL_TRY(WriteAll(STDOUT_FILENO, AsBytes(text)));
-    return 0;
+    if (format_ == "json") return Print(ToJson(status) + '\n');
+    return Print(format_ == "prometheus" ? AsPrometheus(status) : AsTable(status));
   }
 
  private:

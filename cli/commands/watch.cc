@@ -15,7 +15,8 @@ class WatchCommand final : public Command {
         "samples on a host without it, and writes them to DIR/snapshot-N.data each time a trigger "
         "fires or it gets SIGUSR2. It ends when its target does.");
     arguments.Value("-o,--output", "DIR", options_.flight.folder, "the folder for snapshots");
-    arguments.Size("--max-disk", max_disk_, "what the snapshots may take in all; 1G by default");
+    arguments.Add(Named("--max-disk", "SIZE", "what the snapshots may take in all; 1G by default",
+                        SizeInto(max_disk_)));
     arguments.Flag("--emulate", options_.emulate, kEmulateHelp);
     DeclareOptions(arguments, options_, option_set::kWhat | option_set::kTriggers);
     arguments.TrailingCommand(options_.capture.command);

@@ -7,9 +7,7 @@
 #include "base/escape.h"
 #include "base/file.h"
 #include "base/text.h"
-#include "daemon/config/parse_toml.h"
 #include "recorder/options/option_table.h"
-#include "recorder/options/settings.h"
 
 namespace auxreel {
 namespace {
@@ -64,12 +62,6 @@ Result<> ReadDaemon(const Value& table, Config& config) {
   keys.Add(CountKey("--max-clients-per-user", 0, limits.max_clients_per_user));
   keys.Add(CountKey("--max-recordings", 0, limits.max_recordings));
   keys.Add(CountKey("--max-recordings-per-user", 0, limits.max_recordings_per_user));
-  return ApplySettings(table, keys.options());
-}
-
-Result<> ReadAccess(const Value& table, Config& config) {
-  Arguments keys("", "");
-  keys.Value("--admins", "GROUP", config.admins, "");
   return ApplySettings(table, keys.options());
 }
 
@@ -158,7 +150,8 @@ Result<Config> ReadConfig(std::string_view text, const std::filesystem::path& fo
   Config config;
   AUXREEL_TRY(ReadDaemon(root["daemon"], config));
   config.state_dir = folder / config.state_dir;
-  AUXREEL_TRY(ReadAccess(root["access"], config));
+  const Option admins = Named("--admins", "GROUP", "", Into(config.admins));
+  AUXREEL_TRY(ApplySettings(root["access"], {&admins, 1}));
   for (const Value& table : root["recording"].items) {
     if (config.recordings.size() == config.limits.max_recordings) {
       return FailAt(table, fmt::format("there are more than {} recordings. Raise max_recordings.",

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "base/result.h"
+#include "proto/wire/value.h"
 #include "recorder/options/recording_spec.h"
 #include "recorder/rotating_files.h"
 
@@ -55,5 +56,8 @@ Result<> CheckRecordingName(std::string_view name);
 
 // What the names of private recordings start with, and no others.
 inline constexpr std::string_view kPrivatePrefix = "private-";
+
+// Every value has its line, and members are in the order of the text. An error starts "LINE: ".
+Result<Value> ParseToml(std::string_view text);
 
 }  // namespace auxreel

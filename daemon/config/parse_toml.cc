@@ -1,9 +1,9 @@
 // The one file that compiles toml++.
-#include "daemon/config/parse_toml.h"
-
 #include <algorithm>
 
 #include <toml++/toml.h>
+
+#include "daemon/config/config.h"
 
 namespace auxreel {
 namespace {

@@ -1,7 +1,6 @@
 #include "daemon/server/requests.h"
 
 #include "recorder/options/option_table.h"
-#include "recorder/options/settings.h"
 
 namespace auxreel {
 

@@ -14,7 +14,6 @@
 #include <utility>
 
 #include "base/file.h"
-#include "base/find_program.h"
 #include "base/units.h"
 #include "kernel-iface/emulator/launch.h"
 #include "kernel-iface/emulator/machine.h"

@@ -5,7 +5,6 @@
 
 #include <fmt/format.h>
 
-#include "base/message.h"
 #include "base/text.h"
 
 namespace auxreel {
@@ -104,10 +103,6 @@ void Arguments::Choice(std::string names, const std::string& choices, std::strin
        }});
 }
 
-void Arguments::Size(std::string names, std::uint64_t& into, std::string help) {
-  Add(Named(std::move(names), "SIZE", std::move(help), SizeInto(into)));
-}
-
 void Arguments::Positional(std::string name, std::string& into, std::string help) {
   OptionalPositional(std::move(name), into, std::move(help));
   options_.back().required = true;
@@ -159,12 +154,6 @@ std::string Arguments::Help() const {
     AppendWrapped(help += fmt::format("  {}\n      ", example.command), example.meaning, 6);
   }
   return help;
-}
-
-int ReportError(std::string_view program, const Error& error) {
-  if (error.kind == ErrorKind::kClosedPipe) return 0;
-  PrintMessage(program, error.message);
-  return error.kind == ErrorKind::kUsage ? 2 : error.kind == ErrorKind::kDamaged ? 3 : 1;
 }
 
 }  // namespace auxreel

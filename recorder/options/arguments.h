@@ -122,7 +122,6 @@ class Arguments {
   void Add(Option option);
   void Flag(std::string names, bool& into, std::string help);
   void Choice(std::string names, const std::string& choices, std::string& into, std::string help);
-  void Size(std::string names, std::uint64_t& into, std::string help);
 
   template <typename T>
   void Value(std::string names, std::string value, T& into, std::string help) {
@@ -158,8 +157,5 @@ class Arguments {
   std::vector<Sample> examples_;
   std::vector<std::string>* trailing_ = nullptr;
 };
-
-// Prints `error` as "`program`: message", and returns the exit status that goes with it.
-int ReportError(std::string_view program, const Error& error);
 
 }  // namespace auxreel

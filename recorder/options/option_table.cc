@@ -6,7 +6,6 @@
 
 #include "base/text.h"
 #include "base/units.h"
-#include "recorder/options/settings.h"
 
 namespace auxreel {
 namespace {

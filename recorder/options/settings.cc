@@ -1,10 +1,10 @@
-#include "recorder/options/settings.h"
-
+// Feeds options from a tree of values, where parse_arguments.cc feeds them from words.
 #include <algorithm>
 #include <array>
 #include <vector>
 
 #include "base/escape.h"
+#include "recorder/options/option_table.h"
 
 namespace auxreel {
 namespace {

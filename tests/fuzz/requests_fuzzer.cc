@@ -5,7 +5,6 @@
 #include "proto/client/event.h"
 #include "proto/wire/protocol.h"
 #include "recorder/options/option_table.h"
-#include "recorder/options/settings.h"
 #include "tests/fuzz/fuzzer.h"
 #include "tests/fuzz/planner.h"
 

@@ -2,8 +2,6 @@
 
 #include <gmock/gmock.h>
 
-#include "recorder/options/settings.h"
-
 namespace auxreel {
 namespace {
 
