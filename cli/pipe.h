@@ -1,3 +1,4 @@
+// Both ends of a pipe, which close on exec.
 #pragma once
 
 #include <fcntl.h>

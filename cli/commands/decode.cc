@@ -5,7 +5,7 @@
 #include "cli/run.h"
 #include "proto/perfdata/attrs.h"
 #include "proto/perfdata/replay.h"
-#include "recorder/options/idle_options.h"
+#include "recorder/options/ineffective_options.h"
 #include "recorder/options/option_table.h"
 
 namespace auxreel {
@@ -45,7 +45,7 @@ class DecodeCommand final : public Command {
     if (input.replay != nullptr) {
       const auto session = input.replay->session();
       AUXREEL_TRY(CheckOutputFits(options_.output, *session));
-      std::ranges::for_each(DescribeIdleLetters(options_, *session), Notice);
+      std::ranges::for_each(DescribeIneffectiveLetters(options_, *session), Notice);
     }
     if (perf && options_.filter.empty() && input.replay != nullptr &&
         !NeedsDecoding(*input.replay->session())) {

@@ -3,7 +3,7 @@
 #include "cli/remote.h"
 #include "cli/run.h"
 #include "cli/signals.h"
-#include "recorder/options/idle_options.h"
+#include "recorder/options/ineffective_options.h"
 #include "recorder/options/option_table.h"
 
 namespace auxreel {

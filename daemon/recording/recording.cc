@@ -4,7 +4,7 @@
 #include <thread>
 
 #include "recorder/flight/trigger_listener.h"
-#include "recorder/options/idle_options.h"
+#include "recorder/options/ineffective_options.h"
 
 namespace auxreel {
 namespace {
@@ -154,7 +154,7 @@ Result<> Recording::OnBatch(Batch batch, const SourceStatus& source) {
   host_.ReadMail();  // Who subscribed while the source gathered this batch must get it.
   source_ = source;
   if (batch.session && !std::exchange(emulated_, batch.session->emulated).has_value()) {
-    for (const std::string& notice : DescribeIdleLetters(config_.spec, *batch.session)) {
+    for (const std::string& notice : DescribeIneffectiveLetters(config_.spec, *batch.session)) {
       Announce(notice);
     }
   }

@@ -4,7 +4,7 @@
 #include <array>
 
 #include "base/zstd_stream.h"
-#include "recorder/options/idle_options.h"
+#include "recorder/options/ineffective_options.h"
 
 namespace auxreel {
 namespace {

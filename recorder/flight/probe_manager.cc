@@ -11,7 +11,7 @@
 #include <csignal>
 #include <utility>
 
-#include "base/find_program.h"
+#include "base/file.h"
 #include "base/regular_file.h"
 #include "base/text.h"
 #include "kernel-iface/capture/plan.h"

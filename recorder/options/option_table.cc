@@ -21,12 +21,12 @@ constexpr std::uint64_t kMaxMemberBuffer = 16 << 20;
 constexpr std::size_t kMaxMemberTargets = 16;
 constexpr std::size_t kMaxMemberEventText = 512;
 
-constexpr MemberRight kAnyone{MemberRight::Use::kAllowed};
-constexpr MemberRight kAdmins{MemberRight::Use::kRefused};
+const MemberRight kAnyone{MemberRight::Use::kAllowed};
+const MemberRight kAdmins{MemberRight::Use::kRefused};
 
 // `what` completes "only root and the daemon's admins may".
-MemberRight AdminsIf(bool beyond, const char* what) {
-  return {MemberRight::Use::kAllowed, beyond ? what : nullptr};
+MemberRight AdminsIf(bool beyond, const std::string& what) {
+  return {MemberRight::Use::kAllowed, beyond ? what : ""};
 }
 
 template <typename T>
@@ -153,7 +153,7 @@ class Table {
   void Row(const char* names, const char* value, const char* help, Option option,
            MemberRight members = {}) {
     option.group = heading_;
-    rows.push_back({set_, Named(names, value, help, std::move(option)), members});
+    rows.push_back({set_, Named(names, value, help, std::move(option)), std::move(members)});
   }
 
   std::vector<OptionRow> rows;
@@ -165,8 +165,8 @@ class Table {
 
 // Whose processes they are, the daemon's access rules judge.
 void AddTarget(Table& table, CaptureSpec& spec) {
-  const MemberRight tasks =
-      AdminsIf(spec.pids.size() + spec.tids.size() > kMaxMemberTargets, "name over 16 targets");
+  const MemberRight tasks = AdminsIf(spec.pids.size() + spec.tids.size() > kMaxMemberTargets,
+                                     fmt::format("name over {} targets", kMaxMemberTargets));
   const MemberRight cpus = AdminsIf(spec.all_cpus || !spec.cpus.empty(), "record whole CPUs");
   const MemberRight groups =
       AdminsIf(!spec.cgroup.empty() || !spec.unit.empty(), "record a cgroup or a unit");
@@ -194,7 +194,8 @@ void AddEvents(Table& table, CaptureSpec& spec) {
       "in perf's syntax. The default is intel_pt//u where the host has it, and else sampling with "
       "call chains",
       With(AddEvent, spec, {.repeats = true}),
-      AdminsIf(text > kMaxMemberEventText, "name events in over 512 bytes"));
+      AdminsIf(text > kMaxMemberEventText,
+               fmt::format("name events in over {} bytes", kMaxMemberEventText)));
   table.Row("--filter", "FILTER", "a tracepoint or address filter for the event before it",
             With(SetEventFilter, spec),
             AdminsIf(filtered, "set an event's filter, which can name a file"));
@@ -224,7 +225,7 @@ void AddEvents(Table& table, CaptureSpec& spec) {
 
 void AddBuffers(Table& table, CaptureSpec& spec, std::optional<Duty>& duty) {
   const MemberRight sizes = AdminsIf(std::max(spec.aux_size, spec.ring_size) > kMaxMemberBuffer,
-                                     "use buffers over 16 MiB");
+                                     "use buffers over " + FormatSize(kMaxMemberBuffer));
   table.Row("--per-thread", "", "a buffer for each thread, not each CPU", Into(spec.per_thread),
             kAnyone);
   table.Row("-S,--snapshot", "", "overwrite old trace, and keep it only on SIGUSR2 and at the end",
@@ -268,7 +269,8 @@ void AddDecoding(Table& table, DecodeSpec& decode, BareSpec& bare) {
             "errors, w ptwrites, p power, g call chains and more. The default is crxwpoIe",
             With(SetItrace, decode.itrace, {.value_optional = true}), kAnyone);
   table.Section(option_set::kJobs, kHeading);
-  table.Row("-j,--jobs", "N", "threads that decode. The default is the cores, up to 8",
+  table.Row("-j,--jobs", "N",
+            "threads that decode. The default is the cores, up to 8, or 1 in the daemon",
             NumberInto(decode.jobs, 1, kMaxJobs),
             AdminsIf(decode.jobs > 1U, "decode on several threads"));
   table.Section(option_set::kSymfs, kHeading);
@@ -365,7 +367,7 @@ void DeclareOptions(Arguments& arguments, RecordingSpec& spec, unsigned sets, Va
 std::optional<std::string> BeyondAMember(RecordingSpec spec) {
   if (!spec.admin_option.empty()) return "use " + spec.admin_option;
   for (const OptionRow& row : OptionTable(spec)) {
-    if (row.members.beyond != nullptr) return row.members.beyond;
+    if (!row.members.beyond.empty()) return row.members.beyond;
   }
   return std::nullopt;
 }

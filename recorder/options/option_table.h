@@ -1,5 +1,6 @@
 // The options that describe a recording. One row makes a flag, a config key and a request's
 // parameter, and says whether the daemon's members may use it. Any thread may call these.
+// A row is in the set of the section that it follows, and appears wherever that set is declared.
 #pragma once
 
 #include <optional>
@@ -30,8 +31,8 @@ inline constexpr unsigned kDecode = kItrace | kJobs | kSymfs;
 struct MemberRight {
   enum class Use { kUndecided, kRefused, kAllowed };
 
-  Use use = Use::kUndecided;     // Counts as refused.
-  const char* beyond = nullptr;  // Set if the spec has a value that is for admins: what it does.
+  Use use = Use::kUndecided;  // Counts as refused.
+  std::string beyond;         // Set if the spec has a value that is for admins: what it does.
 };
 
 struct OptionRow {

@@ -1,4 +1,4 @@
-#include "recorder/options/idle_options.h"
+#include "recorder/options/ineffective_options.h"
 
 #include <algorithm>
 
@@ -62,7 +62,8 @@ Result<> CheckOutputFits(const OutputOptions& output, const Session& session) {
   return {};
 }
 
-std::vector<std::string> DescribeIdleLetters(const RecordingSpec& options, const Session& session) {
+std::vector<std::string> DescribeIneffectiveLetters(const RecordingSpec& options,
+                                                    const Session& session) {
   if (!options.decode.itrace) return {};
   if (!session.pt) return {"--itrace makes no samples here: this recording has no Intel PT trace"};
   const Itrace itrace = ParseItrace(*options.decode.itrace).value_or(Itrace());

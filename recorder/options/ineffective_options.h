@@ -18,6 +18,7 @@ Result<> CheckOutputFits(const OutputOptions& output, const Session& session);
 
 // Notices of --itrace letters that this recording gives nothing for. They are not refused, since
 // one set of letters is given to recordings of any kind, as with perf.
-std::vector<std::string> DescribeIdleLetters(const RecordingSpec& options, const Session& session);
+std::vector<std::string> DescribeIneffectiveLetters(const RecordingSpec& options,
+                                                    const Session& session);
 
 }  // namespace auxreel
