@@ -39,6 +39,11 @@ struct RecordingConfig {
 
   unsigned line = 0;
   std::string fingerprint;  // Equal across a reload if nothing about it has changed.
+
+  // Where it writes rotating files or snapshots. Empty if it writes none.
+  [[nodiscard]] const std::string& folder() const {
+    return rotation ? rotation->folder : spec.flight.folder;
+  }
 };
 
 struct Config {

@@ -33,7 +33,7 @@ struct Start {
   std::optional<Subscription> first;
 };
 
-// To a source: those that held what it needs have closed.
+// Those that held its PT or its folder are gone, so it may begin. The first opens the source too.
 struct Open {};
 
 struct Subscribe {
@@ -80,7 +80,7 @@ struct Counts {
   std::string problem;  // Something that is wrong and has not ended it.
 };
 
-// Every client that the recording took on has its end marker or its error.
+// Every client that the recording took on has its end marker or its error, and its folder is free.
 struct Ended {
   Ending ending;
 };
@@ -88,7 +88,7 @@ struct Ended {
 // Of a source: it has no more batches, so it can no longer be shared.
 struct SourceEnded {};
 
-// Of a source, and its thread's last word: PT and its recordings' folders are free.
+// Of a source, and its thread's last word: PT is free.
 struct SourceClosed {};
 
 // Of a recording whose Start came too late.

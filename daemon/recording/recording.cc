@@ -32,13 +32,13 @@ SourceKind KindOf(const RecordingConfig& config) {
 }
 
 Recording::Recording(message::Id id, message::Start start, Budget& budget,
-                     Mailbox<message::ToServer>& server, Host& host)
+                     Mailbox<message::ToServer>& server, Thread& thread)
     : id_(id),
       config_(std::move(start.config)),
       kind_(KindOf(config_)),
       budget_(budget),
       server_(server),
-      host_(host),
+      thread_(thread),
       subscribers_(config_.name, budget, *this) {
   if (start.first) Subscribe(*start.first);
 }
@@ -67,7 +67,7 @@ Result<> Recording::Begin(std::shared_ptr<FileOpener> files,
   subscribers_.Begin(*reader_, files_ ? &files_->sink() : nullptr);
   if (const auto duration = config_.spec.capture.duration) deadline_ = Clock::now() + *duration;
   begun_ = true;
-  source_ = host_.StatusOfSource();
+  source_ = thread_.StatusOfSource();
   SendCounts();
   server_.Post({id_, message::Begun{notices}});
   for (const std::string& notice : notices) Announce(notice);
@@ -96,10 +96,11 @@ SubscriberSet::Backpressure Recording::AllowedBackpressure() const {
   if (kind_ != SourceKind::kKernel) return kAny;
   // A flight recorder's window comes all at once, and then little for a long time. It can wait
   // for subscribers, but not at the cost of the next snapshot.
-  const SourceStatus source = host_.StatusOfSource();
+  const SourceStatus source = thread_.StatusOfSource();
   const TriggerStatus triggers = source.triggers.value_or(TriggerStatus());
   const std::uint64_t unwritten =
       triggers.fired - triggers.snapshots - triggers.suppressed - triggers.failed;
+  // Input::Status() hides these from `queued_bytes`, where they would have trace shed.
   const std::uint64_t queued = source.bytes.in - source.bytes.out - source.bytes.dropped;
   if (unwritten >= TriggerListener::kMaxWaiting / 2 || queued > budget_.RecordingShare() / 2) {
     return kNone;
@@ -133,7 +134,7 @@ void Recording::SendCounts() {
 }
 
 Result<> Recording::Heartbeat() {
-  host_.ReadMail();
+  thread_.ReadMail();
   SendCounts();
   if (kind_ != SourceKind::kReplay) return {};
 
@@ -141,7 +142,7 @@ Result<> Recording::Heartbeat() {
   budget_.ChargeCpu(TakeCpuTime());
   while (budget_.CpuDebt().count() > 0 && !stop_) {
     std::this_thread::sleep_for(std::min<Clock::duration>(budget_.CpuDebt(), kRestStep));
-    host_.ReadMail();
+    thread_.ReadMail();
     SendCounts();
   }
   if (stop_) return Fail(ErrorKind::kClosedPipe, "stopped");
@@ -151,7 +152,7 @@ Result<> Recording::Heartbeat() {
 Result<> Recording::OnBatch(Batch batch, const SourceStatus& source) {
   const Clock::time_point start = Clock::now();
   if (start >= deadline_) Stop({});
-  host_.ReadMail();  // Who subscribed while the source gathered this batch must get it.
+  thread_.ReadMail();  // Who subscribed while the source gathered this batch must get it.
   source_ = source;
   if (batch.session && !std::exchange(emulated_, batch.session->emulated).has_value()) {
     for (const std::string& notice : DescribeIneffectiveLetters(config_.spec, *batch.session)) {

@@ -21,22 +21,23 @@ namespace auxreel {
 enum class SourceKind { kKernel, kEmulator, kReplay };
 SourceKind KindOf(const RecordingConfig& config);
 
-class Recording final : public BatchSink, private SubscriberSet::Host {
+class Recording final : public BatchSink, private SubscriberSet::Producer {
  public:
   using Clock = std::chrono::steady_clock;
 
   // What a recording needs of its thread, also in the middle of a batch.
-  class Host {
+  class Thread {
    public:
-    virtual ~Host() = default;
+    virtual ~Thread() = default;
     virtual void ReadMail() = 0;  // May call Subscribe() and Stop().
     [[nodiscard]] virtual SourceStatus StatusOfSource() const = 0;
   };
 
   Recording(message::Id id, message::Start start, Budget& budget,
-            Mailbox<message::ToServer>& server, Host& host);
+            Mailbox<message::ToServer>& server, Thread& thread);
 
-  // These two only take note, so they are safe at any moment.
+  // These three only take note, so they are safe at any moment.
+  void Open() { open_ = true; }
   void Subscribe(const Subscription& subscription) { subscribers_.Join(subscription); }
   void Stop(const Ending& ending);
 
@@ -52,7 +53,8 @@ class Recording final : public BatchSink, private SubscriberSet::Host {
   Ending End();
 
   [[nodiscard]] message::Id id() const { return id_; }
-  [[nodiscard]] const std::string& name() const { return config_.name; }
+  [[nodiscard]] const RecordingConfig& config() const { return config_; }
+  [[nodiscard]] bool open() const { return open_; }
   [[nodiscard]] bool begun() const { return begun_; }
   [[nodiscard]] bool stopping() const { return stop_.has_value(); }
   [[nodiscard]] bool finished() const { return outcome_.has_value(); }
@@ -72,12 +74,13 @@ class Recording final : public BatchSink, private SubscriberSet::Host {
   const SourceKind kind_;
   Budget& budget_;
   Mailbox<message::ToServer>& server_;
-  Host& host_;
+  Thread& thread_;
 
   std::unique_ptr<Reader> reader_;
   std::unique_ptr<RotatingFiles> files_;
   SubscriberSet subscribers_;
 
+  bool open_ = false;
   bool begun_ = false;
   std::optional<Ending> stop_;
   Clock::time_point stopped_at_;

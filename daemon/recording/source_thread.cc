@@ -62,25 +62,26 @@ SnapshotTaker SnapshotReply(std::string recording, std::shared_ptr<Outbox> outbo
 SourceThread::SourceThread(message::Id id, RecordingConfig config, LiveSettings settings,
                            Budget& budget, Mailbox<message::ToServer>& server)
     : id_(id),
+      config_(std::move(config)),
       budget_(budget),
       server_(server),
-      thread_(&SourceThread::Main, this, std::move(config), std::move(settings)) {}
+      thread_(&SourceThread::Main, this, std::move(settings)) {}
 
 SourceThread::~SourceThread() {
   Post({kEveryRecording, message::Stop{}});
-  Post({id_, message::Open{}});
+  Post({kEveryRecording, message::Open{}});
   thread_.join();
 }
 
-void SourceThread::Main(const RecordingConfig& config, LiveSettings settings) {
-  pthread_setname_np(pthread_self(), "auxreel-decode");
-  while (!may_open_) {
+void SourceThread::Main(LiveSettings settings) {
+  pthread_setname_np(pthread_self(), "auxreel-source");
+  while (recordings_.empty() || !recordings_.front().open()) {
     inbox_.Wait();
     ReadMail();
   }
   settings.kernel.queue_bytes = budget_.RecordingShare();
   Result<> unfed = message::SharedSourceEnded();  // The outcome of those that the Run never had.
-  if (auto input = OpenInput(config, std::move(settings))) {
+  if (auto input = OpenInput(config_, std::move(settings))) {
     input_ = *std::move(input);
     Pump();
   } else {
@@ -100,10 +101,9 @@ void SourceThread::Main(const RecordingConfig& config, LiveSettings settings) {
 
 void SourceThread::ReadMail() {
   for (message::ToThread& message : inbox_.Take()) {
-    may_open_ |= std::holds_alternative<message::Open>(message.body);
     if (auto* start = std::get_if<message::Start>(&message.body); start != nullptr && !ending_) {
-      Recording::Host& host = *this;
-      recordings_.emplace_back(message.id, std::move(*start), budget_, server_, host);
+      Recording::Thread& thread = *this;
+      recordings_.emplace_back(message.id, std::move(*start), budget_, server_, thread);
     }
     for (Recording& recording : recordings_) {
       if (message.id == recording.id() || message.id == kEveryRecording) Handle(message, recording);
@@ -113,13 +113,15 @@ void SourceThread::ReadMail() {
 }
 
 void SourceThread::Handle(message::ToThread& message, Recording& recording) {
-  if (const auto* stop = std::get_if<message::Stop>(&message.body)) {
+  if (std::holds_alternative<message::Open>(message.body)) {
+    recording.Open();
+  } else if (const auto* stop = std::get_if<message::Stop>(&message.body)) {
     recording.Stop(stop->ending);
   } else if (const auto* subscribe = std::get_if<message::Subscribe>(&message.body)) {
     recording.Subscribe(subscribe->subscription);
   } else if (const auto* snapshot = std::get_if<message::Snapshot>(&message.body)) {
     if (ending_ || !input_ || !input_->flight) return;
-    input_->flight->Snapshot(SnapshotReply(recording.name(), snapshot->outbox, budget_));
+    input_->flight->Snapshot(SnapshotReply(recording.config().name, snapshot->outbox, budget_));
   }
 }
 
@@ -149,7 +151,7 @@ void SourceThread::Pump() {
 bool SourceThread::BetweenBatches(Run& run) {
   ReadMail();
   for (auto recording = recordings_.begin(); recording != recordings_.end();) {
-    if (!recording->begun()) {
+    if (recording->open() && !recording->begun()) {
       run.Add(*recording);
       if (const Result<> begun = Begin(*recording); !begun) run.Remove(*recording, begun);
     } else if (!ending_ && recording->StoppedFor(kLeavingGrace)) {
@@ -163,7 +165,15 @@ bool SourceThread::BetweenBatches(Run& run) {
 
 Result<> SourceThread::Begin(Recording& recording) {
   const auto earlier = std::ranges::find_if(recordings_, &Recording::begun);
-  AUXREEL_TRY(recording.Begin(input_->files, notices_));
+  std::vector<std::string> notices = notices_;
+  const CaptureSpec& wanted = recording.config().spec.capture;
+  const CaptureSpec& opened = config_.spec.capture;
+  if (wanted.aux_size != opened.aux_size || wanted.ring_size != opened.ring_size) {
+    notices.emplace_back(
+        "it shares PT that is already running, whose buffers keep their sizes; "
+        "to change them, stop all the recordings that share it");
+  }
+  AUXREEL_TRY(recording.Begin(input_->files, notices));
   if (catch_up_.empty()) return {};
   if (earlier == recordings_.end()) return message::SharedSourceEnded();
   return recording.OnBatch(catch_up_.Summarize(earlier->tasks()), {});

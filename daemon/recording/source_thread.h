@@ -18,7 +18,7 @@
 
 namespace auxreel {
 
-class SourceThread final : private Recording::Host {
+class SourceThread final : private Recording::Thread {
  public:
   // `config` is the first recording's, and says what to open.
   SourceThread(message::Id id, RecordingConfig config, LiveSettings settings, Budget& budget,
@@ -37,7 +37,7 @@ class SourceThread final : private Recording::Host {
   void ReadMail() override;
   [[nodiscard]] SourceStatus StatusOfSource() const override;
 
-  void Main(const RecordingConfig& config, LiveSettings settings);
+  void Main(LiveSettings settings);
   void Handle(message::ToThread& message, Recording& recording);
   void Pump();
   bool BetweenBatches(Run& run);
@@ -46,11 +46,11 @@ class SourceThread final : private Recording::Host {
   Recordings::iterator End(Recordings::iterator recording);
 
   const message::Id id_;
+  const RecordingConfig config_;
   Budget& budget_;
   Mailbox<message::ToServer>& server_;
   Mailbox<message::ToThread> inbox_;
 
-  bool may_open_ = false;
   bool ending_ = false;  // The source has been stopped, or has ended.
   std::optional<Input> input_;
   Recordings recordings_;  // Mail adds to them while one is being fed, hence a list.

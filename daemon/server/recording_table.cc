@@ -14,7 +14,7 @@ constexpr std::chrono::seconds kLongestRetry{60};
 
 bool IsOver(const Outbox& outbox) { return outbox.closed() || outbox.abandoned(); }
 
-bool HasListener(const RunState& run) {
+bool HasListener(const RecordingState& run) {
   return std::ranges::any_of(run.subscribers,
                              [](const Subscription& each) { return !each.outbox->asked_to_end(); });
 }
@@ -84,11 +84,12 @@ Result<> RecordingTable::Launch(Entry& entry, LiveSettings settings,
                                 std::optional<Subscription> first) {
   entry.stopped = false;
   entry.retry_at.reset();
-  entry.launched_at = host_.Now();
-  RunState run{.id = ++last_id_,
-               .name = entry.config.name,
-               .configured = entry.origin == Origin::kConfig,
-               .heard_at = entry.launched_at};
+  entry.launched_at = executor_.Now();
+  RecordingState run{.id = ++last_id_,
+                     .name = entry.config.name,
+                     .folder = entry.config.folder(),
+                     .configured = entry.origin == Origin::kConfig,
+                     .heard_at = entry.launched_at};
   if (auto placed = Place(run, entry.config, std::move(settings)); !placed) {
     entry.run.reset();
     entry.refusal = placed.error().message;
@@ -96,17 +97,25 @@ Result<> RecordingTable::Launch(Entry& entry, LiveSettings settings,
     return placed;
   }
   if (first) run.subscribers.push_back(*first);
-  host_.Send(run.source, {run.id, message::Start{entry.config, std::move(first)}});
-  if (run.source == run.id && sources_.at(run.id).awaited.empty()) {
-    host_.Send(run.source, {run.source, message::Open{}});
-  }
+  executor_.Send(run.source, {run.id, message::Start{entry.config, std::move(first)}});
   entry.refusal.clear();
-  entry.run = std::make_shared<RunState>(std::move(run));
+  entry.run = std::make_shared<RecordingState>(std::move(run));
   runs_.emplace(entry.run->id, entry.run);
+  OpenWhatIsReady();
   return {};
 }
 
-Result<> RecordingTable::Place(RunState& run, const RecordingConfig& config,
+void RecordingTable::OpenWhatIsReady() {
+  std::set<std::string_view> folders;  // Of earlier runs: two must not write one at once.
+  for (const auto& [id, run] : runs_) {
+    const bool folder_is_free = run->folder.empty() || folders.insert(run->folder).second;
+    if (folder_is_free && run->awaited.empty() && !std::exchange(run->opened, true)) {
+      executor_.Send(run->source, {id, message::Open{}});
+    }
+  }
+}
+
+Result<> RecordingTable::Place(RecordingState& run, const RecordingConfig& config,
                                LiveSettings settings) {
   const auto member = settings.client ? std::optional(settings.client->uid) : std::nullopt;
   SourceState source{.first_name = config.name, .claim = ClaimOf(config, member)};
@@ -128,16 +137,10 @@ Result<> RecordingTable::Place(RunState& run, const RecordingConfig& config,
     for (const std::size_t index : verdict.displace) {
       for (const auto& other : RunsOn(ids[index])) StopRun(*other, displaced);
     }
-    for (const std::size_t index : verdict.await) source.awaited.insert(ids[index]);
-  }
-  // Two runs of one recording must not write its folder at once.
-  for (const auto& [id, other] : sources_) {
-    if (config.rotation && other.first_name == config.name && IsEnding(id)) {
-      source.awaited.insert(id);
-    }
+    for (const std::size_t index : verdict.await) run.awaited.insert(ids[index]);
   }
   run.source = run.id;
-  AUXREEL_TRY(host_.Spawn(run.source, config, std::move(settings)));
+  AUXREEL_TRY(executor_.Spawn(run.source, config, std::move(settings)));
   sources_.emplace(run.source, std::move(source));
   return {};
 }
@@ -145,7 +148,7 @@ Result<> RecordingTable::Place(RunState& run, const RecordingConfig& config,
 Result<> RecordingTable::Subscribe(Entry& entry, Subscription subscription) {
   if (entry.active()) {
     entry.run->subscribers.push_back(subscription);
-    host_.Send(entry.run->source, {entry.run->id, message::Subscribe{std::move(subscription)}});
+    executor_.Send(entry.run->source, {entry.run->id, message::Subscribe{std::move(subscription)}});
     return {};
   }
   if (entry.config.on_subscribe && !entry.stopped)
@@ -156,13 +159,13 @@ Result<> RecordingTable::Subscribe(Entry& entry, Subscription subscription) {
 Result<> RecordingTable::Snapshot(const Entry& entry, std::shared_ptr<Outbox> outbox) {
   if (!entry.active() || !entry.run->begun) return NoSnapshot(entry.config.name);
   entry.run->snapshots.push_back(outbox);
-  host_.Send(entry.run->source, {entry.run->id, message::Snapshot{std::move(outbox)}});
+  executor_.Send(entry.run->source, {entry.run->id, message::Snapshot{std::move(outbox)}});
   return {};
 }
 
-void RecordingTable::StopRun(RunState& run, const Ending& ending) {
+void RecordingTable::StopRun(RecordingState& run, const Ending& ending) {
   if (run.ending || std::exchange(run.stopping, true)) return;
-  host_.Send(run.source, {run.id, message::Stop{ending}});
+  executor_.Send(run.source, {run.id, message::Stop{ending}});
 }
 
 void RecordingTable::Stop(Entry& entry, const Ending& ending) {
@@ -195,8 +198,8 @@ void RecordingTable::Receive(message::ToServer message) {
     sources_.at(message.id).ended = true;
     return;
   }
-  const std::shared_ptr<RunState> run = runs_.at(message.id);
-  run->heard_at = host_.Now();
+  const std::shared_ptr<RecordingState> run = runs_.at(message.id);
+  run->heard_at = executor_.Now();
   if (auto* counts = std::get_if<message::Counts>(&body)) {
     run->stopping |= counts->stopping;
     run->counts = std::move(*counts);
@@ -211,12 +214,13 @@ void RecordingTable::Receive(message::ToServer message) {
   }
 }
 
-void RecordingTable::OnEnded(RunState& run, const Ending& ending) {
+void RecordingTable::OnEnded(RecordingState& run, const Ending& ending) {
   const bool failed = ending.outcome != Ending::Outcome::kDone;
   Log(failed ? LogLevel::kWarning : LogLevel::kInfo, "{}: {}{}{}", run.name,
       failed ? "failed" : "ended", ending.reason.empty() ? "" : ": ", ending.reason);
   run.ending = ending;
   runs_.erase(run.id);
+  OpenWhatIsReady();
 
   // A client that is still waiting came too late for this run, and fares as if it came now. But it
   // was let in to this entry only, and not to another that has since taken the name.
@@ -234,15 +238,15 @@ void RecordingTable::OnEnded(RunState& run, const Ending& ending) {
 }
 
 void RecordingTable::OnClosed(message::Id source) {
-  host_.Reap(source);
+  executor_.Reap(source);
   sources_.erase(source);
-  for (auto& [id, other] : sources_) {
-    if (other.awaited.erase(source) > 0 && other.awaited.empty()) {
-      host_.Send(id, {id, message::Open{}});
-    }
+  for (const auto& [id, run] : runs_) {
+    run->awaited.erase(source);
+    run->opened |= run->source == source;  // There is nobody left to tell.
   }
   for (const auto& late : RunsOn(source))
     OnEnded(*late, Ending::Of(message::SharedSourceEnded().value()));
+  OpenWhatIsReady();
 }
 
 void RecordingTable::Review() {
@@ -250,7 +254,7 @@ void RecordingTable::Review() {
     std::erase_if(run->subscribers, [](const Subscription& each) { return IsOver(*each.outbox); });
     std::erase_if(run->snapshots, [](const auto& outbox) { return IsOver(*outbox); });
   }
-  const Clock::time_point now = host_.Now();
+  const Clock::time_point now = executor_.Now();
   for (Entry& entry : entries_) {
     if (entry.origin == Origin::kPrivate || entry.config.on_subscribe) {
       if (entry.active() && !HasListener(*entry.run)) StopRun(*entry.run, {});
@@ -268,8 +272,8 @@ void RecordingTable::Review() {
   });
 }
 
-std::vector<std::shared_ptr<RunState>> RecordingTable::RunsOn(message::Id source) const {
-  std::vector<std::shared_ptr<RunState>> runs;
+std::vector<std::shared_ptr<RecordingState>> RecordingTable::RunsOn(message::Id source) const {
+  std::vector<std::shared_ptr<RecordingState>> runs;
   for (const auto& [id, run] : runs_) {
     if (run->source == source) runs.push_back(run);
   }
@@ -277,7 +281,8 @@ std::vector<std::shared_ptr<RunState>> RecordingTable::RunsOn(message::Id source
 }
 
 bool RecordingTable::IsEnding(message::Id source) const {
-  return sources_.at(source).ended || std::ranges::all_of(RunsOn(source), &RunState::stopping);
+  return sources_.at(source).ended ||
+         std::ranges::all_of(RunsOn(source), &RecordingState::stopping);
 }
 
 PtHolder RecordingTable::HolderOf(message::Id source) const {
@@ -291,7 +296,7 @@ PtHolder RecordingTable::HolderOf(message::Id source) const {
   return holder;
 }
 
-std::vector<std::string> RecordingTable::SharersOf(const RunState& run) const {
+std::vector<std::string> RecordingTable::SharersOf(const RecordingState& run) const {
   std::vector<std::string> names;
   for (const auto& other : RunsOn(run.source)) {
     if (!run.ending && other->id != run.id) names.push_back(other->name);
@@ -301,7 +306,7 @@ std::vector<std::string> RecordingTable::SharersOf(const RunState& run) const {
 
 std::optional<std::string> RecordingTable::FindHung(std::chrono::nanoseconds limit) const {
   // A live source yields a batch at every sweep, so a drain that is stuck stops the counts too.
-  const auto too_old = host_.Now() - limit;
+  const auto too_old = executor_.Now() - limit;
   const auto silent = [&](const auto& run) { return run->heard_at < too_old; };
   for (const auto& [id, run] : runs_) {
     if (std::ranges::all_of(RunsOn(run->source), silent)) return run->name;

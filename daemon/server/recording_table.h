@@ -1,6 +1,6 @@
 // Decides when each of the daemon's recordings starts, is retried, shares PT, is displaced and
-// stops. It has no thread and no clock: it acts through a Host, and knows of a recording only what
-// that has said in messages. Owned by the server's thread.
+// stops. It has no thread and no clock: it acts through an Executor, and knows of a recording only
+// what that has said in messages. Owned by the server's thread.
 #pragma once
 
 #include <chrono>
@@ -21,13 +21,16 @@ namespace auxreel {
 enum class Origin { kConfig, kStarted, kPrivate };
 
 // What the server knows of one run of a recording.
-struct RunState {
+struct RecordingState {
   message::Id id = 0;
   message::Id source = 0;
   std::string name;
+  std::string folder;
   bool configured = false;
   std::chrono::steady_clock::time_point heard_at;
 
+  std::set<message::Id> awaited;  // Sources that must close before it opens, to free PT.
+  bool opened = false;
   std::optional<message::Begun> begun;
   bool stopping = false;
   std::optional<Ending> ending;
@@ -44,9 +47,9 @@ struct Entry {
   RecordingConfig config;
   Ownership ownership;
 
-  std::shared_ptr<RunState> run;  // The latest.
-  std::string refusal;            // Why the latest try gave no run.
-  bool stopped = false;           // By a request: it stays so until another starts it.
+  std::shared_ptr<RecordingState> run;  // The latest.
+  std::string refusal;                  // Why the latest try gave no run.
+  bool stopped = false;                 // By a request: it stays so until another starts it.
   unsigned failures = 0;
   std::chrono::steady_clock::time_point launched_at;
   std::optional<std::chrono::steady_clock::time_point> retry_at;
@@ -63,9 +66,9 @@ class RecordingTable {
   using Clock = std::chrono::steady_clock;
 
   // Where the sources run.
-  class Host {
+  class Executor {
    public:
-    virtual ~Host() = default;
+    virtual ~Executor() = default;
     [[nodiscard]] virtual Clock::time_point Now() const = 0;
 
     // Makes the far end of a source, which opens nothing until it gets message::Open.
@@ -77,7 +80,7 @@ class RecordingTable {
     virtual void Reap(message::Id source) = 0;
   };
 
-  explicit RecordingTable(Host& host) : host_(host) {}
+  explicit RecordingTable(Executor& executor) : executor_(executor) {}
 
   // Starts what is new, stops what is gone, and leaves alone what has not changed.
   void Configure(const Config& config);
@@ -111,7 +114,7 @@ class RecordingTable {
   [[nodiscard]] bool idle() const { return sources_.empty(); }
 
   // The names of the others on the same source.
-  [[nodiscard]] std::vector<std::string> SharersOf(const RunState& run) const;
+  [[nodiscard]] std::vector<std::string> SharersOf(const RecordingState& run) const;
 
   // A recording on a source from which nothing has been heard for `limit`.
   [[nodiscard]] std::optional<std::string> FindHung(std::chrono::nanoseconds limit) const;
@@ -120,25 +123,25 @@ class RecordingTable {
   struct SourceState {
     std::string first_name;
     std::optional<PtClaim> claim;
-    std::set<message::Id> awaited;  // Sources that must close before this one opens.
     bool ended = false;
   };
 
   // Finds the source for `run`: one that it can share, or a new one.
-  Result<> Place(RunState& run, const RecordingConfig& config, LiveSettings settings);
-  void StopRun(RunState& run, const Ending& ending);
-  void OnEnded(RunState& run, const Ending& ending);
+  Result<> Place(RecordingState& run, const RecordingConfig& config, LiveSettings settings);
+  void OpenWhatIsReady();
+  void StopRun(RecordingState& run, const Ending& ending);
+  void OnEnded(RecordingState& run, const Ending& ending);
   void OnClosed(message::Id source);
 
-  [[nodiscard]] std::vector<std::shared_ptr<RunState>> RunsOn(message::Id source) const;
+  [[nodiscard]] std::vector<std::shared_ptr<RecordingState>> RunsOn(message::Id source) const;
   [[nodiscard]] bool IsEnding(message::Id source) const;
   [[nodiscard]] PtHolder HolderOf(message::Id source) const;
 
-  Host& host_;
+  Executor& executor_;
   std::list<Entry> entries_;
 
   // Those that have not ended. One that is stopping may have no entry any more.
-  std::map<message::Id, std::shared_ptr<RunState>> runs_;
+  std::map<message::Id, std::shared_ptr<RecordingState>> runs_;
   std::map<message::Id, SourceState> sources_;
   message::Id last_id_ = 0;
 };

@@ -51,7 +51,7 @@ Result<Parameters> ReadParameters(const Value& object, unsigned sets) {
         Refusal::kInvalidParameter,
         "the daemon writes no decoder log (the letter d).\nUse 'auxreel decode' for one.");
   }
-  parameters.view = {options.output, options.filter, compression == "zstd"};
+  parameters.stream = {options.output, options.filter, compression == "zstd"};
   return parameters;
 }
 

@@ -13,7 +13,7 @@ namespace auxreel {
 // What a request's parameters say. None can name a command or a file to read or write.
 struct Parameters {
   RecordingConfig config;  // Its name is the `recording` parameter.
-  StreamView view;
+  StreamSpec stream;
   bool framed = false;
 };
 

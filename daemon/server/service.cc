@@ -27,7 +27,7 @@ std::string Shown(std::string_view name) { return TerminalText(name.substr(0, 80
 Subscription MakeSubscription(const Parameters& parameters, const Peer& peer,
                               const std::shared_ptr<Outbox>& outbox, bool owner) {
   if (parameters.framed) outbox->UseFrames();
-  return {outbox, parameters.view, peer.uid, owner};
+  return {outbox, parameters.stream, peer.uid, owner};
 }
 
 Value Naming(const std::string& recording) {
@@ -139,7 +139,7 @@ Result<> Service::Subscribe(const Call& call) {
   const std::string& name = parameters.config.name;
   AUXREEL_ASSIGN(Entry* const entry, Lookup(name, call.peer));
   AUXREEL_TRY(rules_.MaySubscribe(call.peer, name, entry->ownership));
-  if (parameters.view.output.ipc && !entry->config.spec.output.ipc) {
+  if (parameters.stream.output.ipc && !entry->config.spec.output.ipc) {
     return Refuse(Refusal::kInvalidParameter,
                   "'{}' does not count cycles.\nLeave out --ipc, or set ipc = true in its config.",
                   name);
@@ -280,7 +280,7 @@ Result<> Service::Status(const Call& call) {
 void Service::Review() {
   for (message::ToServer& message : inbox_.Take()) table_.Receive(std::move(message));
   std::erase_if(pending_, [&](const Pending& pending) {
-    const RunState& run = *pending.run;
+    const RecordingState& run = *pending.run;
     if (!run.ending && (pending.until_ended || !run.begun)) return false;
     if (pending.until_ended || run.begun) {
       Value reply = Naming(run.name);

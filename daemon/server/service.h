@@ -10,7 +10,7 @@
 
 #include "daemon/access/rules.h"
 #include "daemon/server/recording_table.h"
-#include "daemon/server/thread_host.h"
+#include "daemon/server/thread_executor.h"
 #include "daemon/subscribers/outbox.h"
 
 namespace auxreel {
@@ -49,7 +49,7 @@ class Service {
 
   // A `start` or a `stop` that is answered once it has happened.
   struct Pending {
-    std::shared_ptr<const RunState> run;
+    std::shared_ptr<const RecordingState> run;
     std::shared_ptr<Outbox> outbox;
     bool until_ended = false;
   };
@@ -71,7 +71,7 @@ class Service {
   Rules rules_;
   std::string state_dir_;
   Mailbox<message::ToServer>& inbox_;
-  ThreadHost threads_{budget_, inbox_};
+  ThreadExecutor threads_{budget_, inbox_};
   RecordingTable table_{threads_};
   std::vector<Pending> pending_;
   std::map<uid_t, unsigned> clients_by_user_;

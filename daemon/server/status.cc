@@ -11,7 +11,7 @@ namespace {
 constexpr std::array<std::string_view, 3> kOrigins{"config", "started", "private"};
 constexpr std::array<std::string_view, 3> kSources{"kernel", "emulator", "replay"};
 
-std::string_view StateOf(const Entry& entry, const RunState& run) {
+std::string_view StateOf(const Entry& entry, const RecordingState& run) {
   if (entry.run && !run.ending) {
     return run.stopping ? "stopping" : run.begun ? "running" : "starting";
   }
@@ -46,7 +46,7 @@ Value Stage(std::string_view unit, const StageCounts& counts) {
       .Set("dropped", Value::Number(counts.dropped));
 }
 
-Value SubscribersOf(const RunState& run) {
+Value SubscribersOf(const RecordingState& run) {
   Value list = Value::List();
   const std::vector<SubscriberCounts>& all = run.counts.subscribers;
   for (const Subscription& subscriber : run.subscribers) {
@@ -55,7 +55,7 @@ Value SubscribersOf(const RunState& run) {
     const SubscriberCounts counts = found != all.end() ? *found : SubscriberCounts();
     list.items.push_back(Value::Object()
                              .Set("uid", Value::Number(subscriber.uid))
-                             .Set("format", Value::Text(NameOf(subscriber.view.output.format)))
+                             .Set("format", Value::Text(NameOf(subscriber.stream.output.format)))
                              .Set("queued_bytes", Value::Number(subscriber.outbox->bytes()))
                              .Set("samples", Value::Number(counts.samples))
                              .Set("lost", Value::Number(counts.lost)));
@@ -66,8 +66,8 @@ Value SubscribersOf(const RunState& run) {
 }  // namespace
 
 Value DescribeEntry(const Entry& entry, const RecordingTable& table) {
-  const RunState none;
-  const RunState& run = entry.run ? *entry.run : none;
+  const RecordingState none;
+  const RecordingState& run = entry.run ? *entry.run : none;
   const message::Counts& counts = run.counts;
   const LossLedger& losses = counts.losses;
   Value item = Value::Object();

@@ -15,12 +15,12 @@
 
 namespace auxreel {
 
-// Subscribers who ask for the same view share its encoded bytes.
-struct StreamView {
+// Subscribers who ask for the same stream share its encoded bytes.
+struct StreamSpec {
   OutputOptions output;
   EventFilter filter;
   bool compress = false;
-  bool operator==(const StreamView&) const = default;
+  bool operator==(const StreamSpec&) const = default;
 };
 
 // Why a recording or a stream ended.
@@ -42,7 +42,7 @@ struct Ending {
 // A client's request to listen.
 struct Subscription {
   std::shared_ptr<Outbox> outbox;
-  StreamView view;
+  StreamSpec stream;
   uid_t uid = 0;
   bool owner = false;  // Of a private recording: its stream ends only with the recording.
 };

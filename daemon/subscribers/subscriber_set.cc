@@ -48,13 +48,13 @@ Value Totals(const Subscriber& subscriber, const Ending& ending, const LossLedge
 
 }  // namespace
 
-// One view of the recording, encoded once for all its members.
+// One StreamSpec of the recording, encoded once for all its subscribers.
 struct SubscriberSet::Channel final : ByteSink {
-  Channel(SubscriberSet& owner, StreamView wanted) : set(owner), view(std::move(wanted)) {
+  Channel(SubscriberSet& owner, StreamSpec wanted) : set(owner), stream(std::move(wanted)) {
     Reader& reader = *set.reader_;
-    encoder = MakeEncoder(view.output, reader.tasks(), reader.symbols(), *this);
-    if (!view.filter.empty()) {
-      filter = MakeFilter(view.filter, reader.tasks(), reader.symbols(), *encoder);
+    encoder = MakeEncoder(stream.output, reader.tasks(), reader.symbols(), *this);
+    if (!stream.filter.empty()) {
+      filter = MakeFilter(stream.filter, reader.tasks(), reader.symbols(), *encoder);
     }
     // The start of the stream goes to nobody: each subscriber gets it as its preamble.
     sink().OnSession(*set.session_);
@@ -64,17 +64,17 @@ struct SubscriberSet::Channel final : ByteSink {
   [[nodiscard]] EventSink& sink() const { return filter ? *filter : *encoder; }
 
   [[nodiscard]] SharedBytes Pack(Bytes bytes) const {
-    return set.budget_.Share(view.compress && !bytes.empty() ? CompressFrame(bytes)
-                                                             : std::move(bytes));
+    return set.budget_.Share(stream.compress && !bytes.empty() ? CompressFrame(bytes)
+                                                               : std::move(bytes));
   }
 
   Result<> Write(ByteSpan bytes) override {
-    if (members.empty()) return {};
+    if (subscribers.empty()) return {};
     const EncodedChunk chunk = encoder->chunk();
     const std::size_t room = set.budget_.SubscriberRoom();
-    const SharedBytes buffer =
-        set.budget_.Share(view.compress ? CompressFrame(bytes) : Bytes(bytes.begin(), bytes.end()));
-    for (const auto& subscriber : members) {
+    const SharedBytes buffer = set.budget_.Share(
+        stream.compress ? CompressFrame(bytes) : Bytes(bytes.begin(), bytes.end()));
+    for (const auto& subscriber : subscribers) {
       if (subscriber->outbox->abandoned()) continue;
       if (chunk.essential || set.HasRoom(*subscriber, room)) {
         subscriber->outbox->Send(buffer);
@@ -104,7 +104,7 @@ struct SubscriberSet::Channel final : ByteSink {
   // Lets those who have caught up go on, also when no further chunk is coming.
   void Resume() const {
     SharedBytes task_state;
-    for (const auto& subscriber : members) {
+    for (const auto& subscriber : subscribers) {
       if (!subscriber->behind || subscriber->outbox->bytes() > set.budget_.SubscriberRoom() / 2)
         continue;
       ReportLoss(*subscriber);
@@ -115,7 +115,7 @@ struct SubscriberSet::Channel final : ByteSink {
 
   // Sends the end marker to those that `leaves` picks, and forgets them. Call it after a flush.
   void Remove(bool (*leaves)(const Subscriber&), const Ending& ending) {
-    std::erase_if(members, [&](const std::shared_ptr<Subscriber>& subscriber) {
+    std::erase_if(subscribers, [&](const std::shared_ptr<Subscriber>& subscriber) {
       if (!leaves(*subscriber)) return false;
       if (subscriber->behind) ReportLoss(*subscriber);
       Outbox& outbox = *subscriber->outbox;
@@ -129,14 +129,14 @@ struct SubscriberSet::Channel final : ByteSink {
   }
 
   SubscriberSet& set;
-  const StreamView view;
-  std::vector<std::shared_ptr<Subscriber>> members;
+  const StreamSpec stream;
+  std::vector<std::shared_ptr<Subscriber>> subscribers;
   std::unique_ptr<Encoder> encoder;
   std::unique_ptr<EventSink> filter;
 };
 
-SubscriberSet::SubscriberSet(std::string recording, Budget& budget, Host& host)
-    : recording_(std::move(recording)), budget_(budget), host_(host) {}
+SubscriberSet::SubscriberSet(std::string recording, Budget& budget, Producer& producer)
+    : recording_(std::move(recording)), budget_(budget), producer_(producer) {}
 
 SubscriberSet::~SubscriberSet() = default;
 
@@ -168,16 +168,16 @@ std::vector<SubscriberCounts> SubscriberSet::CountEach() const {
 void SubscriberSet::Announce(const std::string& notice) {
   if (notices_.size() < kMaxNotices) notices_.push_back(notice);
   for (const auto& channel : channels_) {
-    for (const auto& member : channel->members) {
-      if (member->outbox->bytes() > 2 * budget_.limits().subscriber_buffer) continue;
-      member->outbox->SendMessage(FrameHeader::Kind::kNotice, notice);
+    for (const auto& subscriber : channel->subscribers) {
+      if (subscriber->outbox->bytes() > 2 * budget_.limits().subscriber_buffer) continue;
+      subscriber->outbox->SendMessage(FrameHeader::Kind::kNotice, notice);
     }
   }
 }
 
 void SubscriberSet::Admit(const std::shared_ptr<Subscriber>& subscriber) {
-  const StreamView& view = subscriber->view;
-  if (const Result<> fits = CheckOutputFits(view.output, *session_); !fits) {
+  const StreamSpec& stream = subscriber->stream;
+  if (const Result<> fits = CheckOutputFits(stream.output, *session_); !fits) {
     return subscriber->outbox->ReplyAndClose(
         Refuse(Refusal::kInvalidParameter, "{}", fits.error().message));
   }
@@ -185,21 +185,21 @@ void SubscriberSet::Admit(const std::shared_ptr<Subscriber>& subscriber) {
   for (const EventInfo& event : session_->events) events.items.push_back(Value::Text(event.name));
   subscriber->outbox->Reply(Value::Object()
                                 .Set("recording", Value::Text(recording_))
-                                .Set("format", Value::Text(NameOf(view.output.format)))
-                                .Set("compression", Value::Text(view.compress ? "zstd" : "none"))
+                                .Set("format", Value::Text(NameOf(stream.output.format)))
+                                .Set("compression", Value::Text(stream.compress ? "zstd" : "none"))
                                 .Set("emulated", Value::Bool(session_->emulated))
                                 .Set("events", std::move(events))
                                 .Set("notices", Value::Texts(notices_)));
   subscriber->before = reader_->ledger();
 
-  auto channel = std::ranges::find(channels_, view, &Channel::view);
+  auto channel = std::ranges::find(channels_, stream, &Channel::stream);
   if (channel == channels_.end()) {
-    channel = channels_.insert(channel, std::make_unique<Channel>(*this, view));
+    channel = channels_.insert(channel, std::make_unique<Channel>(*this, stream));
   } else {
     std::ignore = (*channel)->sink().Flush();
   }
   subscriber->outbox->Send((*channel)->Pack((*channel)->encoder->Preamble()));
-  (*channel)->members.push_back(subscriber);
+  (*channel)->subscribers.push_back(subscriber);
 }
 
 void SubscriberSet::Review() {
@@ -210,7 +210,7 @@ void SubscriberSet::Review() {
     channel->Remove(HasLeft, {});
     channel->Resume();
   }
-  std::erase_if(channels_, [](const auto& channel) { return channel->members.empty(); });
+  std::erase_if(channels_, [](const auto& channel) { return channel->subscribers.empty(); });
   sinks_.clear();
   for (const auto& channel : channels_) sinks_.push_back(&channel->sink());
   if (also_ != nullptr) sinks_.push_back(also_);
@@ -250,13 +250,13 @@ bool SubscriberSet::HasRoom(Subscriber& subscriber, std::size_t room) {
 }
 
 bool SubscriberSet::WaitForRoom(Subscriber& subscriber, std::size_t bytes) {
-  const auto pressed = [&] { return host_.AllowedBackpressure() != Backpressure::kAny; };
-  if (host_.AllowedBackpressure() == Backpressure::kNone) return false;
+  const auto pressed = [&] { return producer_.AllowedBackpressure() != Backpressure::kAny; };
+  if (producer_.AllowedBackpressure() == Backpressure::kNone) return false;
   if (subscriber.laggard && (pressed() || size() > 1)) return false;
   std::chrono::milliseconds held_others{0};
   while (!subscriber.outbox->WaitUntilAtMost(bytes, kWaitStep)) {
-    std::ignore = host_.Heartbeat();
-    if (host_.AllowedBackpressure() == Backpressure::kNone) return false;
+    std::ignore = producer_.Heartbeat();
+    if (producer_.AllowedBackpressure() == Backpressure::kNone) return false;
     if (pressed() || OthersAreWaiting(subscriber)) held_others += kWaitStep;
     if (held_others >= kMaxWait) {
       subscriber.laggard = true;
@@ -298,7 +298,7 @@ void SubscriberSet::OnTrigger(const Trigger& trigger) {
 Result<> SubscriberSet::Flush() {
   for (EventSink* sink : sinks_) AUXREEL_TRY(sink->Flush());
   Review();
-  return host_.Heartbeat();
+  return producer_.Heartbeat();
 }
 
 }  // namespace auxreel

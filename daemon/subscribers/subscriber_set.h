@@ -1,6 +1,6 @@
-// The subscribers of one recording, as the sink of its Reader. Each distinct view is encoded once,
-// and queued for all who asked for it. One who has no room loses whole chunks, then gets a gap that
-// counts them and the task state again. Owned by the recording's thread.
+// The subscribers of one recording, as the sink of its Reader. Each distinct stream is encoded
+// once, and queued for all who asked for it. One who has no room loses whole chunks, then gets a
+// gap that counts them and the task state again. Owned by the recording's thread.
 #pragma once
 
 #include <chrono>
@@ -23,16 +23,16 @@ class SubscriberSet final : public EventSink {
   enum class Backpressure { kNone, kLittle, kAny };
 
   // What the set needs of its recording.
-  class Host {
+  class Producer {
    public:
-    virtual ~Host() = default;
+    virtual ~Producer() = default;
     [[nodiscard]] virtual Backpressure AllowedBackpressure() const = 0;
 
     // Called at each flush and during a wait, and may call Join(). Its failure ends the decoding.
     virtual Result<> Heartbeat() = 0;
   };
 
-  SubscriberSet(std::string recording, Budget& budget, Host& host);
+  SubscriberSet(std::string recording, Budget& budget, Producer& producer);
   ~SubscriberSet() override;
 
   // `also`, if any, gets every event, whoever listens.
@@ -73,7 +73,7 @@ class SubscriberSet final : public EventSink {
 
   const std::string recording_;
   Budget& budget_;
-  Host& host_;
+  Producer& producer_;
   Reader* reader_ = nullptr;
   EventSink* also_ = nullptr;
 

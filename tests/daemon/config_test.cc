@@ -122,7 +122,7 @@ TEST(Options, ARequestSaysWhatTheCommandLineSaid) {
   ASSERT_TRUE(sent) << sent.error().message;
   EXPECT_EQ(sent->config.spec.capture, typed.capture);
   EXPECT_EQ(sent->config.spec.decode.itrace, typed.decode.itrace);
-  EXPECT_EQ(sent->view.filter, typed.filter);
+  EXPECT_EQ(sent->stream.filter, typed.filter);
 }
 
 }  // namespace

@@ -30,7 +30,7 @@ RecordingConfig Traced(const std::string& name, std::vector<std::int32_t> pids =
 }
 
 // Runs get the ids 1, 2, 3... in the order of their launch.
-class Decisions : public ::testing::Test, public RecordingTable::Host {
+class Decisions : public ::testing::Test, public RecordingTable::Executor {
  protected:
   [[nodiscard]] RecordingTable::Clock::time_point Now() const override { return now; }
   Result<> Spawn(message::Id, const RecordingConfig&, LiveSettings) override { return spawned; }
@@ -133,7 +133,7 @@ TEST_F(Decisions, AReloadTouchesOnlyWhatChanged) {
 
 TEST_F(Decisions, ANewRunWaitsUntilTheOldOneHasLeftItsFolder) {
   RecordingConfig config = Sampled("a");
-  config.rotation.emplace();
+  config.spec.flight.folder = "a";
   Configure({config});
   Sent();
   config.fingerprint = "new";
@@ -141,6 +141,18 @@ TEST_F(Decisions, ANewRunWaitsUntilTheOldOneHasLeftItsFolder) {
   EXPECT_THAT(Sent(), ElementsAre(HasSubstr("stop 1"), "start 2"));
   End(1);
   EXPECT_THAT(Sent(), ElementsAre("open 2"));
+}
+
+TEST_F(Decisions, SoDoesOneThatSharesItsSourceWithTheOldOne) {
+  RecordingConfig config = Traced("b");
+  config.rotation = Rotation{.folder = "b"};
+  Configure({Traced("a"), config});
+  Sent();
+  config.fingerprint = "new";
+  Configure({Traced("a"), config});
+  EXPECT_THAT(Sent(), ElementsAre(HasSubstr("stop 2 on 1"), "start 3 on 1"));
+  table.Receive({2, message::Ended{}});
+  EXPECT_THAT(Sent(), ElementsAre("open 3 on 1"));
 }
 
 TEST_F(Decisions, TheConfigDisplacesRequestsAndOpensWhenAllHaveClosed) {
@@ -161,7 +173,7 @@ TEST_F(Decisions, TheConfigDisplacesRequestsAndOpensWhenAllHaveClosed) {
 TEST_F(Decisions, EqualClaimsShareASourceUntilItEnds) {
   ASSERT_TRUE(Start(Traced("first", {1})));
   ASSERT_TRUE(Start(Traced("second", {1})));
-  EXPECT_THAT(Sent(), ElementsAre("start 1", "open 1", "start 2 on 1"));
+  EXPECT_THAT(Sent(), ElementsAre("start 1", "open 1", "start 2 on 1", "open 2 on 1"));
   EXPECT_THAT(table.SharersOf(*table.Find("second")->run), ElementsAre("first"));
 
   table.Receive({1, message::SourceEnded{}});

@@ -62,20 +62,23 @@ TEST(Mailbox, AnUpdateReplacesOnlyWhatItOutdates) {
   EXPECT_THAT(mailbox.Take(), testing::IsEmpty());
 }
 
-TEST(SourceThread, SendsCountsUnaskedAndEndsWithTheReasonThatItWasGiven) {
+TEST(SourceThread, SendsCountsWarnsASharerAndEndsWithTheReasonThatItWasGiven) {
   const test::Process target("exec sleep 600");
-  const RecordingConfig config =
+  RecordingConfig config =
       ParseConfig(fmt::format("[recording.a]\npid = {}\nevents = 'cpu-clock:u'", target.pid()), "c")
           ->recordings.at(0);
   Budget budget;
   Mailbox<message::ToServer> server;
   SourceThread thread(1, config, {}, budget, server);
   std::string reason;
+  std::vector<std::string> notices;
   const auto hears = [&]<typename Body>(const Body&) {
     return test::WaitUntil([&] {
       bool heard = false;
       for (const message::ToServer& message : server.Take()) {
         heard |= std::holds_alternative<Body>(message.body);
+        if (const auto* begun = std::get_if<message::Begun>(&message.body))
+          notices = begun->notices;
         if (const auto* ended = std::get_if<message::Ended>(&message.body))
           reason = ended->ending.reason;
       }
@@ -86,6 +89,15 @@ TEST(SourceThread, SendsCountsUnaskedAndEndsWithTheReasonThatItWasGiven) {
   thread.Post({1, message::Open{}});
   ASSERT_TRUE(hears(message::Begun{})) << reason;
   EXPECT_TRUE(hears(message::Counts{}));
+
+  config.spec.capture.ring_size = 1 << 20;
+  thread.Post({2, message::Start{config}});
+  thread.Post({2, message::Open{}});
+  ASSERT_TRUE(hears(message::Begun{})) << reason;
+  EXPECT_THAT(notices, testing::Contains(testing::HasSubstr("keep their sizes")));
+  thread.Post({2, message::Stop{}});
+  EXPECT_TRUE(hears(message::Ended{}));
+
   thread.Post({1, message::Stop{{.reason = "enough"}}});
   EXPECT_TRUE(hears(message::SourceClosed{}));
   EXPECT_EQ(reason, "enough");

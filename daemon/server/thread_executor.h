@@ -11,9 +11,9 @@
 
 namespace auxreel {
 
-class ThreadHost final : public RecordingTable::Host {
+class ThreadExecutor final : public RecordingTable::Executor {
  public:
-  ThreadHost(Budget& budget, Mailbox<message::ToServer>& server)
+  ThreadExecutor(Budget& budget, Mailbox<message::ToServer>& server)
       : budget_(budget), server_(server) {}
 
   [[nodiscard]] RecordingTable::Clock::time_point Now() const override {
