@@ -7,27 +7,6 @@
 namespace auxreel {
 namespace {
 
-// What the pipeline would enter in the ledger for this batch, short of decoding it.
-void Count(const Batch& batch, const Session& session, LossLedger& ledger) {
-  for (const Record record : Records(batch.records)) {
-    const std::uint32_t type = record.type();
-    if (type == PERF_RECORD_SAMPLE) {
-      ++ledger.samples;
-    } else if (type == PERF_RECORD_LOST || type == PERF_RECORD_LOST_SAMPLES ||
-               type == PERF_RECORD_AUX || type == PERF_RECORD_THROTTLE) {
-      const auto sideband = session.events.SidebandOf(record);
-      if (!sideband) continue;
-      ledger.Count(*sideband);
-      if (const auto gap = LossIn(*sideband)) ledger.Count(*gap);
-    }
-  }
-  for (const AuxChunk& chunk : batch.trace) ledger.trace_bytes += chunk.bytes.size();
-  for (const Gap& gap : batch.gaps) {
-    ledger.Count(gap);
-    ledger.trace_bytes += gap.bytes;
-  }
-}
-
 bool IsCodeOrNames(const Attachment& attachment) {
   return attachment.kind() == OwnKind::kCode || attachment.kind() == OwnKind::kNames;
 }
@@ -57,7 +36,7 @@ Result<> RawCopy::Write(Batch batch, const SourceStatus& source) {
     session_ = batch.session;
     AUXREEL_TRY(writer_.SetSession(*session_));
   }
-  Count(batch, *session_, ledger_);
+  CountUndecoded(batch, *session_, ledger_);
   for (const Attachment& attachment : std::exchange(*passing_, {})) {
     AUXREEL_TRY(writer_.WriteAttachment(attachment));
   }

@@ -32,6 +32,7 @@ std::optional<std::uint64_t> SerialOf(std::string_view name) {
 
 RotatingFiles::RotatingFiles(Rotation rotation, Reader& reader)
     : rotation_(std::move(rotation)),
+      ledger_(reader.ledger()),
       encoder_(
           MakeEncoder({.format = OutputFormat::kPerf}, reader.tasks(), reader.symbols(), *this)) {}
 
@@ -60,6 +61,7 @@ Result<> RotatingFiles::StartFile() {
   AUXREEL_ASSIGN(open_, OpenFile(path, O_WRONLY | O_CREAT | O_EXCL));
   files_.push_back({path});
   in_file_ = {};
+  before_file_ = ledger_;
   pending_ = encoder_->Preamble();
   if (unreported_ != 0) {
     Append(pending_, encoder_->EncodeGap({.cause = GapCause::kOverload, .count = unreported_}));
@@ -143,8 +145,9 @@ void RotatingFiles::Tick() {
 
 void RotatingFiles::Close() {
   if (!open_) return;
-  Append(pending_, encoder_->EncodeEnd(in_file_.samples + in_pending_.samples,
-                                       in_file_.gaps + in_pending_.gaps));
+  Append(pending_,
+         encoder_->EncodeEnd(in_file_.samples + in_pending_.samples,
+                             in_file_.gaps + in_pending_.gaps, {}, ledger_.Since(before_file_)));
   WritePending();
   open_.reset();
 }

@@ -57,6 +57,8 @@ class RotatingFiles final : private ByteSink {
   void GiveUpForNow(const Error& error);
 
   const Rotation rotation_;
+  const LossLedger& ledger_;
+  LossLedger before_file_;
   std::unique_ptr<Encoder> encoder_;
   std::deque<File> files_;  // Oldest first. The last is the open one, if any is.
   std::uint64_t serial_ = 0;

@@ -18,11 +18,7 @@ bool HasLeft(const Subscriber& subscriber) {
 
 // What the recording lost while the subscriber listened, and what the subscriber alone did.
 LossLedger LossesOf(const Subscriber& subscriber, LossLedger now) {
-  now.trace_bytes -= subscriber.before.trace_bytes;
-  for (const auto& [key, member] : kLossCounts) now.*member -= subscriber.before.*member;
-  for (std::size_t cause = 0; cause < now.gaps.size(); ++cause) {
-    now.gaps[cause] -= subscriber.before.gaps[cause];
-  }
+  now = now.Since(subscriber.before);
   now.gaps[static_cast<std::size_t>(GapCause::kSlowClient)] += subscriber.overflows;
   now.dropped_samples += subscriber.lost;
   return now;

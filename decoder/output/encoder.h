@@ -63,8 +63,7 @@ class Encoder : public EventSink {
   // The end marker. Finish() writes one that counts all that was written; a stream that is shared
   // is ended with Flush() and one of these for each reader. Only `jsonl` has room for a reason.
   [[nodiscard]] virtual Bytes EncodeEnd(std::uint64_t samples, std::uint64_t gaps,
-                                        std::string_view reason = {},
-                                        LossLedger losses = {}) const = 0;
+                                        std::string_view reason, LossLedger losses) const = 0;
 };
 
 // `perf` is written in pipe format. All the arguments but `options` must outlive the encoder.

@@ -1,6 +1,7 @@
 #include "proto/event/loss_ledger.h"
 
 #include <algorithm>
+#include <functional>
 
 #include <fmt/core.h>
 
@@ -32,6 +33,14 @@ void LossLedger::RaiseTo(const LossLedger& stored) {
         member == &LossLedger::lost_records || member == &LossLedger::throttles;
     if (!has_records) this->*member = std::max(this->*member, stored.*member);
   }
+}
+
+LossLedger LossLedger::Since(const LossLedger& earlier) const {
+  LossLedger since{.samples = samples - earlier.samples,
+                   .trace_bytes = trace_bytes - earlier.trace_bytes};
+  std::ranges::transform(gaps, earlier.gaps, since.gaps.begin(), std::minus());
+  for (const auto& [key, member] : kLossCounts) since.*member = this->*member - earlier.*member;
+  return since;
 }
 
 bool LossLedger::NothingLost() const {

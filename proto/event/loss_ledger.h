@@ -1,5 +1,6 @@
-// The only count of what a recording delivered and lost. Every stage enters its losses here, and
-// the closing summary, `status`, a view's coverage and the end marker print it. "Nothing lost" may
+// The count of what a recording delivered and lost. Every stage enters its losses here. The closing
+// summary and `status` print it; a subscriber's or a rotating file's end marker has its own stretch
+// of it, by Since(); a view's coverage adds the stacks that the view itself cut. "Nothing lost" may
 // be said only if `gaps` and kLossCounts are all zero.
 //
 // Plain data, written by the thread that feeds the recording's sink. Other threads get copies.
@@ -39,6 +40,9 @@ struct LossLedger {
   // Some losses leave no record, such as stacks that were cut and gaps that --itrace hid. Raises
   // their counts to those that a file's writer stored in its end marker.
   void RaiseTo(const LossLedger& stored);
+
+  // What has been entered since `earlier` was copied from this ledger.
+  [[nodiscard]] LossLedger Since(const LossLedger& earlier) const;
 
   [[nodiscard]] bool NothingLost() const;
 };

@@ -42,6 +42,29 @@ Result<Bytes> TraceBytes::ReadAll() const {
   return bytes;
 }
 
+void CountUndecoded(const Batch& batch, const Session& session, LossLedger& ledger) {
+  for (const Record record : Records(batch.records)) {
+    const std::uint32_t type = record.type();
+    if (type == PERF_RECORD_SAMPLE) {
+      ++ledger.samples;
+    } else if (type == PERF_RECORD_LOST || type == PERF_RECORD_LOST_SAMPLES ||
+               type == PERF_RECORD_AUX || type == PERF_RECORD_THROTTLE) {
+      const auto sideband = session.events.SidebandOf(record);
+      if (!sideband) {
+        ++ledger.unreadable_records;
+        continue;
+      }
+      ledger.Count(*sideband);
+      if (const auto gap = LossIn(*sideband)) ledger.Count(*gap);
+    }
+  }
+  for (const AuxChunk& chunk : batch.trace) ledger.trace_bytes += chunk.bytes.size();
+  for (const Gap& gap : batch.gaps) {
+    ledger.Count(gap);
+    ledger.trace_bytes += gap.bytes;
+  }
+}
+
 std::string DescribeTriggers(const TriggerStatus& counts) {
   std::string snapshots = Counted(counts.snapshots, "snapshot");
   if (counts.incomplete != 0)

@@ -79,6 +79,9 @@ struct Batch {
   std::optional<Trigger> trigger;
 };
 
+// Enters a batch that is stored raw. A pipeline enters the same as it delivers each event.
+void CountUndecoded(const Batch& batch, const Session& session, LossLedger& ledger);
+
 // in = out + dropped, at every stage, once nothing is under way.
 struct StageCounts {
   std::uint64_t in = 0;

@@ -70,7 +70,7 @@ class PerfDataWriter {
   virtual Result<> Flush() = 0;
 
   // Writes the end marker and a file's closing sections. Without it, the output reads as cut short.
-  virtual Result<> Finish(const LossLedger& totals = {}) = 0;
+  virtual Result<> Finish(const LossLedger& totals) = 0;
 };
 
 // For streams that share one writer's buffers, and that each begin, lose data and end on their own.

@@ -104,9 +104,7 @@ class Recorder final : public FlightRecorder {
 
   // The source's last batch has completed every window, unless the run was cut short.
   Result<> Finish(const Result<>& /*outcome*/, const SourceStatus& /*source*/) override {
-    for (const Waiting& waiting : std::exchange(waiting_, {})) {
-      if (waiting.taker) waiting.taker(Fail("the recording ended before the snapshot was written"));
-    }
+    for (const Waiting& waiting : std::exchange(waiting_, {})) waiting.Abandon();
     return {};
   }
 
@@ -287,7 +285,9 @@ class Recorder final : public FlightRecorder {
     }
     told_lacking_ = std::move(lacking);
     for (std::string& notice : images_.TakeNotices()) Notice(std::move(notice));
-    AUXREEL_TRY(writer->Finish());
+    LossLedger ledger;
+    CountUndecoded(snapshot, *snapshot.session, ledger);
+    AUXREEL_TRY(writer->Finish(ledger));
     return file;
   }
 

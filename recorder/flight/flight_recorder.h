@@ -1,4 +1,5 @@
-// The sink that keeps a recording's recent batches, and writes them out when a trigger fires.
+// The sink that keeps a recording's recent batches, and writes them out when a trigger fires. It is
+// not one among the others: the Run gives it every batch, and them only what it passes on.
 //
 //   uprobes, BPF → TriggerListener → freezes the source's overwrite rings
 //   batches      → RecordHistory   → a snapshot's file, once all of its window has arrived

@@ -33,9 +33,7 @@ TriggerListener::TriggerListener(const FlightOptions& options, std::vector<std::
 
 TriggerListener::~TriggerListener() {
   Stop();
-  for (const Fired& fired : fired_) {
-    if (fired.taker) fired.taker(Fail("the recording ended before the snapshot was written"));
-  }
+  for (const Fired& fired : fired_) fired.Abandon();
 }
 
 void TriggerListener::Stop() {

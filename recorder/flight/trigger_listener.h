@@ -33,6 +33,10 @@ class TriggerListener {
     Trigger trigger;
     SnapshotTaker taker;
     Tsc freeze_began;  // The same for triggers that share a freeze.
+
+    void Abandon() const {
+      if (taker) taker(Fail("the recording ended before the snapshot was written"));
+    }
   };
 
   // With `tids`, only these threads fire. `probes` may be null. While `max_waiting` snapshots wait

@@ -138,7 +138,7 @@ Result<> Spread(const char* in, const char* out, std::int32_t cpus, std::int32_t
   }
   AUXREEL_ASSIGN(const auto writer, PerfDataWriter::Create(out));
   AUXREEL_TRY(writer->WriteBatch(batch));
-  return writer->Finish();
+  return writer->Finish({});
 }
 
 }  // namespace

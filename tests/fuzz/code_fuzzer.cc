@@ -102,7 +102,7 @@ void EmbedAndExtract(ByteSpan input) {
   const auto writer = PerfDataWriter::ToSink(sink);
   CodeEmbedder embedder(images, *writer, true);
   AUXREEL_CHECK(writer->WriteBatch(batch) && embedder.OnBatch(batch) && embedder.Finish() &&
-                writer->Finish());
+                writer->Finish({}));
 
   EmbeddedFiles carried;
   for (const Attachment& attachment : ReplayBytes(sink.bytes).attachments) carried.Add(attachment);

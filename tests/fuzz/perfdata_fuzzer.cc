@@ -82,7 +82,7 @@ Bytes Write(bool seekable, int zstd_level, const std::function<void(PerfDataWrit
   const auto writer = seekable ? PerfDataWriter::ToFile(UniqueFd(dup(file.get())), "", {zstd_level})
                                : PerfDataWriter::ToSink(sink, {zstd_level});
   fill(*writer);
-  AUXREEL_CHECK(writer->Finish());
+  AUXREEL_CHECK(writer->Finish({}));
   return seekable ? ReadRange(file.get(), 0, FileSize(file.get())) : sink.bytes;
 }
 

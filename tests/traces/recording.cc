@@ -122,7 +122,7 @@ Batch Recording::ToBatch() const {
 std::string Recording::WriteFile() const {
   std::string path = folder_ / "perf.data";
   const auto writer = PerfDataWriter::Create(path).value();
-  AUXREEL_CHECK(writer->WriteBatch(ToBatch()) && writer->Finish());
+  AUXREEL_CHECK(writer->WriteBatch(ToBatch()) && writer->Finish({}));
   return path;
 }
 

@@ -339,7 +339,7 @@ TEST_F(Output, AReaderCanJoinLateAndSkipChunks) {
     std::string stream(AsText(encoder->Preamble()));
     stream += bytes;
     stream += AsText(encoder->EncodeGap({.cause = GapCause::kSlowClient, .count = 5}));
-    stream += AsText(encoder->EncodeEnd(counts.samples, 1, "why"));
+    stream += AsText(encoder->EncodeEnd(counts.samples, 1, "why", {}));
     const std::string path = folder.Write("stream", stream);
     const Outcome read = Shell(format == kPerf ? "perf script -F comm,ip -i - <" + path
                                                : "jq -r 'select(.ip) | .comm' " + path);

@@ -191,7 +191,7 @@ class Embedded : public Stored {
     size_after_batch = std::filesystem::file_size(capture);
     meanwhile();
     ASSERT_TRUE(embedder.Finish());
-    ASSERT_TRUE(writer->Finish());
+    ASSERT_TRUE(writer->Finish({}));
   }
 
   std::unique_ptr<Decoding> Decode() {
@@ -343,7 +343,7 @@ TEST_F(Embedded, TwoFilesAtOnePathStayApart) {
     files.Remove("/gone/lib.so");
     files.Write("/gone/lib.so", ReadFile(BuildLibrary(folder, "new.so", kNew)).value());
   }
-  ASSERT_TRUE(embedder.Finish() && writer->Finish());
+  ASSERT_TRUE(embedder.Finish() && writer->Finish({}));
 
   const auto decoding = Decode();
   EXPECT_EQ(decoding->Name(7, function), "old_function");
@@ -358,7 +358,7 @@ TEST_F(Embedded, NothingIsCopiedWhileTraceWaitsAndAFileThatChangesMeanwhileIsTol
   AppendSideband(session->events[0].attr, {records[0], {.id = 1}}, batch.records);
   ASSERT_TRUE(writer->WriteBatch(batch) && embedder.OnBatch(batch, /*backlog=*/32 << 20));
   files.Append("/gone/lib.so", "more");
-  ASSERT_TRUE(embedder.Finish() && writer->Finish());
+  ASSERT_TRUE(embedder.Finish() && writer->Finish({}));
   EXPECT_THAT(embedder.TakeNotices(), ElementsAre(HasSubstr("/gone/lib.so: it changed")));
   EXPECT_EQ(Decode()->Code(7, function), "");
 }
@@ -397,7 +397,7 @@ TEST_F(Embedded, CodeThatWouldFillTheMemoryIsNotUnpacked) {
     add({file, embedded::Piece{0, embedded::kMaxPieceSize}}, frame);
     add({file, embedded::Seal{embedded::kMaxPieceSize}});
   }
-  ASSERT_TRUE(writer->Finish());
+  ASSERT_TRUE(writer->Finish({}));
 
   const auto decoding = Decode();
   EXPECT_EQ(decoding->Code(7, function), "");

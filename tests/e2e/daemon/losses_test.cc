@@ -55,5 +55,20 @@ TEST(Losses, AnOverloadedRecordingHasTheSameFiguresEverywhere) {
               HasSubstr(fmt::format(" {} overload gap", item["gaps"]["overload"].number())));
 }
 
+TEST(Losses, ARotatingFileKeepsThoseThatLeaveNoRecord) {
+  const TempDir dir;
+  const Daemon daemon(
+      dir,
+      fmt::format("[recording.t]\nemulate = ['{}', '200']\nitrace = 'i1000ig1'\nmax_disk = '1G'",
+                  Ticker()));
+  ASSERT_TRUE(daemon.Reaches("t", "ended"));
+
+  const Outcome status = daemon.Run("auxreel status --format json" + LossesAt(".recordings[0]"));
+  const Outcome ended =
+      daemon.Run("auxreel decode state/t/* --format jsonl | tail -n 1" + LossesAt(".losses"));
+  ASSERT_THAT(status.out, HasSubstr(R"("cut_stacks":)")) << status.err;
+  EXPECT_EQ(ended.out, status.out) << ended.err;
+}
+
 }  // namespace
 }  // namespace auxreel::test

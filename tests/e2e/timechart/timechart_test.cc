@@ -194,7 +194,7 @@ class Constructed : public testing::Test {
   std::string Save() {
     session.tracing_data = WriteTracingData(formats);
     const auto writer = PerfDataWriter::Create(folder / "f").value();
-    EXPECT_TRUE(writer->SetSession(session) && writer->WriteRecords(records) && writer->Finish());
+    EXPECT_TRUE(writer->SetSession(session) && writer->WriteRecords(records) && writer->Finish({}));
     return folder / "f";
   }
 

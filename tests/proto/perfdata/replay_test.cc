@@ -43,7 +43,7 @@ Bytes WrittenFile(ByteSpan records) {
   const TempDir folder;
   const auto writer = PerfDataWriter::Create(folder / "f").value();
   EXPECT_TRUE(writer->SetSession(SamplingSession()) && writer->WriteRecords(records) &&
-              writer->Finish());
+              writer->Finish({}));
   return Slurp(folder / "f");
 }
 
@@ -185,7 +185,7 @@ TEST(Replay, AnIndexCannotListAnAttachmentTwice) {
   const auto writer = PerfDataWriter::Create(folder / "f").value();
   ASSERT_TRUE(writer->SetSession(SamplingSession()) &&
               writer->WriteAttachment(OwnKind::kCode, Counting(8)) &&
-              writer->WriteAttachment(OwnKind::kCode, Counting(16)) && writer->Finish());
+              writer->WriteAttachment(OwnKind::kCode, Counting(16)) && writer->Finish({}));
   Bytes file = Slurp(folder / "f");
   ASSERT_EQ(ReplayBytes(file).attachments.size(), 2U);
 

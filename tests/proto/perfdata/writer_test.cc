@@ -39,7 +39,7 @@ class EveryForm : public testing::TestWithParam<Form> {
     return GetParam().pipe ? ReplayPiped(Written()) : ReplayFile(path());
   }
   Replayed FinishAndRead() {
-    EXPECT_TRUE(writer->Finish());
+    EXPECT_TRUE(writer->Finish({}));
     Replayed replayed = Read();
     EXPECT_EQ(replayed.message(), "");
     return replayed;
@@ -264,14 +264,14 @@ TEST(PerfDataWriter, ALargeBufferReachesTheSinkWithoutACopy) {
 TEST(PerfDataWriter, AnExistingFileStaysUntilTheRecordingIsWhole) {
   const TempDir folder;
   const std::string path = folder.Write("perf.data", "precious");
-  ASSERT_TRUE(PerfDataWriter::Create(path).value()->Finish());
+  ASSERT_TRUE(PerfDataWriter::Create(path).value()->Finish({}));
   EXPECT_EQ(ReadFile(path), "precious");
 
   const auto writer = PerfDataWriter::Create(path).value();
   ASSERT_TRUE(writer->SetSession(SamplingSession()));
   EXPECT_EQ(ReadFile(path), "precious");
   EXPECT_THAT(ReadFile(path + ".partial").value(), testing::StartsWith("PERFILE2"));
-  ASSERT_TRUE(writer->Finish());
+  ASSERT_TRUE(writer->Finish({}));
   EXPECT_EQ(Shell("cd " + folder.path() + " && ls -A && stat -c %a perf.data").out,
             "perf.data\n600\n");
 }
@@ -290,7 +290,7 @@ TEST(PerfDataWriter, BuildIdsOfMapsAreListedForPerf) {
                              .path = "/opt/app"}},
                  batch.records);
   const auto writer = PerfDataWriter::Create(folder / "f").value();
-  ASSERT_TRUE(writer->WriteBatch(batch) && writer->Finish());
+  ASSERT_TRUE(writer->WriteBatch(batch) && writer->Finish({}));
   EXPECT_THAT(Shell("perf buildid-list -i " + folder / "f").out,
               testing::ContainsRegex("00112233445566778899aabbccddeeff +/opt/app"));
 }
@@ -301,7 +301,7 @@ TEST(PerfDataWriter, PerfInjectRewritesOurFile) {
   AddSample(1, records);
   const auto writer = PerfDataWriter::Create(folder / "ours").value();
   ASSERT_TRUE(writer->SetSession(SamplingSession()) && writer->WriteRecords(records) &&
-              writer->WriteAttachment(OwnKind::kCode, Counting(100)) && writer->Finish());
+              writer->WriteAttachment(OwnKind::kCode, Counting(100)) && writer->Finish({}));
   const Outcome perf = Shell("cd " + folder.path() + " && perf inject -i ours -o perfs");
   ASSERT_EQ(perf.status, 0) << perf.err;
   const Replayed replayed = ReplayFile(folder / "perfs");
@@ -320,7 +320,7 @@ TEST(PerfDataWriter, AnAttrFromANewKernelIsWrittenAsOneThatPerfAccepts) {
   AddSample(1, records);
   const TempDir folder;
   const auto writer = PerfDataWriter::Create(folder / "f").value();
-  ASSERT_TRUE(writer->SetSession(session) && writer->WriteRecords(records) && writer->Finish());
+  ASSERT_TRUE(writer->SetSession(session) && writer->WriteRecords(records) && writer->Finish({}));
   const Outcome perf = Shell("perf script -F event -i " + folder / "f");
   EXPECT_EQ(perf.out + perf.err, "cpu-clock: \n");
 }
