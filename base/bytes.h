@@ -46,10 +46,15 @@ inline void Append(Bytes& out, ByteSpan bytes) {
   std::memcpy(out.data() + size, bytes.data(), bytes.size());
 }
 
-template <typename T>
-  requires std::is_trivially_copyable_v<T>
-void AppendValue(Bytes& out, const T& value) {
-  Append(out, std::as_bytes(std::span(&value, 1)));
+template <typename... T>
+  requires(std::is_trivially_copyable_v<T> && ...)
+void AppendValue(Bytes& out, const T&... values) {
+  (Append(out, std::as_bytes(std::span(&values, 1))), ...);
+}
+
+inline void AppendCString(Bytes& out, std::string_view text) {
+  Append(out, AsBytes(text));
+  AppendValue(out, '\0');
 }
 
 }  // namespace auxreel

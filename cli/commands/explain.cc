@@ -6,7 +6,7 @@
 #include "cli/views/view_arguments.h"
 #include "decoder/analysis/views/outlier_finder.h"
 #include "decoder/analysis/views/trigger_window.h"
-#include "proto/perfdata/stored_trigger.h"
+#include "proto/perfdata/replay.h"
 
 namespace auxreel {
 namespace {

@@ -7,8 +7,8 @@
 #include <fmt/core.h>
 
 #include "base/units.h"
+#include "decoder/pipeline/filter.h"
 #include "decoder/pipeline/sample_kind.h"
-#include "decoder/pipeline/thread_filter.h"
 
 namespace auxreel {
 namespace {

@@ -12,7 +12,7 @@
 
 #include "base/result.h"
 #include "base/unique_fd.h"
-#include "decoder/program/elf_parts.h"
+#include "decoder/program/elf_file.h"
 #include "decoder/program/embedded_format.h"
 #include "proto/record/own_record.h"
 

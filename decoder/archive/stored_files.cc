@@ -3,16 +3,21 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 #include <sys/utsname.h>
+#include <unistd.h>
 
+#include <chrono>
+#include <cstdint>
 #include <cstdlib>
+#include <ctime>
 #include <filesystem>
 #include <mutex>
+#include <optional>
+#include <string>
 
 #include "base/file.h"
 #include "base/regular_file.h"
 #include "base/text.h"
 #include "decoder/archive/embedded_files.h"
-#include "decoder/archive/file_age.h"
 #include "decoder/program/carried_names.h"
 #include "decoder/program/clock_reading.h"
 #include "decoder/program/debug_file.h"
@@ -22,6 +27,46 @@
 
 namespace auxreel {
 namespace {
+
+// When files and processes of this host came to be, to tell which are younger than a recording.
+using WallTime = std::chrono::nanoseconds;  // Since 1970.
+
+struct FileAge {
+  WallTime born{};     // Where the file system does not say, the last write.
+  WallTime changed{};  // Of the inode, which `cp -p` and `touch` cannot set back.
+};
+
+WallTime ToWallTime(const auto& time) {
+  return std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
+}
+
+FileAge AgeOf(int fd) {
+  struct statx status{};
+  statx(fd, "", AT_EMPTY_PATH, STATX_BTIME | STATX_MTIME | STATX_CTIME, &status);
+  return {ToWallTime((status.stx_mask & STATX_BTIME) != 0 ? status.stx_btime : status.stx_mtime),
+          ToWallTime(status.stx_ctime)};
+}
+
+std::optional<WallTime> LastWritten(const std::string& path) {
+  struct stat status{};
+  if (stat(path.c_str(), &status) != 0 || S_ISFIFO(status.st_mode)) return std::nullopt;
+  // A folder's own time is that of its last new part, which is from the start of the recording.
+  if (S_ISDIR(status.st_mode)) return LastWritten(path + "/data");
+  return ToWallTime(status.st_mtim);
+}
+
+// Nothing if there is no such process.
+std::optional<WallTime> ProcessStart(std::int32_t pid) {
+  constexpr std::size_t kStartTime =
+      19;  // Counted from the field after the name: proc_pid_stat(5).
+  const std::string line = ReadFile(fmt::format("/proc/{}/stat", pid)).value_or("");
+  const auto fields = Split(std::string_view(line).substr(line.rfind(')') + 1), ' ');
+  const auto ticks = fields.size() > kStartTime ? ParseUnsigned(fields[kStartTime]) : std::nullopt;
+  if (!ticks) return std::nullopt;
+  const WallTime tick = WallTime(std::chrono::seconds(1)) / sysconf(_SC_CLK_TCK);
+  return ReadClock(CLOCK_REALTIME) - ReadClock(CLOCK_BOOTTIME) +
+         static_cast<WallTime::rep>(*ticks) * tick;
+}
 
 using embedded::Role;
 
@@ -265,9 +310,7 @@ class StoredFiles final : public FileOpener {
   }
 
   Result<UniqueFd> OpenAtPath(const MmapRecord& mapping) const {
-    std::string_view path = mapping.path;
-    constexpr std::string_view kDeleted = " (deleted)";
-    if (path.ends_with(kDeleted)) path.remove_suffix(kDeleted.size());
+    const std::string_view path = WithoutDeleted(mapping.path);
     auto file = OpenRegularFile(fmt::format("{}{}", symfs_, path));
     if (!file && !symfs_.empty()) {
       const std::string_view name = FileName(path);

@@ -235,10 +235,6 @@ CodeFollower::CodeFollower(int file, const ElfSymbols& symbols, HasFrameRule has
   if (const auto elf = ElfFile::Open(file)) header_ = elf->header();
 }
 
-ControlFlow CodeFollower::Follow(std::uint64_t start, std::uint64_t size) {
-  return Follow(start, size, /*into_callees=*/true);
-}
-
 // Data may be passed before the instruction that uses it is, so a pass that finds some is repeated.
 // The second reaches no more than the first did, and finds no other.
 ControlFlow CodeFollower::Follow(std::uint64_t start, std::uint64_t size, bool into_callees) {

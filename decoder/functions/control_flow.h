@@ -35,7 +35,7 @@ class CodeFollower {
 
   CodeFollower(int file, const ElfSymbols& symbols, HasFrameRule has_frame_rule);
 
-  ControlFlow Follow(std::uint64_t start, std::uint64_t size);
+  ControlFlow Follow(std::uint64_t start, std::uint64_t size, bool into_callees = true);
 
   // Nothing outside the executable segments, or in a file for another machine.
   [[nodiscard]] std::optional<X86Instruction> InstructionAt(std::uint64_t address) const;
@@ -46,7 +46,6 @@ class CodeFollower {
   class Walk;
   enum class Returns { kNever, kUnknown, kYes };
 
-  ControlFlow Follow(std::uint64_t start, std::uint64_t size, bool into_callees);
   [[nodiscard]] Bytes ReadCode(std::uint64_t address, std::uint64_t size) const;
   [[nodiscard]] bool IsNamedAsNeverReturning(std::uint64_t address) const;
   [[nodiscard]] bool TakesItsReturnAddress(std::uint64_t address) const;

@@ -9,7 +9,6 @@
 
 #include "base/text.h"
 #include "decoder/pipeline/sample_kind.h"
-#include "decoder/pipeline/thread_filter.h"
 #include "decoder/program/demangle.h"
 #include "decoder/resolve/symbolizer.h"
 #include "decoder/trace/task_table.h"

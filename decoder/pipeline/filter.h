@@ -37,4 +37,9 @@ struct EventFilter {
 std::unique_ptr<EventSink> MakeFilter(EventFilter filter, const TaskTable& tasks,
                                       Symbolizer& symbols, EventSink& next);
 
+// By `pids`, `tids` and `comms`, with the name that the thread had at `time`: for a sink that must
+// see the other threads' events too.
+bool TakesThread(const EventFilter& filter, const TaskTable& tasks, std::int32_t pid,
+                 std::int32_t tid, PerfTime time);
+
 }  // namespace auxreel

@@ -7,7 +7,7 @@
 
 #include "base/result.h"
 #include "decoder/pipeline/itrace.h"
-#include "decoder/pt/engine.h"
+#include "decoder/pt/config.h"
 #include "proto/event/events.h"
 #include "proto/event/source.h"
 

@@ -16,11 +16,8 @@ constexpr std::uint32_t kNameType = 2;
 constexpr std::uint32_t kPltFlag = 1;
 constexpr std::uint32_t kEnteredFlag = 2;
 
-void AppendValues(Bytes& out, const auto&... values) { (AppendValue(out, values), ...); }
-
 void AppendText(Bytes& out, std::string_view text) {
-  Append(out, AsBytes(text.substr(0, text.find('\0'))));
-  AppendValue(out, '\0');
+  AppendCString(out, text.substr(0, text.find('\0')));
 }
 
 std::string_view TakeText(ByteCursor& in) {
@@ -28,7 +25,7 @@ std::string_view TakeText(ByteCursor& in) {
 }
 
 void AppendItem(std::uint32_t type, ByteSpan body, Bytes& out) {
-  AppendValues(out, type, static_cast<std::uint32_t>(body.size()));
+  AppendValue(out, type, static_cast<std::uint32_t>(body.size()));
   Append(out, body);
 }
 
@@ -80,9 +77,9 @@ ImageKey ImageKey::Of(const MmapRecord& mapping) {
 
 void AppendNamedImage(const NamedImage& image, Bytes& out) {
   Bytes body;
-  AppendValues(body, image.number, image.key.device_major, image.key.device_minor,
-               std::uint32_t{image.build_id.size}, image.key.inode, image.key.inode_generation,
-               image.version, image.since.ns);
+  AppendValue(body, image.number, image.key.device_major, image.key.device_minor,
+              std::uint32_t{image.build_id.size}, image.key.inode, image.key.inode_generation,
+              image.version, image.since.ns);
   Append(body, std::as_bytes(std::span(image.build_id.bytes).first(image.build_id.size)));
   AppendText(body, image.key.path);
   AppendItem(kImageType, body, out);
@@ -90,9 +87,9 @@ void AppendNamedImage(const NamedImage& image, Bytes& out) {
 
 void AppendCarriedName(std::uint32_t image, const CarriedName& name, Bytes& out) {
   Bytes body;
-  AppendValues(body, image, (name.plt ? kPltFlag : 0) | (name.entered ? kEnteredFlag : 0),
-               name.offset, name.size, name.since.ns,
-               static_cast<std::uint32_t>(name.aliases.size()));
+  AppendValue(body, image, (name.plt ? kPltFlag : 0) | (name.entered ? kEnteredFlag : 0),
+              name.offset, name.size, name.since.ns,
+              static_cast<std::uint32_t>(name.aliases.size()));
   AppendText(body, name.dso);
   AppendText(body, name.name);
   for (const std::string& alias : name.aliases) AppendText(body, alias);

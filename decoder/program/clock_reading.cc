@@ -8,9 +8,8 @@
 namespace auxreel {
 
 ClockReading ClockReading::Take(const ImageStore::Clock& clock) {
-  const std::chrono::nanoseconds wall = std::chrono::system_clock::now().time_since_epoch();
   ClockReading reading{.monotonic_ns = MonotonicNow().ns,
-                       .wall_ns = static_cast<std::uint64_t>(wall.count())};
+                       .wall_ns = static_cast<std::uint64_t>(ReadClock(CLOCK_REALTIME).count())};
   if (clock.readable && clock.monotonic) {
     reading.records = {reading.monotonic_ns};
   } else if (clock.readable && clock.tsc) {

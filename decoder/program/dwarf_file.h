@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <memory>
 #include <string_view>
 #include <vector>
@@ -35,5 +36,9 @@ class DwarfFile {
   std::vector<std::string_view> units_;  // The sections that hold them.
   std::size_t bytes_ = 0;
 };
+
+// Whether the compiler has also copied the function that starts at `address` into a caller. That
+// shows only within the function's own compilation unit.
+bool IsAlsoInlined(const DwarfFile& dwarf, std::uint64_t address);
 
 }  // namespace auxreel

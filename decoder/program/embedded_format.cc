@@ -54,20 +54,18 @@ Bytes WritePiece(std::uint32_t file, const PackedPiece& piece) {
 
 Bytes WriteItem(const Item& item) {
   Bytes out;
-  const auto append = [&](const auto&... values) { (AppendValue(out, values), ...); };
   if (const auto* header = std::get_if<EmbeddedHeader>(&item.body)) {
-    append(kVersion, kHeaderType, item.file, header->role, header->device_major,
-           header->device_minor, std::uint32_t{header->build_id.size}, header->inode,
-           header->inode_generation, header->address);
+    AppendValue(out, kVersion, kHeaderType, item.file, header->role, header->device_major,
+                header->device_minor, std::uint32_t{header->build_id.size}, header->inode,
+                header->inode_generation, header->address);
     Append(out, std::as_bytes(std::span(header->build_id.bytes).first(header->build_id.size)));
-    Append(out, AsBytes(header->path));
-    append('\0');
+    AppendCString(out, header->path);
   } else if (const auto* piece = std::get_if<Piece>(&item.body)) {
-    append(kVersion, kPieceType, item.file, piece->offset, piece->size, std::uint32_t{0});
+    AppendValue(out, kVersion, kPieceType, item.file, piece->offset, piece->size, std::uint32_t{0});
   } else if (const auto* same = std::get_if<SameAs>(&item.body)) {
-    append(kVersion, kSameAsType, item.file, same->file);
+    AppendValue(out, kVersion, kSameAsType, item.file, same->file);
   } else {
-    append(kVersion, kSealType, item.file, std::get<Seal>(item.body).file_size);
+    AppendValue(out, kVersion, kSealType, item.file, std::get<Seal>(item.body).file_size);
   }
   return out;
 }

@@ -11,7 +11,6 @@
 #include <set>
 #include <tuple>
 
-#include "base/file.h"
 #include "base/regular_file.h"
 #include "decoder/program/elf_file.h"
 #include "decoder/program/jit_dump.h"
@@ -31,7 +30,6 @@ constexpr std::size_t kPageOverlap = 64;
 constexpr std::size_t kPageOverhead = 192;
 constexpr std::size_t kIdleImages = 1024;  // Kept for the next process that maps them.
 constexpr std::size_t kMaxNotices = 16;
-constexpr std::size_t kMaxNotesSize = 1 << 20;
 
 // Changes when a file is written to.
 using FileStamp = std::tuple<off_t, time_t, long>;
@@ -460,9 +458,7 @@ BuildId ImageStore::BuildIdOf(const Image& image) {
   if (const BuildId id = state_->RecordedIdOf(entry); id.size != 0) return id;
   if (!entry.stamp && entry.kind() == Kind::kFile) std::ignore = state_->Open(entry);
   if (entry.name() == kKernelName && entry.found_id.size == 0 && state_->opener.live()) {
-    const auto notes = state_->opener.OpenKernelFile("notes").and_then(
-        [](const UniqueFd& file) { return ReadAll(file.get(), kMaxNotesSize); });
-    entry.found_id = FindBuildIdNote(AsBytes(notes.value_or("")));
+    entry.found_id = FindBuildIdNote(AsBytes(state_->opener.ReadKernelFile("notes")));
   }
   return entry.found_id;
 }

@@ -2,25 +2,17 @@
 
 #include <algorithm>
 
-#include "base/file.h"
 #include "base/regular_file.h"
 #include "base/text.h"
-#include "decoder/program/elf_parts.h"
+#include "decoder/program/elf_file.h"
 #include "decoder/program/symbol_table.h"
 
 namespace auxreel {
 namespace {
 
-constexpr std::size_t kMaxListSize = std::size_t{256} << 20;
 constexpr std::uint64_t kPage = 4096;
 constexpr std::size_t kMaxTextSize = 128
                                      << 10;  // Small, since one patch has all of it packed anew.
-
-std::string ReadList(FileOpener& opener, std::string_view name) {
-  return opener.OpenKernelFile(name)
-      .and_then([](const UniqueFd& file) { return ReadAll(file.get(), kMaxListSize); })
-      .value_or("");
-}
 
 // The lines of the modules that are in `loaded` and not in `known`.
 std::string LinesOfNewModules(std::string_view kallsyms, const ModuleSet& loaded,
@@ -117,7 +109,7 @@ class TextReader {
 
 ModuleSet LoadedModules(FileOpener& opener) {
   ModuleSet modules;
-  const std::string list = ReadList(opener, "modules");
+  const std::string list = opener.ReadKernelFile("modules");
   for (const std::string_view line : Split(list, '\n')) {
     const auto fields = Split(line, ' ');  // Name, size, users, their names, state, address.
     if (fields.size() >= 6) modules.insert(fmt::format("{} {}", fields[0], fields[5]));
@@ -128,7 +120,7 @@ ModuleSet LoadedModules(FileOpener& opener) {
 KernelCopy KernelCopy::Make(FileOpener& opener, const ModuleSet* known) {
   KernelCopy copy{.modules = LoadedModules(opener)};
   if (known != nullptr && std::ranges::includes(*known, copy.modules)) return copy;
-  std::string kallsyms = ReadList(opener, "kallsyms");
+  std::string kallsyms = opener.ReadKernelFile("kallsyms");
   if (known != nullptr) kallsyms = LinesOfNewModules(kallsyms, copy.modules, *known);
   const SymbolTable symbols = ParseKallsyms(kallsyms);
   if (symbols.entries().empty()) return copy;

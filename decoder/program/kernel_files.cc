@@ -2,13 +2,11 @@
 
 #include <algorithm>
 
-#include "base/file.h"
 #include "base/regular_file.h"
 
 namespace auxreel {
 namespace {
 
-constexpr std::size_t kMaxKallsymsSize = std::size_t{256} << 20;
 constexpr auto kModuleCheckInterval = std::chrono::milliseconds(100);
 constexpr std::uint64_t kFirstModuleAddress = 0xffff'ffff'a000'0000;  // MODULES_VADDR is no lower.
 
@@ -24,10 +22,7 @@ void KernelFiles::SetReference(std::string_view symbol, std::uint64_t address) {
 const SymbolTable& KernelFiles::Symbols() {
   if (!symbols_) {
     if (opener_.live()) modules_ = LoadedModules(opener_);
-    const auto text = opener_.OpenKernelFile("kallsyms").and_then([](const UniqueFd& file) {
-      return ReadAll(file.get(), kMaxKallsymsSize);
-    });
-    symbols_ = text ? ParseKallsyms(*text) : SymbolTable();
+    symbols_ = ParseKallsyms(opener_.ReadKernelFile("kallsyms"));
   }
   return *symbols_;
 }

@@ -158,7 +158,7 @@ class TaskTable::State {
       pokes_.Remove(freed_.front().start, freed_.front().end, freed_.front().time);
     }
     for (; !expiries_.empty() && expiries_.top().time <= before; expiries_.pop()) {
-      Tidy(expiries_.top().id, before);
+      Expire(expiries_.top().id, before);
     }
     const std::size_t processes = processes_.size();
     for (; !exits_.empty() && exits_.front().time <= before; exits_.pop_front()) {
@@ -280,7 +280,7 @@ class TaskTable::State {
   void Start(std::int32_t tid, Identity identity, PerfTime time) {
     Thread& thread = threads_[tid];
     if (!thread.identities.empty() && thread.identities.latest().pid != identity.pid) {
-      // The id's previous process may have lost its last thread, and is then dropped in Tidy().
+      // The id's previous process may have lost its last thread, and is then dropped in Expire().
       const std::int32_t old_pid = thread.identities.latest().pid;
       processes_[old_pid].tids.erase(tid);
       expiries_.push({time, old_pid});
@@ -315,7 +315,7 @@ class TaskTable::State {
     return spaces.empty() ? spaces.Set({}, MemoryMap()) : spaces.latest();
   }
 
-  void Tidy(std::int32_t id, PerfTime before) {
+  void Expire(std::int32_t id, PerfTime before) {
     if (const auto thread = threads_.find(id); thread != threads_.end()) {
       thread->second.identities.Forget(before);
     }

@@ -14,7 +14,7 @@
 
 #include "base/file.h"
 #include "base/text.h"
-#include "kernel-iface/pmu/open_event.h"
+#include "kernel-iface/pmu/event_config.h"
 
 namespace auxreel {
 namespace {

@@ -1,10 +1,9 @@
-#include "kernel-iface/capture/aux_modes.h"
-
 #include <algorithm>
 #include <functional>
 
 #include "base/file.h"
 #include "base/units.h"
+#include "kernel-iface/capture/plan_steps.h"
 #include "kernel-iface/pmu/intel_pt.h"
 #include "kernel-iface/procfs/existing_state.h"
 

@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "kernel-iface/capture/plan.h"
-#include "kernel-iface/capture/trace_progress.h"
 #include "kernel-iface/capture/trace_writers.h"
+#include "kernel-iface/capture/watermarks.h"
 #include "kernel-iface/ring/ring_pair.h"
 
 namespace auxreel {

@@ -10,7 +10,7 @@
 namespace auxreel {
 namespace {
 
-constexpr std::chrono::milliseconds kPatience{50};
+constexpr std::chrono::milliseconds kTimeout{50};
 constexpr std::chrono::seconds kAvoidFor{10};
 
 // For a negative `cpu`, all CPUs: the kernel narrows that to our cpuset.
@@ -49,7 +49,7 @@ bool CpuVisitor::Visit(std::int32_t cpu) {
   lock.unlock();
   changed_.notify_all();
   lock.lock();
-  if (changed_.wait_for(lock, kPatience, [&] { return answered_ == asked_; })) {
+  if (changed_.wait_for(lock, kTimeout, [&] { return answered_ == asked_; })) {
     return seen_on_ == cpu;
   }
   avoided_until_[cpu] = Clock::now() + kAvoidFor;

@@ -8,8 +8,8 @@
 
 #include "base/result.h"
 #include "base/unique_fd.h"
+#include "kernel-iface/pmu/event_config.h"
 #include "kernel-iface/pmu/event_resolver.h"
-#include "kernel-iface/pmu/open_event.h"
 #include "kernel-iface/procfs/processes.h"
 #include "proto/event/session.h"
 

@@ -12,10 +12,10 @@
 
 #include "kernel-iface/capture/batch_queue.h"
 #include "kernel-iface/capture/child_command.h"
-#include "kernel-iface/capture/descriptor_budget.h"
 #include "kernel-iface/capture/event_set.h"
 #include "kernel-iface/capture/own_trace.h"
 #include "kernel-iface/capture/owner_guard.h"
+#include "kernel-iface/capture/plan.h"
 #include "kernel-iface/capture/record_filter.h"
 #include "kernel-iface/capture/service_thread.h"
 #include "kernel-iface/capture/state_reader.h"
@@ -37,11 +37,8 @@ constexpr milliseconds kIdleAfter{2000};
 
 // How long the host has been suspended since it booted.
 std::chrono::seconds TimeSuspended() {
-  timespec boot{};
-  clock_gettime(CLOCK_BOOTTIME, &boot);
-  return std::chrono::floor<std::chrono::seconds>(std::chrono::seconds(boot.tv_sec) +
-                                                  std::chrono::nanoseconds(boot.tv_nsec) -
-                                                  Clock::now().time_since_epoch());
+  const std::chrono::nanoseconds boot = ReadClock(CLOCK_BOOTTIME);
+  return std::chrono::floor<std::chrono::seconds>(boot - ReadClock(CLOCK_MONOTONIC));
 }
 
 // Puts `earlier` in front of `batch`.

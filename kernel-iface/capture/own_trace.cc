@@ -12,7 +12,7 @@ namespace auxreel {
 namespace {
 
 // A CPU that is not recorded with PT, or whose trace is dropped, has no chunks to use them up.
-constexpr std::size_t kMaxTurns = 4096;
+constexpr std::size_t kMaxSlices = 4096;
 
 struct TimedPsb {
   std::uint64_t offset;
@@ -64,7 +64,7 @@ void OwnTraceCutter::FollowSwitches(ByteSpan records) {
       slices.back().until = id.time;
     } else if (id.pid == pid_ && (record.misc() & PERF_RECORD_MISC_SWITCH_OUT) == 0) {
       slices.push_back({id.time});
-      if (slices.size() > kMaxTurns) slices.pop_front();
+      if (slices.size() > kMaxSlices) slices.pop_front();
     }
   }
 }
@@ -81,7 +81,7 @@ void OwnTraceCutter::Cut(const AuxChunk& chunk, std::vector<AuxChunk>& kept) {
     piece.bytes = chunk.bytes.Slice(start, end - start);
   };
 
-  std::optional<std::uint64_t> previous;  // The PSB before this one, if it is in the same turn.
+  std::optional<std::uint64_t> previous;  // The PSB before this one, if it is in the same slice.
   for (const TimedPsb& psb : FindPsbs(trace, chunk.reference)) {
     const PerfTime time = time_.ToPerfTime(psb.tsc);
     for (; !slices.empty() && slices.front().until <= time; slices.pop_front()) previous.reset();

@@ -1,6 +1,7 @@
 // From a CaptureSpec and a Host to the attrs that will be opened.
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <vector>
@@ -43,5 +44,16 @@ struct Plan {
 // `wakeups`, --sched of tasks is their switch records alone.
 Result<Plan> MakePlan(CaptureSpec spec, const KernelSourceOptions& options, const Host& host,
                       bool wakeups = true);
+
+// How many descriptors `plan` takes for a target of `threads` threads. An event that follows a
+// thread's children must be opened for each thread on each CPU, so a large server on a large host
+// asks for hundreds of thousands.
+std::uint64_t DescriptorsOf(const Plan& plan, const Host& host, std::uint64_t threads);
+
+// MakePlan() for the target as it is now, within the descriptors that one recording may take. A
+// plan that is too large first gives up the scheduler's tracepoints, and then a buffer for each
+// CPU.
+Result<Plan> MakePlanThatFits(const CaptureSpec& spec, const KernelSourceOptions& options,
+                              const Host& host);
 
 }  // namespace auxreel

@@ -18,9 +18,6 @@ Result<Poller> Poller::Make() {
   return poller;
 }
 
-Result<> Poller::WatchRing(int fd) { return Add(fd, true); }
-Result<> Poller::Watch(int fd) { return Add(fd, false); }
-
 Result<> Poller::Add(int fd, bool ring) {
   epoll_event event{.events = EPOLLIN, .data = {.u32 = ring}};
   if (epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, fd, &event) == 0) return {};

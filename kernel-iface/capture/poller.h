@@ -14,8 +14,8 @@ class Poller {
 
   // A ring's readiness only ends the wait. Its hang-up is news, and so is any other descriptor's
   // readiness.
-  Result<> WatchRing(int fd);
-  Result<> Watch(int fd);
+  Result<> WatchRing(int fd) { return Add(fd, true); }
+  Result<> Watch(int fd) { return Add(fd, false); }
   void Forget(int fd);
 
   // Whether there is news.

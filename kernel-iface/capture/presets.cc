@@ -1,7 +1,6 @@
-#include "kernel-iface/capture/presets.h"
-
 #include <array>
 
+#include "kernel-iface/capture/plan_steps.h"
 #include "kernel-iface/pmu/intel_pt.h"
 
 namespace auxreel {

@@ -1,11 +1,10 @@
-#include "kernel-iface/capture/sample_options.h"
-
 #include <algorithm>
 #include <array>
 #include <cctype>
 
 #include "base/text.h"
 #include "base/units.h"
+#include "kernel-iface/capture/plan_steps.h"
 
 namespace auxreel {
 namespace {

@@ -20,12 +20,6 @@ constexpr int kFewChildEvents = 16;
 constexpr std::chrono::seconds kAtRiskFor{10};
 constexpr std::chrono::microseconds kAtRiskInterval{500};
 
-std::chrono::nanoseconds ThreadCpuTime() {
-  timespec time{};
-  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
-  return std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
-}
-
 }  // namespace
 
 TraceControl::TraceControl(BufferSet& set) : set_(set), scope_(set.context.plan.scope) {
@@ -105,10 +99,11 @@ TraceControl::Clock::time_point TraceControl::EnableAtRisk() {
     for (const auto& buffer : set_.buffers) buffer->writers().ClearAtRisk();
     return Clock::time_point::max();
   }
-  const std::chrono::nanoseconds cpu_before = ThreadCpuTime();
+  const std::chrono::nanoseconds cpu_before = ReadClock(CLOCK_THREAD_CPUTIME_ID);
   for (const auto& buffer : set_.buffers) buffer->writers().EnableAtRisk();
   // With thousands of threads, this may take a fifth of a CPU and no more.
-  return start + std::max<Clock::duration>(kAtRiskInterval, 5 * (ThreadCpuTime() - cpu_before));
+  return start + std::max<Clock::duration>(kAtRiskInterval,
+                                           5 * (ReadClock(CLOCK_THREAD_CPUTIME_ID) - cpu_before));
 }
 
 void TraceControl::Flush(std::chrono::nanoseconds interval) {

@@ -1,5 +1,4 @@
-#include "kernel-iface/capture/user_only.h"
-
+#include "kernel-iface/capture/plan_steps.h"
 #include "kernel-iface/pmu/intel_pt.h"
 #include "proto/event/events.h"
 

@@ -1,5 +1,8 @@
 #include "kernel-iface/pmu/event_config.h"
 
+#include <sys/syscall.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <array>
 #include <limits>
@@ -202,6 +205,11 @@ Result<> ApplyModifiers(std::string_view modifiers, EventConfig& event) {
   event.max_precision = has('P');
   event.reads_counts = has('S');
   return {};
+}
+
+UniqueFd OpenPerfEvent(Attr attr, int pid, int cpu, int group, unsigned long flags) {
+  return UniqueFd(static_cast<int>(
+      syscall(SYS_perf_event_open, &attr, pid, cpu, group, flags | PERF_FLAG_FD_CLOEXEC)));
 }
 
 }  // namespace auxreel

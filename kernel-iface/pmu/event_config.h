@@ -1,4 +1,4 @@
-// One event's attr, and the terms and modifiers of -e that set it.
+// One event's attr: the terms and modifiers of -e that set it, and the call that opens it.
 #pragma once
 
 #include <cstdint>
@@ -8,6 +8,7 @@
 #include <string_view>
 
 #include "base/result.h"
+#include "base/unique_fd.h"
 #include "kernel-iface/pmu/event_syntax.h"
 #include "kernel-iface/pmu/sysfs.h"
 #include "kernel-iface/pmu/tracefs.h"
@@ -56,5 +57,8 @@ inline constexpr std::string_view kModifierLetters = "ukhIGHpPSDWe";
 
 // "ukpp"
 Result<> ApplyModifiers(std::string_view modifiers, EventConfig& event);
+
+// perf_event_open(2), with O_CLOEXEC. On failure the descriptor is invalid, and errno says why.
+UniqueFd OpenPerfEvent(Attr attr, int pid, int cpu, int group = -1, unsigned long flags = 0);
 
 }  // namespace auxreel

@@ -66,12 +66,6 @@ std::shared_ptr<const View> ReadView(std::int32_t pid, std::int32_t tid, int our
   return std::make_shared<const View>(std::move(view));
 }
 
-std::string_view WithoutDeleted(std::string_view path) {
-  constexpr std::string_view kDeleted = " (deleted)";
-  if (path.ends_with(kDeleted)) path.remove_suffix(kDeleted.size());
-  return path;
-}
-
 Result<UniqueFd> CheckInode(Result<UniqueFd> file, const MmapRecord& mapping) {
   if (!file || HasRecordedInode(file->get(), mapping)) return file;
   return Fail("it was replaced before it could be opened");

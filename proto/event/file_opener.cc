@@ -6,9 +6,21 @@
 #include <sys/ioctl.h>
 #include <sys/stat.h>
 
+#include "base/file.h"
 #include "base/regular_file.h"
 
 namespace auxreel {
+
+std::string FileOpener::ReadKernelFile(std::string_view name) {
+  const auto file = OpenKernelFile(name);
+  return file ? ReadAll(file->get(), std::size_t{256} << 20).value_or("") : "";
+}
+
+std::string_view WithoutDeleted(std::string_view path) {
+  constexpr std::string_view kDeleted = " (deleted)";
+  if (path.ends_with(kDeleted)) path.remove_suffix(kDeleted.size());
+  return path;
+}
 
 bool HasRecordedInode(int fd, const MmapRecord& mapping) {
   if (mapping.inode == 0) return true;

@@ -41,6 +41,9 @@ class FileOpener {
   // "kcore", "kallsyms", "modules" or "notes" of the recorded kernel.
   virtual Result<UniqueFd> OpenKernelFile(std::string_view name) = 0;
 
+  // All of one of those but "kcore". Empty if it cannot be read.
+  std::string ReadKernelFile(std::string_view name);
+
   // The machine code of the BPF function that a KSYMBOL record placed at `address`.
   virtual Result<Bytes> ReadBpfCode(std::uint64_t address) = 0;
 
@@ -81,6 +84,9 @@ class FileOpener {
 
 // Whether an open file has the inode that `mapping` names. True if it names none.
 bool HasRecordedInode(int fd, const MmapRecord& mapping);
+
+// Without the " (deleted)" that the kernel appends.
+std::string_view WithoutDeleted(std::string_view path);
 
 // The vdso that this host's kernel gives to 64-bit processes.
 Result<UniqueFd> CopyOwnVdso();

@@ -1,7 +1,9 @@
 #pragma once
 
+#include <cstdint>
 #include <map>
 #include <string>
+#include <vector>
 
 #include "base/byte_cursor.h"
 #include "proto/event/session.h"
@@ -23,5 +25,13 @@ std::map<unsigned, Bytes> WriteFeatures(const Session& session);
 // A BUILD_ID record, or with type 0 an entry of that feature.
 [[nodiscard]] bool ReadBuildId(const StoredRecord& record, bool swapped, Session& session);
 void AppendBuildId(std::uint32_t type, const FileBuildId& file, Bytes& out);
+
+// What a session's `other_features` say of the recorded host. Empty where they say nothing.
+
+// "Intel(R) Xeon(R) Gold 6130 CPU @ 2.10GHz"
+std::string CpuDescription(const Session& session);
+
+// Package by package, and with the threads of a core next to each other.
+std::vector<std::int32_t> CpusByTopology(const Session& session);
 
 }  // namespace auxreel

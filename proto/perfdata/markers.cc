@@ -16,7 +16,7 @@ constexpr std::uint32_t kEmulated = 1;  // A flag of the start marker.
 
 void AppendOwn(OwnKind kind, Bytes& out, const auto&... fields) {
   Bytes payload;
-  (AppendValue(payload, fields), ...);
+  AppendValue(payload, fields...);
   AppendOwnRecords(kind, payload, out);
 }
 
@@ -84,8 +84,7 @@ void AppendLost(const EventTable& events, const Gap& gap, Bytes& out) {
 void AppendStartMarker(const Session& session, Bytes& out) {
   Bytes payload;
   AppendValue(payload, session.emulated ? kEmulated : 0);
-  Append(payload, AsBytes(Version()));
-  AppendValue(payload, '\0');
+  AppendCString(payload, Version());
   AppendOwnRecords(OwnKind::kStart, payload, out);
 }
 

@@ -11,6 +11,7 @@
 #include "base/unique_fd.h"
 #include "proto/event/events.h"
 #include "proto/event/source.h"
+#include "proto/event/trigger.h"
 #include "proto/perfdata/attachment.h"
 
 namespace auxreel {
@@ -43,5 +44,14 @@ class ReplaySource : public Source {
   };
   [[nodiscard]] virtual Progress progress() const = 0;
 };
+
+// What fired, if the file is a flight recorder's snapshot.
+inline std::optional<Trigger> TriggerOf(const ReplaySource& file) {
+  for (const Attachment& attachment : file.attachments()) {
+    if (attachment.kind() != OwnKind::kTrigger) continue;
+    if (const auto payload = attachment.ReadAll()) return ParseTrigger(*payload);
+  }
+  return std::nullopt;
+}
 
 }  // namespace auxreel

@@ -35,8 +35,7 @@ void AppendEvent(std::size_t index, const EventInfo& event,
 
     Bytes announcement;
     AppendValue(announcement, static_cast<std::uint32_t>(index));
-    Append(announcement, AsBytes(event.name));
-    AppendValue(announcement, '\0');
+    AppendCString(announcement, event.name);
     AppendOwnRecords(OwnKind::kEventIndex, announcement, out);
     {
       RecordBuilder record(out, record_type::kAttr);

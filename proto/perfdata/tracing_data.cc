@@ -47,10 +47,6 @@ struct TracingDataWriter {
   void Number(std::size_t number) {
     AppendValue(out, swapped ? ByteSwap(static_cast<T>(number)) : static_cast<T>(number));
   }
-  void Name(std::string_view name) {
-    Append(out, AsBytes(name));
-    AppendValue(out, '\0');
-  }
   template <typename Length>
   void Text(std::string_view text) {
     Number<Length>(text.size());
@@ -99,19 +95,19 @@ Bytes WriteTracingData(const TracingData& data) {
     for (const std::string_view text : formats) writer.Text<std::uint64_t>(text);
   };
   Append(writer.out, AsBytes(kMagic));
-  writer.Name(kVersion);
+  AppendCString(writer.out, kVersion);
   writer.Number<std::uint8_t>(data.big_endian ? 1 : 0);
   writer.Number<std::uint8_t>(data.long_size);
   writer.Number<std::uint32_t>(data.page_size);
-  writer.Name("header_page");
+  AppendCString(writer.out, "header_page");
   writer.Text<std::uint64_t>(data.header_page);
-  writer.Name("header_event");
+  AppendCString(writer.out, "header_event");
   writer.Text<std::uint64_t>(data.header_event);
   write_formats(systems["ftrace"]);
   systems.erase("ftrace");
   writer.Number<std::uint32_t>(systems.size());
   for (const auto& [system, formats] : systems) {
-    writer.Name(system);
+    AppendCString(writer.out, system);
     write_formats(formats);
   }
   writer.Text<std::uint32_t>(data.kallsyms);

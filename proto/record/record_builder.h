@@ -37,7 +37,7 @@ class RecordBuilder {
 
   template <typename... Fields>
   void Put(const Fields&... fields) {
-    (AppendValue(out_, fields), ...);
+    AppendValue(out_, fields...);
   }
 
   void PutBytes(ByteSpan bytes) { Append(out_, bytes); }

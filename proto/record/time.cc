@@ -38,6 +38,12 @@ std::chrono::nanoseconds ReadNamespaceOffset() {
 
 }  // namespace
 
+std::chrono::nanoseconds ReadClock(clockid_t clock) {
+  timespec time{};
+  clock_gettime(clock, &time);
+  return std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
+}
+
 PerfTime MonotonicNow() {
   static const std::chrono::nanoseconds kOffset = ReadNamespaceOffset();
   const std::chrono::nanoseconds now = std::chrono::steady_clock::now().time_since_epoch();

@@ -1,8 +1,10 @@
 // The two clocks of a recording, as types that cannot be mixed up.
 #pragma once
 
+#include <chrono>
 #include <compare>
 #include <cstdint>
+#include <ctime>
 
 namespace auxreel {
 
@@ -13,6 +15,8 @@ struct PerfTime {
 };
 
 inline constexpr PerfTime kEndOfTime{UINT64_MAX};
+
+std::chrono::nanoseconds ReadClock(clockid_t clock);
 
 // On CLOCK_MONOTONIC.
 PerfTime MonotonicNow();

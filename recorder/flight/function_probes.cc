@@ -8,7 +8,7 @@
 
 #include "base/escape.h"
 #include "base/regular_file.h"
-#include "decoder/functions/inlined_calls.h"
+#include "decoder/program/dwarf_file.h"
 #include "decoder/program/frame_rules.h"
 #include "kernel-iface/procfs/processes.h"
 

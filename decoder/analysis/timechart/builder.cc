@@ -8,7 +8,7 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "decoder/pipeline/sample_kind.h"
-#include "proto/perfdata/host_features.h"
+#include "proto/perfdata/features.h"
 
 namespace auxreel::timechart {
 namespace {

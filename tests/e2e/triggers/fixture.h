@@ -11,7 +11,7 @@
 #include <gtest/gtest.h>
 
 #include "base/text.h"
-#include "proto/perfdata/stored_trigger.h"
+#include "proto/perfdata/replay.h"
 #include "tests/support/as_root.h"
 #include "tests/support/paths.h"
 #include "tests/support/process.h"

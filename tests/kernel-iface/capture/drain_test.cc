@@ -4,7 +4,6 @@
 
 #include "kernel-iface/capture/batch_queue.h"
 #include "kernel-iface/capture/record_filter.h"
-#include "kernel-iface/capture/trace_progress.h"
 #include "kernel-iface/capture/watermarks.h"
 
 namespace auxreel {

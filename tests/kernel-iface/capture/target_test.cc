@@ -2,7 +2,7 @@
 
 #include "kernel-iface/capture/target.h"
 
-#include "kernel-iface/capture/descriptor_budget.h"
+#include "kernel-iface/capture/plan.h"
 #include "tests/kernel-iface/capture/fixture_host.h"
 
 namespace auxreel {

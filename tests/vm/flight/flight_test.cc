@@ -5,7 +5,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
-#include "proto/perfdata/stored_trigger.h"
+#include "proto/perfdata/replay.h"
 #include "proto/wire/value.h"
 #include "tests/support/paths.h"
 #include "tests/support/process.h"

@@ -2,7 +2,7 @@
 
 #include <csignal>
 
-#include "proto/perfdata/stored_trigger.h"
+#include "proto/perfdata/replay.h"
 #include "tests/vm/support/guest_test.h"
 
 namespace auxreel::test {
