@@ -12,6 +12,7 @@ namespace auxreel {
 
 // The one way to the sink. It keeps the totals, hides the gaps that the --itrace letters do not ask
 // for, and holds the Session as the sink sees it: the recorded events and the synthesized ones.
+// Owned by the pipeline's thread.
 class EventDispatcher {
  public:
   EventDispatcher(const Itrace& itrace, EventSink& sink, LossLedger& ledger)
