@@ -4,8 +4,6 @@
 #include "base/escape.h"
 #include "cli/command.h"
 #include "cli/views/view_arguments.h"
-#include "decoder/output/views/formats.h"
-#include "decoder/output/views/perfetto_writer.h"
 
 namespace auxreel {
 namespace {
@@ -78,9 +76,9 @@ class ExportCommand final : public Command {
   Result<> ExportTimeline() {
     AUXREEL_ASSIGN(Playback playback, input_.Open(kTimelineItrace));
     return WriteOutput(input_.output, [&](ByteSink& sink) {
-      PerfettoWriter out(sink);
+      const auto out = MakePerfettoWriter(sink);
       Analysis analysis = input_.Analyze(playback);
-      analysis.Add<Timeline>(min_duration_.value_or(std::chrono::nanoseconds(0)), out);
+      analysis.Add<Timeline>(min_duration_.value_or(std::chrono::nanoseconds(0)), *out);
       return PlayThen(playback, analysis, [&] {
         NoticeCoverage(analysis);
         return Result<>();

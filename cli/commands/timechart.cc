@@ -4,12 +4,10 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "cli/command.h"
-#include "cli/output.h"
 #include "cli/run.h"
 #include "cli/views/view_arguments.h"
 #include "decoder/analysis/timechart/builder.h"
 #include "decoder/output/timechart/formats.h"
-#include "recorder/options/option_table.h"
 
 namespace auxreel {
 namespace {
@@ -26,12 +24,11 @@ class TimechartCommand final : public Command {
         "Draws what each CPU and each task did over time: running, waiting and blocked, wake-ups, "
         "C-states, frequency and I/O. It reads recordings made with --sched, --power or --io, and "
         "those of 'perf timechart record'.");
-    arguments.Positional("FILE", file_, "a perf.data of any kind, or '-' for standard input");
-    arguments.Value("-o,--output", "OUT", path_, "a file to write, instead of standard output");
+    input_.DeclareFiles(arguments);
     arguments.Choice("--format", "svg|json", format_, "a picture, or the totals");
     DeclareRows(arguments);
     DeclareIo(arguments);
-    DeclareOptions(arguments, recording_, option_set::kSymfs);
+    DeclareOptions(arguments, input_.recording, option_set::kSymfs);
     arguments.Example("auxreel timechart perf.data -o chart.svg", "Draw a chart for a browser.");
     arguments.Example("auxreel timechart perf.data -p api --from 1.2s --to 1.3s -o api.svg",
                       "Look closely at one program.");
@@ -45,12 +42,12 @@ class TimechartCommand final : public Command {
       return Fail(ErrorKind::kUsage, "--to must be later than --from.");
     }
     AUXREEL_TRY(CheckOptions());
-    if (format_ == "svg") AUXREEL_TRY(CheckNotTerminal(path_));
-    AUXREEL_TRY(CheckNotInput(path_, file_, recording_));
-    AUXREEL_TRY(CheckWritable(path_));
-    AUXREEL_ASSIGN(Playback playback, Playback::OfFile(file_, recording_));
+    if (format_ == "svg") AUXREEL_TRY(CheckNotTerminal(input_.output));
+    AUXREEL_TRY(CheckNotInput(input_.output, input_.file, input_.recording));
+    AUXREEL_TRY(CheckWritable(input_.output));
+    AUXREEL_ASSIGN(Playback playback, Playback::OfFile(input_.file, input_.recording));
     playback.decode_options().itrace = {};  // Nothing is drawn from trace.
-    Analysis analysis(playback.tasks(), playback.symbols(), playback.ledger());
+    Analysis analysis = input_.Analyze(playback);
     auto& builder = analysis.Add<timechart::Builder>(options_);
     const Result<> played = Play(playback, analysis);
     if (!played && played.error().kind != ErrorKind::kDamaged) return Failure(played.error());
@@ -61,7 +58,7 @@ class TimechartCommand final : public Command {
     }
     const std::string text =
         format_ == "svg" ? DrawSvg(chart, options_) : WriteJson(chart, options_);
-    const Result<> written = WriteOutput(path_, [&](ByteSink& sink) {
+    const Result<> written = WriteOutput(input_.output, [&](ByteSink& sink) {
       return sink.Write(AsBytes(text)).and_then([&] { return played; });
     });
     for (const std::string& sentence : Sentences(chart.coverage)) Notice(sentence);
@@ -120,7 +117,7 @@ class TimechartCommand final : public Command {
                   {"--highlight", !options_.highlight_name.empty()},
                   {"--io-min-time", options_.io_min_time != usual.io_min_time},
                   {"--io-merge-dist", options_.io_merge_distance != usual.io_merge_distance},
-                  {"--symfs", !recording_.decode.symfs.empty()}},
+                  {"--symfs", !input_.recording.decode.symfs.empty()}},
                  "is for the picture, and --format json gives the totals.\nLeave it out."));
     }
     if (options_.tasks_only) return Refuse({topology}, "orders the CPUs, and -T leaves them out.");
@@ -142,7 +139,7 @@ class TimechartCommand final : public Command {
       return Fail(
           "{} has no scheduler, power or I/O events.\n"
           "Record them with 'auxreel capture -a --sched --power --io -- CMD'.",
-          file_ == "-" ? "standard input" : TerminalText(file_));
+          input_.file == "-" ? "standard input" : TerminalText(input_.file));
     }
     if (chart.from >= chart.coverage.last && options_.from) {
       return Fail("--from is past the end of the recording, which lasts {}.",
@@ -160,9 +157,7 @@ class TimechartCommand final : public Command {
   }
 
   timechart::Options options_;
-  RecordingSpec recording_;
-  std::string file_;
-  std::string path_;
+  ViewArguments input_;
   std::string format_ = "svg";
 };
 

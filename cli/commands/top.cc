@@ -1,19 +1,22 @@
 #include <poll.h>
+#include <sys/ioctl.h>
+#include <termios.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <future>
 #include <mutex>
+#include <span>
+#include <tuple>
 
 #include "base/escape.h"
+#include "base/file.h"
 #include "cli/command.h"
 #include "cli/pipe.h"
 #include "cli/remote.h"
 #include "cli/signals.h"
-#include "cli/views/screen.h"
 #include "cli/views/view_arguments.h"
-#include "decoder/analysis/views/live_profile.h"
-#include "recorder/options/option_table.h"
 
 namespace auxreel {
 namespace {
@@ -22,6 +25,58 @@ using Clock = std::chrono::steady_clock;
 
 constexpr std::string_view kKeys =
     " q quit   sort by: s self  t total  c count   a last interval or all ";
+
+// The alternate screen, with the cursor hidden and no wrapping of long lines; and back.
+constexpr std::string_view kEnter = "\033[?1049h\033[?25l\033[?7l";
+constexpr std::string_view kLeave = "\033[?7h\033[?25h\033[?1049l";
+
+// While it lives, standard output's terminal shows a screen of its own, and keys come as they are
+// pressed.
+class Screen {
+ public:
+  Screen() {
+    termios mode{};
+    if (tcgetattr(STDIN_FILENO, &mode) == 0) {
+      saved_ = mode;
+      mode.c_lflag &= ~tcflag_t{ICANON | ECHO};
+      mode.c_cc[VMIN] = 1;
+      // These two would leave the terminal as it is now.
+      mode.c_cc[VSUSP] = mode.c_cc[VQUIT] = _POSIX_VDISABLE;
+      tcsetattr(STDIN_FILENO, TCSANOW, &mode);
+    }
+    std::ignore = WriteAll(STDOUT_FILENO, AsBytes(kEnter));
+  }
+
+  Screen(const Screen&) = delete;
+  Screen& operator=(const Screen&) = delete;
+  ~Screen() {
+    std::ignore = WriteAll(STDOUT_FILENO, AsBytes(kLeave));
+    if (saved_) tcsetattr(STDIN_FILENO, TCSANOW, &*saved_);
+  }
+
+  [[nodiscard]] static std::size_t Height() {
+    constexpr std::size_t kUsual = 24;
+    winsize size{};
+    return ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_row > 1 ? size.ws_row : kUsual;
+  }
+
+  // Whether standard input is a terminal too.
+  [[nodiscard]] bool has_keys() const { return saved_.has_value(); }
+
+  // The text must be safe for a terminal. What does not fit is cut off.
+  static Result<> Draw(std::span<const std::string> lines, std::string_view bottom_line) {
+    const std::size_t height = Height();
+    std::string text = "\033[H";
+    for (const std::string& line : lines.first(std::min(lines.size(), height - 1))) {
+      text += "\033[K" + line + '\n';
+    }
+    text += fmt::format("\033[J\033[{}H\033[7m{}\033[m", height, bottom_line);
+    return WriteAll(STDOUT_FILENO, AsBytes(text));
+  }
+
+ private:
+  std::optional<termios> saved_;
+};
 
 struct TopLayout {
   CostOrder order = CostOrder::kSelf;
@@ -124,7 +179,7 @@ class TopCommand final : public Command {
 
   // Events are taken in on a second thread, so that keys are answered whether or not any come.
   Result<> Show(Playback& playback, const std::function<void()>& stop) {
-    DecodeForCallStacks(playback);
+    DecodeForCallStacks(playback.decode_options());
     Analysis analysis = input_.Analyze(playback);
     auto& profile = analysis.Add<LiveProfile>(input_.weight);
     AUXREEL_ASSIGN(Pipe ended, Pipe::Open());

@@ -60,7 +60,7 @@ Result<Playback> ViewArguments::Open(std::string_view letters) {
   AUXREEL_TRY(CheckNotInput(output, file, recording));
   AUXREEL_TRY(CheckWritable(output));
   AUXREEL_ASSIGN(Playback playback, Playback::OfFile(file, SettleView(), letters));
-  DecodeForCallStacks(playback);
+  DecodeForCallStacks(playback.decode_options());
   return playback;
 }
 
@@ -82,15 +82,6 @@ Result<Playback> FunctionArguments::OpenWithCallees() {
   if (recording.filter.dsos.empty() && recording.filter.symbols.empty()) return Open();
   return Fail(ErrorKind::kUsage,
               "--dso and --symbol would hide the callees.\nName the function with --func.");
-}
-
-void DecodeForCallStacks(Playback& playback) {
-  // Whatever the letters say, a call must not be timed across a gap.
-  Itrace& itrace = playback.decode_options().itrace;
-  itrace.errors = true;
-  itrace.hide_overflow = itrace.hide_lost = false;
-  playback.decode_options().gaps_between_snapshots = true;
-  playback.decode_options().resume_early = true;
 }
 
 Result<> PlayThen(Playback& playback, Analysis& analysis, const std::function<Result<>()>& write) {

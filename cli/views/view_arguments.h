@@ -17,9 +17,6 @@
 
 namespace auxreel {
 
-// Call stacks want every branch, and must hear of every gap.
-inline constexpr std::string_view kViewItrace = "be";
-
 struct ViewArguments {
   std::string file;
   std::string output;
@@ -56,9 +53,6 @@ struct FunctionArguments : ViewArguments {
   void Declare(Arguments& arguments);
   Result<Playback> OpenWithCallees();
 };
-
-// Makes the decoder report every gap, and resume after one as soon as it can.
-void DecodeForCallStacks(Playback& playback);
 
 // Plays a file into `analysis`, and then calls `write`, also if the file is cut short.
 Result<> PlayThen(Playback& playback, Analysis& analysis, const std::function<Result<>()>& write);

@@ -8,6 +8,7 @@
 
 #include "base/units.h"
 #include "decoder/pipeline/filter.h"
+#include "decoder/pipeline/pipeline.h"
 #include "decoder/pipeline/sample_kind.h"
 
 namespace auxreel {
@@ -294,6 +295,14 @@ bool IsClock(const Attr& attr) {
 
 bool IsNamed(const Routine& routine, std::string_view wanted) {
   return routine.name == wanted || (routine.named() && IsNamed(*routine.function, wanted));
+}
+
+void DecodeForCallStacks(DecodeOptions& decode) {
+  // Whatever the letters say, a call must not be timed across a gap.
+  decode.itrace.errors = true;
+  decode.itrace.hide_overflow = decode.itrace.hide_lost = false;
+  decode.gaps_between_snapshots = true;
+  decode.resume_early = true;
 }
 
 }  // namespace auxreel

@@ -28,6 +28,14 @@
 
 namespace auxreel {
 
+struct DecodeOptions;
+
+// Call stacks want every branch, and must hear of every gap.
+inline constexpr std::string_view kViewItrace = "be";
+
+// Makes the decoder report every gap, and resume after one as soon as it can.
+void DecodeForCallStacks(DecodeOptions& decode);
+
 struct TimeRange {
   PerfTime from;
   PerfTime to = kEndOfTime;

@@ -85,10 +85,6 @@ CallTracker::~CallTracker() = default;
 void CallTracker::OnSession(const Session& session) {
   starts_untraced_ = session.pt && session.pt->snapshot;
   whole_cpus_ |= session.pt && session.pt->switches == SwitchSource::kCpuWide;
-  is_branch_.clear();
-  for (const EventInfo& event : session.events) {
-    is_branch_.push_back(KindOf(event.attr) == SampleKind::kBranch);
-  }
 }
 
 void CallTracker::OnSideband(const SidebandEvent& event) {
@@ -145,7 +141,7 @@ void CallTracker::OnSwitch(const SwitchRecord& change, const SampleId& id) {
 
 void CallTracker::OnSample(const SampleEvent& event) {
   const Sample& sample = event.sample;
-  if (!is_branch_[event.event] || IsGuestMode(sample.misc)) return;
+  if (IsGuestMode(sample.misc)) return;
   Branch branch{sample.ip, sample.addr, event.flags, event.instruction_length, 1, sample.time};
   if (branch.flags == 0) {
     // `perf inject` keeps no flags, which leaves the addresses to go by.

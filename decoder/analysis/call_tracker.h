@@ -48,7 +48,7 @@ class CallTracker final : public EventSink {
 
   void OnSession(const Session& session) override;
   void OnSideband(const SidebandEvent& event) override;
-  void OnSample(const SampleEvent& event) override;
+  void OnSample(const SampleEvent& event) override;  // Only for a branch.
   void OnBranches(const BranchRun& run) override;
   void OnGap(const Gap& gap) override;
 
@@ -101,7 +101,6 @@ class CallTracker final : public EventSink {
   const Routine& untraced_callers_;
   SwitchHandover handover_;
 
-  std::vector<bool> is_branch_;   // By event.
   bool starts_untraced_ = false;  // Each CPU's trace begins whenever its ring reaches back to.
   bool whole_cpus_ = false;       // Their trace goes on through every switch and exit.
   std::map<std::int64_t, std::unique_ptr<Thread>> threads_;

@@ -16,9 +16,26 @@
 
 #include "decoder/analysis/analysis.h"
 #include "decoder/analysis/timechart/chart.h"
-#include "decoder/analysis/timechart/event_roles.h"
+#include "decoder/trace/tracepoints.h"
 
 namespace auxreel::timechart {
+
+// What a power or I/O tracepoint means to the chart, and the fields that say it, if it has them.
+struct EventRole {
+  enum class Kind { kNone, kIdle, kIdleEnd, kFrequency, kCall, kReturn };
+
+  Kind kind = Kind::kNone;
+  Paint call_class = Paint::kRead;
+  bool returns_messages = false;  // Their number, and not that of their bytes.
+
+  const TracepointField* cpu = nullptr;
+
+  // The C-state or the frequency; the descriptor or the return value.
+  const TracepointField* value = nullptr;
+};
+
+// Its fields are those of `tracepoint`.
+EventRole RoleOf(const Tracepoint& tracepoint);
 
 class Builder final : public AnalysisListener {
  public:

@@ -1,11 +1,10 @@
-#include "decoder/analysis/timechart/event_roles.h"
-
 #include <algorithm>
 #include <array>
 #include <optional>
 #include <string_view>
 
 #include "base/text.h"
+#include "decoder/analysis/timechart/builder.h"
 
 namespace auxreel::timechart {
 namespace {

@@ -1,9 +1,8 @@
-#include "decoder/analysis/views/missing_callers.h"
-
 #include <algorithm>
 #include <deque>
 #include <map>
 
+#include "decoder/analysis/views/trigger_window.h"
 #include "decoder/functions/find_function.h"
 #include "decoder/program/block_shape.h"
 #include "decoder/program/elf_symbols.h"

@@ -2,9 +2,12 @@
 // sampled event. Owned by an Analysis, on its thread.
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <mutex>
+#include <optional>
 #include <set>
 #include <string>
 #include <vector>
@@ -79,6 +82,42 @@ class Profiler final : public AnalysisListener, public StackObserverFactory {
   CallTree traced_;
   std::set<ThreadTree*> open_;
   std::map<std::pair<bool, std::size_t>, EventTree> sampled_;  // By "is a tracepoint", and event.
+};
+
+// A profile that can be looked at while events arrive: any thread may call TakePicture().
+class LiveProfile final : public AnalysisListener {
+ public:
+  struct Table {
+    Profile profile;  // Without nodes.
+    std::map<const Routine*, RoutineCost> costs;
+
+    void Add(const Profile& more, const std::vector<RoutineCost>& more_costs);
+  };
+
+  struct Picture {
+    Table recent;  // Since the previous picture.
+    Table whole;
+    std::optional<Coverage> coverage;  // From the first Flush() on.
+    bool other_events = false;         // The tables are of one event, and there are more.
+  };
+
+  LiveProfile(Analysis& analysis, Weight weight)
+      : analysis_(analysis), profiler_(analysis.Add<Profiler>()), weight_(weight) {}
+
+  Result<> Flush() override;
+  Result<> Finish(const LossLedger& ledger) override;
+
+  Picture TakePicture();
+
+ private:
+  void Publish();
+
+  Analysis& analysis_;
+  Profiler& profiler_;
+  Weight weight_;
+  std::chrono::steady_clock::time_point published_;
+  std::mutex mutex_;
+  Picture picture_;
 };
 
 }  // namespace auxreel

@@ -1,8 +1,8 @@
-#include "decoder/analysis/views/slow_paths.h"
-
 #include <algorithm>
 #include <functional>
 #include <optional>
+
+#include "decoder/analysis/views/explanation.h"
 
 namespace auxreel {
 namespace {

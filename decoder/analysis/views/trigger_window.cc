@@ -4,7 +4,6 @@
 #include <set>
 #include <utility>
 
-#include "decoder/analysis/views/missing_callers.h"
 #include "decoder/analysis/views/tree_builder.h"
 #include "decoder/pipeline/sample_kind.h"
 

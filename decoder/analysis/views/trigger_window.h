@@ -3,10 +3,12 @@
 // Owned by an Analysis, on its thread.
 #pragma once
 
+#include <cstdint>
 #include <deque>
 #include <map>
 #include <memory>
 #include <span>
+#include <string_view>
 #include <vector>
 
 #include "decoder/analysis/analysis.h"
@@ -15,6 +17,17 @@
 #include "proto/event/trigger.h"
 
 namespace auxreel {
+
+// What the code tells of the callers that a cut stack lacks.
+struct MissingCallers {
+  std::vector<const Function*> path;  // Outermost first. Empty if the code shows no way.
+  bool whole = false;                 // Otherwise more may lie between and after them.
+};
+
+// The functions that every chain of direct calls and jumps passes through, from the one called
+// `outer` up to the one that holds `address`, which is left out. Both must be in one file.
+MissingCallers FindMissingCallers(const TaskTable& tasks, Symbolizer& symbols, std::int32_t pid,
+                                  std::string_view outer, std::uint64_t address);
 
 class TriggerWindow final : public AnalysisListener, public StackObserverFactory {
  public:

@@ -1,5 +1,4 @@
 #include "decoder/output/timechart/formats.h"
-#include "decoder/output/timechart/labels.h"
 #include "decoder/output/views/formats.h"
 
 namespace auxreel::timechart {
@@ -64,23 +63,18 @@ void WriteCpu(std::int32_t number, const Cpu& cpu, JsonWriter& json) {
 }  // namespace
 
 std::string WriteJson(const Chart& chart, const Options& options) {
-  OutputBuffer out;
-  JsonWriter json(out);
-  json.OpenGroup("");
-  json.OpenList("tasks");
-  for (const auto& [tid, task] : chart.tasks) {
-    if (!options.power_only && task.selected) WriteTask(tid, task, json);
-  }
-  json.Close();
-  json.OpenList("cpus");
-  for (const auto& [number, cpu] : chart.cpus) {
-    if (!options.tasks_only) WriteCpu(number, cpu, json);
-  }
-  json.Close();
-  WriteCoverage(json, chart.coverage);
-  json.Close();
-  out.Put('\n');
-  return std::string(out.text());
+  return JsonDocument(chart.coverage, [&](JsonWriter& json) {
+    json.OpenList("tasks");
+    for (const auto& [tid, task] : chart.tasks) {
+      if (!options.power_only && task.selected) WriteTask(tid, task, json);
+    }
+    json.Close();
+    json.OpenList("cpus");
+    for (const auto& [number, cpu] : chart.cpus) {
+      if (!options.tasks_only) WriteCpu(number, cpu, json);
+    }
+    json.Close();
+  });
 }
 
 }  // namespace auxreel::timechart

@@ -1,7 +1,6 @@
-#include "decoder/output/timechart/labels.h"
-
 #include <cstring>
 
+#include "decoder/output/timechart/formats.h"
 #include "decoder/output/views/formats.h"
 
 namespace auxreel::timechart {

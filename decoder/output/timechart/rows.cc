@@ -1,7 +1,7 @@
-#include "decoder/output/timechart/rows.h"
-
 #include <algorithm>
 #include <functional>
+
+#include "decoder/output/timechart/formats.h"
 
 namespace auxreel::timechart {
 namespace {

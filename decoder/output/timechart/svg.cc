@@ -7,8 +7,6 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "decoder/output/timechart/formats.h"
-#include "decoder/output/timechart/labels.h"
-#include "decoder/output/timechart/rows.h"
 #include "decoder/output/views/formats.h"
 
 namespace auxreel::timechart {

@@ -143,4 +143,15 @@ void WriteCoverage(JsonWriter& json, const Coverage& coverage) {
   json.Close();
 }
 
+std::string JsonDocument(const Coverage& coverage, const std::function<void(JsonWriter&)>& write) {
+  OutputBuffer out;
+  JsonWriter json(out);
+  json.OpenGroup("");
+  write(json);
+  WriteCoverage(json, coverage);
+  json.Close();
+  out.Put('\n');
+  return std::string(out.text());
+}
+
 }  // namespace auxreel

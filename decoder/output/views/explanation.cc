@@ -230,67 +230,62 @@ std::string ExplanationText(const Explanation& of, const std::string& file) {
 }
 
 std::string ExplanationJson(const Explanation& of) {
-  OutputBuffer out;
-  JsonWriter json(out);
-  json.OpenGroup("");
-  if (!of.function.empty()) json.Text("function", of.function);
-  if (of.trigger) {
-    json.OpenGroup("trigger");
-    json.Text("when", of.trigger->when);
-    json.Time("time", of.trigger->time);
-    if (of.trigger->signal != 0) json.Signed("signal", of.trigger->signal);
-    json.Number("suppressed", of.trigger->suppressed);
-    json.Number("missing_ns", of.trigger->missing_ns);
-    json.Close();
-  }
-  json.Flag("sampled", of.sampled);
-  if (!of.trigger) json.Number("calls", of.calls);
-  WriteCall(json, "slowest", of.slowest);
-  if (of.typical != nullptr) WriteCall(json, "typical", *of.typical);
-  if (!of.slow_paths.empty()) {
-    const std::vector<const Routine*> path = WholePath(of.slow_paths.front());
-    json.OpenGroup("cause");
-    json.Text("name",
-              path.empty() ? NameOf(of.slow_paths.front(), of.function) : path.back()->name);
-    json.Number("extra_ns", of.slow_paths.front().innermost_extra);
-    WriteNames(json, "path", path);
-    json.Close();
-  }
-  if (!of.inferred.empty()) WriteNames(json, "inferred", of.inferred);
-  json.OpenList("callees");
-  for (const SlowPath& slow_path : Leading(of.slow_paths)) {
-    json.OpenGroup("");
-    json.Text("name", NameOf(slow_path, of.function));
-    json.Flag("own_code", slow_path.own_code);
-    json.Number("extra_ns", slow_path.extra());
-    json.Number("slowest_ns", slow_path.slow.sum());
-    if (of.typical != nullptr) json.Number("typical_ns", slow_path.typical);
-    if (!of.sampled && !slow_path.path.empty()) {
-      json.Number("slowest_calls", slow_path.slow_calls);
-      if (of.typical != nullptr) json.Number("typical_calls", slow_path.typical_calls);
+  return JsonDocument(of.coverage, [&](JsonWriter& json) {
+    if (!of.function.empty()) json.Text("function", of.function);
+    if (of.trigger) {
+      json.OpenGroup("trigger");
+      json.Text("when", of.trigger->when);
+      json.Time("time", of.trigger->time);
+      if (of.trigger->signal != 0) json.Signed("signal", of.trigger->signal);
+      json.Number("suppressed", of.trigger->suppressed);
+      json.Number("missing_ns", of.trigger->missing_ns);
+      json.Close();
     }
-    WriteSpent(json, slow_path.slow);
-    WriteNames(json, "by_way_of", CallersOf(slow_path));
-    WriteNames(json, "mostly_in", slow_path.mostly_in);
-    json.Close();
-  }
-  json.Close();
-  if (!of.stack.empty()) WriteNames(json, "stack", of.stack);
-  json.Time("stack_time", of.last_seen);
-  if (!of.last_calls.empty()) {
-    json.OpenList("last_calls");
-    for (const auto& [routine, time] : of.last_calls) {
+    json.Flag("sampled", of.sampled);
+    if (!of.trigger) json.Number("calls", of.calls);
+    WriteCall(json, "slowest", of.slowest);
+    if (of.typical != nullptr) WriteCall(json, "typical", *of.typical);
+    if (!of.slow_paths.empty()) {
+      const std::vector<const Routine*> path = WholePath(of.slow_paths.front());
+      json.OpenGroup("cause");
+      json.Text("name",
+                path.empty() ? NameOf(of.slow_paths.front(), of.function) : path.back()->name);
+      json.Number("extra_ns", of.slow_paths.front().innermost_extra);
+      WriteNames(json, "path", path);
+      json.Close();
+    }
+    if (!of.inferred.empty()) WriteNames(json, "inferred", of.inferred);
+    json.OpenList("callees");
+    for (const SlowPath& slow_path : Leading(of.slow_paths)) {
       json.OpenGroup("");
-      json.Text("name", routine->name);
-      json.Time("time", time);
+      json.Text("name", NameOf(slow_path, of.function));
+      json.Flag("own_code", slow_path.own_code);
+      json.Number("extra_ns", slow_path.extra());
+      json.Number("slowest_ns", slow_path.slow.sum());
+      if (of.typical != nullptr) json.Number("typical_ns", slow_path.typical);
+      if (!of.sampled && !slow_path.path.empty()) {
+        json.Number("slowest_calls", slow_path.slow_calls);
+        if (of.typical != nullptr) json.Number("typical_calls", slow_path.typical_calls);
+      }
+      WriteSpent(json, slow_path.slow);
+      WriteNames(json, "by_way_of", CallersOf(slow_path));
+      WriteNames(json, "mostly_in", slow_path.mostly_in);
       json.Close();
     }
     json.Close();
-  }
-  WriteCoverage(json, of.coverage);
-  json.Close();
-  out.Put('\n');
-  return std::string(out.text());
+    if (!of.stack.empty()) WriteNames(json, "stack", of.stack);
+    json.Time("stack_time", of.last_seen);
+    if (!of.last_calls.empty()) {
+      json.OpenList("last_calls");
+      for (const auto& [routine, time] : of.last_calls) {
+        json.OpenGroup("");
+        json.Text("name", routine->name);
+        json.Time("time", time);
+        json.Close();
+      }
+      json.Close();
+    }
+  });
 }
 
 }  // namespace auxreel

@@ -1,7 +1,9 @@
-// Prints the results of decoder/analysis/views. None of these keeps state, so any thread may call.
+// Prints the results of decoder/analysis/views. Any thread may call these.
 #pragma once
 
 #include <chrono>
+#include <functional>
+#include <memory>
 #include <span>
 #include <string>
 #include <vector>
@@ -9,6 +11,7 @@
 #include "base/units.h"
 #include "decoder/analysis/views/call_times.h"
 #include "decoder/analysis/views/profiler.h"
+#include "decoder/analysis/views/timeline.h"
 #include "decoder/output/chunk_writer.h"
 #include "decoder/output/json_writer.h"
 
@@ -24,6 +27,9 @@ std::vector<std::string> Sentences(const Coverage& coverage);
 // As the member "coverage", and as members such as "running_ns".
 void WriteCoverage(JsonWriter& json, const Coverage& coverage);
 void WriteSpent(JsonWriter& json, const Spent& spent);
+
+// One line: an object with the members that `write` gives, and then "coverage".
+std::string JsonDocument(const Coverage& coverage, const std::function<void(JsonWriter&)>& write);
 
 std::string LatencyText(const Latencies& latencies);
 std::string LatencyJson(const Latencies& latencies);
@@ -59,5 +65,8 @@ Result<> WriteFlameGraph(const Profile& profile, const Coverage& coverage, std::
 // profile.proto, in gzip. It has every weight, and names `weight` as the one to show.
 Result<> WritePprof(const Profile& profile, const Coverage& coverage, Weight weight,
                     std::chrono::system_clock::time_point ended, ByteSink& sink);
+
+// Writes a Perfetto trace, on the thread of the Analysis.
+std::unique_ptr<TimelineSink> MakePerfettoWriter(ByteSink& sink);
 
 }  // namespace auxreel

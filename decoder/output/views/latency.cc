@@ -103,41 +103,36 @@ std::string LatencyText(const Latencies& latencies) {
 
 std::string LatencyJson(const Latencies& latencies) {
   const Histogram& durations = latencies.durations;
-  OutputBuffer out;
-  JsonWriter json(out);
-  json.OpenGroup("");
-  json.Text("function", latencies.function);
-  json.Number("calls", durations.count());
-  json.Number("incomplete_calls", latencies.incomplete);
-  json.Number("min_ns", durations.min());
-  json.Number("mean_ns", durations.sum() / durations.count());
-  for (const Mark& mark : kMarks) json.Number(mark.key, durations.Percentile(mark.percent));
-  json.Number("max_ns", durations.max());
-  json.OpenList("histogram");
-  for (const auto& [from, to, count] : BarsOf(durations)) {
-    json.OpenGroup("");
-    json.Number("from_ns", from);
-    json.Number("to_ns", to);
-    json.Number("calls", count);
+  return JsonDocument(latencies.coverage, [&](JsonWriter& json) {
+    json.Text("function", latencies.function);
+    json.Number("calls", durations.count());
+    json.Number("incomplete_calls", latencies.incomplete);
+    json.Number("min_ns", durations.min());
+    json.Number("mean_ns", durations.sum() / durations.count());
+    for (const Mark& mark : kMarks) json.Number(mark.key, durations.Percentile(mark.percent));
+    json.Number("max_ns", durations.max());
+    json.OpenList("histogram");
+    for (const auto& [from, to, count] : BarsOf(durations)) {
+      json.OpenGroup("");
+      json.Number("from_ns", from);
+      json.Number("to_ns", to);
+      json.Number("calls", count);
+      json.Close();
+    }
     json.Close();
-  }
-  json.Close();
-  json.Number("total_ns", latencies.spent.sum());
-  WriteSpent(json, latencies.spent);
-  json.Number("self_ns", latencies.own_time);
-  json.OpenList("callees");
-  for (const auto& [routine, callee] : CalleesByTime(latencies)) {
-    json.OpenGroup("");
-    json.Text("name", routine->name);
-    json.Number("calls", callee.calls);
-    json.Number("total_ns", callee.time);
+    json.Number("total_ns", latencies.spent.sum());
+    WriteSpent(json, latencies.spent);
+    json.Number("self_ns", latencies.own_time);
+    json.OpenList("callees");
+    for (const auto& [routine, callee] : CalleesByTime(latencies)) {
+      json.OpenGroup("");
+      json.Text("name", routine->name);
+      json.Number("calls", callee.calls);
+      json.Number("total_ns", callee.time);
+      json.Close();
+    }
     json.Close();
-  }
-  json.Close();
-  WriteCoverage(json, latencies.coverage);
-  json.Close();
-  out.Put('\n');
-  return std::string(out.text());
+  });
 }
 
 }  // namespace auxreel

@@ -1,4 +1,4 @@
-#include "decoder/analysis/timechart/lane.h"
+#include "decoder/analysis/timechart/chart.h"
 
 #include <algorithm>
 #include <utility>
