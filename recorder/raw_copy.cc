@@ -1,5 +1,6 @@
 #include "recorder/raw_copy.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "proto/perfdata/replay.h"
@@ -52,6 +53,14 @@ Result<> RawCopy::Finish(const Result<>& /*outcome*/, const SourceStatus& source
   ledger_.RaiseTo(source.stored_losses);
   AUXREEL_TRY(writer_.Finish(ledger_));
   finished_ = true;
+
+  // These are not stored: a reader counts them anew, and may have programs that we lack.
+  const auto cut = embedder_ ? embedder_->CutStacks() : std::nullopt;
+  ledger_.cut_stacks = std::max(ledger_.cut_stacks, cut.value_or(0));
+  ledger_.stacks_unchecked =
+      !cut && std::ranges::any_of(session_->events, [](const EventInfo& event) {
+        return event.attr.Has(PERF_SAMPLE_CALLCHAIN);
+      });
   return {};
 }
 

@@ -308,6 +308,7 @@ class CodeEmbedder::Names final : private EventSink {
   }
 
   Result<> End() { return pipeline_.Finish(); }
+  [[nodiscard]] std::uint64_t cut_stacks() const { return ledger_.cut_stacks; }
 
  private:
   void OnSample(const SampleEvent& event) override { carrier_.Note(event.sample); }
@@ -317,7 +318,7 @@ class CodeEmbedder::Names final : private EventSink {
   TaskTable tasks_;
   Symbolizer symbols_;
   NameCarrier carrier_;
-  LossLedger ledger_;  // Nobody reads it: the copy keeps the recording's.
+  LossLedger ledger_;
   Pipeline pipeline_;
 };
 
@@ -345,6 +346,10 @@ Result<> CodeEmbedder::OnBatch(const Batch& batch, std::uint64_t backlog) {
 
 std::vector<std::string> CodeEmbedder::TakeNotices() {
   return code_ ? code_->TakeNotices() : std::vector<std::string>();
+}
+
+std::optional<std::uint64_t> CodeEmbedder::CutStacks() const {
+  return names_ ? std::optional(names_->cut_stacks()) : std::nullopt;
 }
 
 Result<> CodeEmbedder::Finish() {

@@ -6,6 +6,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -32,6 +33,9 @@ class CodeEmbedder {
 
   // What the file should carry and does not, each given once.
   std::vector<std::string> TakeNotices();
+
+  // Naming samples unwinds their stacks, as a reader will. Nothing if they are not named here.
+  [[nodiscard]] std::optional<std::uint64_t> CutStacks() const;
 
  private:
   class Code;

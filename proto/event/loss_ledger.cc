@@ -75,7 +75,11 @@ std::string DescribeSummary(const LossLedger& summary, std::optional<std::uint64
   if (summary.trace_bytes > 0) {
     text += (text.empty() ? "" : ", ") + FormatSize(summary.trace_bytes) + " of trace";
   }
-  if (summary.NothingLost()) return text + "; nothing lost";
+  if (summary.NothingLost()) {
+    return text + (summary.stacks_unchecked
+                       ? "; no records lost, and stacks are checked when they are read"
+                       : "; nothing lost");
+  }
   std::string losses;
   static_assert(kLossCounts.size() == 9, "each needs its words here");
   const auto add = [&](std::uint64_t amount, const std::string& part) {

@@ -30,6 +30,7 @@ struct LossLedger {
   std::uint64_t partial_aux_records = 0;    // The tracer says that its trace has holes.
   std::uint64_t cut_stacks = 0;             // See SampleEvent::stack_cut.
   std::uint64_t trimmed_samples = 0;        // They lost fields, to fit a record.
+  bool stacks_unchecked = false;            // Call chains were copied unread, so more may be cut.
 
   // The gap, and the records or bytes that it stands for.
   void Count(const Gap& gap);

@@ -76,8 +76,9 @@ class Recorder final : public FlightRecorder {
         options_, spec_.pids.empty() ? spec_.tids : std::vector<std::int32_t>(), probes_.probes(),
         spec_.snapshot ? TriggerListener::kMaxWaiting : TriggerListener::kMaxWaitingWithoutTrace,
         [&source] { source.Snapshot(); });
-    AUXREEL_ASSIGN(std::optional<Batch> first, source.Next());
-    Take(*std::move(first));
+    Result<std::optional<Batch>> first = source.Next();
+    if (!first) return Failure(first.error());
+    Take(std::move(**first));
     AUXREEL_TRY(probes_.Begin());
     if (!spec_.snapshot) Notice("without Intel PT, snapshots hold samples and not exact calls");
     for (std::string& notice : probes_.TakeNotices()) Notice(std::move(notice));

@@ -41,6 +41,19 @@ TEST(Summary, StacksDeeperThanTheRecordingAreCounted) {
   EXPECT_THAT(decode("--call-graph dwarf,32768", 1).out, Not(HasSubstr("callchain_cut")));
 }
 
+TEST(Summary, ARawCopyCountsCutStacksOrSaysThatItHasNotLooked) {
+  const TempDir folder;
+  const auto run = [&](const std::string& command) {
+    return Must(fmt::format("cd {}; auxreel {}", folder.path(), command)).err;
+  };
+  const std::string target = fmt::format("-e cpu-clock:u --call-graph dwarf,1024 -- {} 50",
+                                         BuildPath("tests/programs/deep_stacks"));
+
+  EXPECT_THAT(run("capture " + target), HasSubstr(" stacks cut"));
+  EXPECT_THAT(run("decode perf.data --format perf -o copy.data"), HasSubstr(" stacks cut"));
+  EXPECT_THAT(run("capture --no-code " + target), Not(HasSubstr("nothing lost")));
+}
+
 TEST(Options, WhatWouldBeIgnoredIsRefusedWithTheReason) {
   Recording trace({.without_terms = pt_config::kMtc});
   Recording samples;
