@@ -17,7 +17,7 @@ class Mailbox {
   // `doorbell` is an eventfd that Post() signals, for a receiver that sleeps in an event loop.
   explicit Mailbox(int doorbell = -1) : doorbell_(doorbell) {}
 
-  void Post(Message message) {
+  void Post(Message&& message) {
     const std::lock_guard lock(mutex_);
     messages_.push_back(std::move(message));
     posted_.notify_one();
@@ -27,7 +27,7 @@ class Mailbox {
   // For frequent news of which only the latest matters: drops the unread messages that `outdated`
   // picks, and wakes nobody.
   template <typename Predicate>
-  void Update(Message message, Predicate outdated) {
+  void Update(Message&& message, Predicate outdated) {
     const std::lock_guard lock(mutex_);
     std::erase_if(messages_, outdated);
     messages_.push_back(std::move(message));

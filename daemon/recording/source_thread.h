@@ -29,7 +29,7 @@ class SourceThread final : private Recording::Thread {
   // Stops what still runs, and waits for its tail.
   ~SourceThread() override;
 
-  void Post(message::ToThread message) { inbox_.Post(std::move(message)); }
+  void Post(message::ToThread&& message) { inbox_.Post(std::move(message)); }
 
  private:
   using Recordings = std::list<Recording>;

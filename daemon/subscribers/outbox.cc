@@ -44,7 +44,7 @@ void Outbox::Add(Piece piece) {
 }
 
 void Outbox::Wake() {
-  if (std::exchange(asleep_, false) && !abandoned_) sendable_.Post(client_);
+  if (std::exchange(asleep_, false) && !abandoned_) sendable_.Post(ClientId{client_});
 }
 
 void Outbox::Close() {
