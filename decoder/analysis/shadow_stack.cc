@@ -199,7 +199,11 @@ ShadowStack::Site ShadowStack::SiteAfter(const CallStep& step) {
 
 bool ShadowStack::IsInnerCall(const CallStep& step) const {
   constexpr std::uint64_t kRetpolineSize = 17;
-  if (stack_.frames.empty() || stack_.frames.back().running != step.code) return false;
+  if (stack_.frames.empty()) return false;
+  const Frame& top = stack_.frames.back();
+  // With retpolines, a PLT entry calls the thunk at the head of its table.
+  if (top.stub() && top.running->function->plt && step.code->function->plt) return true;
+  if (top.running != step.code) return false;
   return step.code->named() ? !step.at_start : step.branch.to - step.branch.from <= kRetpolineSize;
 }
 

@@ -129,7 +129,7 @@ class Filter final : public ForwardingSink {
   // recording: the stub's own name then has to do.
   bool TakesTarget(std::int32_t pid, const Function& function) {
     if (TakesFunction(function)) return true;
-    if (!function.plt || filter_.symbols.empty()) return false;
+    if (!function.plt) return false;
     const auto [verdict, added] = stubs_.try_emplace(function.id);
     if (!added) return verdict->second;
     const auto stem = [](std::string_view name) { return name.substr(0, name.rfind('@')); };

@@ -136,6 +136,17 @@ std::optional<std::uint64_t> SlotOfStub(ByteSpan stub, std::uint64_t address, bo
   return std::nullopt;
 }
 
+// With -z retpolineplt, lld's table opens with a thunk that all its stubs go through. It ends in
+// "mov %r11, (%rsp); ret", in the second 16 bytes, or with lazy binding in the third. Else zero.
+std::size_t RetpolineHeaderSize(ByteSpan plt) {
+  for (const std::size_t at : {16U, 32U}) {
+    if (at + 16 <= plt.size() && AsText(plt.subspan(at)).starts_with("\x4c\x89\x1c\x24\xc3")) {
+      return at + 16;
+    }
+  }
+  return 0;
+}
+
 SymbolTable ReadPltStubs(const ElfFile& elf, const SymbolTable& defined) {
   SymbolTable stubs;
   const bool is_64_bit = elf.header().e_machine == EM_X86_64;
@@ -156,8 +167,13 @@ SymbolTable ReadPltStubs(const ElfFile& elf, const SymbolTable& defined) {
     const auto is_short_at = [&](std::size_t at) {
       return at + 8 <= code.size() && SlotOfStub(code.subspan(at, 8), 0, is_64_bit, got);
     };
-    const std::size_t size = is_short_at(0) && (code.size() == 8 || is_short_at(8)) ? 8 : 16;
-    for (std::size_t at = 0; at + size <= code.size(); at += size) {
+    std::size_t size = is_short_at(0) && (code.size() == 8 || is_short_at(8)) ? 8 : 16;
+    const std::size_t header = RetpolineHeaderSize(code);
+    if (header != 0) {
+      stubs.Add({section.header.sh_addr, header}, "retpoline@plt");
+      size = header - 16;  // Lazy binding adds 16 bytes to each stub too.
+    }
+    for (std::size_t at = header; at + size <= code.size(); at += size) {
       const std::uint64_t address = section.header.sh_addr + at;
       const auto slot = SlotOfStub(code.subspan(at, size), address, is_64_bit, got);
       const auto name = slot ? names.find(*slot) : names.end();

@@ -52,12 +52,24 @@ TEST_F(Names, ACallThroughAStubIsACallOfItsFunction) {
        {"-Wl,-z,now", "-Wl,-z,lazy", "-fcf-protection -Wl,-z,ibtplt", "-fno-plt"}) {
     Capture("int getppid(void); int main(void) { for (int i = 0; i < 3; ++i) getppid(); }", flags);
 
-    for (const char* selection : {"--symbol getppid", "--symbol getppid --dso 'libc*'"}) {
+    for (const char* selection :
+         {"--symbol getppid", "--symbol getppid --dso 'libc*'", "--dso 'libc*'"}) {
       EXPECT_THAT(
           Decode(fmt::format("--itrace=c {}", selection), R"(select(.sym == "main") | .sym)"),
           testing::SizeIs(3))
           << flags << ' ' << selection;
     }
+  }
+}
+
+TEST_F(Names, ACallThroughAStubWithARetpolineIsTimed) {
+  for (const char* binding : {"now", "lazy"}) {
+    Capture("int abs(int); int main(void) { for (int i = 0; i < 3; ++i) abs(i); }",
+            fmt::format("-fuse-ld=lld -Wl,-z,retpolineplt,-z,{}", binding));
+    EXPECT_THAT(
+        Run("auxreel latency perf.data --func abs --format json | jq .calls,.incomplete_calls"),
+        ElementsAre("3", "0"))
+        << binding;
   }
 }
 
