@@ -40,8 +40,10 @@ void WaitForCommand() {
 int main(int argc, char** argv) {
   auxreel::ExitWhenOutOfMemory("auxreel");
   // A closed pipe and a file at its size limit become errors of the write, so that we end in order.
-  // Unlike SIG_IGN, a handler is not passed on to a command that we run.
-  for (const int signal : {SIGPIPE, SIGXFSZ}) std::signal(signal, [](int) {});
+  // A command that we run gets what we got: exec resets a handler, and keeps SIG_IGN.
+  for (const int signal : {SIGPIPE, SIGXFSZ}) {
+    if (std::signal(signal, [](int) {}) == SIG_IGN) std::signal(signal, SIG_IGN);
+  }
   const auto status = auxreel::Main(std::vector<std::string>(argv + 1, argv + argc));
   if (status) return *status;
   const int failure = auxreel::ReportError("auxreel", status.error());

@@ -96,6 +96,20 @@ Result<> CheckNotInput(const std::string& output, const std::string& input,
               output);
 }
 
+Result<> CheckNotCommandFile(const std::string& output, const std::vector<std::string>& command) {
+  if (std::error_code error;
+      IsStandardOutput(output) || command.empty() || fs::is_other(output, error))
+    return {};
+  const auto file = OpenRegularFile(output);
+  const Bytes magic = file ? ReadRange(file->get(), 0, 8) : Bytes();
+  std::vector<std::string> needed{FindProgram(command[0]).value_or(""), "/dev/stdin"};
+  if (AsText(magic) != "PERFILE2") needed.insert(needed.end(), command.begin() + 1, command.end());
+  const auto is_output = [&](const std::string& path) { return IsSameFile(output, path); };
+  if (std::ranges::none_of(needed, is_output)) return {};
+  return Fail(ErrorKind::kUsage,
+              "{} is a file that the command runs or is given.\nName another with -o.", output);
+}
+
 Result<> CheckNotTerminal(const std::string& output) {
   if (!IsStandardOutput(output) || isatty(STDOUT_FILENO) == 0) return {};
   return Fail(ErrorKind::kUsage,

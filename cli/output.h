@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <string>
+#include <vector>
 
 #include "base/result.h"
 #include "proto/perfdata/output_file.h"
@@ -31,6 +32,10 @@ Result<> CheckWritable(const std::string& output, const OutputFileOptions& optio
 // folder that it is or belongs to, or an --image.
 Result<> CheckNotInput(const std::string& output, const std::string& input,
                        const RecordingSpec& options);
+
+// Refuses to write over what `command` needs: its program, its standard input, or a file that an
+// argument names. A perf.data may be an argument, as it is when a capture is run again.
+Result<> CheckNotCommandFile(const std::string& output, const std::vector<std::string>& command);
 
 // Refuses to write bytes that are not text to a terminal.
 Result<> CheckNotTerminal(const std::string& output);

@@ -39,6 +39,7 @@ std::vector<std::string> FindUnknownGroups(const Config& config) {
 }
 
 void PrepareProcess() {
+  // A handler, also where systemd ignores them, so that emulated commands start with the default.
   for (const int signal : {SIGPIPE, SIGXFSZ}) std::signal(signal, [](int) {});
 
   // We keep the capabilities that systemd gave us. The commands that we emulate must not get them.

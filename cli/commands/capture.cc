@@ -1,4 +1,5 @@
 #include "cli/command.h"
+#include "cli/output.h"
 #include "cli/run.h"
 #include "recorder/options/option_table.h"
 
@@ -35,6 +36,7 @@ class CaptureCommand final : public Command {
     const bool raw = perf && !options_.decode.itrace && options_.filter.empty();
     if (perf && to_.path.empty()) to_.path = "perf.data";
     AUXREEL_TRY(CheckOutput(options_.output, to_, /*live=*/true));
+    AUXREEL_TRY(CheckNotCommandFile(to_.path, options_.capture.command));
     if (raw && options_.decode.jobs) {
       return Fail(ErrorKind::kUsage,
                   "-j is for decoding, and this capture stores its trace raw.\n"

@@ -126,9 +126,11 @@ Result<> ResolveAddressFilter(const KernelSourceOptions& options, const Host& ho
 Result<> SetUpAux(const CaptureSpec& spec, const Host& host, Plan& plan) {
   auto& events = plan.events;
   const bool traces = std::ranges::any_of(events, &EventConfig::writes_aux);
-  if (!traces && (spec.snapshot || spec.aux_sample)) {
+  if (!traces && (spec.snapshot || spec.aux_sample || spec.aux_size)) {
     return Fail(ErrorKind::kUsage, "{} needs Intel PT{}",
-                spec.snapshot ? "--snapshot" : "--aux-sample",
+                spec.snapshot     ? "--snapshot"
+                : spec.aux_sample ? "--aux-sample"
+                                  : "--aux-size",
                 host.catalog.pmus.Find(kIntelPt) != nullptr
                     ? ".\nAdd -e intel_pt//u."
                     : ", which this host lacks.\n'auxreel doctor' says why.");

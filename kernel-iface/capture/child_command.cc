@@ -19,7 +19,6 @@ constexpr int kSignalBase = 128;
 [[noreturn]] void RunChild(int cork, char* const* argv) {
   sigset_t none;
   sigemptyset(&none);
-  signal(SIGPIPE, SIG_DFL);
   if (char go = 0; TEMP_FAILURE_RETRY(read(cork, &go, 1)) == 1) {
     sigprocmask(SIG_SETMASK, &none, nullptr);
     execvp(argv[0], argv);

@@ -63,6 +63,7 @@ std::string ChooseDefaultEvent(const Host& host, bool task_target, CaptureSpec& 
   cycles.type = PERF_TYPE_HARDWARE;
   cycles.config = PERF_COUNT_HW_CPU_CYCLES;
   cycles.sample_period = 1'000'000;
+  spec.aux_size.reset();  // It is for hosts whose default is PT.
   spec.events = {{host.accepts(cycles) ? "cycles" : "cpu-clock"}};
 
   // Most of a distribution's programs have no frame pointers. A copy of the stack is large, though:

@@ -96,16 +96,13 @@ Result<pid_t> Spawn(Launch launch, const EmulatorOptions& options) {
   if (options.stdout_fd >= 0) posix_spawn_file_actions_adddup2(&actions, options.stdout_fd, 1);
   if (options.close_other_fds) posix_spawn_file_actions_addclosefrom_np(&actions, 3);
 
-  // What we block or ignore for our own sake is not for the command to inherit.
+  // What we block for our own sake is not for the command to inherit.
   posix_spawnattr_t attributes;
   posix_spawnattr_init(&attributes);
   sigset_t signals;
   sigemptyset(&signals);
   posix_spawnattr_setsigmask(&attributes, &signals);
-  sigaddset(&signals, SIGPIPE);
-  sigaddset(&signals, SIGXFSZ);
-  posix_spawnattr_setsigdefault(&attributes, &signals);
-  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
+  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK);
 
   pid_t pid = 0;
   const int error =

@@ -76,6 +76,7 @@ Result<CaptureSpec> FlightSpec(CaptureSpec spec, const FlightOptions& options,
     spec.snapshot = true;
     SizeRings(options, host, kernel.queue_bytes, spec);
   } else if (spec.events.empty()) {
+    spec.aux_size.reset();  // It is for hosts that have PT.
     AddSampling(options, host.rights.kernel() && !kernel.user_only, task_target, spec);
   }
   spec.sched |= task_target || host.catalog.tracefs.has_value();

@@ -36,6 +36,19 @@ constexpr std::array kReaders{"decode",
                               "export --format flamegraph",
                               "export --format pprof"};
 
+TEST_F(Output, ACaptureNeverReplacesAFileOfItsCommand) {
+  folder.Write("file", "#!/bin/sh\n");
+  Must(Here("chmod +x file; ln file link"));
+  for (const char* command : {"./file", "file", "./link", "cat <file", "cat link"}) {
+    const Outcome refused =
+        Run(fmt::format("PATH=$PWD:$PATH; auxreel capture --emulate -o file -- {}", command));
+    EXPECT_EQ(refused.status, 2) << command;
+    EXPECT_THAT(refused.err, HasSubstr("that the command runs or is given")) << command;
+    EXPECT_EQ(Run("cat file").out, "#!/bin/sh\n") << command;
+  }
+  EXPECT_EQ(Run("auxreel capture --emulate -o in.data -- true in.data").status, 0);
+}
+
 TEST_F(Output, AWriteThatFailsLeavesTheOldFileAndNothingElse) {
   for (const char* command : kReaders) {
     folder.Write("out/file", "precious");

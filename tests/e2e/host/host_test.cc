@@ -94,12 +94,28 @@ TEST(Capture, EachMistakeGetsOneMessageWithItsRemedy) {
   if (!HasPt()) expect("-e intel_pt//u -- true", 1, "no Intel PT", "--emulate");
 }
 
+TEST(Capture, TheCommandIgnoresTheSignalsThatAuxreelWasToldToIgnoreAndNoOthers) {
+  if (RanAgainAsRoot()) return;
+  const TempDir dir;
+  for (const char* how : {"-e cpu-clock:u", "--emulate"}) {
+    const auto run = [&](std::string_view action, std::string_view signals) {
+      return Shell(fmt::format("cd {}; ulimit -c 0; env --{}-signal=PIPE,XFSZ,INT,HUP auxreel "
+                               "capture {} -- sh -c "
+                               "'for s in {}; do kill -$s $$; done; echo survived'",
+                               dir.path(), action, how, signals))
+          .out;
+    };
+    EXPECT_EQ(run("ignore", "PIPE XFSZ INT HUP"), "survived\n") << how;
+    for (const char* signal : {"PIPE", "XFSZ"}) EXPECT_EQ(run("default", signal), "") << how;
+  }
+}
+
 TEST(Capture, WithoutPtTheDefaultIsSamplingAndSaysSo) {
   if (HasPt()) GTEST_SKIP() << "this host has PT";
   if (RanAgainAsRoot()) return;
   const TempDir dir;
   const Outcome capture =
-      Shell(fmt::format("auxreel capture -o {} -- {}", dir / "x.data", kBusyShell));
+      Shell(fmt::format("auxreel capture --aux-size 1M -o {} -- {}", dir / "x.data", kBusyShell));
   ASSERT_EQ(capture.status, 0) << capture.err;
   EXPECT_THAT(capture.err, AllOf(HasSubstr("no Intel PT"), HasSubstr("--emulate")));
   EXPECT_THAT(Shell("perf script -i " + dir / "x.data").out, HasSubstr("__libc_start"));

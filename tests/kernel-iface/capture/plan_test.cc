@@ -63,6 +63,8 @@ TEST_F(PlanTest, TargetsDecideTheScope) {
            {{.pids = {1}, .call_graph = "dwarf,1M"}, "bytes of stack"},
            {{.pids = {1}, .user_regs = "ax,zz"}, "'zz' is not a register"},
            {{.pids = {1}, .snapshot = true}, "--snapshot needs Intel PT"},
+           {{.pids = {1}, .events = {{"cpu-clock"}}, .aux_size = 1 << 20},
+            "--aux-size needs Intel PT"},
        }) {
     spec_ = spec;
     EXPECT_THAT(ErrorOf("cs"), HasSubstr(message));
