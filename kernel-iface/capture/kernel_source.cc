@@ -267,16 +267,17 @@ class KernelSource final : public Source {
 
   // As when a server makes itself a daemon.
   void TellOfSurvivors() {
+    if (events_->TasksEnded()) return;
     std::vector<std::int32_t> pids = events_->NewProcesses();
     std::erase_if(pids, [&](std::int32_t pid) {
       const auto task = host_.procfs.Find(pid);
       return !task || !task->has_memory;
     });
-    if (pids.empty()) return;
+    // One that was forked after the last sweep is not among them.
     Notice(
         fmt::format("the command has ended, and left {} running unrecorded; record what a "
                     "command leaves with -p, or keep it in the foreground",
-                    ListProcesses(pids)));
+                    pids.empty() ? "a process" : ListProcesses(pids)));
   }
 
   // A failure of ours is no reason for the command to end.

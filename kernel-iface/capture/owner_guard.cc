@@ -53,13 +53,15 @@ Result<OwnerGuard::Verdict> OwnerGuard::Check(Batch& batch, const EventTable& ev
   std::map<std::int32_t, Clock::time_point> closed;
   for (const std::int32_t pid : pids_) {
     const Access access = AccessTo(pid);
-    if (access == Access::kOwned) continue;
-    if (access == Access::kGone || last_is_exit[pid].second) {
+    const bool was_closed = closed_since_.contains(pid);
+    if (access == Access::kOwned && !was_closed) continue;
+    if (access == Access::kClosed ? last_is_exit[pid].second : !was_closed) {
       gone.insert(pid);
       continue;
     }
+    // Only the end of its events excuses it: not opening up again, nor exiting.
     closed[pid] = closed_since_.try_emplace(pid, now).first->second;
-    if (now - closed[pid] < kTimeToLeave) continue;
+    if (access == Access::kClosed && now - closed[pid] < kTimeToLeave) continue;
     return Failure(Error{
         .message = fmt::format("process {} has stopped being dumpable, or yours, so the recording "
                                "ends here.\nOnly root and the daemon's admins can record it.",

@@ -2,6 +2,7 @@
 
 #include "kernel-iface/capture/target.h"
 
+#include "kernel-iface/capture/owner_guard.h"
 #include "kernel-iface/capture/plan.h"
 #include "tests/kernel-iface/capture/fixture_host.h"
 
@@ -58,6 +59,22 @@ TEST_F(TargetTest, ADescendantThatMayNotBeRecordedIsNamed) {
   };
   EXPECT_THAT(Tids(), ElementsAre(kServer, kWorker, kWorker + 1));
   EXPECT_THAT(notices_, ElementsAre(HasSubstr("5020000 is left out: it is another user's")));
+}
+
+TEST_F(TargetTest, AProcessThatWasSeenClosedIsNotForgiven) {
+  const std::string maps = dir_ / fmt::format("proc/{}/maps", kServer);
+  OwnerGuard guard(geteuid(), MakeHost().procfs, {kServer});
+  const auto check = [&] {
+    Batch batch;
+    return guard.Check(batch, {}, {});
+  };
+  EXPECT_EQ(check().value(), OwnerGuard::Verdict::kDeliver);
+  std::filesystem::rename(maps, dir_ / "away");
+  EXPECT_EQ(check().value(), OwnerGuard::Verdict::kHold);
+  std::filesystem::rename(dir_ / "away", maps);
+  const auto verdict = check();
+  ASSERT_FALSE(verdict);
+  EXPECT_THAT(verdict.error().message, HasSubstr("stopped being dumpable"));
 }
 
 class LargeHostTest : public test::FixtureHost {
