@@ -133,12 +133,16 @@ class CodeFollower::Walk {
   }
 
   // Where it is not known whether the callee returns, only a compiler's code is trusted to go on:
-  // compilers for x86 put no data between instructions.
+  // compilers for x86 put no data between instructions. Assembly can have frame information too,
+  // and a callee that can return need not do so here; so a label after the call, which no compiler
+  // makes, is taken for a table's unless a jump leads to it.
   bool ComesBack(const X86Instruction& call) {
     const auto target = call.Target();
     if (CodeAt(call.end()).empty()) return false;
     if (target == call.end()) return true;  // 32-bit code finds its own address so.
-    if (target && follower_.IsNamedAsNeverReturning(*target)) return false;
+    const auto named = target ? target : call.AddressIn(call.operands[0]);  // Or a slot of the GOT.
+    if (named && follower_.IsNamedAsNeverReturning(*named)) return false;
+    if (follower_.IsLabelled(call.end())) return LoseTrack();
     if (target && *target != entry_ && !CodeAt(*target).empty()) return LoseTrack();
     const Returns returns = target && into_callees_ ? follower_.Judge(*target) : Returns::kUnknown;
     if (returns != Returns::kUnknown) return returns == Returns::kYes;
@@ -253,6 +257,18 @@ bool CodeFollower::IsCompiled(std::uint64_t address) const {
   return offset && has_frame_rule_(*offset);
 }
 
+bool CodeFollower::IsLabelled(std::uint64_t address) const {
+  constexpr std::uint64_t kMaxPadding = 4096;
+  for (std::uint64_t at = address; at - address < kMaxPadding;) {
+    const SymbolTable::Entry* symbol = symbols_.table.Find(at);
+    if (symbol != nullptr && symbol->start == at) return true;
+    const auto instruction = InstructionAt(at);
+    if (!instruction || instruction->info.mnemonic != ZYDIS_MNEMONIC_NOP) break;
+    at = instruction->end();
+  }
+  return false;
+}
+
 Bytes CodeFollower::ReadCode(std::uint64_t address, std::uint64_t size) const {
   const GElf_Phdr* segment = symbols_.segments.Holding(address);
   const auto offset = symbols_.segments.OffsetOf(address);
@@ -262,8 +278,9 @@ Bytes CodeFollower::ReadCode(std::uint64_t address, std::uint64_t size) const {
 }
 
 bool CodeFollower::IsNamedAsNeverReturning(std::uint64_t address) const {
-  const SymbolTable& table =
-      symbols_.stubs.Find(address) != nullptr ? symbols_.stubs : symbols_.table;
+  const SymbolTable& table = symbols_.got_slots.Find(address) != nullptr ? symbols_.got_slots
+                             : symbols_.stubs.Find(address) != nullptr   ? symbols_.stubs
+                                                                         : symbols_.table;
   const SymbolTable::Entry* symbol = table.Find(address);
   if (symbol == nullptr || symbol->start != address) return false;
   const std::string_view versioned = table.NameOf(*symbol);

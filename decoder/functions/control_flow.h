@@ -42,6 +42,9 @@ class CodeFollower {
 
   [[nodiscard]] bool IsCompiled(std::uint64_t address) const;
 
+  // Whether a symbol starts there, or after the padding there.
+  [[nodiscard]] bool IsLabelled(std::uint64_t address) const;
+
  private:
   class Walk;
   enum class Returns { kNever, kUnknown, kYes };

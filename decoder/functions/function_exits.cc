@@ -119,7 +119,7 @@ bool ExitFinder::IsReturnSite(std::uint64_t offset) {
   // The caller has no name, or got here in a way that we cannot follow. But the CPU has run it, and
   // a compiler puts an instruction after each call.
   const auto next = code_->InstructionAt(*address);
-  if (!next || !next->BearsProbe()) return false;
+  if (!next || !next->BearsProbe() || code_->IsLabelled(*address)) return false;
   for (std::uint64_t length = 2; length <= ZYDIS_MAX_INSTRUCTION_LENGTH; ++length) {
     const auto call = code_->InstructionAt(*address - length);
     if (call && call->info.mnemonic == ZYDIS_MNEMONIC_CALL && call->end() == *address) {

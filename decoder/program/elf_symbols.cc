@@ -147,12 +147,16 @@ std::size_t RetpolineHeaderSize(ByteSpan plt) {
   return 0;
 }
 
-SymbolTable ReadPltStubs(const ElfFile& elf, const SymbolTable& defined) {
-  SymbolTable stubs;
+void ReadImports(const ElfFile& elf, ElfSymbols& symbols) {
+  SymbolTable& stubs = symbols.stubs;
   const bool is_64_bit = elf.header().e_machine == EM_X86_64;
-  if (!is_64_bit && elf.header().e_machine != EM_386) return stubs;
+  if (!is_64_bit && elf.header().e_machine != EM_386) return;
   const Sections sections = elf.Sections();
-  const auto names = NameGotSlots(sections, defined);
+  const auto names = NameGotSlots(sections, symbols.table);
+  for (const auto& [slot, name] : names) {
+    if (symbols.got_slots.bytes() > ElfFile::kMaxSectionSize / 16) break;
+    symbols.got_slots.Add({slot, 1}, name);
+  }
   std::uint64_t got = 0;
   for (const Section& section : sections) {
     if (section.name == ".got.plt" || (got == 0 && section.name == ".got")) {
@@ -182,7 +186,6 @@ SymbolTable ReadPltStubs(const ElfFile& elf, const SymbolTable& defined) {
                 fmt::format("{}@plt", name->second.substr(0, name->second.find('@'))));
     }
   }
-  return stubs;
 }
 
 }  // namespace
@@ -200,7 +203,8 @@ Result<ElfSymbols> ReadElfSymbols(int fd, FileOpener& opener, std::int32_t pid,
   }
   if (symbols.table.entries().empty()) AddSymbols(elf, SHT_DYNSYM, symbols.table);
   symbols.table.Finish();
-  symbols.stubs = ReadPltStubs(elf, symbols.table);
+  ReadImports(elf, symbols);
+  symbols.got_slots.Finish();
   symbols.stubs.Finish();
   return symbols;
 }

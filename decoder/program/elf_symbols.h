@@ -11,8 +11,9 @@
 namespace auxreel {
 
 struct ElfSymbols {
-  SymbolTable table;  // Both are by linked address.
+  SymbolTable table;  // All three are by linked address.
   SymbolTable stubs;
+  SymbolTable got_slots;  // Named after what the dynamic linker puts there.
   LoadSegments segments;
 };
 

@@ -80,7 +80,9 @@ class FunctionPool {
 
 // What has been read for one image.
 struct ImageNames {
-  [[nodiscard]] std::size_t bytes() const { return elf.table.bytes() + elf.stubs.bytes(); }
+  [[nodiscard]] std::size_t bytes() const {
+    return elf.table.bytes() + elf.stubs.bytes() + elf.got_slots.bytes();
+  }
 
   const Function* unnamed = nullptr;
   std::unordered_map<const void*, const Function*> functions;  // By table entry.

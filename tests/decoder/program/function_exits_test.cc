@@ -83,6 +83,24 @@ TEST_F(Exits, NorWhatFollowsASystemCallInCodeThatNoCompilerMade) {
   EXPECT_TRUE(finder_->ExitsOf(Function()).may_end_elsewhere);
 }
 
+TEST_F(Exits, NorWhatFollowsACallOfAbortThroughTheGot) {
+  Assemble(".cfi_startproc; call *abort@GOTPCREL(%rip); .byte 0xc3; .cfi_endproc");
+  EXPECT_THAT(Returns(), IsEmpty());
+  Assemble(".cfi_startproc; call *puts@GOTPCREL(%rip); ret; .cfi_endproc");
+  EXPECT_THAT(Returns(), ElementsAre(6));
+}
+
+TEST_F(Exits, NorALabelledTableAfterAnyCallThoughItHasFrameInformation) {
+  for (const char* call :
+       {"call die@PLT", "call *%rax", "syscall", "call g", "call *%rax; .p2align 4"}) {
+    Assemble(fmt::format(".cfi_startproc; {}; table: .byte 0xc3,0x50; .cfi_endproc", call),
+             ".type g,@function; g: ret; .size g,.-g");
+    EXPECT_THAT(Returns(), IsEmpty()) << call;
+    EXPECT_TRUE(finder_->ExitsOf(Function()).may_end_elsewhere) << call;
+    EXPECT_FALSE(finder_->IsReturnSite(Function("table").file_offset)) << call;
+  }
+}
+
 TEST_F(Exits, NorAByteThatIsAlsoPartOfAnotherInstruction) {
   Assemble("test %edi,%edi; jz 1f+1; 1: mov $0xc3,%al; ret");
   EXPECT_THAT(Returns(), IsEmpty());
