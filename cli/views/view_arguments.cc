@@ -1,12 +1,10 @@
 #include "cli/views/view_arguments.h"
 
 #include <algorithm>
-#include <utility>
 
 #include "base/text.h"
 #include "cli/command.h"
 #include "cli/run.h"
-#include "recorder/options/option_table.h"
 
 namespace auxreel {
 namespace {

@@ -1,13 +1,11 @@
 #include "decoder/analysis/analysis.h"
 
 #include <set>
-#include <utility>
 #include <variant>
 
 #include <fmt/core.h>
 
 #include "base/units.h"
-#include "decoder/pipeline/filter.h"
 #include "decoder/pipeline/pipeline.h"
 #include "decoder/pipeline/sample_kind.h"
 

@@ -7,7 +7,6 @@
 #include <cstdint>
 #include <map>
 #include <memory>
-#include <vector>
 
 #include "decoder/analysis/shadow_stack.h"
 #include "decoder/analysis/stack_observer.h"

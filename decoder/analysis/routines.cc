@@ -5,8 +5,6 @@
 
 #include <fmt/core.h>
 
-#include "base/text.h"
-
 namespace auxreel {
 namespace {
 

@@ -148,7 +148,7 @@ void Builder::OnWoken(const SchedWakeup& wakeup, const Sample& sample) {
   const std::int32_t tid = wakeup.woken.tid;
   if (wakeup.early || tid <= 0 || (only_some_tasks_ && !chart_.tasks.contains(tid))) return;
   Task& task = Meet(tid, wakeup.woken.comm);
-  if (Shows(sample.time)) {
+  if (range_.Holds(sample.time)) {
     task.wakeups.Add({.from = sample.time,
                       .to = sample.time,
                       .paint = Paint::kWakeup,
@@ -184,7 +184,7 @@ void Builder::OnPower(const EventRole& role, const Sample& sample) {
 void Builder::OnReturn(const EventRole& role, const Sample& sample) {
   Open call = Close(task_states_[sample.tid].call, sample.time, latest_loss_);
   const auto result = Number(role.value, sample);
-  if (!call || call->paint != role.call_class || !result || !Shows(sample.time)) return;
+  if (!call || call->paint != role.call_class || !result || !range_.Holds(sample.time)) return;
   if (*result == -EAGAIN && options_.io_skip_eagain) return;
 
   Task& task = Meet(sample.tid);
@@ -215,7 +215,7 @@ void Builder::OnGap(const Gap& gap) {
   Saw(time);
   latest_loss_ = time;
   (gap.cpu < 0 ? latest_loss_of_unknown_cpu_ : cpu_states_[gap.cpu].latest_loss) = time;
-  if (Shows(time) && time.ns != 0) {
+  if (range_.Holds(time) && time.ns != 0) {
     chart_.gaps.Add(
         {.from = time, .to = time, .paint = Paint::kGap, .amount = static_cast<double>(gap.count)});
   }
@@ -246,7 +246,7 @@ void Builder::SwitchOut(std::int32_t tid, std::int32_t cpu, PerfTime time,
 
 void Builder::SwitchIn(std::int32_t tid, std::int32_t cpu, PerfTime time) {
   if (IsRunning(tid, cpu)) return;  // A switch may come both as a tracepoint and as a record.
-  if (Shows(time)) {
+  if (range_.Holds(time)) {
     ++chart_.tasks[tid].switches;
     if (cpu >= 0) ++chart_.cpus[cpu].switches;
   }
@@ -255,7 +255,7 @@ void Builder::SwitchIn(std::int32_t tid, std::int32_t cpu, PerfTime time) {
   TaskState& task = task_states_[tid];
   if (task.state && task.state->paint == Paint::kRunning)
     task.state.reset();  // Its end is missing.
-  if (task.state && task.state->paint != Paint::kWaiting && Shows(time)) ++unwoken_;
+  if (task.state && task.state->paint != Paint::kWaiting && range_.Holds(time)) ++unwoken_;
   task.exited = task.exited && task.state;  // Or else its tid has been given out again.
   CloseState(tid, time, true);
   task.state = {.from = time, .subject = cpu};
@@ -263,12 +263,12 @@ void Builder::SwitchIn(std::int32_t tid, std::int32_t cpu, PerfTime time) {
 
 Builder::Open Builder::Close(Open& open, PerfTime time, PerfTime latest_loss) {
   Open segment = std::exchange(open, std::nullopt);
-  if (!segment || segment->from < latest_loss || time < segment->from || time < from_ ||
-      segment->from > to_) {
+  if (!segment || segment->from < latest_loss || time < segment->from || time < range_.from ||
+      segment->from > range_.to) {
     return std::nullopt;
   }
-  segment->from = std::max(segment->from, from_);
-  segment->to = std::min(time, to_);
+  segment->from = std::max(segment->from, range_.from);
+  segment->to = std::min(time, range_.to);
   return segment;
 }
 
@@ -380,21 +380,21 @@ std::uint32_t Builder::StackOf(const Sample& sample) {
 void Builder::Saw(PerfTime time) {
   if (time.ns == 0 || time == kEndOfTime) return;
   analysis_.Saw(time);  // For a gap, which the Analysis does not take as an event.
-  if (from_.ns == 0) {
-    from_.ns = time.ns + Nanoseconds(options_.from.value_or(std::chrono::nanoseconds(0)));
-    if (options_.to) to_.ns = time.ns + Nanoseconds(*options_.to);
+  if (range_.from.ns == 0) {
+    range_.from.ns = time.ns + Nanoseconds(options_.from.value_or(std::chrono::nanoseconds(0)));
+    if (options_.to) range_.to.ns = time.ns + Nanoseconds(*options_.to);
   }
   if (--events_until_coarsening_ == 0) KeepSmall();
 }
 
 void Builder::KeepSmall() {
-  const PerfTime end = std::clamp(analysis_.last(), from_, std::max(from_, to_));
+  const PerfTime end = std::clamp(analysis_.last(), range_.from, std::max(range_.from, range_.to));
   std::size_t segments = 0;
   while (true) {
     segments = 0;
     const auto coarsen = [&](std::initializer_list<Lane*> lanes) {
       for (Lane* lane : lanes) {
-        lane->Coarsen((end.ns - from_.ns) / columns_);
+        lane->Coarsen((end.ns - range_.from.ns) / columns_);
         segments += lane->size();
       }
     };
@@ -424,8 +424,8 @@ Result<> Builder::Finish(const LossLedger& /*ledger*/) {
     CloseCState(cpu, end, false);
     CloseFrequency(cpu, end, false);
   }
-  chart_.from = from_;
-  chart_.to = std::max(from_, std::min(end, to_));
+  chart_.from = range_.from;
+  chart_.to = std::max(range_.from, std::min(end, range_.to));
   chart_.coverage = analysis_.coverage();
   AddNotes();
   return {};

@@ -8,7 +8,6 @@
 #pragma once
 
 #include <cstdint>
-#include <map>
 #include <optional>
 #include <string>
 #include <unordered_map>
@@ -86,7 +85,6 @@ class Builder final : public AnalysisListener {
   // Ends `open` at `time`. Nothing if it lies outside --from and --to, or if records were lost.
   Open Close(Open& open, PerfTime time, PerfTime latest_loss);
   [[nodiscard]] PerfTime LatestLoss(std::int32_t cpu);
-  [[nodiscard]] bool Shows(PerfTime time) const { return from_ <= time && time <= to_; }
   [[nodiscard]] bool Highlights(std::int32_t tid, const Segment& run);
 
   Task& Meet(std::int32_t tid, std::optional<std::string_view> name = std::nullopt);
@@ -98,8 +96,7 @@ class Builder final : public AnalysisListener {
   Analysis& analysis_;
   const Options options_;
   Chart chart_;
-  PerfTime from_;
-  PerfTime to_ = kEndOfTime;
+  TimeRange range_;
 
   std::vector<EventRole> roles_;  // By event.
   bool has_sched_switch_ = false;

@@ -1,7 +1,5 @@
 #include "decoder/analysis/views/call_times.h"
 
-#include <algorithm>
-
 #include "base/escape.h"
 #include "base/text.h"
 

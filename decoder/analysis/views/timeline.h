@@ -7,9 +7,7 @@
 #include <map>
 #include <memory>
 #include <optional>
-#include <string>
 #include <utility>
-#include <vector>
 
 #include "decoder/analysis/analysis.h"
 

@@ -1,5 +1,3 @@
-#include <chrono>
-
 #include <fmt/core.h>
 
 #include "base/units.h"
@@ -63,18 +61,6 @@ std::vector<std::string> Caveats(const Coverage& coverage) {
 }
 
 }  // namespace
-
-std::string FormatNanoseconds(std::uint64_t ns) {
-  return FormatDuration(std::chrono::nanoseconds(ns));
-}
-
-std::string FormatCost(std::uint64_t cost, CostUnit unit) {
-  return unit == CostUnit::kNanoseconds ? FormatNanoseconds(cost) : FormatCount(cost);
-}
-
-double Percent(std::uint64_t part, std::uint64_t whole) {
-  return whole == 0 ? 0 : 100 * static_cast<double>(part) / static_cast<double>(whole);
-}
 
 std::vector<std::string> Sentences(const Coverage& coverage) {
   const TraceCoverage& trace = coverage.trace;

@@ -17,9 +17,15 @@
 
 namespace auxreel {
 
-std::string FormatNanoseconds(std::uint64_t ns);
-std::string FormatCost(std::uint64_t cost, CostUnit unit);
-double Percent(std::uint64_t part, std::uint64_t whole);
+inline std::string FormatNanoseconds(std::uint64_t ns) {
+  return FormatDuration(std::chrono::nanoseconds(ns));
+}
+inline std::string FormatCost(std::uint64_t cost, CostUnit unit) {
+  return unit == CostUnit::kNanoseconds ? FormatNanoseconds(cost) : FormatCount(cost);
+}
+inline double Percent(std::uint64_t part, std::uint64_t whole) {
+  return whole == 0 ? 0 : 100 * static_cast<double>(part) / static_cast<double>(whole);
+}
 
 // What is covered, what was lost, and then where the view may differ from the truth.
 std::vector<std::string> Sentences(const Coverage& coverage);

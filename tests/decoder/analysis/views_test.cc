@@ -95,7 +95,8 @@ TEST_F(Views, SeveralViewsShareOneAnalysis) {
   auto& profiler = Make<Profiler>();
   auto& times = analysis->Add<CallTimes>("parse");
   Walk(stage, *analysis).Begin("main").Jump("main", 8).Call("parse").Call("work").Return().Return();
-  EXPECT_EQ(Folded(profiler, Weight::kCount), "app;main;parse 1\napp;main;parse;work 1\n");
+  EXPECT_EQ(Folded(profiler, Weight::kCount),
+            "app;main 1\napp;main;parse 1\napp;main;parse;work 1\n");
   EXPECT_EQ(times.Summarize().value().durations.max(), 30);
 }
 
