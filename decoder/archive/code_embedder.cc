@@ -17,7 +17,6 @@
 #include "decoder/program/jit_dump.h"
 #include "decoder/program/kernel_copy.h"
 #include "proto/perfdata/writer.h"
-#include "proto/record/build_id.h"
 
 namespace auxreel {
 namespace {

@@ -5,15 +5,27 @@
 #include <string>
 #include <vector>
 
+#include "base/bytes.h"
 #include "decoder/output/address_text.h"
 #include "decoder/output/chunk_writer.h"
 #include "decoder/output/encoder.h"
-#include "decoder/output/instruction.h"
 #include "decoder/pipeline/sample_kind.h"
 #include "decoder/resolve/source_lines.h"
+#include "decoder/trace/task_table.h"
 #include "decoder/trace/tracepoints.h"
+#include "proto/event/events.h"
 
 namespace auxreel {
+
+// The x86 instruction at a sample's address, from the code of that time.
+struct SampledInstruction {
+  ByteSpan bytes;    // Valid until the task table changes.
+  std::string text;  // In AT&T syntax.
+};
+
+// Nothing where the code is not to be had, or where no instruction ran.
+std::optional<SampledInstruction> InstructionOf(const SampleEvent& event, const TaskTable& tasks,
+                                                bool disassemble);
 
 // What `text` and `jsonl` have in common: all but how an event is spelled.
 class LineEncoder : public Encoder {

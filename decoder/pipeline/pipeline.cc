@@ -1,7 +1,6 @@
 #include "decoder/pipeline/pipeline.h"
 
 #include <algorithm>
-#include <map>
 
 #include "decoder/pipeline/event_dispatcher.h"
 #include "decoder/pipeline/record_queue.h"

@@ -5,7 +5,6 @@
 #include <functional>
 #include <map>
 #include <utility>
-#include <vector>
 
 #include "proto/event/events.h"
 

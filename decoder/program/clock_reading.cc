@@ -1,7 +1,6 @@
 #include "decoder/program/clock_reading.h"
 
 #include <array>
-#include <chrono>
 
 #include "base/byte_cursor.h"
 

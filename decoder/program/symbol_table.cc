@@ -4,7 +4,6 @@
 #include <cstring>
 #include <tuple>
 
-#include "base/bytes.h"
 #include "base/text.h"
 
 namespace auxreel {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <deque>
 
@@ -31,10 +32,18 @@ class CpuTimeline {
   // In time order.
   void Add(const TimeSlice& slice) { slices_.push_back(slice); }
 
-  [[nodiscard]] Neighbours Around(PerfTime time) const;
+  [[nodiscard]] Neighbours Around(PerfTime time) const {
+    const auto next = std::ranges::upper_bound(slices_, time, {}, &TimeSlice::from);
+    const auto before = next - slices_.begin();
+    return {.previous = before >= 2 ? &next[-2] : nullptr,
+            .current = before >= 1 ? &next[-1] : nullptr,
+            .next = next != slices_.end() ? &*next : nullptr};
+  }
 
   // No question will be about an earlier time.
-  void Forget(PerfTime before);
+  void Forget(PerfTime before) {
+    while (slices_.size() > 2 && slices_[2].from <= before) slices_.pop_front();
+  }
 
  private:
   std::deque<TimeSlice> slices_;

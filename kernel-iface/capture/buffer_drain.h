@@ -4,7 +4,6 @@
 #include <cstdint>
 #include <map>
 #include <optional>
-#include <vector>
 
 #include "kernel-iface/capture/plan.h"
 #include "kernel-iface/capture/trace_writers.h"

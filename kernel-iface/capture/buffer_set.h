@@ -2,13 +2,11 @@
 
 #include <sys/types.h>
 
-#include <cstdint>
 #include <memory>
 #include <mutex>
 #include <string>
 #include <vector>
 
-#include "base/result.h"
 #include "kernel-iface/capture/event_buffer.h"
 
 namespace auxreel {

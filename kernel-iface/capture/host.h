@@ -6,8 +6,6 @@
 #include <optional>
 #include <string>
 
-#include "base/result.h"
-#include "base/unique_fd.h"
 #include "kernel-iface/pmu/event_config.h"
 #include "kernel-iface/pmu/event_resolver.h"
 #include "kernel-iface/procfs/processes.h"

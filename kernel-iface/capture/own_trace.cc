@@ -6,8 +6,6 @@
 #include <optional>
 #include <utility>
 
-#include "proto/record/sideband.h"
-
 namespace auxreel {
 namespace {
 

@@ -7,7 +7,6 @@
 #include "base/byte_cursor.h"
 #include "proto/perfdata/format.h"
 #include "proto/record/read_values.h"
-#include "proto/record/record_type.h"
 #include "proto/record/sample.h"
 
 namespace auxreel {

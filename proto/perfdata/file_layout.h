@@ -1,9 +1,6 @@
 #pragma once
 
-#include <cstdint>
 #include <map>
-#include <optional>
-#include <string>
 
 #include "base/result.h"
 #include "proto/perfdata/format.h"

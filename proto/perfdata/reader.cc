@@ -15,7 +15,6 @@
 #include "proto/perfdata/auxtrace.h"
 #include "proto/perfdata/byte_order.h"
 #include "proto/perfdata/markers.h"
-#include "proto/perfdata/truncations.h"
 #include "proto/record/record_type.h"
 
 namespace auxreel {
