@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <cstdlib>
 #include <filesystem>
 
@@ -94,6 +95,12 @@ std::optional<std::string> FindProgram(const std::string& name) {
     }
   }
   return std::nullopt;
+}
+
+Result<Pipe> Pipe::Open(int flags) {
+  std::array<int, 2> ends{};
+  if (pipe2(ends.data(), O_CLOEXEC | flags) != 0) return FailErrno("cannot make a pipe");
+  return Pipe{UniqueFd(ends[0]), UniqueFd(ends[1])};
 }
 
 }  // namespace auxreel

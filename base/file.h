@@ -34,6 +34,14 @@ Result<std::size_t> ReadAt(int fd, std::uint64_t offset, std::span<std::byte> ou
 
 Result<> WriteAll(int fd, ByteSpan bytes);
 
+// Both ends of a pipe, which close on exec. `flags` are pipe2(2)'s.
+struct Pipe {
+  static Result<Pipe> Open(int flags = 0);
+
+  UniqueFd read_end;
+  UniqueFd write_end;
+};
+
 // Where an encoder's bytes go: a file, a pipe, or the queues of subscribers.
 class ByteSink {
  public:

@@ -2,8 +2,6 @@
 
 #include <future>
 
-#include "cli/command.h"
-#include "cli/pipe.h"
 #include "proto/perfdata/replay.h"
 
 namespace auxreel {
@@ -11,13 +9,6 @@ namespace auxreel {
 void DeclareSocket(Arguments& arguments, std::string& socket) {
   arguments.Value("--socket", "PATH", socket,
                   "the daemon's; the default is $AUXREEL_SOCKET, or /run/auxreel/auxreel.sock");
-}
-
-void ShowNotices(Stream& stream) {
-  if (stream.reply()["emulated"].flag())
-    Notice("this recording is emulated: its times are simulated");
-  for (const Value& notice : stream.reply()["notices"].items) Notice(notice.text);
-  stream.OnNotice(Notice);
 }
 
 Result<> CopyStream(Stream& stream, ByteSink& sink) {

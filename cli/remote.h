@@ -13,9 +13,6 @@ namespace auxreel {
 
 void DeclareSocket(Arguments& arguments, std::string& socket);
 
-// Prints the notices of the reply, and later ones as they come.
-void ShowNotices(Stream& stream);
-
 // Writes the stream's bytes to `sink` until its end.
 Result<> CopyStream(Stream& stream, ByteSink& sink);
 

@@ -39,7 +39,11 @@ class SampleCounter final : public ForwardingSink {
 
 SignalWatcher::Actions ActionsFor(Input& input, bool& progress_shown) {
   if (input.files->live()) {
-    return {.stop = [&input] { input.source->Stop(); }, .snapshot = [&input] { input.Snapshot(); }};
+    return {.stop = [&input] { input.source->Stop(); },
+            .snapshot =
+                [&input] {
+                  input.flight ? input.flight->Snapshot(nullptr) : input.source->Snapshot();
+                }};
   }
   if (input.replay == nullptr || isatty(STDERR_FILENO) == 0) return {};
   return {.tick = [&replay = *input.replay, &progress_shown] {

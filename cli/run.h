@@ -6,7 +6,7 @@
 #include "base/result.h"
 #include "cli/signals.h"
 #include "proto/perfdata/output_file.h"
-#include "recorder/playback.h"
+#include "recorder/run.h"
 
 namespace auxreel {
 

@@ -10,8 +10,6 @@
 #include <csignal>
 #include <tuple>
 
-#include "base/check.h"
-
 namespace auxreel {
 namespace {
 
@@ -32,12 +30,9 @@ void OnSignal(int signal) {
 
 }  // namespace
 
-SignalWatcher::SignalWatcher(Actions actions) : actions_(std::move(actions)) {
-  std::array<int, 2> ends{};
-  AUXREEL_CHECK(pipe2(ends.data(), O_CLOEXEC | O_NONBLOCK) == 0);
-  read_end_.reset(ends[0]);
-  write_end_.reset(ends[1]);
-  signal_pipe = ends[1];
+SignalWatcher::SignalWatcher(Actions actions)
+    : actions_(std::move(actions)), pipe_(Pipe::Open(O_NONBLOCK).value()) {
+  signal_pipe = pipe_.write_end.get();
   for (const int signal : kSignals) {
     // Under nohup, a hang-up stays ignored.
     if (std::signal(signal, OnSignal) == SIG_IGN && signal == SIGHUP) std::signal(signal, SIG_IGN);
@@ -55,7 +50,7 @@ SignalWatcher::~SignalWatcher() {
 void SignalWatcher::Watch() const {
   using Clock = std::chrono::steady_clock;
   Clock::time_point insistent_from = Clock::time_point::max();
-  pollfd ready{.fd = read_end_.get(), .events = POLLIN};
+  pollfd ready{.fd = pipe_.read_end.get(), .events = POLLIN};
   while (true) {
     char signal = 0;
     if (poll(&ready, 1, actions_.tick ? kTickMs : -1) == 0) actions_.tick();

@@ -4,7 +4,7 @@
 #include <functional>
 #include <thread>
 
-#include "base/unique_fd.h"
+#include "base/file.h"
 
 namespace auxreel {
 
@@ -25,8 +25,7 @@ class SignalWatcher {
   void Watch() const;
 
   Actions actions_;
-  UniqueFd read_end_;
-  UniqueFd write_end_;
+  Pipe pipe_;
   std::thread thread_;
 };
 

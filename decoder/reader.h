@@ -20,7 +20,7 @@
 #include "decoder/program/image_store.h"
 #include "decoder/resolve/symbolizer.h"
 #include "decoder/trace/task_table.h"
-#include "proto/event/batch_sink.h"
+#include "proto/event/source.h"
 
 namespace auxreel {
 

@@ -1,5 +1,3 @@
-#include "recorder/bare_source.h"
-
 #include <fcntl.h>
 
 #include <algorithm>
@@ -9,6 +7,7 @@
 #include "decoder/pt/config.h"
 #include "proto/perfdata/input.h"
 #include "proto/record/sideband.h"
+#include "recorder/input.h"
 
 namespace auxreel {
 namespace {

@@ -8,8 +8,6 @@
 #include "decoder/functions/find_function.h"
 #include "decoder/program/kernel_copy.h"
 #include "proto/perfdata/replay.h"
-#include "recorder/bare_source.h"
-#include "recorder/flight/flight_spec.h"
 
 namespace auxreel {
 namespace {
@@ -66,11 +64,6 @@ SourceStatus Input::Status() const {
     status.triggers = flight->Counts();
   }
   return status;
-}
-
-void Input::Snapshot() const {
-  if (flight) return flight->Snapshot(nullptr);
-  source->Snapshot();
 }
 
 std::jthread StartDutyCycle(Source& source, Duty duty) {

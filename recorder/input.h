@@ -30,9 +30,8 @@ struct Input {
 
   std::jthread duty_cycle;  // It pauses and resumes `source`, so the same goes for it.
 
-  // Any thread may call these, and source->Stop().
-  [[nodiscard]] SourceStatus Status() const;  // As the Run's sinks see it.
-  void Snapshot() const;  // The manual trigger, or else a copy of the overwrite rings.
+  // As the Run's sinks see it. Any thread may call it, and source->Stop().
+  [[nodiscard]] SourceStatus Status() const;
 };
 
 // Pauses and resumes `source` on a thread of its own, which no decoding can delay.
@@ -41,6 +40,10 @@ std::jthread StartDutyCycle(Source& source, Duty duty);
 // Has the files of `input.replay` found in it, or else under `symfs` or on this host. `path` is the
 // recording's, if it has one.
 void UseStoredFiles(Input& input, const std::string& symfs, const std::string& path = {});
+
+// A file of PT packets and nothing else, as a recording of one thread, 0, without times.
+Result<std::unique_ptr<Source>> OpenBareSource(const std::string& path, std::optional<CpuModel> cpu,
+                                               const std::string& address_filter);
 
 // A perf.data or, with --raw, a bare PT buffer. "-" is standard input.
 Result<Input> OpenFileInput(const std::string& path, const RecordingSpec& options);

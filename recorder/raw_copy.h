@@ -9,7 +9,7 @@
 
 #include "decoder/archive/code_embedder.h"
 #include "decoder/program/image_store.h"
-#include "proto/event/batch_sink.h"
+#include "proto/event/source.h"
 #include "proto/perfdata/writer.h"
 #include "recorder/input.h"
 

@@ -9,11 +9,13 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <string_view>
 #include <vector>
 
 #include "base/result.h"
-#include "proto/event/batch_sink.h"
+#include "decoder/reader.h"
+#include "proto/event/source.h"
 #include "recorder/input.h"
 
 namespace auxreel {
@@ -57,6 +59,33 @@ class Run {
   const RunHooks hooks_;
   std::vector<BatchSink*> sinks_;
   Result<> result_;
+};
+
+// One input, decoded and filtered into one EventSink: a Run with a Reader, as the commands use it.
+class Playback {
+ public:
+  // Passes on a failure to open `input`. `default_letters` stand in for --itrace.
+  static Result<Playback> Of(Result<Input> input, const RecordingSpec& options,
+                             std::string_view default_letters = kDefaultItrace);
+
+  // As of the event that the sink is being given.
+  [[nodiscard]] TaskTable& tasks() const { return reader_->tasks(); }
+  [[nodiscard]] Symbolizer& symbols() const { return reader_->symbols(); }
+  [[nodiscard]] const LossLedger& ledger() const { return reader_->ledger(); }
+
+  [[nodiscard]] Input& input() { return input_; }
+  [[nodiscard]] DecodeOptions& decode_options() { return decode_; }
+
+  // Runs the input to its end and finishes the sink, also when the input is damaged. Once only.
+  Result<> Into(EventSink& sink, const NoticeSink& notice);
+
+ private:
+  Playback(Input input, const DecodeOptions& decode, EventFilter filter);
+
+  Input input_;
+  DecodeOptions decode_;
+  EventFilter filter_;
+  std::unique_ptr<Reader> reader_;
 };
 
 }  // namespace auxreel

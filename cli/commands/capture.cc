@@ -51,7 +51,7 @@ class CaptureCommand final : public Command {
       AUXREEL_TRY(CopyToOutput(input, to_));
       return input.source->Status().exit_status.value_or(0);
     }
-    AUXREEL_ASSIGN(Playback playback, Playback::Live(options_));
+    AUXREEL_ASSIGN(Playback playback, Playback::Of(OpenLiveInput(options_), options_));
     AUXREEL_TRY(PlayToOutput(playback, options_, to_));
     return playback.input().source->Status().exit_status.value_or(0);
   }

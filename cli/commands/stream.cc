@@ -61,7 +61,10 @@ class StreamCommand final : public Command {
     const OutputPlan plan{.file = {.live = true, .recording = perf}};
     AUXREEL_TRY(CheckWritable(to_.path, plan.file));
     AUXREEL_ASSIGN(Stream stream, Open(to_.compress && !seekable && !to_.path.ends_with(".zst")));
-    ShowNotices(stream);
+    if (stream.reply()["emulated"].flag())
+      Notice("this recording is emulated: its times are simulated");
+    for (const Value& notice : stream.reply()["notices"].items) Notice(notice.text);
+    stream.OnNotice(Notice);
 
     const SignalWatcher watcher({.stop = [&stream] { stream.AskToEnd(); }});
     const auto write = [&](OutputFile& file) {

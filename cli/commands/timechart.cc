@@ -45,7 +45,8 @@ class TimechartCommand final : public Command {
     if (format_ == "svg") AUXREEL_TRY(CheckNotTerminal(input_.output));
     AUXREEL_TRY(CheckNotInput(input_.output, input_.file, input_.recording));
     AUXREEL_TRY(CheckWritable(input_.output));
-    AUXREEL_ASSIGN(Playback playback, Playback::OfFile(input_.file, input_.recording));
+    AUXREEL_ASSIGN(Playback playback,
+                   Playback::Of(OpenFileInput(input_.file, input_.recording), input_.recording));
     playback.decode_options().itrace = {};  // Nothing is drawn from trace.
     Analysis analysis = input_.Analyze(playback);
     auto& builder = analysis.Add<timechart::Builder>(options_);

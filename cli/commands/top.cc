@@ -13,7 +13,6 @@
 #include "base/escape.h"
 #include "base/file.h"
 #include "cli/command.h"
-#include "cli/pipe.h"
 #include "cli/remote.h"
 #include "cli/signals.h"
 #include "cli/views/view_arguments.h"
@@ -150,7 +149,8 @@ class TopCommand final : public Command {
         {{"--socket", !socket_.empty()}, {"--symfs", !input_.recording.decode.symfs.empty()}},
         "is for one of the daemon's recordings.\nA target is recorded by top itself, "
         "and named from the files that it has mapped."));
-    AUXREEL_ASSIGN(Playback playback, Playback::Live(input_.SettleView(), kViewItrace));
+    const RecordingSpec spec = input_.SettleView();
+    AUXREEL_ASSIGN(Playback playback, Playback::Of(OpenLiveInput(spec), spec, kViewItrace));
     return Show(playback, [&] { playback.input().source->Stop(); });
   }
 

@@ -12,7 +12,7 @@
 #include "cli/command.h"
 #include "cli/doctor/known_routine.h"
 #include "kernel-iface/procfs/lines.h"
-#include "recorder/playback.h"
+#include "recorder/run.h"
 
 namespace auxreel {
 namespace {

@@ -12,7 +12,7 @@
 #include "proto/perfdata/reader.h"
 #include "proto/record/build_id.h"
 #include "proto/record/record_type.h"
-#include "recorder/bare_source.h"
+#include "recorder/input.h"
 
 namespace auxreel {
 namespace {

@@ -57,7 +57,8 @@ Result<Playback> ViewArguments::Open(std::string_view letters) {
   }
   AUXREEL_TRY(CheckNotInput(output, file, recording));
   AUXREEL_TRY(CheckWritable(output));
-  AUXREEL_ASSIGN(Playback playback, Playback::OfFile(file, SettleView(), letters));
+  const RecordingSpec spec = SettleView();
+  AUXREEL_ASSIGN(Playback playback, Playback::Of(OpenFileInput(file, spec), spec, letters));
   DecodeForCallStacks(playback.decode_options());
   return playback;
 }

@@ -13,7 +13,7 @@
 #include "decoder/output/views/formats.h"
 #include "recorder/options/arguments.h"
 #include "recorder/options/option_table.h"
-#include "recorder/playback.h"
+#include "recorder/run.h"
 
 namespace auxreel {
 

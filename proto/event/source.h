@@ -1,4 +1,6 @@
-// Where batches come from: the kernel, the emulator or a file. See batch_sink.h for where they go.
+// Batches, where they come from (the kernel, the emulator or a file), and where a Run
+// (recorder/run.h) takes them (the Reader, the raw copy, the flight recorder, a daemon's
+// recording).
 #pragma once
 
 #include <cstdint>
@@ -131,6 +133,23 @@ class Source {
   virtual void SetPaused(bool /*paused*/) {}
 
   [[nodiscard]] virtual SourceStatus Status() const = 0;
+
+  // Things that the user should know and that are no failure, each given once.
+  virtual std::vector<std::string> TakeNotices() { return {}; }
+};
+
+// Owned by the thread that pumps its Run. `source` is the source's status at that moment: how far
+// behind the sink is, and what losses a file's writer has stored.
+class BatchSink {
+ public:
+  virtual ~BatchSink() = default;
+
+  // After a failure, no further batch comes.
+  virtual Result<> OnBatch(Batch batch, const SourceStatus& source) = 0;
+
+  // Writes the tail. Called exactly once, also after a failure: `outcome` is then the sink's own
+  // error, or the source's. Fails only if the tail could not be written.
+  virtual Result<> Finish(const Result<>& outcome, const SourceStatus& source) = 0;
 
   // Things that the user should know and that are no failure, each given once.
   virtual std::vector<std::string> TakeNotices() { return {}; }

@@ -17,12 +17,17 @@
 
 #include "base/result.h"
 #include "kernel-iface/capture/kernel_source.h"
-#include "proto/event/batch_sink.h"
 #include "proto/event/file_opener.h"
+#include "proto/event/source.h"
 #include "recorder/flight/condition.h"
 #include "recorder/flight/trigger_listener.h"
 
 namespace auxreel {
+
+// What a flight recorder records for `spec`: Intel PT into overwrite rings where the host has it,
+// else call chains; and the scheduler's events. Rings and rates suit the thresholds.
+Result<CaptureSpec> FlightSpec(CaptureSpec spec, const FlightOptions& options,
+                               const KernelSourceOptions& kernel);
 
 class FlightRecorder : public BatchSink {
  public:

@@ -1,10 +1,9 @@
-#include "recorder/flight/flight_spec.h"
-
 #include <algorithm>
 #include <bit>
 
 #include "kernel-iface/capture/host.h"
 #include "kernel-iface/capture/plan.h"
+#include "recorder/flight/flight_recorder.h"
 
 namespace auxreel {
 namespace {

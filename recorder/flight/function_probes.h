@@ -20,9 +20,14 @@
 #include "decoder/program/image_store.h"
 #include "kernel-iface/bpf/trigger_probes.h"
 #include "recorder/flight/condition.h"
-#include "recorder/flight/probe_sites.h"
 
 namespace auxreel {
+
+// Places of one file at which the same is done.
+struct ProbeSites {
+  TriggerProbes::Site kind;
+  std::vector<std::uint64_t> offsets;
+};
 
 class FunctionProbes {
  public:
