@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <filesystem>
 
-#include "base/regular_file.h"
+#include "base/file.h"
 #include "base/text.h"
 #include "cli/command.h"
 #include "recorder/options/recording_spec.h"

@@ -2,10 +2,8 @@
 #include <malloc.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
-#include <unistd.h>
 
 #include <csignal>
-#include <cstdio>
 
 #include "base/escape.h"
 #include "base/message.h"

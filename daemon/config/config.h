@@ -1,8 +1,6 @@
 // The config file as plain values, which any thread may copy. docs/config.md describes the keys.
 #pragma once
 
-#include <sys/types.h>
-
 #include <chrono>
 #include <cstdint>
 #include <optional>

@@ -8,7 +8,6 @@
 #include <filesystem>
 
 #include "base/file.h"
-#include "base/regular_file.h"
 #include "base/units.h"
 
 namespace auxreel {

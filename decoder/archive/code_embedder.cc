@@ -7,7 +7,7 @@
 #include <map>
 #include <set>
 
-#include "base/regular_file.h"
+#include "base/file.h"
 #include "decoder/archive/copy_queue.h"
 #include "decoder/archive/name_carrier.h"
 #include "decoder/pipeline/pipeline.h"

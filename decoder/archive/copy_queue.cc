@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-#include "base/regular_file.h"
+#include "base/file.h"
 #include "proto/record/build_id.h"
 
 namespace auxreel {

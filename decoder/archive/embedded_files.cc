@@ -3,7 +3,6 @@
 #include <sys/stat.h>
 
 #include "base/file.h"
-#include "base/regular_file.h"
 #include "base/zstd_stream.h"
 
 namespace auxreel {

@@ -15,7 +15,6 @@
 #include <string>
 
 #include "base/file.h"
-#include "base/regular_file.h"
 #include "base/text.h"
 #include "decoder/archive/embedded_files.h"
 #include "decoder/program/carried_names.h"

@@ -5,7 +5,7 @@
 #include <utility>
 #include <vector>
 
-#include "base/regular_file.h"
+#include "base/file.h"
 #include "decoder/functions/jump_table.h"
 
 namespace auxreel {

@@ -5,7 +5,7 @@
 #include <filesystem>
 
 #include "base/escape.h"
-#include "base/regular_file.h"
+#include "base/file.h"
 #include "base/text.h"
 #include "decoder/archive/stored_files.h"
 #include "decoder/program/demangle.h"

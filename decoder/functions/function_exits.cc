@@ -4,7 +4,7 @@
 #include <set>
 #include <utility>
 
-#include "base/regular_file.h"
+#include "base/file.h"
 #include "decoder/functions/control_flow.h"
 
 namespace auxreel {

@@ -5,7 +5,7 @@
 #include <cstring>
 #include <string_view>
 
-#include "base/aligned_array.h"
+#include "base/arrays.h"
 #include "base/bytes.h"
 
 namespace auxreel {

@@ -4,7 +4,7 @@
 
 #include <elfutils/libdwelf.h>
 
-#include "base/regular_file.h"
+#include "base/file.h"
 #include "proto/record/build_id.h"
 
 namespace auxreel {

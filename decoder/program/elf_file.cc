@@ -5,7 +5,7 @@
 #include <bit>
 
 #include "base/byte_cursor.h"
-#include "base/regular_file.h"
+#include "base/file.h"
 #include "proto/record/build_id.h"
 
 namespace auxreel {

@@ -5,7 +5,7 @@
 #include <cstdlib>
 #include <span>
 
-#include "base/regular_file.h"
+#include "base/file.h"
 
 namespace auxreel {
 namespace {

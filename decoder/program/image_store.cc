@@ -11,7 +11,7 @@
 #include <set>
 #include <tuple>
 
-#include "base/regular_file.h"
+#include "base/file.h"
 #include "decoder/program/elf_file.h"
 #include "decoder/program/jit_dump.h"
 #include "decoder/program/kernel_files.h"

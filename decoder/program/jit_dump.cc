@@ -4,7 +4,7 @@
 #include <unordered_map>
 
 #include "base/byte_cursor.h"
-#include "base/regular_file.h"
+#include "base/file.h"
 #include "decoder/program/clock_reading.h"
 #include "decoder/program/range_history.h"
 #include "decoder/program/symbol_table.h"

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "base/regular_file.h"
+#include "base/file.h"
 
 namespace auxreel {
 namespace {

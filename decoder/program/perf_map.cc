@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "base/regular_file.h"
+#include "base/file.h"
 #include "base/text.h"
 #include "decoder/program/symbol_table.h"
 

@@ -6,7 +6,7 @@
 #include <map>
 #include <utility>
 
-#include "base/large_array.h"
+#include "base/arrays.h"
 #include "decoder/program/block_shape.h"
 #include "decoder/trace/task_table.h"
 

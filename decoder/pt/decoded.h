@@ -7,7 +7,7 @@
 #include <variant>
 #include <vector>
 
-#include "base/aligned_array.h"
+#include "base/arrays.h"
 #include "proto/event/events.h"
 #include "proto/event/gap.h"
 

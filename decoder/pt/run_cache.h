@@ -4,8 +4,8 @@
 #include <cstdint>
 #include <optional>
 
+#include "base/arrays.h"
 #include "base/hash.h"
-#include "base/large_array.h"
 #include "decoder/pt/block_graph.h"
 #include "decoder/pt/config.h"
 

@@ -9,7 +9,6 @@
 #include <mutex>
 
 #include "base/file.h"
-#include "base/regular_file.h"
 #include "base/text.h"
 #include "kernel-iface/bpf/program_code.h"
 #include "kernel-iface/procfs/lines.h"

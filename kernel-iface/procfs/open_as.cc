@@ -10,7 +10,7 @@
 #include <array>
 #include <thread>
 
-#include "base/regular_file.h"
+#include "base/file.h"
 
 namespace auxreel {
 namespace {

@@ -7,7 +7,6 @@
 #include <sys/stat.h>
 
 #include "base/file.h"
-#include "base/regular_file.h"
 
 namespace auxreel {
 

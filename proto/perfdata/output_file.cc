@@ -9,7 +9,7 @@
 #include <filesystem>
 #include <tuple>
 
-#include "base/regular_file.h"
+#include "base/file.h"
 
 namespace auxreel {
 namespace {

@@ -8,7 +8,7 @@
 #include <utility>
 
 #include "base/escape.h"
-#include "base/regular_file.h"
+#include "base/file.h"
 #include "decoder/archive/code_embedder.h"
 #include "decoder/program/image_store.h"
 #include "kernel-iface/capture/watermarks.h"

@@ -7,7 +7,7 @@
 #include <filesystem>
 
 #include "base/escape.h"
-#include "base/regular_file.h"
+#include "base/file.h"
 #include "decoder/functions/function_exits.h"
 #include "decoder/program/dwarf_file.h"
 #include "decoder/program/frame_rules.h"

@@ -12,7 +12,6 @@
 #include <utility>
 
 #include "base/file.h"
-#include "base/regular_file.h"
 #include "base/text.h"
 #include "kernel-iface/capture/plan.h"
 #include "kernel-iface/procfs/cgroups.h"

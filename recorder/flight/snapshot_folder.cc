@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <filesystem>
 
-#include "base/regular_file.h"
+#include "base/file.h"
 #include "base/temporary_file.h"
 #include "base/text.h"
 #include "base/units.h"

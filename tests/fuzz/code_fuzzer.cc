@@ -2,7 +2,7 @@
 // The code that comes out of a capture must be the code that went in.
 
 #include "base/byte_cursor.h"
-#include "base/regular_file.h"
+#include "base/file.h"
 #include "base/text.h"
 #include "base/zstd_stream.h"
 #include "decoder/archive/code_embedder.h"

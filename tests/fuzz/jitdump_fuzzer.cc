@@ -1,7 +1,7 @@
 // What a JIT writes: a jitdump or a perf map. One that is read while it grows must end up as one
 // that is read whole.
 
-#include "base/regular_file.h"
+#include "base/file.h"
 #include "decoder/program/demangle.h"
 #include "decoder/program/jit_dump.h"
 #include "decoder/program/perf_map.h"

@@ -4,7 +4,7 @@
 #include <fcntl.h>
 
 #include "base/byte_cursor.h"
-#include "base/regular_file.h"
+#include "base/file.h"
 #include "base/text.h"
 #include "base/zstd_stream.h"
 #include "decoder/output/encoder.h"

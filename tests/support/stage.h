@@ -11,7 +11,6 @@
 
 #include "base/check.h"
 #include "base/file.h"
-#include "base/regular_file.h"
 #include "decoder/program/image_store.h"
 #include "decoder/resolve/symbolizer.h"
 #include "decoder/trace/task_table.h"

@@ -5,7 +5,6 @@
 #include <gtest/gtest.h>
 
 #include "base/file.h"
-#include "base/regular_file.h"
 #include "base/text.h"
 #include "proto/record/build_id.h"
 #include "tests/support/build_id.h"

@@ -7,7 +7,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
-#include "base/regular_file.h"
+#include "base/file.h"
 #include "decoder/archive/stored_files.h"
 #include "decoder/program/frame_rules.h"
 #include "tests/support/paths.h"

@@ -6,7 +6,6 @@
 #include <gmock/gmock.h>
 
 #include "base/file.h"
-#include "base/regular_file.h"
 #include "base/text.h"
 #include "decoder/archive/stored_files.h"
 #include "decoder/functions/find_function.h"

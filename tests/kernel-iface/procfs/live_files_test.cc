@@ -10,7 +10,6 @@
 #include <gmock/gmock.h>
 
 #include "base/file.h"
-#include "base/regular_file.h"
 #include "tests/support/as_root.h"
 #include "tests/support/paths.h"
 #include "tests/support/process.h"

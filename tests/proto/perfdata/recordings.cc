@@ -8,7 +8,7 @@
 #include <thread>
 
 #include "base/check.h"
-#include "base/regular_file.h"
+#include "base/file.h"
 #include "proto/record/sample.h"
 
 namespace auxreel::test {

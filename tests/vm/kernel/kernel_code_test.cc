@@ -2,7 +2,7 @@
 
 #include <filesystem>
 
-#include "base/regular_file.h"
+#include "base/file.h"
 #include "base/text.h"
 #include "decoder/archive/stored_files.h"
 #include "decoder/program/elf_file.h"

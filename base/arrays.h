@@ -1,8 +1,9 @@
-// An array for caches of many megabytes, whose cost from cold is mostly page faults. It starts as
-// zero bytes, costs nothing until touched, and grows without copying. Owned by one thread.
+// Memory for hot paths, which std::vector would touch, copy or misalign.
 #pragma once
 
 #include <cstddef>
+#include <memory>
+#include <new>
 #include <type_traits>
 #include <utility>
 
@@ -11,6 +12,8 @@ namespace auxreel {
 // Zeroed pages from the kernel, huge ones where there are enough. Failure throws std::bad_alloc.
 void* ResizePages(void* pages, std::size_t old_bytes, std::size_t new_bytes);
 
+// An array for caches of many megabytes, whose cost from cold is mostly page faults. It starts as
+// zero bytes, costs nothing until touched, and grows without copying. Owned by one thread.
 template <typename T>
   requires std::is_trivially_copyable_v<T>
 class LargeArray {
@@ -40,5 +43,21 @@ class LargeArray {
   T* items_ = nullptr;
   std::size_t size_ = 0;
 };
+
+inline constexpr std::align_val_t kCacheLine{64};
+
+struct AlignedDelete {
+  void operator()(void* items) const { ::operator delete(items, kCacheLine); }
+};
+
+// Items that start at a cache line, so that no vector move is split, and are not initialized.
+template <typename T>
+using AlignedArray = std::unique_ptr<T[], AlignedDelete>;
+
+template <typename T>
+  requires std::is_trivially_copyable_v<T>
+AlignedArray<T> MakeAlignedArray(std::size_t size) {
+  return AlignedArray<T>(static_cast<T*>(::operator new(size * sizeof(T), kCacheLine)));
+}
 
 }  // namespace auxreel

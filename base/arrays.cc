@@ -1,8 +1,6 @@
-#include "base/large_array.h"
+#include "base/arrays.h"
 
 #include <sys/mman.h>
-
-#include <new>
 
 namespace auxreel {
 
