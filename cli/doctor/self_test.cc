@@ -3,7 +3,6 @@
 #include <sys/mman.h>
 
 #include <algorithm>
-#include <optional>
 #include <string>
 
 #include "base/file.h"

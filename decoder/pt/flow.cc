@@ -1,7 +1,5 @@
 #include "decoder/pt/flow.h"
 
-#include <algorithm>
-
 namespace auxreel::pt {
 namespace {
 

@@ -1,6 +1,5 @@
 #include "decoder/pt/packet.h"
 
-#include <algorithm>
 #include <cstring>
 
 #include <fmt/core.h>

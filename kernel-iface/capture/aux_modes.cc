@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <functional>
 
 #include "base/file.h"
 #include "base/units.h"

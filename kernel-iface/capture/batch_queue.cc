@@ -19,6 +19,14 @@ std::uint64_t SizeOf(const Batch& batch) {
 
 }  // namespace
 
+void Prepend(Batch earlier, Batch& batch) {
+  batch.records.insert(batch.records.begin(), earlier.records.begin(), earlier.records.end());
+  batch.trace.insert(batch.trace.begin(), earlier.trace.begin(), earlier.trace.end());
+  batch.gaps.insert(batch.gaps.begin(), earlier.gaps.begin(), earlier.gaps.end());
+  if (!batch.session) batch.session = std::move(earlier.session);
+  batch.snapshot |= earlier.snapshot;
+}
+
 void BatchQueue::Offer(Batch batch, bool may_drop) {
   const std::uint64_t size = SizeOf(batch);
   Count(&StageCounts::in, size);
@@ -92,11 +100,7 @@ void BatchQueue::Shed(Batch batch) {
 
 void BatchQueue::Deliver(Batch batch) {
   if (std::exchange(shedding_, false)) {
-    Batch held = std::exchange(held_, {});
-    batch.records.insert(batch.records.begin(), held.records.begin(), held.records.end());
-    if (!batch.session) batch.session = std::move(held.session);
-    batch.snapshot |= held.snapshot;
-    batch.gaps.insert(batch.gaps.begin(), held.gaps.begin(), held.gaps.end());
+    Prepend(std::exchange(held_, {}), batch);
     for (const auto& [key, gap] : std::exchange(owed_, {})) batch.gaps.push_back(gap);
   }
   for (AuxChunk& chunk : batch.trace) chunk.after_loss |= broken_streams_.erase(chunk.stream) > 0;

@@ -11,6 +11,9 @@
 
 namespace auxreel {
 
+// Puts `earlier` in front of `batch`.
+void Prepend(Batch earlier, Batch& batch);
+
 // Between a drain that must never wait and a reader that may be slow. Short of room, it drops
 // samples and trace, holds side-band records back in a quarter of its capacity, and says what it
 // dropped once there is room again. One thread offers, one takes, and any may ask for the counts.

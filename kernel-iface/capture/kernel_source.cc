@@ -41,15 +41,6 @@ std::chrono::seconds TimeSuspended() {
   return std::chrono::floor<std::chrono::seconds>(boot - ReadClock(CLOCK_MONOTONIC));
 }
 
-// Puts `earlier` in front of `batch`.
-void Prepend(Batch earlier, Batch& batch) {
-  batch.records.insert(batch.records.begin(), earlier.records.begin(), earlier.records.end());
-  batch.trace.insert(batch.trace.begin(), earlier.trace.begin(), earlier.trace.end());
-  batch.gaps.insert(batch.gaps.begin(), earlier.gaps.begin(), earlier.gaps.end());
-  if (!batch.session) batch.session = std::move(earlier.session);
-  batch.snapshot |= earlier.snapshot;
-}
-
 class KernelSource final : public Source {
  public:
   KernelSource(CaptureSpec spec, KernelSourceOptions options, Host host, Plan plan, Poller poller)

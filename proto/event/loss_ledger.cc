@@ -1,7 +1,6 @@
 #include "proto/event/loss_ledger.h"
 
 #include <algorithm>
-#include <functional>
 
 #include <fmt/core.h>
 
