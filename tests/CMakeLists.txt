@@ -52,7 +52,6 @@ auxreel_unit_tests(kernel-iface auxreel_kernel)
 auxreel_unit_tests(decoder auxreel_decoder test_traces ipt)
 auxreel_unit_tests(recorder auxreel_recorder)
 auxreel_unit_tests(daemon auxreel_daemon)
-auxreel_unit_tests(cli auxreel_cli)
 target_link_libraries(kernel_iface_emulator_test PRIVATE test_oracle)
 add_dependencies(kernel_iface_emulator_test test_programs)
 

@@ -50,7 +50,7 @@ class TimechartCommand final : public Command {
     playback.decode_options().itrace = {};  // Nothing is drawn from trace.
     Analysis analysis = input_.Analyze(playback);
     auto& builder = analysis.Add<timechart::Builder>(options_);
-    const Result<> played = Play(playback, analysis);
+    Result<> played = Play(playback, analysis);
     if (!played && played.error().kind != ErrorKind::kDamaged) return Failure(played.error());
 
     timechart::Chart& chart = builder.chart();

@@ -15,8 +15,8 @@ namespace auxreel {
 // anywhere.
 ShadowStack::Index ShadowStack::FindRestarter() const {
   const std::vector<Frame>& frames = stack_.frames;
-  for (std::size_t i = frames.size(); i-- > 0 && !frames[i].paused();) {
-    if (frames[i].shown && frames[i].code->role == Routine::Role::kRestarter) return i;
+  for (std::size_t i = frames.size(); i > 0 && !frames[i - 1].paused(); --i) {
+    if (frames[i - 1].shown && frames[i - 1].code->role == Routine::Role::kRestarter) return i - 1;
   }
   return std::nullopt;
 }

@@ -111,8 +111,8 @@ bool ExitFinder::IsReturnSite(std::uint64_t offset) {
   if (const SymbolTable::Entry* caller = symbols_.table.Find(*address - 1)) {
     if (caller->type == SymbolTable::Type::kData) return false;
     const ControlFlow flow = code_->Follow(caller->start, caller->size);
-    if (auto step = flow.steps.lower_bound(*address);
-        step != flow.steps.begin() && (--step)->second.end >= *address) {
+    if (const auto step = std::make_reverse_iterator(flow.steps.lower_bound(*address));
+        step != flow.steps.rend() && step->second.end >= *address) {
       return step->second.kind == Kind::kCall && BearsProbe(flow, *address);
     }
   }

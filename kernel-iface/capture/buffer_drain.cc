@@ -9,7 +9,8 @@ namespace auxreel {
 namespace {
 
 void Count(std::map<std::int32_t, int>& counts, std::int32_t key, int change) {
-  if ((counts[key] += change) == 0) counts.erase(key);
+  counts[key] += change;
+  if (counts[key] == 0) counts.erase(key);
 }
 
 }  // namespace
