@@ -35,7 +35,9 @@ def precompile(name: str, folder: str) -> str:
 
 
 def tidy(source: Path, precompiled: str, stamp: Path) -> bool:
-    extra = [f"--extra-arg={flag}" for flag in [*FLAGS, "-include-pch", precompiled]]
+    # The header is precompiled with exceptions, which the guest's programs are built without.
+    header = ["-fexceptions", "-include-pch", precompiled]
+    extra = [f"--extra-arg={flag}" for flag in [*FLAGS, *header]]
     result = subprocess.run([CLANG_TIDY, "--quiet", "-p", "build", *extra, str(source)],
                             text=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
     if result.returncode != 0:
