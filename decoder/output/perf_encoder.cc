@@ -82,8 +82,8 @@ class RecordEncoder : public Base, protected ByteSink {
     stamp->SetThread(run);
     for (std::span<const Branch> rest = run.branches; !rest.empty();) {
       const std::size_t room = ChunkWriter::kChunkSize - records_.buffer().size();
-      std::size_t count = rest.size();
-      if (count * stamp->record_size() > room) count = room / stamp->record_size() + 1;
+      // A chunk, and so its names, must end at the same branch however -j has cut the runs.
+      const std::size_t count = std::min(rest.size(), (room - 1) / stamp->record_size() + 1);
       if (names_) names_->Note(run.pid, rest.first(count));
       stamp->Stamp(rest.first(count), records_.buffer());
       records_.AddedSamples(count);
