@@ -10,7 +10,8 @@
 namespace auxreel {
 namespace {
 
-constexpr int kSlotBits = 16;
+constexpr int kMaxSlotBits = 19;
+constexpr int kFunctionBits = 15;
 constexpr std::size_t kMaxToldBytes = 16 << 20;  // Past this we start afresh, to bound our memory.
 
 bool HasOwnNames(const Image& image) {
@@ -40,7 +41,11 @@ bool Says(const CarriedName* told, const CarriedName& name) {
 }  // namespace
 
 NameCarrier::NameCarrier(const TaskTable& tasks, Symbolizer& symbols, Scope scope)
-    : tasks_(tasks), symbols_(symbols), scope_(scope), settled_(std::size_t{1} << kSlotBits) {}
+    : tasks_(tasks),
+      symbols_(symbols),
+      scope_(scope),
+      settled_(1U << slot_bits_),
+      functions_(1U << kFunctionBits) {}
 
 std::uint64_t NameCarrier::SaltOf(std::int32_t pid, std::uint64_t use) const {
   const auto mix = [](std::uint64_t word) { return Scatter(word) ^ Scatter(word) >> 32; };
@@ -52,7 +57,7 @@ void NameCarrier::Note(const Sample& sample) {
   if (IsGuestMode(sample.misc)) return;
   const auto note = [&](std::uint64_t address, std::uint64_t use = kPlain) {
     const std::uint64_t key = address + SaltOf(sample.pid, use);
-    std::uint64_t& slot = settled_[Scatter(key) >> (64 - kSlotBits)];
+    std::uint64_t& slot = settled_[Scatter(key) >> (64 - slot_bits_)];
     if (slot != key && Carry({sample.pid, address, sample.time, use})) slot = key;
   };
   note(sample.ip);
@@ -70,15 +75,21 @@ void NameCarrier::Note(const Sample& sample) {
 }
 
 void NameCarrier::Note(std::int32_t pid, std::span<const Branch> branches) {
+  if (misses_ > settled_.size() / 4 && slot_bits_ < kMaxSlotBits) {
+    settled_.assign(1U << (slot_bits_ += 2), 0);
+    misses_ = 0;
+  }
+  const int shift = 65 - slot_bits_;
   const std::uint64_t salt = SaltOf(pid, kPlain);
   std::uint64_t* const settled = settled_.data();
   for (const Branch& branch : branches) {
     const std::uint64_t key = Scatter(Scatter(branch.from) + branch.to + salt);
     // Two slots for each hash, so that two hot branches do not push each other out for ever.
-    std::uint64_t* const pair = settled + 2 * (key >> (65 - kSlotBits));
+    std::uint64_t* const pair = settled + 2 * (key >> shift);
     if (pair[0] == key || pair[1] == key) [[likely]] {
       continue;
     }
+    ++misses_;
     const bool from_lasts = Carry({pid, branch.from, branch.time});
     if (Carry({pid, branch.to, branch.time}) && from_lasts) pair[1] = std::exchange(pair[0], key);
   }
@@ -92,7 +103,15 @@ bool NameCarrier::Carry(const Mention& mention) {
 
   const Symbol symbol = symbols_.Resolve(mention.pid, mention.address, OrLatest(mention.time));
   if (image.kind() == Image::Kind::kFile && (mention.use & kUnwound) != 0) CarryFrames(image);
+  // Asking what the reader knows is dear, and one answer holds for a whole function. It holds for
+  // all that has no name too, once the reader can take the file for no other.
+  const std::uint64_t key = Scatter(Scatter(image.id()) + symbol.start + SaltOf(mention.pid, 0));
+  std::uint64_t& slot = functions_[key >> (64 - kFunctionBits)];
+  const bool whole = mention.use == kPlain && image.kind() == Image::Kind::kFile &&
+                     (symbol.start == 0 || mention.address - symbol.start < symbol.function->size);
+  if (whole && slot == key) return true;
   CarryName(mention, *mapping, symbol);
+  if (whole && (symbol.start != 0 || told_.BuildIdOf(image.record()).size != 0)) slot = key;
   return image.kind() != Image::Kind::kAnonymous;
 }
 

@@ -57,7 +57,10 @@ class NameCarrier {
 
   // Addresses and branches that need nothing more, each hashed with its process, its use and the
   // mappings of its time. A trace asks for every branch, so a hit is one comparison.
+  int slot_bits_ = 15;  // More, once a program turns out to have many branches.
+  std::size_t misses_ = 0;
   std::vector<std::uint64_t> settled_;
+  std::vector<std::uint64_t> functions_;  // The same for functions.
   std::uint64_t generation_ = 0;
 
   CarriedNames told_;  // What the reader will make of all that it has been given.
