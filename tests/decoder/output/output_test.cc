@@ -72,6 +72,31 @@ class Output : public ::testing::Test {
   std::mt19937_64 random{1};  // NOLINT(bugprone-random-generator-seed): it must repeat.
 };
 
+// Names go before their chunk, and -j decides how runs are cut.
+TEST_F(Output, AChunkEndsAtTheSameBranchHoweverTheRunsAreCut) {
+  struct Sizes final : ByteSink {
+    Result<> Write(ByteSpan chunk) override {
+      all.push_back(chunk.size());
+      return {};
+    }
+    std::vector<std::size_t> all;
+  };
+  const std::vector<Branch> branches(8000, call);
+  const auto chunks = [&](int gaps, std::size_t run_size) {
+    Sizes sink;
+    const auto encoder = MakeEncoder({kPerf}, stage.tasks, stage.symbols, sink);
+    encoder->OnSession(stage.session);
+    while (gaps-- > 0) encoder->OnGap({});
+    for (std::size_t done = 0; done < branches.size(); done += run_size) {
+      run.branches = std::span(branches).subspan(done, run_size);
+      encoder->OnBranches(run);
+    }
+    return sink.all;
+  };
+  // After some number of gaps, a branch fills the chunk to the byte.
+  for (int gaps = 0; gaps < 16; ++gaps) EXPECT_EQ(chunks(gaps, 1), chunks(gaps, branches.size()));
+}
+
 TEST_F(Output, ABranch) {
   const auto play = [&](EventSink& sink) { sink.OnBranches(run); };
   EXPECT_EQ(Encode({kText}, play),
