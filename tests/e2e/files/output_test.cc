@@ -1,4 +1,6 @@
 // -o destroys nothing, a failure of ours spares the command, and messages escape what they quote.
+#include <cstdlib>
+
 #include <gmock/gmock.h>
 
 #include "base/result.h"
@@ -139,6 +141,8 @@ TEST_F(Output, ANameCannotMoveTheTerminalOrForgeAMessage) {
         << command;
   }
 
+  // perf's cache under the real HOME may hold the program that was removed.
+  setenv("HOME", folder.path().c_str(), 1);
   const Daemon daemon(folder,
                       "[recording.r]\nreplay = 'perf.data'\nitrace = 'ce'\nmax_disk = '1M'");
   ASSERT_TRUE(Says(daemon.process(), "forged"));
