@@ -19,9 +19,7 @@ constexpr std::chrono::milliseconds kRestStep{100};
 
 // Workers have no clock that we can read, so with several the whole process's stands in.
 std::chrono::nanoseconds CpuTime(bool with_workers) {
-  timespec time{};
-  clock_gettime(with_workers ? CLOCK_PROCESS_CPUTIME_ID : CLOCK_THREAD_CPUTIME_ID, &time);
-  return std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
+  return ReadClock(with_workers ? CLOCK_PROCESS_CPUTIME_ID : CLOCK_THREAD_CPUTIME_ID);
 }
 
 }  // namespace
