@@ -6,6 +6,7 @@
 
 #include "base/byte_cursor.h"
 #include "base/file.h"
+#include "decoder/program/go_table.h"
 #include "proto/record/build_id.h"
 
 namespace auxreel {
@@ -157,6 +158,9 @@ std::vector<Extent> PartsForNames(const ElfFile& elf) {
     if (std::ranges::count(kTypes, header.sh_type) > 0 || name == ".gnu_debuglink") {
       extents.push_back({header.sh_offset, header.sh_size});
     }
+  }
+  if (const auto go = GoTable::Read(elf)) {
+    std::ranges::copy(go->parts(), std::back_inserter(extents));
   }
   return extents;
 }

@@ -38,6 +38,7 @@ class ElfFile {
 
   static Result<ElfFile> Open(int fd);
 
+  [[nodiscard]] int fd() const { return fd_; }
   [[nodiscard]] Elf* handle() const { return elf_.get(); }
   [[nodiscard]] const GElf_Ehdr& header() const { return header_; }
 

@@ -5,6 +5,7 @@
 
 #include "base/byte_cursor.h"
 #include "decoder/program/debug_file.h"
+#include "decoder/program/go_table.h"
 
 namespace auxreel {
 namespace {
@@ -202,6 +203,7 @@ Result<ElfSymbols> ReadElfSymbols(int fd, FileOpener& opener, std::int32_t pid,
     }
   }
   if (symbols.table.entries().empty()) AddSymbols(elf, SHT_DYNSYM, symbols.table);
+  AddGoFunctions(elf, symbols.table);
   symbols.table.Finish();
   ReadImports(elf, symbols);
   symbols.got_slots.Finish();
