@@ -50,8 +50,8 @@ Result<std::unique_ptr<TriggerProbes>> TriggerProbes::Load(const Options& option
                         settings.drops_privileged);
   probes->follows_processes_ = follows;
   const auto& programs = skeleton->progs;
-  for (bpf_program* program :
-       {programs.on_call, programs.on_entry, programs.on_ret, programs.on_return}) {
+  for (bpf_program* program : {programs.on_call, programs.on_entry, programs.on_ret,
+                               programs.on_return, programs.on_span_begin, programs.on_span_end}) {
     bpf_program__set_autoload(program, options.functions);
   }
   bpf_program__set_autoload(programs.on_fork, follows);
@@ -59,6 +59,7 @@ Result<std::unique_ptr<TriggerProbes>> TriggerProbes::Load(const Options& option
   bpf_program__set_autoload(programs.on_process_exit, options.exits);
   bpf_program__set_autoload(programs.on_signal, settings.signals != 0);
   bpf_program__set_autoload(programs.on_switch, settings.off_cpu_ns != 0);
+  if (!settings.times_every_call) bpf_map__set_max_entries(skeleton->maps.durations, 1);
   if (const int error = triggers_bpf::load(skeleton)) return NoBpf(-error);
   if (const int error = triggers_bpf::attach(skeleton)) return NoBpf(-error);
 
@@ -97,22 +98,25 @@ void TriggerProbes::WatchCgroup(const std::string& folder) {
 }
 
 Result<std::shared_ptr<Uprobe>> TriggerProbes::Place(std::int32_t tid, int file,
-                                                     std::span<const std::uint64_t> offsets,
-                                                     Site site, std::size_t trigger) {
-  using enum Site;
+                                                     const ProbeSites& sites, std::size_t trigger) {
+  using enum ProbeSite;
   if (!uprobes_) {
-    return Fail("{}.\nTriggers on functions need CAP_SYS_ADMIN, and a kernel with uprobe events.",
+    return Fail("{}.\nProbes on functions need CAP_SYS_ADMIN, and a kernel with uprobe events.",
                 uprobes_.error().message);
   }
+  const ProbeSite site = sites.kind;
   const auto& programs = skeleton_->progs;
   const bpf_program* program = site == kCall || site == kCallInLoop ? programs.on_call
                                : site == kRet                       ? programs.on_ret
                                : site == kAfterCall                 ? programs.on_return
+                               : site == kSpanBegin                 ? programs.on_span_begin
+                               : site == kSpanEnd                   ? programs.on_span_end
                                                                     : programs.on_entry;
   Uprobe::Handler handler{bpf_program__fd(program), trigger};
   if (site == kEntryReportingCallers) handler.cookie |= kCookieReportsCallers;
   if (site == kEntryInLoop || site == kCallInLoop) handler.cookie |= kCookieInLoop;
-  return Uprobe::Place(*uprobes_, file, offsets, handler, tid);
+  if (sites.on_goroutine) handler.cookie |= kCookieOnGoroutine;
+  return Uprobe::Place(*uprobes_, file, sites.places, handler, tid);
 }
 
 int TriggerProbes::hit_fd() const { return ring_buffer__epoll_fd(hits_); }
@@ -141,6 +145,20 @@ std::uint64_t TriggerProbes::CountOpenCalls() const {
     ++count;
   }
   return count;
+}
+
+TriggerProbes::Durations TriggerProbes::StopTiming() {
+  auto& counters = *skeleton_->bss;
+  std::atomic_ref(counters.timing_stopped).store(1);
+  Durations durations;
+  for (__u32 index = 0; index < kDurationBuckets; ++index) {
+    DurationBucket bucket{};
+    bpf_map_lookup_elem(bpf_map__fd(skeleton_->maps.durations), &index, &bucket);
+    if (bucket.count > 0) durations.buckets.push_back(bucket);
+  }
+  durations.sum = std::atomic_ref(counters.duration_sum).load();
+  durations.min = ~std::atomic_ref(counters.inverted_min_duration).load();
+  return durations;
 }
 
 }  // namespace auxreel

@@ -2,7 +2,6 @@
 
 #include <cstdint>
 #include <memory>
-#include <span>
 #include <string>
 #include <vector>
 
@@ -25,17 +24,6 @@ class TriggerProbes {
     bool exits = false;
   };
 
-  // Those that end a call come first. An entry "in a loop" may be passed many times by one call.
-  enum class Site {
-    kRet,
-    kAfterCall,
-    kEntry,
-    kEntryInLoop,
-    kEntryReportingCallers,
-    kCall,
-    kCallInLoop,
-  };
-
   // Loads only the programs that are needed. An error says why BPF is not to be had.
   static Result<std::unique_ptr<TriggerProbes>> Load(const Options& options);
 
@@ -49,9 +37,8 @@ class TriggerProbes {
   // For `settings.in_cgroup`. Call it again, and a cgroup that has been made anew is followed.
   void WatchCgroup(const std::string& folder);
 
-  // Puts a uprobe at `offsets` of the open file, at first in the process of `tid` alone.
-  Result<std::shared_ptr<Uprobe>> Place(std::int32_t tid, int file,
-                                        std::span<const std::uint64_t> offsets, Site site,
+  // Puts a uprobe at `sites` of the open file, at first in the process of `tid` alone.
+  Result<std::shared_ptr<Uprobe>> Place(std::int32_t tid, int file, const ProbeSites& sites,
                                         std::size_t trigger);
 
   // Readable when there are hits.
@@ -68,6 +55,14 @@ class TriggerProbes {
 
   // Those that have started, and are not yet known to have ended.
   [[nodiscard]] std::uint64_t CountOpenCalls() const;
+
+  // For `settings.times_every_call`: stops the timing, and gives its histogram.
+  struct Durations {
+    std::vector<DurationBucket> buckets;  // Those that are not empty, the shortest calls first.
+    std::uint64_t sum = 0;
+    std::uint64_t min = 0;
+  };
+  Durations StopTiming();
 
  private:
   TriggerProbes() = default;

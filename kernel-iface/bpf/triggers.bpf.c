@@ -1,5 +1,5 @@
 // The flight recorder's triggers. They decide in the kernel, so that user space hears only of what
-// is worth keeping.
+// is worth keeping. The same probes can instead count every call into a histogram.
 
 #include <asm/ptrace.h>
 #include <linux/bpf.h>
@@ -46,6 +46,9 @@ struct cgroup_subsys_state {
 struct css_set {
   struct cgroup_subsys_state* subsys[1];
 };
+struct thread_struct {
+  unsigned long fsbase;
+};
 struct task_struct {
   int pid;
   int tgid;
@@ -54,6 +57,7 @@ struct task_struct {
   struct pid* thread_pid;
   struct signal_struct* signal;
   struct css_set* cgroups;
+  struct thread_struct thread;
 };
 struct linux_binprm {
   unsigned secureexec : 1;
@@ -66,6 +70,7 @@ enum {
   kMaxCgroupLevels = 16,
   kSignalQueued = 0,
   kTableSize = 16384,
+  kMaxSwapAttempts = 16,
   kUser32CodeSegment = 0x23
 };
 
@@ -73,6 +78,16 @@ const volatile struct TriggerSettings settings;
 __u64 watched_cgroup;  // Its inode number, which a unit changes when it restarts.
 __u64 lost_hits;
 __u64 untimed_calls;
+__u64 duration_sum;
+__u64 inverted_min_duration;  // So that it starts at zero, and only grows.
+__u32 timing_stopped;
+
+struct {
+  __uint(type, BPF_MAP_TYPE_ARRAY);
+  __uint(max_entries, kDurationBuckets);
+  __type(key, __u32);
+  __type(value, struct DurationBucket);
+} durations SEC(".maps");
 
 struct {
   __uint(type, BPF_MAP_TYPE_RINGBUF);
@@ -91,6 +106,7 @@ struct Key {
   __u64 address;
   __u32 task;
   __u32 trigger;
+  __u64 goroutine;
 };
 
 struct Call {
@@ -109,9 +125,13 @@ struct Call {
 // Calls under way, by process and by the stack pointer at entry. Recursion and other threads have
 // other stack pointers. A call that was left by a throw or a longjmp stays until the next call at
 // that depth replaces it, and no exit can match it in between.
+//
+// Go moves a stack to grow it, so its calls go by their goroutine and by the distance from the top
+// of its stack. The spans between two static probes go by thread and by how deep they are nested.
 TABLE(calls, struct Call);
 
-TABLE(last_reported, __u64);  // By thread: when its latest slow call began.
+TABLE(open_spans, __u64);     // By thread: how many.
+TABLE(last_reported, __u64);  // By thread or goroutine: when its latest slow call began.
 TABLE(told, __u8);            // Of callers, by process and return address; and of exits.
 TABLE(off_cpu_since, __u64);  // By thread.
 
@@ -164,8 +184,13 @@ static __always_inline struct task_struct* Current(void) {
   return (struct task_struct*)bpf_get_current_task();
 }
 
-static __always_inline struct Key CallAt(struct pt_regs* regs, __u64 stack) {
-  return (struct Key){stack, bpf_get_current_pid_tgid() >> 32,
+static __always_inline struct Key ProcessKey(struct pt_regs* regs, __u64 address) {
+  return (struct Key){address, bpf_get_current_pid_tgid() >> 32,
+                      bpf_get_attach_cookie(regs) & kCookieIndex};
+}
+
+static __always_inline struct Key ThreadKey(struct pt_regs* regs, __u64 address) {
+  return (struct Key){address, (__u32)bpf_get_current_pid_tgid(),
                       bpf_get_attach_cookie(regs) & kCookieIndex};
 }
 
@@ -179,8 +204,39 @@ static __always_inline __u64 WordAt(struct pt_regs* regs, __u64 address) {
   return word;
 }
 
+// A `g` starts with the bounds of its stack (runtime/runtime2.go). False if `key` is not in them.
+static __always_inline int MoveToGoroutine(struct Key* key, __u64 goroutine) {
+  __u64 bounds[2] = {};
+  bpf_probe_read_user(bounds, sizeof bounds, (void*)goroutine);
+  if (key->address < bounds[0] || key->address >= bounds[1]) return 0;
+  key->address = bounds[1] - key->address;
+  key->goroutine = goroutine;
+  return 1;
+}
+
+// The call whose return address is at `stack`. Compiled Go has its goroutine in R14, from Go 1.17
+// on. Assembly may use that register, and the runtime also keeps it just below the thread pointer.
+static __always_inline struct Key CallAt(struct pt_regs* regs, __u64 stack) {
+  struct Key key = ProcessKey(regs, stack);
+  if ((bpf_get_attach_cookie(regs) & kCookieOnGoroutine) && !MoveToGoroutine(&key, regs->r14)) {
+    struct task_struct* task = Current();
+    MoveToGoroutine(&key, WordAt(regs, BPF_CORE_READ(task, thread.fsbase) - sizeof(__u64)));
+  }
+  return key;
+}
+
+static int IsTimedThread(void) {
+  if (settings.timed_threads[0] == 0) return 1;
+  const int tid = OurNumberOf(Current());
+  for (int i = 0; i < kMaxTimedThreads; ++i) {
+    if (settings.timed_threads[i] == tid) return 1;
+  }
+  return 0;
+}
+
 // A process keeps its uprobes when it leaves the cgroup, or gains privileges by an exec.
 static __always_inline int IsOutOfBounds(void) {
+  if (settings.times_every_call && (timing_stopped || !IsTimedThread())) return 1;
   return (settings.in_cgroup || settings.drops_privileged) &&
          !WhyWatched(bpf_get_current_task_btf());
 }
@@ -190,63 +246,101 @@ static __always_inline int CountUntimed(void) {
   return 0;
 }
 
+static __always_inline void RaiseTo(__u64* most, __u64 value) {
+  for (int attempt = 0; attempt < kMaxSwapAttempts; ++attempt) {
+    const __u64 seen = *(volatile __u64*)most;
+    if (seen >= value || __sync_val_compare_and_swap(most, seen, value) == seen) return;
+  }
+}
+
+// The index is the leading bits of the duration, and before them how many bits were shifted out.
+static int CountDuration(__u64 duration) {
+  __u64 shift = 0;
+  for (__u64 step = 32; step > 0; step /= 2) {
+    if (duration >> shift >> step >> kDurationBits != 0) shift += step;
+  }
+  const __u32 index = (shift << kDurationBits) + (duration >> shift);
+  struct DurationBucket* bucket = bpf_map_lookup_elem(&durations, &index);
+  if (!bucket) return 0;
+  RaiseTo(&bucket->largest, duration);
+  RaiseTo(&inverted_min_duration, ~duration);
+  __sync_fetch_and_add(&duration_sum, duration);
+  __sync_fetch_and_add(&bucket->count, 1);
+  return 0;
+}
+
 // At a function's entry. False if the call is under way already, and has only looped.
-static __always_inline int BeginCall(struct pt_regs* regs, const struct Call* call) {
+static __always_inline int BeginCall(struct pt_regs* regs) {
   const struct Key key = CallAt(regs, regs->rsp);
+  struct Call call = {0, WordAt(regs, regs->rsp)};
   const struct Call* earlier = bpf_map_lookup_elem(&calls, &key);
   if (earlier && (bpf_get_attach_cookie(regs) & kCookieInLoop) &&
-      earlier->return_address == call->return_address) {
+      earlier->return_address == call.return_address) {
     return 0;
   }
   if (earlier) CountUntimed();
-  bpf_map_update_elem(&calls, &key, call, BPF_ANY);
+  call.start = bpf_ktime_get_ns();
+  bpf_map_update_elem(&calls, &key, &call, BPF_ANY);
   return 1;
+}
+
+static __always_inline int IsOfInterest(const struct Key* key, __u64 duration) {
+  return settings.times_every_call || duration > settings.slow_call_ns[key->trigger & kCookieIndex];
+}
+
+// For a call or a span that is of interest.
+static __always_inline int Conclude(struct pt_regs* regs, const struct Key* key, __u64 start,
+                                    __u64 end) {
+  if (settings.times_every_call) return CountDuration(end - start);
+  // The calls around a slow one, in a recursion, are slow for the same reason.
+  struct Key stack = key->goroutine != 0 ? ProcessKey(regs, 0) : ThreadKey(regs, 0);
+  stack.goroutine = key->goroutine;
+  const __u64* reported = bpf_map_lookup_elem(&last_reported, &stack);
+  if (reported && *reported >= start) return 0;
+  bpf_map_update_elem(&last_reported, &stack, &start, BPF_ANY);
+  return Report(Current(),
+                (struct TriggerHit){.start = start,
+                                    .goroutine = key->goroutine == regs->r14 ? key->goroutine : 0,
+                                    .kind = kHitSlowCall,
+                                    .trigger = key->trigger});
 }
 
 // Ends the call whose return address is, or has just been, at `stack`. After a call, it may have
 // been ended at its `ret` already.
 static __always_inline int EndCall(struct pt_regs* regs, __u64 stack, int must_be_open) {
+  const __u64 end = bpf_ktime_get_ns();
   if (IsOutOfBounds()) return 0;
   const struct Key key = CallAt(regs, stack);
   const struct Call* found = bpf_map_lookup_elem(&calls, &key);
   if (!found) return must_be_open ? CountUntimed() : 0;
   const struct Call call = *found;
   bpf_map_delete_elem(&calls, &key);
-  if (bpf_ktime_get_ns() - call.start <= settings.slow_call_ns[key.trigger & kCookieIndex])
-    return 0;
+  if (!IsOfInterest(&key, end - call.start)) return 0;
   if (WordAt(regs, stack) != call.return_address) return CountUntimed();
-  // The calls around a slow one, in a recursion, are slow for the same reason.
-  const struct Key thread = {0, (__u32)bpf_get_current_pid_tgid(), key.trigger};
-  const __u64* reported = bpf_map_lookup_elem(&last_reported, &thread);
-  if (reported && *reported >= call.start) return 0;
-  bpf_map_update_elem(&last_reported, &thread, &call.start, BPF_ANY);
-  return Report(Current(), (struct TriggerHit){
-                               .start = call.start, .kind = kHitSlowCall, .trigger = key.trigger});
+  return Conclude(regs, &key, call.start, end);
 }
 
+// Where every call is timed, this is on a function that does nothing but return.
 SEC("uprobe")
 int on_call(struct pt_regs* regs) {
   if (IsOutOfBounds()) return 0;
-  if (bpf_get_attach_cookie(regs) & kCookieInLoop) {
-    const struct Call call = {0, WordAt(regs, regs->rsp)};
-    if (!BeginCall(regs, &call)) return 0;
-  }
+  if (settings.times_every_call) return CountDuration(0);
+  if ((bpf_get_attach_cookie(regs) & kCookieInLoop) && !BeginCall(regs)) return 0;
   return Report(Current(),
-                (struct TriggerHit){.kind = kHitCall, .trigger = CallAt(regs, 0).trigger});
+                (struct TriggerHit){.kind = kHitCall, .trigger = ProcessKey(regs, 0).trigger});
 }
 
 SEC("uprobe")
 int on_entry(struct pt_regs* regs) {
   if (IsOutOfBounds()) return 0;
-  const struct Call call = {bpf_ktime_get_ns(), WordAt(regs, regs->rsp)};
-  BeginCall(regs, &call);
+  BeginCall(regs);
   if (!(bpf_get_attach_cookie(regs) & kCookieReportsCallers)) return 0;
 
-  const struct Key caller = CallAt(regs, call.return_address);
+  const struct Key caller = ProcessKey(regs, WordAt(regs, regs->rsp));
   const __u8 known = 1;
   if (bpf_map_lookup_elem(&told, &caller)) return 0;
   bpf_map_update_elem(&told, &caller, &known, BPF_ANY);
-  return Report(Current(), (struct TriggerHit){.return_address = call.return_address,
+  return Report(Current(), (struct TriggerHit){.return_address = caller.address,
                                                .kind = kHitNewCaller,
                                                .trigger = caller.trigger});
 }
@@ -261,6 +355,35 @@ SEC("uprobe")
 int on_return(struct pt_regs* regs) {
   const __u64 stack = regs->rsp - WordSize(regs);
   return WordAt(regs, stack) == regs->rip ? EndCall(regs, stack, 0) : 0;
+}
+
+SEC("uprobe")
+int on_span_begin(struct pt_regs* regs) {
+  if (IsOutOfBounds()) return 0;
+  const struct Key thread = ThreadKey(regs, 0);
+  const __u64* open = bpf_map_lookup_elem(&open_spans, &thread);
+  const __u64 depth = open ? *open + 1 : 1;
+  bpf_map_update_elem(&open_spans, &thread, &depth, BPF_ANY);
+  const struct Key key = ThreadKey(regs, depth);
+  const struct Call span = {bpf_ktime_get_ns(), 0};
+  bpf_map_update_elem(&calls, &key, &span, BPF_ANY);
+  return 0;
+}
+
+// It ends the thread's latest span, so one that an error has left open does no harm.
+SEC("uprobe")
+int on_span_end(struct pt_regs* regs) {
+  const __u64 end = bpf_ktime_get_ns();
+  if (IsOutOfBounds()) return 0;
+  const struct Key thread = ThreadKey(regs, 0);
+  __u64* open = bpf_map_lookup_elem(&open_spans, &thread);
+  if (!open || *open == 0) return CountUntimed();
+  const struct Key key = ThreadKey(regs, (*open)--);
+  const struct Call* span = bpf_map_lookup_elem(&calls, &key);
+  if (!span) return CountUntimed();
+  const __u64 start = span->start;
+  bpf_map_delete_elem(&calls, &key);
+  return IsOfInterest(&key, end - start) ? Conclude(regs, &key, start, end) : 0;
 }
 
 SEC("tp_btf/sched_process_fork")

@@ -81,12 +81,14 @@ void UprobeList::RemoveUnused() const {
   flock(list_.get(), LOCK_UN);
 }
 
-// Lines with the same name add places to one event.
+// Lines with the same name add places to one event. The kernel raises a semaphore, which it calls a
+// reference counter, in each process for as long as that has the probe (update_ref_ctr).
 Result<std::uint64_t> UprobeList::Define(const std::string& name, int file,
-                                         std::span<const std::uint64_t> offsets) const {
-  for (const std::uint64_t offset : offsets) {
+                                         std::span<const ProbePlace> places) const {
+  for (const auto& [offset, semaphore] : places) {
     const std::string line =
-        fmt::format("{}{} /proc/self/fd/{}:{:#x}\n", kListed, name, file, offset);
+        fmt::format("{}{} /proc/self/fd/{}:{:#x}{}\n", kListed, name, file, offset,
+                    semaphore != 0 ? fmt::format("({:#x})", semaphore) : "");
     if (write(list_.get(), line.data(), line.size()) < 0)
       return FailErrno("cannot define a uprobe");
   }
@@ -111,11 +113,11 @@ Uprobe::~Uprobe() {
 // The program hangs on the named probe, and runs once for a hit in any process that has it. The
 // link keeps the event open through which it got there.
 Result<std::shared_ptr<Uprobe>> Uprobe::Place(std::shared_ptr<const UprobeList> list, int file,
-                                              std::span<const std::uint64_t> offsets,
-                                              Handler handler, std::int32_t tid) {
+                                              std::span<const ProbePlace> places, Handler handler,
+                                              std::int32_t tid) {
   std::shared_ptr<Uprobe> probe(new Uprobe(std::move(list)));
   const auto define_and_link = [&]() -> Result<> {
-    AUXREEL_ASSIGN(probe->id_, probe->list_->Define(probe->name_, file, offsets));
+    AUXREEL_ASSIGN(probe->id_, probe->list_->Define(probe->name_, file, places));
     const UniqueFd event = OpenPerfEvent(EventOn(probe->id_), tid, -1);
     if (!event) return FailErrno("cannot put a uprobe in thread {}", tid);
     bpf_link_create_opts options{.sz = sizeof options};

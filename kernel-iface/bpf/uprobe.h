@@ -8,6 +8,7 @@
 
 #include "base/result.h"
 #include "base/unique_fd.h"
+#include "proto/event/probe_sites.h"
 
 // Uprobes that a process hands down to its children.
 //
@@ -27,7 +28,7 @@ class UprobeList {
   friend class Uprobe;
 
   [[nodiscard]] Result<std::uint64_t> Define(const std::string& name, int file,
-                                             std::span<const std::uint64_t> offsets) const;
+                                             std::span<const ProbePlace> places) const;
   void Remove(std::string_view name) const;
   void RemoveUnused() const;
 
@@ -35,7 +36,7 @@ class UprobeList {
   UniqueFd list_;
 };
 
-// Runs one BPF program at some offsets of one file, in the processes that it has been given to.
+// Runs one BPF program at some places of one file, in the processes that it has been given to.
 class Uprobe {
  public:
   struct Handler {
@@ -45,8 +46,8 @@ class Uprobe {
 
   // It is live in the process of `tid` when this returns. ESRCH if that thread is gone.
   static Result<std::shared_ptr<Uprobe>> Place(std::shared_ptr<const UprobeList> list, int file,
-                                               std::span<const std::uint64_t> offsets,
-                                               Handler handler, std::int32_t tid);
+                                               std::span<const ProbePlace> places, Handler handler,
+                                               std::int32_t tid);
 
   Uprobe(const Uprobe&) = delete;
   Uprobe& operator=(const Uprobe&) = delete;

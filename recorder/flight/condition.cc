@@ -19,6 +19,7 @@ constexpr std::chrono::hours kMaxThreshold{1};
 Failure NotATrigger(std::string_view text) {
   return Fail(ErrorKind::kUsage,
               "'{}' is not a trigger.\nWrite 'FUNCTION > 5ms', 'call:FUNCTION', "
+              "'usdt:PROVIDER:NAME', 'usdt:PROVIDER:BEGIN..END > 5ms', "
               "'signal:SEGV,ABRT', 'exit', 'offcpu > 10ms' or 'manual'.",
               text);
 }
@@ -36,12 +37,55 @@ Result<int> ParseSignal(std::string_view text) {
   return Fail(ErrorKind::kUsage, "'{}' is not a signal.\n'kill -l' lists them.", Trim(text));
 }
 
-// "NAME" or "NAME@FILE". A symbol's version also follows an '@', but has no '/'.
-void SetFunction(std::string_view text, Condition& condition) {
+// What follows "`keyword`:". In "signal::raise > 1ms" the keyword is a C++ namespace.
+std::optional<std::string_view> After(std::string_view keyword, std::string_view text) {
+  if (!text.starts_with(keyword)) return std::nullopt;
+  text = Trim(text.substr(keyword.size()));
+  if (!text.starts_with(':') || text.starts_with("::")) return std::nullopt;
+  return text.substr(1);
+}
+
+// "PROVIDER:NAME", or "PROVIDER:BEGIN..END" where a time is to be measured.
+Result<ProbeQuery> ParseUsdt(std::string_view text, bool timed) {
+  const std::size_t colon = text.find(':');
+  const std::string_view names = colon == text.npos ? "" : text.substr(colon + 1);
+  const std::size_t dots = names.find("..");
+  const ProbeQuery query{timed ? ProbeQuery::Kind::kUsdtSpan : ProbeQuery::Kind::kUsdt,
+                         std::string(Trim(names.substr(0, dots))),
+                         std::string(Trim(text.substr(0, colon))),
+                         std::string(dots == names.npos ? "" : Trim(names.substr(dots + 2)))};
+  if (query.provider.empty() || query.name.empty() ||
+      (timed ? query.end.empty() : dots != names.npos)) {
+    return Fail(ErrorKind::kUsage,
+                "'usdt:{}' does not name {}.\nWrite usdt:PROVIDER:NAME for one static probe, and "
+                "'usdt:PROVIDER:BEGIN..END > 5ms' for the time between two.",
+                text, timed ? "two probes" : "one probe");
+  }
+  if (query.name == query.end) {
+    return Fail(ErrorKind::kUsage,
+                "'usdt:{}' begins and ends at the same probe.\nName two different ones.", text);
+  }
+  return query;
+}
+
+// A function or static probes, and then perhaps "@FILE". A symbol's version also follows an '@',
+// but has no '/'.
+Result<> SetSubject(std::string_view text, Condition& condition) {
   const std::size_t at = text.find('@');
   const bool has_file = at != std::string_view::npos && text.find('/', at) != std::string::npos;
-  condition.function = Trim(has_file ? text.substr(0, at) : text);
   if (has_file) condition.file = Trim(text.substr(at + 1));
+  const std::string_view subject = Trim(has_file ? text.substr(0, at) : text);
+  if (const auto names = After("usdt", subject)) {
+    AUXREEL_ASSIGN(condition.probe, ParseUsdt(*names, condition.kind != Kind::kCall));
+    return {};
+  }
+  if (subject.empty()) return NotATrigger(condition.text);
+  condition.function = subject;
+  condition.probe = {condition.kind == Kind::kCall       ? ProbeQuery::Kind::kCall
+                     : condition.kind == Kind::kSlowCall ? ProbeQuery::Kind::kSlowCall
+                                                         : ProbeQuery::Kind::kEveryCall,
+                     condition.function};
+  return {};
 }
 
 // The last '>' is the comparison: templates and operators have theirs before it.
@@ -54,16 +98,7 @@ Result<> ParseComparison(std::string_view text, Condition& condition) {
   }
   const std::string_view subject = Trim(text.substr(0, sign));
   condition.kind = subject == "offcpu" ? Kind::kOffCpu : Kind::kSlowCall;
-  if (condition.kind == Kind::kSlowCall) SetFunction(subject, condition);
-  return {};
-}
-
-// What follows "`keyword`:". In "signal::raise > 1ms" the keyword is a C++ namespace.
-std::optional<std::string_view> After(std::string_view keyword, std::string_view text) {
-  if (!text.starts_with(keyword)) return std::nullopt;
-  text = Trim(text.substr(keyword.size()));
-  if (!text.starts_with(':') || text.starts_with("::")) return std::nullopt;
-  return text.substr(1);
+  return condition.kind == Kind::kSlowCall ? SetSubject(subject, condition) : Result<>();
 }
 
 }  // namespace
@@ -76,7 +111,10 @@ Result<Condition> ParseCondition(std::string_view text) {
     condition.kind = Kind::kExit;
   } else if (const auto function = After("call", text)) {
     condition.kind = Kind::kCall;
-    SetFunction(*function, condition);
+    AUXREEL_TRY(SetSubject(*function, condition));
+  } else if (After("usdt", text) && text.find('>') == std::string_view::npos) {
+    condition.kind = Kind::kCall;
+    AUXREEL_TRY(SetSubject(text, condition));
   } else if (const auto signals = After("signal", text)) {
     condition.kind = Kind::kSignal;
     for (const std::string_view name : Split(*signals, ',')) {
@@ -87,9 +125,19 @@ Result<Condition> ParseCondition(std::string_view text) {
   } else {
     AUXREEL_TRY(ParseComparison(text, condition));
   }
-  const bool needs_function = condition.kind == Kind::kCall || condition.kind == Kind::kSlowCall;
-  if (needs_function && condition.function.empty()) return NotATrigger(text);
   return condition;
+}
+
+Result<Condition> ParseTimedSubject(std::string_view text) {
+  Condition condition{.kind = Kind::kEveryCall, .text = std::string(Trim(text))};
+  AUXREEL_TRY(SetSubject(text, condition));
+  return condition;
+}
+
+std::string Condition::Subject() const {
+  if (!probe || probe->provider.empty()) return function;
+  return fmt::format("usdt:{}:{}{}{}", probe->provider, probe->name, probe->end.empty() ? "" : "..",
+                     probe->end);
 }
 
 Result<> FlightOptions::AddCondition(std::string_view text) {

@@ -9,24 +9,41 @@
 #include <vector>
 
 #include "base/result.h"
+#include "proto/event/probe_sites.h"
 
 namespace auxreel {
 
 // One --when.
 struct Condition {
-  enum class Kind { kManual, kSlowCall, kCall, kSignal, kExit, kOffCpu };
+  // A static probe counts as a call, and the time between two as the time of a call.
+  enum class Kind {
+    kManual,
+    kSlowCall,
+    kCall,
+    kSignal,
+    kExit,
+    kOffCpu,
+    kEveryCall,  // Never fires: the times of the calls go into a histogram.
+  };
 
   Kind kind = Kind::kManual;
   std::string text;  // As it was written.
   std::string function;
-  std::string file;  // Where the function is, if that was given.
+  std::optional<ProbeQuery> probe;  // The function, or the static probes.
+  std::string file;                 // Where they are, if that was given.
   std::chrono::nanoseconds threshold{};
   std::uint64_t signals = 0;  // Bit 0 is signal 1.
 
   [[nodiscard]] bool HasSignal(int signal) const { return (signals >> (signal - 1) & 1) != 0; }
+
+  // What `probe` names, as a user would write it.
+  [[nodiscard]] std::string Subject() const;
 };
 
 Result<Condition> ParseCondition(std::string_view text);
+
+// A function or "usdt:PROVIDER:BEGIN..END", each with or without a file, as a kEveryCall.
+Result<Condition> ParseTimedSubject(std::string_view text);
 
 // What makes a recording a flight recorder.
 struct FlightOptions {

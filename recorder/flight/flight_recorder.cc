@@ -10,6 +10,7 @@
 #include "base/escape.h"
 #include "base/file.h"
 #include "decoder/archive/code_embedder.h"
+#include "decoder/functions/probe_finder.h"
 #include "decoder/program/image_store.h"
 #include "kernel-iface/capture/watermarks.h"
 #include "proto/perfdata/writer.h"
@@ -55,7 +56,8 @@ class Recorder final : public FlightRecorder {
         files_(std::move(files)),
         images_(*files_),
         tasks_(images_),
-        probes_(options_.when, spec_, member, tasks_),
+        finder_(MakeProbeFinder(*files_)),
+        probes_(options_.when, spec_, member, tasks_, *finder_),
         history_(tasks_, std::min(kernel.queue_bytes, kMaxWindowBytes),
                  [this](const Sideband& record) { probes_.Follow(record); }) {}
 
@@ -311,6 +313,7 @@ class Recorder final : public FlightRecorder {
   const std::shared_ptr<FileOpener> files_;
   ImageStore images_;
   TaskTable tasks_;
+  const std::unique_ptr<ProbeFinder> finder_;
   ProbeManager probes_;
   RecordHistory history_;
   std::optional<SnapshotFolder> folder_;

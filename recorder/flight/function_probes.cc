@@ -8,16 +8,10 @@
 
 #include "base/escape.h"
 #include "base/file.h"
-#include "decoder/functions/function_exits.h"
-#include "decoder/program/dwarf_file.h"
-#include "decoder/program/frame_rules.h"
 #include "kernel-iface/procfs/processes.h"
 
 namespace auxreel {
 namespace {
-
-using Site = TriggerProbes::Site;
-using Places = std::map<Site, std::set<std::uint64_t>>;
 
 constexpr std::size_t kMaxRememberedFiles = 4096;
 constexpr std::size_t kMaxNotices = 64;
@@ -50,101 +44,15 @@ std::size_t EventBudget() {
   return std::min<std::size_t>(limit.rlim_cur / 4, kMaxEvents);
 }
 
-// Where a caller has taken in a function's first lines, it calls the rest as "NAME.part.0". So does
-// the function itself, and one call would fire twice. True if there are such parts.
-bool DropInlinedParts(std::vector<ElfFunction>& functions) {
-  const auto is_part = [](const ElfFunction& function) {
-    return function.signature.find(".part.") != std::string::npos;
-  };
-  return std::ranges::all_of(functions, is_part) || std::erase_if(functions, is_part) > 0;
-}
-
-bool IsAnyInlined(int file, const std::vector<ElfFunction>& functions, FileOpener& opener,
-                  std::int32_t pid) {
-  constexpr std::uint64_t kMaxFileSize = 64 << 20;  // All of its DWARF is read into memory.
-  const auto dwarf = FileSize(file) <= kMaxFileSize ? DwarfFile::Read(file, opener, pid) : nullptr;
-  return dwarf && std::ranges::any_of(functions, [&](const ElfFunction& function) {
-           return IsAlsoInlined(*dwarf, function.address);
-         });
-}
-
-// A finder, with the call frame information that it asks.
-class FileCode {
- public:
-  FileCode(int file, const ElfSymbols& symbols, FileOpener& opener, std::int32_t pid)
-      : rules_(file, opener, pid),
-        finder_(file, symbols, [this](std::uint64_t at) { return rules_.At(at) != nullptr; }) {}
-
-  ExitFinder& finder() { return finder_; }
-
- private:
-  FrameRules rules_;
-  ExitFinder finder_;
-};
-
-// A second pass of the entry, with the same stack, is then the same call. After a call that ended
-// unseen it would be the next one.
-bool RepeatsEntry(const FunctionExits& exits) {
-  return exits.loops_to_entry && !exits.may_end_elsewhere && !exits.calls_others;
-}
-
-// Exits are probed where they are, and never by replacing the return address, which breaks
-// exceptions and stacks that move.
-void AddSitesToTime(const ElfFunction& function, std::uint64_t entry, const FunctionExits& exits,
-                    ExitFinder& finder, Places& places) {
-  if (std::ranges::count(exits.returns, entry) > 0) return;  // It does nothing, and is never slow.
-  places[Site::kRet].insert(exits.returns.begin(), exits.returns.end());
-  if (!exits.may_end_elsewhere) {
-    places[RepeatsEntry(exits) ? Site::kEntryInLoop : Site::kEntry].insert(entry);
-    return;
-  }
-  const std::vector<std::uint64_t> callers = finder.ReturnSitesOf(function);
-  places[Site::kAfterCall].insert(callers.begin(), callers.end());
-  places[Site::kEntryReportingCallers].insert(entry);
-}
-
-// For all of `functions`, which are the condition's in the finder's file. In the order in which to
-// place them, so that no call is seen without its end.
-Result<std::vector<ProbeSites>> FindProbeSites(const Condition& condition,
-                                               const std::vector<ElfFunction>& functions,
-                                               ExitFinder& finder) {
-  Places places;
-  for (const ElfFunction& function : functions) {
-    if (function.indirect) {
-      return Fail(
-          "'{}' only chooses one of several versions, when the program starts.\n"
-          "Name the version that runs; 'auxreel report' shows it.",
-          TerminalText(condition.function));
-    }
-    const auto entry = finder.EntryOf(function);
-    if (!entry) {
-      return Fail(
-          "'{}' starts with an instruction that a uprobe cannot stand in for.\n"
-          "Name the function that calls it.",
-          TerminalText(condition.function));
-    }
-    const FunctionExits exits = finder.ExitsOf(function);
-    if (condition.kind != Condition::Kind::kCall) {
-      AddSitesToTime(function, *entry, exits, finder, places);
-    } else if (RepeatsEntry(exits)) {
-      places[Site::kRet].insert(exits.returns.begin(), exits.returns.end());
-      places[Site::kCallInLoop].insert(*entry);
-    } else {
-      places[Site::kCall].insert(*entry);
-    }
-  }
-  std::vector<ProbeSites> sites;
-  for (const auto& [kind, offsets] : places) {
-    if (!offsets.empty()) sites.push_back({kind, {offsets.begin(), offsets.end()}});
-  }
-  return sites;
-}
-
 }  // namespace
 
 FunctionProbes::FunctionProbes(const std::vector<Condition>& conditions, FileOpener& opener,
-                               TriggerProbes* probes)
-    : conditions_(conditions), opener_(opener), probes_(probes), searches_(conditions.size()) {}
+                               TriggerProbes* probes, ProbeFinder& finder)
+    : conditions_(conditions),
+      opener_(opener),
+      probes_(probes),
+      finder_(finder),
+      searches_(conditions.size()) {}
 
 void FunctionProbes::AddFile(std::int32_t pid, const File& file, const std::string& path) {
   const auto probed = Examine(pid, file, path);
@@ -205,14 +113,13 @@ void FunctionProbes::AddCaller(std::int32_t pid, const File& file, const std::st
   const FileKey key = KeyOf(*file);
   if (!probed) examined_[key] = probed = std::make_shared<ProbedFile>(file);
   const auto has_it = [&](const Probe& probe) {
-    return probe.condition == condition && probe.sites.kind == Site::kAfterCall &&
-           std::ranges::count(probe.sites.offsets, offset) > 0;
+    return probe.condition == condition && probe.sites.kind == ProbeSite::kAfterCall &&
+           std::ranges::count(probe.sites.places, offset, &ProbePlace::offset) > 0;
   };
   if (std::ranges::none_of(probed->probes, has_it) && probed->callers.size() < kMaxCallersInFile &&
       probed->callers.emplace(offset, condition).second) {
-    const auto symbols = ReadElfSymbols(file->get(), opener_, pid, path);
-    if (symbols && FileCode(file->get(), *symbols, opener_, pid).finder().IsReturnSite(offset)) {
-      probed->probes.push_back({{Site::kAfterCall, {offset}}, condition});
+    if (auto site = finder_.ReturnSiteAt(file->get(), pid, path, offset)) {
+      probed->probes.push_back({*std::move(site), condition});
     }
   }
   AttachWithAncestors(pid, key, probed);
@@ -221,10 +128,10 @@ void FunctionProbes::AddCaller(std::int32_t pid, const File& file, const std::st
 Result<> FunctionProbes::CheckAllFound() const {
   for (std::size_t index = 0; index < conditions_.size(); ++index) {
     const Search& search = searches_[index];
-    if (conditions_[index].function.empty() || search.found) continue;
+    if (!conditions_[index].probe || search.found) continue;
     if (search.best_error) return Failure(*search.best_error);
     return Fail("there is no program to find '{0}' in.\nStart it first, or write {0}@FILE.",
-                conditions_[index].function);
+                conditions_[index].Subject());
   }
   return {};
 }
@@ -242,7 +149,7 @@ std::vector<std::string> FunctionProbes::TakeNotices() {
     const std::string& path = searches_[index].inlined_in;
     if (path.empty() || !told_of_inlining_.insert(function).second) continue;
     notices.push_back(fmt::format(
-        "'{}' is also inlined in {}, and those calls fire nothing; to see them, watch its callers",
+        "'{}' is also inlined in {}, and those calls are not seen; to see them, watch its callers",
         TerminalText(function), TerminalText(path)));
   }
   return notices;
@@ -269,30 +176,35 @@ std::shared_ptr<FunctionProbes::ProbedFile> FunctionProbes::Examine(std::int32_t
   if (empty != without_probes_.end() && empty->second == changed) return nullptr;
 
   auto probed = std::make_shared<ProbedFile>(file);
-  const auto symbols = ReadElfSymbols(file->get(), opener_, pid, path);
-  for (std::size_t index = 0; symbols && index < conditions_.size(); ++index) {
-    const Condition& condition = conditions_[index];
-    if (condition.function.empty()) continue;
-    if (!condition.file.empty() && searches_[index].named_file != key) continue;
-    auto sites =
-        FindFunctionsAndClones(*symbols, path, condition.function).and_then([&](auto functions) {
-          if (DropInlinedParts(functions) || IsAnyInlined(file->get(), functions, opener_, pid)) {
-            searches_[index].inlined_in = path;
-          }
-          FileCode code(file->get(), *symbols, opener_, pid);
-          return FindProbeSites(condition, functions, code.finder());
-        });
-    if (!sites) {
-      NoteMiss(index, sites.error());
-      continue;
-    }
-    searches_[index].found = true;
-    for (ProbeSites& alike : *sites) probed->probes.push_back({std::move(alike), index});
-  }
+  FindProbes(pid, path, *probed);
   if (!probed->probes.empty()) return (examined_[key] = probed).lock();
   if (without_probes_.size() == kMaxRememberedFiles) without_probes_.clear();
   without_probes_[key] = changed;
   return nullptr;
+}
+
+void FunctionProbes::FindProbes(std::int32_t pid, const std::string& path, ProbedFile& file) {
+  std::vector<ProbeQuery> queries;
+  std::vector<std::size_t> askers;
+  for (std::size_t index = 0; index < conditions_.size(); ++index) {
+    const Condition& condition = conditions_[index];
+    if (!condition.probe) continue;
+    if (!condition.file.empty() && searches_[index].named_file != KeyOf(*file.file)) continue;
+    queries.push_back(*condition.probe);
+    askers.push_back(index);
+  }
+  if (queries.empty()) return;
+  auto answers = finder_.Find(file.file->get(), pid, path, queries);
+  for (std::size_t i = 0; i < std::min(answers.size(), askers.size()); ++i) {
+    const std::size_t index = askers[i];
+    if (!answers[i]) {
+      NoteMiss(index, answers[i].error());
+      continue;
+    }
+    searches_[index].found = true;
+    if (answers[i]->also_inlined) searches_[index].inlined_in = path;
+    for (ProbeSites& alike : answers[i]->sites) file.probes.push_back({std::move(alike), index});
+  }
 }
 
 // The program comes before its libraries, so its error stands unless another has a suggestion.
@@ -323,7 +235,7 @@ void FunctionProbes::Attach(std::int32_t pid, const FileKey& key,
     Probe& probe = file->probes[given];
     const Result<> attached = GiveToThreads(pid, file->file, probe, process);
     // Calls that end at a place without a probe are counted as untimed.
-    if (attached || probe.sites.kind == Site::kAfterCall) continue;
+    if (attached || probe.sites.kind == ProbeSite::kAfterCall) continue;
     process.shortcoming = WithContext(attached.error(), conditions_[probe.condition].text).value();
     return;
   }
@@ -332,7 +244,7 @@ void FunctionProbes::Attach(std::int32_t pid, const FileKey& key,
 // One thread's event would do for the process, but a child inherits from the thread that forks.
 Result<> FunctionProbes::GiveToThreads(std::int32_t pid, const File& file, Probe& probe,
                                        Process& process) {
-  const std::size_t budget = EventBudget() / (probe.sites.kind == Site::kAfterCall ? 2 : 1);
+  const std::size_t budget = EventBudget() / (probe.sites.kind == ProbeSite::kAfterCall ? 2 : 1);
   const auto give = [&](std::int32_t tid) -> Result<> {
     if (event_count_ >= budget) {
       return Fail(
@@ -341,8 +253,7 @@ Result<> FunctionProbes::GiveToThreads(std::int32_t pid, const File& file, Probe
           pid, budget);
     }
     if (!probe.placed) {
-      AUXREEL_ASSIGN(probe.placed, probes_->Place(tid, file->get(), probe.sites.offsets,
-                                                  probe.sites.kind, probe.condition));
+      AUXREEL_ASSIGN(probe.placed, probes_->Place(tid, file->get(), probe.sites, probe.condition));
     }
     event_count_ -= process.events.size();
     Result<> given = probe.placed->GiveTo(tid, process.events);

@@ -1,6 +1,6 @@
-// Finds the functions of conditions in the files of watched processes, and keeps uprobes on them.
-// A probe is given to a process and inherited by its children, so that no other that maps the file
-// is touched. Owned by one thread.
+// Has the functions and static probes of conditions found in the files of watched processes, and
+// keeps uprobes on them. A probe is given to a process and inherited by its children, so that no
+// other that maps the file is touched. Owned by one thread.
 #pragma once
 
 #include <sys/types.h>
@@ -17,17 +17,12 @@
 #include <vector>
 
 #include "base/result.h"
-#include "decoder/program/image_store.h"
 #include "kernel-iface/bpf/trigger_probes.h"
+#include "proto/event/file_opener.h"
+#include "proto/event/probe_sites.h"
 #include "recorder/flight/condition.h"
 
 namespace auxreel {
-
-// Places of one file at which the same is done.
-struct ProbeSites {
-  TriggerProbes::Site kind;
-  std::vector<std::uint64_t> offsets;
-};
 
 class FunctionProbes {
  public:
@@ -35,7 +30,7 @@ class FunctionProbes {
 
   // Without `probes` it only looks the functions up.
   FunctionProbes(const std::vector<Condition>& conditions, FileOpener& opener,
-                 TriggerProbes* probes);
+                 TriggerProbes* probes, ProbeFinder& finder);
 
   // Process `pid` maps this file, or is about to.
   void AddFile(std::int32_t pid, const File& file, const std::string& path);
@@ -97,6 +92,7 @@ class FunctionProbes {
   };
 
   std::shared_ptr<ProbedFile> Examine(std::int32_t pid, const File& file, const std::string& path);
+  void FindProbes(std::int32_t pid, const std::string& path, ProbedFile& file);
   void NoteMiss(std::size_t condition, const Error& error);
   void AttachWithAncestors(std::int32_t pid, const FileKey& key,
                            const std::shared_ptr<ProbedFile>& file);
@@ -106,6 +102,7 @@ class FunctionProbes {
   const std::vector<Condition>& conditions_;
   FileOpener& opener_;
   TriggerProbes* probes_;
+  ProbeFinder& finder_;
   std::vector<Search> searches_;
   std::map<FileKey, std::weak_ptr<ProbedFile>> examined_;
   std::map<FileKey, std::int64_t> without_probes_;  // With their times of change.

@@ -13,6 +13,7 @@
 
 #include "base/file.h"
 #include "base/text.h"
+#include "decoder/program/image_store.h"
 #include "kernel-iface/capture/plan.h"
 #include "kernel-iface/procfs/cgroups.h"
 #include "kernel-iface/procfs/processes.h"
@@ -88,7 +89,7 @@ std::vector<std::string> FilesOfCommand(const std::string& command) {
   return files;
 }
 
-bool HasFunction(const Condition& condition) { return !condition.function.empty(); }
+bool HasFunction(const Condition& condition) { return condition.probe.has_value(); }
 
 Result<std::unique_ptr<TriggerProbes>> LoadProbes(const std::vector<Condition>& conditions,
                                                   const CaptureSpec& spec, bool untrusted) {
@@ -103,12 +104,17 @@ Result<std::unique_ptr<TriggerProbes>> LoadProbes(const std::vector<Condition>& 
     const auto threshold = static_cast<__u64>(condition.threshold.count());
     settings.slow_call_ns[index] =
         condition.kind == Condition::Kind::kSlowCall ? threshold : UINT64_MAX;
+    settings.times_every_call |= condition.kind == Condition::Kind::kEveryCall;
     settings.signals |= condition.signals;
     needs.exits |= condition.kind == Condition::Kind::kExit;
     if (condition.kind == Condition::Kind::kOffCpu &&
         (settings.off_cpu_ns == 0 || threshold < settings.off_cpu_ns)) {
       settings.off_cpu_ns = threshold;
     }
+  }
+  if (settings.times_every_call && spec.pids.empty()) {
+    std::copy_n(spec.tids.begin(), std::min<std::size_t>(spec.tids.size(), kMaxTimedThreads),
+                settings.timed_threads);
   }
   const auto by_hand = [](const Condition& any) { return any.kind == Condition::Kind::kManual; };
   if (std::ranges::all_of(conditions, by_hand)) return nullptr;
@@ -118,14 +124,14 @@ Result<std::unique_ptr<TriggerProbes>> LoadProbes(const std::vector<Condition>& 
 }  // namespace
 
 ProbeManager::ProbeManager(const std::vector<Condition>& conditions, const CaptureSpec& spec,
-                           std::optional<uid_t> member, const TaskTable& tasks)
+                           std::optional<uid_t> member, const TaskTable& tasks, ProbeFinder& finder)
     : spec_(spec),
       member_(member),
       tasks_(tasks),
       cgroup_(CgroupOf(spec)),
       has_functions_(std::ranges::any_of(conditions, HasFunction)),
       probes_(LoadProbes(conditions, spec, member.has_value())),
-      functions_(conditions, tasks.images().opener(), probes()) {
+      functions_(conditions, tasks.images().opener(), probes(), finder) {
   FollowCgroup();
   for (const auto& ids : {spec.pids, spec.tids}) {
     for (const std::int32_t id : ids) {

@@ -23,7 +23,7 @@ class ProbeManager {
  public:
   // With `member`, a process that is not that user's, or has gained privileges, is left alone.
   ProbeManager(const std::vector<Condition>& conditions, const CaptureSpec& spec,
-               std::optional<uid_t> member, const TaskTable& tasks);
+               std::optional<uid_t> member, const TaskTable& tasks, ProbeFinder& finder);
 
   // Null where no condition needs BPF, or where it is not to be had.
   [[nodiscard]] TriggerProbes* probes() const { return probes_ ? probes_->get() : nullptr; }

@@ -248,11 +248,11 @@ void AddBuffers(Table& table, CaptureSpec& spec, std::optional<Duty>& duty) {
 void AddTriggers(Table& table, FlightOptions& flight) {
   const auto add = [&flight](std::string_view text) { return flight.AddCondition(text); };
   table.Section(option_set::kTriggers, "Flight recorder");
-  table.Row(
-      "--when", "TRIGGER",
-      "keep only the moments before a trigger: 'FUNCTION > 5ms', call:FUNCTION, signal:SEGV,ABRT, "
-      "exit, 'offcpu > 10ms' or manual",
-      {.set = add, .repeats = true}, kAnyone);
+  table.Row("--when", "TRIGGER",
+            "keep only the moments before a trigger: 'FUNCTION > 5ms', call:FUNCTION, "
+            "usdt:PROVIDER:NAME, 'usdt:PROVIDER:BEGIN..END > 5ms', signal:SEGV,ABRT, "
+            "exit, 'offcpu > 10ms' or manual",
+            {.set = add, .repeats = true}, kAnyone);
   table.Row("--keep", "N", "snapshots to keep, the newest; 100 by default", Positive(flight.keep),
             kAnyone);
   table.Row("--cooldown", "TIME", "after a trigger, suppress others for this long",
