@@ -11,11 +11,13 @@
 #include <cstdlib>
 #include <filesystem>
 
+#include "base/file_broker.h"
 #include "base/text.h"
 
 namespace auxreel {
 
 Result<UniqueFd> OpenFile(const std::string& path, int flags, mode_t mode) {
+  if (file_broker != nullptr) return file_broker->Open(path, flags);
   UniqueFd fd(open(path.c_str(), flags | O_CLOEXEC, mode));
   if (!fd) return FailErrno("cannot open {}", path);
   return fd;
@@ -55,8 +57,10 @@ std::optional<std::uint64_t> ReadNumber(const std::string& path, int base) {
 std::vector<std::string> ListFolder(const std::string& path) {
   std::vector<std::string> names;
   const auto close = [](DIR* folder) { closedir(folder); };
-  const std::unique_ptr<DIR, decltype(close)> folder(opendir(path.c_str()));
+  UniqueFd fd = OpenFile(path, O_RDONLY | O_DIRECTORY).value_or(UniqueFd());
+  const std::unique_ptr<DIR, decltype(close)> folder(fd ? fdopendir(fd.get()) : nullptr);
   if (!folder) return names;
+  std::ignore = fd.release();
   while (const dirent* entry = readdir(folder.get())) {
     const std::string_view name = entry->d_name;
     if (name != "." && name != "..") names.emplace_back(name);
@@ -66,6 +70,7 @@ std::vector<std::string> ListFolder(const std::string& path) {
 }
 
 Result<std::size_t> ReadAt(int fd, std::uint64_t offset, std::span<std::byte> out) {
+  if (file_broker != nullptr) file_broker->NoteProgress();
   std::size_t done = 0;
   while (done < out.size()) {
     const ssize_t count = TEMP_FAILURE_RETRY(
@@ -78,6 +83,7 @@ Result<std::size_t> ReadAt(int fd, std::uint64_t offset, std::span<std::byte> ou
 }
 
 Result<> WriteAll(int fd, ByteSpan bytes) {
+  if (file_broker != nullptr) file_broker->NoteProgress();
   while (!bytes.empty()) {
     const ssize_t count = TEMP_FAILURE_RETRY(write(fd, bytes.data(), bytes.size()));
     if (count < 0) return FailErrno("cannot write");
@@ -118,13 +124,17 @@ Result<UniqueFd> ReopenRegularFile(int fd) {
   if (!S_ISREG(status.st_mode)) return Fail("it is not a regular file");
   // O_NONBLOCK: the owner of a lease on the file could make us wait.
   const std::string link = fmt::format("/proc/thread-self/fd/{}", fd);
-  UniqueFd file(open(link.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
+  // What a broker has opened is readable already.
+  UniqueFd file(file_broker != nullptr ? fcntl(fd, F_DUPFD_CLOEXEC, 0)
+                                       : open(link.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
   if (!file) return FailErrno("cannot open it");
   return file;
 }
 
 Result<UniqueFd> MakeMemoryFile(ByteSpan content) {
-  UniqueFd file(memfd_create("auxreel", MFD_CLOEXEC));
+  AUXREEL_ASSIGN(UniqueFd file, file_broker != nullptr
+                                    ? file_broker->NewMemoryFile()
+                                    : UniqueFd(memfd_create("auxreel", MFD_CLOEXEC)));
   if (!file) return FailErrno("cannot make a file in memory");
   AUXREEL_TRY(WriteAll(file.get(), content));
   lseek(file.get(), 0, SEEK_SET);

@@ -49,15 +49,16 @@ int ReportError(std::string_view program, const Error& error) {
   return error.kind == ErrorKind::kUsage ? 2 : error.kind == ErrorKind::kDamaged ? 3 : 1;
 }
 
-void ExitWhenOutOfMemory(const char* program) {
+void ExitWhenOutOfMemory(const char* program, int status) {
   static const char* const name = program;
+  static const int exit_status = status;
   static const std::terminate_handler usual = std::set_terminate([] {
     if (!IsShortage(std::current_exception())) return usual();
     std::fprintf(stderr,
                  "%s: out of memory or threads.\n"
                  "Raise the limits (ulimit -v, ulimit -u), or use fewer jobs (-j).\n",
                  name);
-    _exit(1);
+    _exit(exit_status);
   });
 }
 

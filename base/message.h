@@ -19,7 +19,7 @@ void PrintMessage(std::string_view program, std::string_view text);
 int ReportError(std::string_view program, const Error& error);
 
 // After this call, running out of memory or threads, on any thread, ends `program` with a message
-// and status 1, where it would abort.
-void ExitWhenOutOfMemory(const char* program);
+// and `status`, where it would abort.
+void ExitWhenOutOfMemory(const char* program, int status);
 
 }  // namespace auxreel

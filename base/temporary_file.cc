@@ -6,6 +6,8 @@
 #include <cstdio>
 #include <cstdlib>
 
+#include "base/file_broker.h"
+
 namespace auxreel {
 
 std::string TemporaryFolder() {
@@ -22,6 +24,10 @@ Result<> LinkFile(int fd, const std::string& path) {
 Result<TemporaryFile> TemporaryFile::In(const std::string& folder, std::string_view prefix) {
   TemporaryFile file;
   file.folder_ = folder;
+  if (file_broker != nullptr) {
+    AUXREEL_ASSIGN(file.fd_, file_broker->NewTemporaryFile());
+    return file;
+  }
   file.fd_.reset(open(folder.c_str(), O_TMPFILE | O_RDWR | O_CLOEXEC, 0600));
   if (!file.fd_ && errno == EOPNOTSUPP) {  // As on NFS, and in a container before Linux 6.10.
     std::string path = fmt::format("{}/{}XXXXXX", folder, prefix);

@@ -38,7 +38,7 @@ void WaitForCommand() {
 }  // namespace auxreel
 
 int main(int argc, char** argv) {
-  auxreel::ExitWhenOutOfMemory("auxreel");
+  auxreel::ExitWhenOutOfMemory("auxreel", 1);
   // A closed pipe and a file at its size limit become errors of the write, so that we end in order.
   // A command that we run gets what we got: exec resets a handler, and keeps SIG_IGN.
   for (const int signal : {SIGPIPE, SIGXFSZ}) {

@@ -42,7 +42,7 @@ SignalWatcher::Actions ActionsFor(Input& input, bool& progress_shown) {
     return {.stop = [&input] { input.source->Stop(); },
             .snapshot =
                 [&input] {
-                  input.flight ? input.flight->Snapshot(nullptr) : input.source->Snapshot();
+                  input.triggers ? input.triggers->Snapshot(nullptr) : input.source->Snapshot();
                 }};
   }
   if (input.replay == nullptr || isatty(STDERR_FILENO) == 0) return {};

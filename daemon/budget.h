@@ -1,60 +1,134 @@
-// The memory and the decoding time that all recordings draw on. Thread-safe.
+// The memory, the decoding time and the descriptors that recordings draw on, and whose they are.
+//
+// An account is held back only by what it spends itself, and by those that outrank it: the config,
+// then the admins together, then each member. Thread-safe. It must outlive all that it hands out.
 #pragma once
 
-#include <atomic>
+#include <sys/types.h>
+
+#include <array>
 #include <chrono>
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <mutex>
+#include <set>
 
-#include "base/bytes.h"
+#include "base/quota.h"
 #include "daemon/config/config.h"
+#include "daemon/rate_limit.h"
 
 namespace auxreel {
 
-// Encoded bytes, shared by the queues of all the subscribers who get them.
-using SharedBytes = std::shared_ptr<const Bytes>;
+struct Account {
+  enum class Rank { kConfig, kAdmin, kMember };
+
+  [[nodiscard]] bool member() const { return rank == Rank::kMember; }
+  bool operator==(const Account&) const = default;
+
+  Rank rank = Rank::kConfig;
+  uid_t uid = 0;
+};
+
+// In bytes.
+struct MemoryUse {
+  std::uint64_t worker = 0;  // Its own, with its files in memory.
+  std::uint64_t shared = 0;  // The subscribers' queues; or a snapshot that is being sent.
+  std::uint64_t source = 0;  // The batches that wait in the daemon.
+  std::uint64_t queued = 0;  // Of `shared`, what has yet to be sent.
+
+  [[nodiscard]] std::uint64_t total() const { return worker + shared + source; }
+};
+
+struct Pressure {
+  bool cpu_is_near = false;  // Half of the savings are gone.
+  bool cpu_is_over = false;
+  bool memory_is_short = false;
+};
 
 class Budget {
  public:
   using Clock = std::chrono::steady_clock;
+
+  // What one recording holds. It counts for as long as this object lives.
+  class Holding {
+   public:
+    Holding(Budget& budget, Account account);
+    Holding(const Holding&) = delete;
+    Holding& operator=(const Holding&) = delete;
+    ~Holding();
+
+    // Fails if the account is over its memory, and this is the recording that has to go.
+    Result<> SetMemory(const MemoryUse& memory);
+
+   private:
+    friend class Budget;
+
+    Budget& budget_;
+    const Account account_;
+    MemoryUse memory_;
+  };
 
   explicit Budget(const Limits& limits = {}) : limits_(limits) {}
 
   void SetLimits(const Limits& limits);
   [[nodiscard]] Limits limits() const;
 
-  // The bytes are counted once, for as long as any queue holds them. They must not outlive this
-  // object.
-  SharedBytes Share(Bytes bytes);
-  [[nodiscard]] std::uint64_t queued_bytes() const { return queued_bytes_; }
-
-  // How much one subscriber may have queued: next to nothing while memory is short.
-  [[nodiscard]] std::uint64_t SubscriberRoom() const;
+  [[nodiscard]] std::uint64_t MemoryLimit(Account account) const;
 
   // What each recording is given, for its source's queue and for each of its caches.
-  [[nodiscard]] std::size_t RecordingShare() const;
+  [[nodiscard]] std::size_t RecordingShare(Account account) const;
 
-  // Reads how much memory the process holds, not counting mapped files and the kernel's rings.
+  // Reads how much the daemon's own process holds, without mapped files and the kernel's rings.
   void MeasureMemory();
-  [[nodiscard]] std::uint64_t memory() const { return memory_; }
 
-  // Near the cap: time to shed trace and to refuse more work.
-  [[nodiscard]] bool MemoryIsShort() const;
+  // Of the daemon and all its workers.
+  [[nodiscard]] std::uint64_t memory() const;
+  [[nodiscard]] std::uint64_t queued_bytes() const;
+  [[nodiscard]] std::uint64_t MemoryOf(Account account) const;
 
-  void ChargeCpu(std::chrono::nanoseconds used, Clock::time_point now = Clock::now());
+  // Whether the account may take on more: a recording, a subscriber, or `bytes` of a snapshot.
+  [[nodiscard]] Result<> CheckRoom(Account account, std::uint64_t bytes = 0) const;
 
-  // How long decoding must rest to stay within its share.
-  [[nodiscard]] std::chrono::nanoseconds CpuDebt(Clock::time_point now = Clock::now()) const;
+  void ChargeCpu(Account account, std::chrono::nanoseconds used,
+                 Clock::time_point now = Clock::now());
   [[nodiscard]] std::chrono::nanoseconds cpu_used() const;
 
+  [[nodiscard]] Pressure PressureOn(Account account, Clock::time_point now = Clock::now()) const;
+
+  // Null for all but members. Each may have half of what the other members leave of half of the
+  // daemon's descriptors, so there are always some for the next.
+  std::shared_ptr<Quota> DescriptorsOf(Account account);
+
+  // The kernel's rings, in bytes. They are locked, and no part of any process's memory.
+  std::shared_ptr<Quota> RingsOf(Account account);
+
  private:
+  class MemberQuota;
+
+  struct Member {
+    RateLimit cpu;
+    double recent_cpu = 0;  // In seconds, fading from `charged_at` on.
+    Clock::time_point charged_at;
+    std::uint64_t descriptors = 0;
+    std::uint64_t ring_bytes = 0;
+
+    [[nodiscard]] double RecentCpu(Clock::time_point now) const;
+  };
+
+  // These expect the lock to be held.
+  [[nodiscard]] std::uint64_t LimitOf(Account account) const;
+  [[nodiscard]] std::uint64_t Total() const;
+  [[nodiscard]] std::uint64_t CountedAgainst(Account account) const;
+  [[nodiscard]] Clock::duration CpuDebt(Account account, Clock::time_point now) const;
+
   mutable std::mutex mutex_;
   Limits limits_;
-  Clock::time_point paid_until_;
+  std::set<const Holding*> holdings_;
+  std::uint64_t own_memory_ = 0;
+  std::map<uid_t, Member> members_;
+  std::array<RateLimit, 3> cpu_up_to_rank_;  // Each is charged for its rank and those above.
   std::chrono::nanoseconds cpu_used_{};
-  std::atomic<std::uint64_t> queued_bytes_ = 0;
-  std::atomic<std::uint64_t> memory_ = 0;
 };
 
 }  // namespace auxreel

@@ -8,6 +8,7 @@
 #include <array>
 #include <chrono>
 #include <cstdlib>
+#include <map>
 #include <mutex>
 
 #include <spdlog/logger.h>
@@ -48,11 +49,11 @@ struct Window {
 
 }  // namespace
 
-void WriteLog(LogLevel level, std::string_view text) {
+void WriteLog(LogLevel level, std::string_view text, std::optional<uid_t> user) {
   constexpr std::array kLevels{spdlog::level::info, spdlog::level::warn, spdlog::level::err};
   static std::mutex mutex;
   static spdlog::logger logger = MakeLogger();
-  static std::array<Window, kLevels.size()> windows;
+  static std::map<std::optional<uid_t>, std::array<Window, kLevels.size()>> windows;
 
   std::string line(text.substr(0, kMaxLineBytes));
   std::ranges::replace(line, '\n', ' ');
@@ -62,7 +63,7 @@ void WriteLog(LogLevel level, std::string_view text) {
   const auto write = [&](const std::string& safe) {
     logger.log(spdlog::source_loc{}, kLevels[index], spdlog::string_view_t(safe));
   };
-  Window& window = windows[index];
+  Window& window = windows[user][index];
   if (Clock::now() >= window.end) {
     if (window.lines > kLinesInWindow) {
       write(fmt::format("{} lines were left out", window.lines - kLinesInWindow));

@@ -2,6 +2,7 @@
 #include <malloc.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sysexits.h>
 
 #include <csignal>
 
@@ -10,9 +11,11 @@
 #include "daemon/access/peer.h"
 #include "daemon/config/config.h"
 #include "daemon/log.h"
-#include "daemon/recording/recording.h"
+#include "daemon/recording/launcher.h"
 #include "daemon/server/arbiter.h"
 #include "daemon/server/server.h"
+#include "daemon/worker/calls.h"
+#include "daemon/worker/worker.h"
 #include "proto/version.h"
 #include "proto/wire/protocol.h"
 #include "recorder/input.h"
@@ -48,7 +51,7 @@ void PrepareProcess() {
     setrlimit(RLIMIT_NOFILE, &files);
   }
 
-  // Chunks are made and freed by the thousand: without this, each costs page faults.
+  // Batches are made and freed by the thousand: without this, each costs page faults.
   mallopt(M_MMAP_THRESHOLD, 4 << 20);
   mallopt(M_TRIM_THRESHOLD, 16 << 20);
   // Threads come and go with recordings. An arena of its own for each would keep up to that much
@@ -108,7 +111,9 @@ Result<> Main(std::span<const std::string> words) {
   AUXREEL_ASSIGN(const Config config, load());
   PrepareProcess();
   AUXREEL_ASSIGN(Listener listener, Listener::Open(SocketPath(options.socket)));
-  Serve(std::move(listener), config, load);
+  // This very program, also once a new release has taken its path.
+  AUXREEL_ASSIGN(const auto launcher, Launcher::Start("/proc/self/exe"));
+  Serve(std::move(listener), *launcher, config, load);
   return {};
 }
 
@@ -116,7 +121,11 @@ Result<> Main(std::span<const std::string> words) {
 }  // namespace auxreel
 
 int main(int argc, char** argv) {
-  auxreel::ExitWhenOutOfMemory("auxreeld");
+  if (argc == 2 && argv[0] == std::string_view(auxreel::kWorkerName)) {
+    return auxreel::RunWorker(argv[1]);
+  }
+  // Not 1 or 2, after which the unit is not restarted.
+  auxreel::ExitWhenOutOfMemory("auxreeld", EX_OSERR);
   const auto done = auxreel::Main(std::vector<std::string>(argv + 1, argv + argc));
   return done ? 0 : auxreel::ReportError("auxreeld", done.error());
 }

@@ -1,9 +1,12 @@
 #include "recorder/input.h"
 
-#include <condition_variable>
-#include <filesystem>
-#include <mutex>
+#include <fcntl.h>
 
+#include <condition_variable>
+#include <mutex>
+#include <utility>
+
+#include "base/file.h"
 #include "decoder/archive/stored_files.h"
 #include "decoder/functions/find_function.h"
 #include "decoder/program/kernel_copy.h"
@@ -11,11 +14,6 @@
 
 namespace auxreel {
 namespace {
-
-Result<FileRange> LocateSymbol(const std::string& file, std::string_view symbol) {
-  AUXREEL_ASSIGN(const ElfFunction function, FindFunction(file, symbol));
-  return FileRange{function.file_offset, function.size};
-}
 
 Result<Input> OpenFlightRecorder(const RecordingSpec& options, LiveSettings settings, Input input) {
   if (options.flight.when.empty()) {
@@ -30,13 +28,17 @@ Result<Input> OpenFlightRecorder(const RecordingSpec& options, LiveSettings sett
   if (options.duty) {
     return Fail(ErrorKind::kUsage, "a flight recorder runs all the time.\nLeave out --duty.");
   }
-  const auto member = settings.client ? std::optional(settings.client->uid) : std::nullopt;
   AUXREEL_ASSIGN(const CaptureSpec spec,
                  FlightSpec(options.capture, options.flight, settings.kernel));
-  AUXREEL_ASSIGN(input.flight,
-                 FlightRecorder::Make(spec, options.flight, settings.kernel, input.files, member));
+  if (settings.programs == nullptr) {
+    input.flight = FlightRecorder::Make(options.flight, settings.kernel.queue_bytes, input.files);
+    settings.programs = &input.flight->programs();
+  }
+  AUXREEL_ASSIGN(input.triggers, Triggers::Make(spec, options.flight, settings.kernel, *input.files,
+                                                *settings.programs));
   AUXREEL_ASSIGN(input.source, OpenKernelSource(spec, settings.kernel));
-  AUXREEL_TRY(input.flight->Arm(*input.source));
+  AUXREEL_ASSIGN(input.first, input.source->Next());
+  AUXREEL_TRY(input.triggers->Arm(*input.source, *input.first));
   return input;
 }
 
@@ -57,11 +59,25 @@ void CopyKernelBeforeTrace(const std::shared_ptr<FileOpener>& files, KernelSourc
 
 }  // namespace
 
+Result<FileRange> LocateSymbol(const std::string& file, std::string_view symbol) {
+  AUXREEL_ASSIGN(const ElfFunction function, FindFunction(file, symbol));
+  return FileRange{function.file_offset, function.size};
+}
+
+Result<std::optional<Batch>> Input::Next() {
+  if (first) return std::exchange(first, std::nullopt);
+  if (!triggers) return source->Next();
+  triggers->EndSweep();
+  AUXREEL_ASSIGN(std::optional<Batch> batch, source->Next());
+  if (batch) triggers->Follow(*batch);
+  return batch;
+}
+
 SourceStatus Input::Status() const {
   SourceStatus status = source->Status();
-  if (flight) {
+  if (triggers) {
     status.queued_bytes = 0;  // They are for the history: no reason to shed a snapshot's trace.
-    status.triggers = flight->Counts();
+    status.triggers = triggers->Counts();
   }
   return status;
 }
@@ -86,8 +102,7 @@ void UseStoredFiles(Input& input, const std::string& symfs, const std::string& p
 }
 
 Result<Input> OpenFileInput(const std::string& path, const RecordingSpec& options) {
-  if (std::error_code error; !options.decode.symfs.empty() &&
-                             !std::filesystem::is_directory(options.decode.symfs, error)) {
+  if (!options.decode.symfs.empty() && !OpenFile(options.decode.symfs, O_PATH | O_DIRECTORY)) {
     return Fail(ErrorKind::kUsage,
                 "--symfs: {} is not a folder.\nName the one that holds the recorded programs.",
                 options.decode.symfs);
@@ -126,8 +141,8 @@ Result<Input> OpenLiveInput(const RecordingSpec& options, LiveSettings settings)
     return Fail(ErrorKind::kUsage,
                 "an emulated program is traced whole.\nLeave out the duty cycle.");
   }
-  settings.kernel.locate_symbol = LocateSymbol;
-  Input input{.files = MakeLiveFiles(settings.client)};
+  if (!settings.kernel.locate_symbol) settings.kernel.locate_symbol = LocateSymbol;
+  Input input{.files = settings.files ? settings.files : MakeLiveFiles(settings.client)};
   if (settings.needs_code && !settings.client) {
     // What is wrong with the options, the source will say.
     const auto use = PlannedPtUse(options, settings.kernel.user_only).value_or(std::nullopt);
@@ -145,10 +160,19 @@ Result<Input> OpenLiveInput(const RecordingSpec& options, LiveSettings settings)
 
 Result<std::optional<PtUse>> PlannedPtUse(const RecordingSpec& options, bool user_only) {
   if (options.emulate) return std::nullopt;
-  const KernelSourceOptions kernel{.user_only = user_only, .locate_symbol = LocateSymbol};
-  if (options.flight.when.empty()) return PlannedPtUse(options.capture, kernel);
-  AUXREEL_ASSIGN(const CaptureSpec spec, FlightSpec(options.capture, options.flight, kernel));
-  return PlannedPtUse(spec, kernel);
+  const auto anywhere = [](const std::string&, std::string_view) {
+    return FileRange{.offset = INT64_MAX / 2, .size = 1};  // After any that is given as a number.
+  };
+  const KernelSourceOptions kernel{.user_only = user_only, .locate_symbol = anywhere};
+  AUXREEL_ASSIGN(const CaptureSpec spec, options.flight.when.empty()
+                                             ? options.capture
+                                             : FlightSpec(options.capture, options.flight, kernel));
+  AUXREEL_ASSIGN(std::optional<PtUse> use, PlannedPtUse(spec, kernel));
+  if (use && !use->filter.empty()) {
+    use->filter.clear();
+    for (const CaptureSpec::Event& event : spec.events) use->filter += event.filter;
+  }
+  return use;
 }
 
 }  // namespace auxreel

@@ -13,6 +13,7 @@
 #include "proto/event/file_opener.h"
 #include "proto/event/source.h"
 #include "recorder/flight/flight_recorder.h"
+#include "recorder/flight/triggers.h"
 #include "recorder/options/recording_spec.h"
 
 namespace auxreel {
@@ -25,10 +26,17 @@ struct Input {
   std::shared_ptr<FileOpener> files;
   ReplaySource* replay = nullptr;  // `source`, if that is a perf.data.
 
-  // With triggers, the first sink. It freezes the rings of `source`, so it is destroyed first.
+  // With triggers, the first sink; unless LiveSettings::programs has one of its own.
   std::unique_ptr<FlightRecorder> flight;
 
+  // They freeze the rings of `source`, so they are destroyed first.
+  std::unique_ptr<Triggers> triggers;
+  std::optional<Batch> first;  // They were armed with it.
+
   std::jthread duty_cycle;  // It pauses and resumes `source`, so the same goes for it.
+
+  // The source's next batch, which the triggers have followed.
+  Result<std::optional<Batch>> Next();
 
   // As the Run's sinks see it. Any thread may call it, and source->Stop().
   [[nodiscard]] SourceStatus Status() const;
@@ -53,12 +61,20 @@ struct LiveSettings {
   EmulatorOptions emulator;
   std::optional<FileRights> client;  // Whom the recording is for, if that user is not trusted.
   bool needs_code = true;            // False if trace is neither decoded nor stored with its code.
+
+  // With these and `kernel.locate_symbol`, the input itself reads no program.
+  std::shared_ptr<FileOpener> files;  // MakeLiveFiles(client)'s.
+  ProgramReader* programs = nullptr;
 };
 
 // Starts the kernel's events or, with --emulate, the emulator.
 Result<Input> OpenLiveInput(const RecordingSpec& options, LiveSettings settings = {});
 
-// How `options` would use the host's PT, if at all.
+// Where a function lies in its file, for an address filter.
+Result<FileRange> LocateSymbol(const std::string& file, std::string_view symbol);
+
+// How `options` would use the host's PT, if at all. No program is read, so PtUse::filter is the
+// text that was given, and its symbols may not exist.
 Result<std::optional<PtUse>> PlannedPtUse(const RecordingSpec& options, bool user_only);
 
 }  // namespace auxreel

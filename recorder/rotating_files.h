@@ -1,32 +1,25 @@
-// Keeps a recording's decoded events in compressed perf.data files that each stand alone, and
-// removes the oldest to stay within a size. A full disk costs events, which are counted, and never
-// the recording. Owned by the recording's thread.
+// Keeps a recording's decoded events in compressed perf.data files that each stand alone. A full
+// disk costs events, which are counted, and never the recording. Owned by the recording's thread.
 #pragma once
 
 #include <chrono>
 #include <cstdint>
-#include <deque>
 #include <memory>
 #include <optional>
 #include <string>
 #include <utility>
 
-#include "base/unique_fd.h"
 #include "decoder/output/encoder.h"
 #include "decoder/reader.h"
 #include "proto/event/source.h"
+#include "recorder/rotating_folder.h"
 
 namespace auxreel {
 
-struct Rotation {
-  std::string folder;
-  std::uint64_t file_bytes = 0;
-  std::uint64_t total_bytes = 0;
-};
-
 class RotatingFiles final : private ByteSink {
  public:
-  static Result<std::unique_ptr<RotatingFiles>> Open(const Rotation& rotation, Reader& reader);
+  // A new file is begun when one has reached `file_bytes`.
+  RotatingFiles(RotatingFolder& folder, std::uint64_t file_bytes, Reader& reader);
 
   [[nodiscard]] EventSink& sink() const { return *encoder_; }
 
@@ -43,26 +36,18 @@ class RotatingFiles final : private ByteSink {
  private:
   using Clock = std::chrono::steady_clock;
 
-  struct File {
-    std::string path;
-    std::uint64_t size = 0;
-  };
-
-  RotatingFiles(Rotation rotation, Reader& reader);
-
   Result<> Write(ByteSpan bytes) override;
-  Result<> StartFile();
-  Result<> WriteFrame();
+  [[nodiscard]] bool full() const { return written_bytes_ >= file_bytes_; }
+  void StartFile();
   void WritePending();
-  void GiveUpForNow(const Error& error);
 
-  const Rotation rotation_;
+  RotatingFolder& folder_;
+  const std::uint64_t file_bytes_;
   const LossLedger& ledger_;
   LossLedger before_file_;
   std::unique_ptr<Encoder> encoder_;
-  std::deque<File> files_;  // Oldest first. The last is the open one, if any is.
-  std::uint64_t serial_ = 0;
-  UniqueFd open_;
+  bool open_ = false;
+  std::uint64_t written_bytes_ = 0;  // Of the open file.
   Bytes pending_;
   EncodedChunk in_pending_;
   EncodedChunk in_file_;

@@ -8,14 +8,14 @@ namespace auxreel {
 Result<> Run::Pump() {
   FlightRecorder* const flight = input_.flight.get();
   if (flight != nullptr) {
-    flight->PassOnTo([this](Batch batch) {
+    flight->Connect(*input_.triggers, [this](Batch batch) {
       Deliver(std::move(batch));
       PassNotices();  // Several snapshots can be due at once, and each takes long.
     });
   }
   Result<> read;
   while (read && GoesOn()) {
-    Result<std::optional<Batch>> next = input_.source->Next();
+    Result<std::optional<Batch>> next = input_.Next();
     if (!next) read = Failure(next.error());
     if (!next || !*next) break;
     if (flight != nullptr) {
@@ -58,6 +58,7 @@ void Run::Remove(BatchSink& sink, const Result<>& outcome) {
 
 void Run::PassNotices() {
   std::ranges::for_each(input_.source->TakeNotices(), hooks_.notice);
+  if (input_.triggers) std::ranges::for_each(input_.triggers->TakeNotices(), hooks_.notice);
   if (input_.flight) std::ranges::for_each(input_.flight->TakeNotices(), hooks_.notice);
   for (BatchSink* sink : sinks_) std::ranges::for_each(sink->TakeNotices(), hooks_.notice);
 }

@@ -52,6 +52,7 @@ auxreel_unit_tests(kernel-iface auxreel_kernel)
 auxreel_unit_tests(decoder auxreel_decoder test_traces ipt)
 auxreel_unit_tests(recorder auxreel_recorder)
 auxreel_unit_tests(daemon auxreel_daemon)
+add_dependencies(daemon_test auxreeld)  # It is the worker too.
 target_link_libraries(kernel_iface_emulator_test PRIVATE test_oracle)
 add_dependencies(kernel_iface_emulator_test test_programs)
 

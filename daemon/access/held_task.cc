@@ -62,7 +62,7 @@ std::int32_t HeldTask::ProcessId() const {
   return field.empty() ? 0 : static_cast<std::int32_t>(ParseUnsigned(field[0]).value_or(0));
 }
 
-Result<> HeldTask::CheckOwner(const Peer& peer) const {
+Result<> HeldTask::CheckOwner(const Peer& peer, std::size_t max_threads) const {
   const auto refuse = [&](std::string_view why) {
     return Refuse(Refusal::kPermissionDenied,
                   "you may not record {}: {}.\nOnly root and the daemon's admins can.", id_, why);
@@ -74,6 +74,7 @@ Result<> HeldTask::CheckOwner(const Peer& peer) const {
   bool dumpable = false;
   while (const dirent* entry = readdir(listing.get())) {
     if (entry->d_name[0] == '.') continue;
+    if (max_threads-- == 0) break;
     const auto status = ReadStatus(tasks, std::string(entry->d_name) + "/status");
     if (!status && IsGone(status.error().errnum)) continue;
     AUXREEL_TRY(status);

@@ -15,8 +15,9 @@ class HeldTask {
  public:
   static Result<HeldTask> Hold(std::int32_t id);
 
-  // Whether it still exists, and `peer` could debug every thread of its process.
-  [[nodiscard]] Result<> CheckOwner(const Peer& peer) const;
+  // Whether it still exists, and `peer` could debug every thread of its process; or the first
+  // `max_threads` of them.
+  [[nodiscard]] Result<> CheckOwner(const Peer& peer, std::size_t max_threads = SIZE_MAX) const;
 
   // Zero if it is gone.
   [[nodiscard]] std::int32_t ProcessId() const;

@@ -10,6 +10,9 @@
 namespace auxreel {
 namespace {
 
+// On the server's thread, which must not be long. All are checked before any event is enabled.
+constexpr std::size_t kThreadsCheckedAtOnce = 64;
+
 bool InAny(const Peer& peer, const std::vector<gid_t>& groups) {
   return std::ranges::find_first_of(peer.groups, groups) != peer.groups.end();
 }
@@ -65,7 +68,7 @@ Result<LiveSettings> Rules::MayRecord(const Peer& peer, const RecordingConfig& r
     for (const HeldTask& task : *held) AUXREEL_TRY(task.CheckOwner(peer));
     return {};
   };
-  AUXREEL_TRY(check());
+  for (const HeldTask& task : *held) AUXREEL_TRY(task.CheckOwner(peer, kThreadsCheckedAtOnce));
   if (const auto planned = PlannedPtUse(request.spec, /*user_only=*/true);
       !planned && (planned.error().errnum == EACCES || planned.error().errnum == EPERM)) {
     return MakeRefusal(Refusal::kPermissionDenied, planned.error().message);

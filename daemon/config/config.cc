@@ -15,6 +15,8 @@ namespace {
 constexpr std::size_t kMaxConfigBytes = 1 << 20;
 constexpr std::size_t kMaxNameLength = 64;
 constexpr std::uint64_t kMinMemory = 32 << 20;
+constexpr std::uint64_t kMinMemoryPerUser = 16 << 20;
+constexpr std::chrono::years kLongestTimeout{10};  // Sums of longer ones could overflow.
 constexpr std::uint64_t kMinBuffer = 64 << 10;
 constexpr std::uint64_t kMinDisk = 64 << 10;
 constexpr std::uint64_t kDefaultFiles = 16;
@@ -37,6 +39,22 @@ Result<> SetCpuShare(std::string_view text, std::optional<double>& into) {
   return {};
 }
 
+Option CpuShareKey(const char* name, std::optional<double>& into) {
+  return {.names = name,
+          .value = "CORES",
+          .set = [&into](std::string_view text) { return SetCpuShare(text, into); },
+          .numeric = true};
+}
+
+Option TimeoutKey(const char* name, std::chrono::nanoseconds& into) {
+  return {.names = name, .value = "TIME", .set = [&into](std::string_view text) -> Result<> {
+            AUXREEL_TRY(Assign(text, into));
+            if (into < std::chrono::seconds(1)) return Fail("the least is 1s.");
+            into = std::min<std::chrono::nanoseconds>(into, kLongestTimeout);
+            return {};
+          }};
+}
+
 Result<> ExpectTable(const Value& value, std::string_view header) {
   if (value.type == Value::Type::kObject) return {};
   return FailAt(value, fmt::format("'{}' must be a table. Write its keys under a line [{}].",
@@ -49,20 +67,29 @@ Result<> ReadDaemon(const Value& table, Config& config) {
   keys.Value("--state-dir", "DIR", config.state_dir, "");
   keys.Add(SizeKey("--max-memory", kMinMemory, limits.max_memory));
   keys.Add(SizeKey("--subscriber-buffer", kMinBuffer, limits.subscriber_buffer));
-  keys.Add({.names = "--max-decode-cpu",
-            .value = "CORES",
-            .set = [&](std::string_view text) { return SetCpuShare(text, limits.max_decode_cpu); },
-            .numeric = true});
-  keys.Add({.names = "--stall-timeout", .value = "TIME", .set = [&](std::string_view text) {
-              const auto set = Assign(text, limits.stall_timeout);
-              const bool long_enough = limits.stall_timeout >= std::chrono::seconds(1);
-              return !set || long_enough ? set : Fail("the least is 1s.");
-            }});
+  std::uint64_t memory_per_user = 0;
+  keys.Add(SizeKey("--max-memory-per-user", kMinMemoryPerUser, memory_per_user));
+  keys.Add(CpuShareKey("--max-decode-cpu", limits.max_decode_cpu));
+  keys.Add(CpuShareKey("--max-decode-cpu-per-user", limits.max_decode_cpu_per_user));
+  keys.Add(TimeoutKey("--stall-timeout", limits.stall_timeout));
+  keys.Add(TimeoutKey("--worker-timeout", limits.worker_timeout));
   keys.Add(CountKey("--max-clients", 1, limits.max_clients));
   keys.Add(CountKey("--max-clients-per-user", 0, limits.max_clients_per_user));
   keys.Add(CountKey("--max-recordings", 0, limits.max_recordings));
   keys.Add(CountKey("--max-recordings-per-user", 0, limits.max_recordings_per_user));
-  return ApplySettings(table, keys.options());
+  keys.Add(CountKey("--max-filters-per-user", 1, limits.max_filters_per_user));
+  AUXREEL_TRY(ApplySettings(table, keys.options()));
+
+  if (memory_per_user != 0) limits.max_memory_per_user = memory_per_user;
+  if (memory_per_user > limits.max_memory) {
+    return FailAt(table["max_memory_per_user"],
+                  "max_memory_per_user: it is more than max_memory. Raise that too.");
+  }
+  if (limits.max_decode_cpu && limits.max_decode_cpu_per_user > limits.max_decode_cpu) {
+    return FailAt(table["max_decode_cpu_per_user"],
+                  "max_decode_cpu_per_user: it is more than max_decode_cpu. Raise that too.");
+  }
+  return {};
 }
 
 Result<> CheckSource(const RecordingConfig& recording) {
@@ -164,6 +191,11 @@ Result<Config> ReadConfig(std::string_view text, const std::filesystem::path& fo
 }
 
 }  // namespace
+
+SourceKind KindOf(const RecordingConfig& config) {
+  if (!config.replay.empty()) return SourceKind::kReplay;
+  return config.spec.emulate ? SourceKind::kEmulator : SourceKind::kKernel;
+}
 
 Result<> CheckRecordingName(std::string_view name) {
   const auto plain = [](unsigned char letter) {

@@ -11,7 +11,7 @@
 #include "base/result.h"
 #include "proto/wire/value.h"
 #include "recorder/options/recording_spec.h"
-#include "recorder/rotating_files.h"
+#include "recorder/rotating_folder.h"
 
 namespace auxreel {
 
@@ -19,11 +19,24 @@ struct Limits {
   std::uint64_t max_memory = std::uint64_t{512} << 20;
   std::uint64_t subscriber_buffer = std::uint64_t{8} << 20;
   std::optional<double> max_decode_cpu;  // In cores.
+  std::optional<std::uint64_t> max_memory_per_user;
+  std::optional<double> max_decode_cpu_per_user;
   std::chrono::nanoseconds stall_timeout = std::chrono::seconds(30);
+  std::chrono::nanoseconds worker_timeout = std::chrono::seconds(10);
   unsigned max_clients = 512;
   unsigned max_clients_per_user = 128;
   unsigned max_recordings = 64;
   unsigned max_recordings_per_user = 4;
+  unsigned max_filters_per_user = 16;
+
+  // The two defaults are half of the whole.
+  [[nodiscard]] std::uint64_t MemoryPerUser() const {
+    return max_memory_per_user.value_or(max_memory / 2);
+  }
+  [[nodiscard]] std::optional<double> DecodeCpuPerUser() const {
+    if (max_decode_cpu_per_user || !max_decode_cpu) return max_decode_cpu_per_user;
+    return *max_decode_cpu / 2;
+  }
 };
 
 // A recording of the daemon, as the config or a request describes it.
@@ -43,6 +56,9 @@ struct RecordingConfig {
     return rotation ? rotation->folder : spec.flight.folder;
   }
 };
+
+enum class SourceKind { kKernel, kEmulator, kReplay };
+SourceKind KindOf(const RecordingConfig& config);
 
 struct Config {
   std::string state_dir = "/var/lib/auxreel";

@@ -1,6 +1,7 @@
 #include "daemon/recording/catch_up.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace auxreel {
 
@@ -25,11 +26,8 @@ void CatchUp::Note(const Batch& batch) {
   }
 }
 
-Batch CatchUp::Summarize(const TaskTable& tasks) const {
-  Batch batch{.session = session_};
-  for (const Sideband& record : tasks.Preamble()) {
-    AppendSideband(session_->events[0].attr, record, batch.records);
-  }
+Batch CatchUp::Summarize(Bytes tasks) const {
+  Batch batch{.session = session_, .records = std::move(tasks)};
   for (const auto& [cpu, kept] : running_) Append(batch.records, kept.record);
   for (const Kept& kept : recent_) Append(batch.records, kept.record);
   return batch;

@@ -7,7 +7,6 @@
 #include <map>
 #include <memory>
 
-#include "decoder/trace/task_table.h"
 #include "proto/event/source.h"
 
 namespace auxreel {
@@ -16,8 +15,9 @@ class CatchUp {
  public:
   void Note(const Batch& batch);
 
-  // Stands for all the batches so far. `tasks` is the table of a recording that was fed them.
-  [[nodiscard]] Batch Summarize(const TaskTable& tasks) const;
+  // Stands for all the batches so far. `tasks` are from the worker of a recording that was fed
+  // them.
+  [[nodiscard]] Batch Summarize(Bytes tasks) const;
 
   [[nodiscard]] bool empty() const { return session_ == nullptr; }
 

@@ -15,6 +15,7 @@
 #include <variant>
 #include <vector>
 
+#include "daemon/budget.h"
 #include "daemon/config/config.h"
 #include "daemon/subscribers/subscriber.h"
 #include "proto/event/loss_ledger.h"
@@ -31,6 +32,7 @@ using Id = std::uint64_t;
 struct Start {
   RecordingConfig config;
   std::optional<Subscription> first;
+  Account account;
 };
 
 // Those that held its PT or its folder are gone, so it may begin. The first opens the source too.
@@ -67,10 +69,13 @@ struct Notice {
   bool error = false;
 };
 
-// Sent at every batch and during every wait, so it also shows that the thread is at work.
+// Sent at every batch and during every wait for the worker, so it also shows that the thread is at
+// work.
 struct Counts {
   bool stopping = false;  // It was asked to, or its duration is over.
   bool emulated = false;
+  pid_t worker = 0;  // While it has one.
+  std::uint64_t memory = 0;
   StageCounts drain;    // Bytes.
   StageCounts deliver;  // Samples, summed over the subscribers.
   StageCounts files;    // Samples.

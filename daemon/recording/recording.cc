@@ -1,203 +1,295 @@
 #include "daemon/recording/recording.h"
 
-#include <ctime>
-#include <thread>
+#include <sys/resource.h>
 
-#include "recorder/flight/trigger_listener.h"
-#include "recorder/options/ineffective_options.h"
+#include <algorithm>
+#include <filesystem>
+#include <utility>
+
+#include "base/units.h"
+#include "daemon/recording/load.h"
+#include "daemon/subscribers/stream_end.h"
+#include "recorder/flight/flight_recorder.h"
 
 namespace auxreel {
 namespace {
 
-// Trace is shed when what is queued would take longer than this to decode.
-constexpr double kMaxLagSeconds = 0.5;
+constexpr std::uint64_t kMiB = 1 << 20;
 
 // Less than this says more of a batch's fixed cost than of the decoder's speed.
 constexpr std::uint64_t kMeasurableBytes = 16 << 10;
 
-constexpr std::chrono::milliseconds kRestStep{100};
+constexpr std::chrono::milliseconds kMeasureInterval{100};
 
-// Workers have no clock that we can read, so with several the whole process's stands in.
-std::chrono::nanoseconds CpuTime(bool with_workers) {
-  return ReadClock(with_workers ? CLOCK_PROCESS_CPUTIME_ID : CLOCK_THREAD_CPUTIME_ID);
+// Beside its events and probes: its worker's socket, its source's own, the tasks that it holds, and
+// files that are lent.
+constexpr std::uint64_t kDescriptorsOfRecording = 32;
+
+// A worker may log a hundred lines a second.
+constexpr std::chrono::milliseconds kCostOfNotice{10};
+
+// Address space, which costs nothing but under `ulimit -v`.
+std::size_t RoomForQueues(std::uint64_t memory_limit) {
+  rlimit space{};
+  getrlimit(RLIMIT_AS, &space);
+  return std::min({2 * std::min(memory_limit, 2048 * kMiB) + 256 * kMiB, space.rlim_cur / 8}) /
+         kMiB * kMiB;
+}
+
+Confinement ConfinementOf(const RecordingConfig& config, std::uint64_t memory_limit) {
+  // Caches and stacks are reserved long before they are used.
+  const unsigned jobs = config.spec.decode.jobs.value_or(1);
+  memory_limit = std::min(memory_limit, UINT64_MAX / 4);
+  Confinement confinement{.data_bytes = 2 * memory_limit + (256 + 32 * jobs) * kMiB,
+                          .threads = jobs > 1};
+  if (config.replay.empty()) {
+    const std::uint64_t disk =
+        config.folder().empty() ? 0 : config.spec.flight.max_disk.value_or(kDefaultSnapshotDisk);
+    confinement.file_bytes = 2 * std::clamp(disk, memory_limit, UINT64_MAX / 4);
+  }
+  return confinement;
 }
 
 }  // namespace
 
-SourceKind KindOf(const RecordingConfig& config) {
-  if (!config.replay.empty()) return SourceKind::kReplay;
-  return config.spec.emulate ? SourceKind::kEmulator : SourceKind::kKernel;
-}
-
-Recording::Recording(message::Id id, message::Start start, Budget& budget,
-                     Mailbox<message::ToServer>& server, Thread& thread)
+Recording::Recording(message::Id id, message::Start start, Facilities facilities, LiveAccess& live,
+                     Thread& thread)
     : id_(id),
       config_(std::move(start.config)),
+      account_(start.account),
       kind_(KindOf(config_)),
-      budget_(budget),
-      server_(server),
+      facilities_(facilities),
+      live_(live),
       thread_(thread),
-      subscribers_(config_.name, budget, *this) {
+      holding_(std::make_shared<Budget::Holding>(facilities.budget, account_)),
+      clients_(account_),
+      files_(config_, account_, live) {
   if (start.first) Subscribe(*start.first);
 }
 
+void Recording::Subscribe(const Subscription& subscription) {
+  if (!ending_) clients_.Add(subscription);
+}
+
 void Recording::Stop(const Ending& ending) {
-  if (stop_) return;
-  stop_ = ending;
-  stopped_at_ = Clock::now();
+  if (!std::exchange(asked_to_stop_, true)) stopped_at_ = Clock::now();
+  if (!stop_) stop_ = ending;
 }
 
 bool Recording::StoppedFor(Clock::duration time) const {
-  return stop_ && Clock::now() > stopped_at_ + time;
-}
-
-Result<> Recording::Begin(std::shared_ptr<FileOpener> files,
-                          const std::vector<std::string>& notices) {
-  AUXREEL_ASSIGN(DecodeOptions decode, config_.spec.ToDecodeOptions());
-  decode.jobs = config_.spec.decode.jobs.value_or(1);
-  decode.cache_bytes = budget_.RecordingShare();
-  reader_ = std::make_unique<Reader>(std::move(files),
-                                     ImageLimits{.page_bytes = budget_.RecordingShare() / 2});
-  if (config_.rotation) {
-    AUXREEL_ASSIGN(files_, RotatingFiles::Open(*config_.rotation, *reader_));
-  }
-  reader_->Attach(subscribers_, decode);
-  subscribers_.Begin(*reader_, files_ ? &files_->sink() : nullptr);
-  if (const auto duration = config_.spec.capture.duration) deadline_ = Clock::now() + *duration;
-  begun_ = true;
-  source_ = thread_.StatusOfSource();
-  SendCounts();
-  server_.Post({id_, message::Begun{notices}});
-  for (const std::string& notice : notices) Announce(notice);
-  return {};
+  return stop_ && Clock::now() > std::min(stopped_at_, deadline_) + time;
 }
 
 void Recording::Announce(const std::string& notice) {
-  server_.Post({id_, message::Notice{notice}});
-  subscribers_.Announce(notice);
+  facilities_.server.Post({id_, message::Notice{notice}});
+  notices_.push_back(notice);
 }
 
-TracePolicy Recording::ChoosePolicy(const SourceStatus& source) const {
-  if (!files_ && subscribers_.size() == 0) return TracePolicy::kIgnore;
-  if (kind_ == SourceKind::kReplay) return TracePolicy::kDecode;
-  const bool behind = kind_ == SourceKind::kKernel &&
-                      (source.queued_bytes > budget_.RecordingShare() / 2 ||
-                       static_cast<double>(source.queued_bytes) * seconds_a_byte_ > kMaxLagSeconds);
-  const bool over_budget = budget_.CpuDebt().count() > 0 || budget_.MemoryIsShort();
-  return behind || over_budget ? TracePolicy::kShed : TracePolicy::kDecode;
+Result<> Recording::StartWorker() {
+  if (worker_) return {};
+  Budget& budget = facilities_.budget;
+  AUXREEL_ASSIGN(descriptors_, TakeFrom(budget.DescriptorsOf(account_), kDescriptorsOfRecording));
+  AUXREEL_TRY(files_.OpenFolder());
+  AUXREEL_ASSIGN(const UniqueFd doorbell, facilities_.launcher.NewDoorbell());
+  const std::uint64_t limit = budget.MemoryLimit(account_);
+  const WorkerProcess::Sizes sizes{RoomForQueues(limit), (account_.member() ? 4 : 64) * kMiB};
+  AUXREEL_ASSIGN(worker_, WorkerProcess::Start(facilities_.launcher, sizes, *this));
+  programs_.emplace(*worker_, live_.maps);
+  call::Setup setup{config_, budget.RecordingShare(account_), ConfinementOf(config_, limit)};
+  AUXREEL_ASSIGN(Result<> confined, worker_->Call(std::move(setup), doorbell.get()));
+  return confined;
 }
 
-SubscriberSet::Backpressure Recording::AllowedBackpressure() const {
-  using enum SubscriberSet::Backpressure;
-  if (kind_ == SourceKind::kKernel && config_.spec.flight.when.empty()) return kNone;
-  if (stop_) return kLittle;
-  if (kind_ != SourceKind::kKernel) return kAny;
-  // A flight recorder's window comes all at once, and then little for a long time. It can wait
-  // for subscribers, but not at the cost of the next snapshot.
-  const SourceStatus source = thread_.StatusOfSource();
-  const TriggerStatus triggers = source.triggers.value_or(TriggerStatus());
-  const std::uint64_t unwritten =
-      triggers.fired - triggers.snapshots - triggers.suppressed - triggers.failed;
-  // Input::Status() hides these from `queued_bytes`, where they would have trace shed.
-  const std::uint64_t queued = source.bytes.in - source.bytes.out - source.bytes.dropped;
-  if (unwritten >= TriggerListener::kMaxWaiting / 2 || queued > budget_.RecordingShare() / 2) {
-    return kNone;
-  }
-  return unwritten > 0 ? kLittle : kAny;
+Result<FileRange> Recording::LocateSymbol(const std::string& file, std::string_view symbol) {
+  files_.set_locating(true);
+  auto located = worker_->Call(call::LocateSymbol{file, std::string(symbol)});
+  files_.set_locating(false);
+  return located ? *located : Failure(located.error());
 }
 
-std::chrono::nanoseconds Recording::TakeCpuTime() {
-  const auto now = CpuTime(config_.spec.decode.jobs.value_or(1) > 1);
-  return now - std::exchange(cpu_taken_until_, now);
-}
-
-void Recording::SendCounts() {
-  message::Counts counts{.stopping = stopping(),
-                         .emulated = emulated_.value_or(false),
-                         .drain = source_.bytes,
-                         .deliver = subscribers_.counts(),
-                         .losses = reader_->ledger(),
-                         .triggers = source_.triggers,
-                         .subscribers = subscribers_.CountEach()};
-  if (files_) {
-    counts.files = files_->counts();
-    counts.problem = files_->problem();
-    if (const auto error = files_->TakeError()) {
-      server_.Post({id_, message::Notice{*error, /*error=*/true}});
-    }
-  }
-  server_.Update({id_, std::move(counts)}, [this](const message::ToServer& unread) {
-    return unread.id == id_ && std::holds_alternative<message::Counts>(unread.body);
-  });
-}
-
-Result<> Recording::Heartbeat() {
-  thread_.ReadMail();
+template <typename Command>
+Result<> Recording::Order(Command command) {
+  AUXREEL_ASSIGN(call::Outcome outcome, worker_->Call(std::move(command)));
+  progress_ = std::move(outcome.progress);
   SendCounts();
-  if (kind_ != SourceKind::kReplay) return {};
+  return outcome.result;
+}
 
-  // All of a file's trace comes in one batch, so it is paced and ended from inside the pipeline.
-  budget_.ChargeCpu(TakeCpuTime());
-  while (budget_.CpuDebt().count() > 0 && !stop_) {
-    std::this_thread::sleep_for(std::min<Clock::duration>(budget_.CpuDebt(), kRestStep));
-    thread_.ReadMail();
-    SendCounts();
-  }
-  if (stop_) return Fail(ErrorKind::kClosedPipe, "stopped");
+Result<> Recording::Begin(const std::vector<std::string>& notices, TriggerFeed* triggers) {
+  AUXREEL_TRY(StartWorker());
+  files_.set_triggers(triggers_ = triggers);
+  source_ = thread_.StatusOfSource();
+  notices_ = notices;
+  AUXREEL_TRY(Order(call::Begin{live_.files ? live_.files->kernel_copy() : nullptr, TakeNews()}));
+  if (const auto duration = config_.spec.capture.duration) deadline_ = Clock::now() + *duration;
+  begun_ = true;
+  facilities_.server.Post({id_, message::Begun{notices}});
+  for (const std::string& notice : notices) facilities_.server.Post({id_, message::Notice{notice}});
   return {};
 }
 
 Result<> Recording::OnBatch(Batch batch, const SourceStatus& source) {
   const Clock::time_point start = Clock::now();
-  if (start >= deadline_) Stop({});
   thread_.ReadMail();  // Who subscribed while the source gathered this batch must get it.
   source_ = source;
-  if (batch.session && !std::exchange(emulated_, batch.session->emulated).has_value()) {
-    for (const std::string& notice : DescribeIneffectiveLetters(config_.spec, *batch.session)) {
-      Announce(notice);
-    }
-  }
   std::uint64_t trace_bytes = 0;
   for (const AuxChunk& chunk : batch.trace) trace_bytes += chunk.bytes.size();
-
-  // Whoever makes us decode this batch must be there to get it.
-  const TracePolicy policy = ChoosePolicy(source);
-  subscribers_.Review();
-  TakeCpuTime();
-  const Result<> fed = reader_->Feed(std::move(batch), policy);
-  if (files_) files_->Tick();
-  if (policy == TracePolicy::kDecode) {
-    budget_.ChargeCpu(TakeCpuTime());
-    if (trace_bytes >= kMeasurableBytes) {
-      const std::chrono::duration<double> taken = Clock::now() - start;
-      seconds_a_byte_ =
-          (3 * seconds_a_byte_ + taken.count() / static_cast<double>(trace_bytes)) / 4;
-    }
+  auto fired = triggers_ != nullptr ? triggers_->TakeFired() : std::vector<FiredTrigger>();
+  AUXREEL_TRY(Order(call::Feed{std::move(batch), std::move(fired), TakeNews()}));
+  if (progress_.decoding && triggers_ == nullptr && trace_bytes >= kMeasurableBytes) {
+    const std::chrono::duration<double> taken = Clock::now() - start;
+    seconds_a_byte_ = (3 * seconds_a_byte_ + taken.count() / static_cast<double>(trace_bytes)) / 4;
   }
-  for (const std::string& notice : reader_->TakeNotices()) Announce(notice);
-  SendCounts();
-  return fed;
+  return {};
 }
 
+Result<> Recording::Play() { return Order(call::Play{}); }
+
+Result<Bytes> Recording::DescribeTasks() { return worker_->Call(call::DescribeTasks{}); }
+
 Result<> Recording::Finish(const Result<>& outcome, const SourceStatus& source) {
+  files_.set_triggers(triggers_ = nullptr);
   outcome_ = outcome;
   source_ = source;
   return {};
 }
 
+void Recording::Abort(const Error& error) {
+  if (worker_) worker_->Kill(error);
+  std::ignore = Finish(Failure(error), source_);
+}
+
 Ending Recording::End() {
+  ending_ = true;
   const Result<>& outcome = *outcome_;
-  if (begun_) {
-    std::ignore = reader_->Finish(outcome, source_);
-    for (const std::string& notice : reader_->TakeNotices()) Announce(notice);
-    SendCounts();  // So that `status` agrees with an end marker as soon as a client has one.
-  }
   const bool failed = !outcome && outcome.error().kind != ErrorKind::kClosedPipe;
   Ending ending = failed ? Ending::Of(outcome.error()) : stop_.value_or(Ending{});
-  subscribers_.End(ending);
-  if (files_) files_->Close();
-  if (begun_) SendCounts();
+  if (begun_) std::ignore = Order(call::End{ending, TakeNews()});
+  if (worker_) {
+    // Its death is the cause of whatever else has failed.
+    if (const auto& death = worker_->death()) {
+      ending = Ending::Of(*death);
+      if (begun_) progress_.losses.Count(kLostWithWorker);
+    }
+    if (const std::string& words = worker_->last_words(); !words.empty()) {
+      facilities_.server.Post({id_, message::Notice{"its worker wrote: " + words}});
+    }
+    std::ignore = MeasureMemory();
+    worker_->Kill({});
+  }
+  std::ignore = holding_->SetMemory(memory_ = {.shared = memory_.shared, .queued = memory_.queued});
+  SendCounts();
+  clients_.End(config_.name, ending, progress_.losses);
   return ending;
+}
+
+call::News Recording::TakeNews() {
+  const Budget& budget = facilities_.budget;
+  load_ = ChooseLoad({.kind = kind_,
+                      .member = account_.member(),
+                      .stopping = stopping() || ending_,
+                      .source = finished() ? source_ : thread_.StatusOfSource(),
+                      .share = budget.RecordingShare(account_),
+                      .seconds_a_byte = seconds_a_byte_,
+                      .pressure = budget.PressureOn(account_)});
+  return {clients_.TakeJoiners(progress_.losses), std::exchange(notices_, {}), load_, stopping()};
+}
+
+Result<> Recording::Oversee() {
+  const Clock::time_point now = Clock::now();
+  if (now >= deadline_ && !stop_) stop_.emplace();
+  thread_.ReadMail();
+  ChargeCpu();
+  if (now < measured_at_ + kMeasureInterval) return {};
+  AUXREEL_TRY(MeasureMemory());
+  SendCounts();
+  const auto limit = 2 * facilities_.budget.limits().worker_timeout;
+  if (!asked_to_stop_ || now < stopped_at_ + limit) return {};
+  return Fail("it did not come to its end within {} of being stopped, so its worker was killed.",
+              FormatDuration(limit));
+}
+
+// Somebody waits: for its end, or for the thread that it shares.
+Recording::Clock::duration Recording::Patience() const {
+  return facilities_.budget.limits().worker_timeout /
+         (asked_to_stop_ || thread_.IsShared() ? 4 : 1);
+}
+
+// Shedding is all that an operator's recording can do about its debt, so it adds none.
+void Recording::ChargeCpu() {
+  const std::chrono::nanoseconds before = cpu_charged_;
+  cpu_charged_ = std::max(before, worker_->CpuTime());
+  if (account_.member() ||
+      (begun_ && !load_.shed_trace && (progress_.decoding || kind_ == SourceKind::kReplay))) {
+    facilities_.budget.ChargeCpu(account_, cpu_charged_ - before);
+  }
+}
+
+Result<> Recording::MeasureMemory() {
+  measured_at_ = Clock::now();
+  const auto resident = worker_->MeasureMemory();
+  if (!resident) return {};
+  memory_ = {.worker = resident->own + files_.MeasureMemory(),
+             .shared = resident->shared,
+             .source = WaitingBytes(thread_.StatusOfSource()),
+             .queued = std::min(progress_.queued_bytes, resident->shared)};
+  return holding_->SetMemory(memory_);
+}
+
+void Recording::Serve(call::Request& request) {
+  const auto serve = [this]<typename Request>(Request& each) {
+    if constexpr (std::is_same_v<Request, call::FileRequest>) {
+      std::visit([this](const auto& file) { worker_->Reply(files_.Serve(file)); }, each);
+    } else if constexpr (!std::is_same_v<Request, call::Done>) {
+      worker_->Reply(Answer(each));
+    }
+  };
+  std::visit(serve, request);
+}
+
+Result<> Recording::Answer(const call::Alive& /*alive*/) { return {}; }
+
+call::News Recording::Answer(call::Report& report) {
+  progress_ = std::move(report.progress);
+  SendCounts();
+  return TakeNews();
+}
+
+Result<> Recording::Answer(const call::Notice& notice) {
+  if (notice_limit_.InDebt()) return {};
+  notice_limit_.Charge(kCostOfNotice, 1);
+  facilities_.server.Post(
+      {id_, message::Notice{notice.text.substr(0, kMaxWorkerText), notice.error}});
+  return {};
+}
+
+Result<> Recording::Answer(const call::FollowQueue& follow) {
+  const std::shared_ptr<SharedSegment>& segment = worker_->segment();
+  auto owner = std::make_shared<
+      const std::pair<std::shared_ptr<SharedSegment>, std::shared_ptr<Budget::Holding>>>(segment,
+                                                                                         holding_);
+  clients_.Follow(follow.client,
+                  QueueReader::Open(segment->queues(), std::move(owner), follow.offset));
+  return {};
+}
+
+void Recording::SendCounts() {
+  const bool has_worker = worker_ && !worker_->death();
+  message::Counts counts{
+      .stopping = stopping(),
+      .emulated = progress_.emulated,
+      .worker = has_worker ? worker_->pid() : 0,
+      .memory = has_worker ? memory_.total() : 0,
+      .drain = kind_ == SourceKind::kReplay ? progress_.drain : source_.bytes,
+      .deliver = progress_.deliver,
+      .files = progress_.files,
+      .losses = progress_.losses,
+      .triggers = triggers_ != nullptr ? thread_.StatusOfSource().triggers : source_.triggers,
+      .subscribers = clients_.OwnOnly(progress_.subscribers),
+      .problem = progress_.problem.substr(0, kMaxWorkerText)};
+  facilities_.server.Update({id_, std::move(counts)}, [this](const message::ToServer& unread) {
+    return unread.id == id_ && std::holds_alternative<message::Counts>(unread.body);
+  });
 }
 
 }  // namespace auxreel

@@ -1,6 +1,6 @@
-// One run of one of the daemon's recordings: the sink that decodes a source's batches for
-// subscribers and rotating files, sheds trace when it falls behind, and tells the server how it
-// goes. Owned by its SourceThread's thread.
+// The daemon's part of one run of a recording: the sink that hands a source's batches to a worker.
+// It serves the worker's requests, holds it to its budget, and tells the server how it goes.
+// Owned by its SourceThread's thread.
 #pragma once
 
 #include <chrono>
@@ -11,17 +11,23 @@
 
 #include "daemon/budget.h"
 #include "daemon/mailbox.h"
+#include "daemon/rate_limit.h"
 #include "daemon/recording/messages.h"
-#include "daemon/subscribers/subscriber_set.h"
-#include "decoder/reader.h"
-#include "recorder/rotating_files.h"
+#include "daemon/recording/recording_clients.h"
+#include "daemon/recording/worker_files.h"
+#include "daemon/recording/worker_process.h"
+#include "daemon/recording/worker_programs.h"
 
 namespace auxreel {
 
-enum class SourceKind { kKernel, kEmulator, kReplay };
-SourceKind KindOf(const RecordingConfig& config);
+// What all recordings use. Each of these is thread-safe.
+struct Facilities {
+  Budget& budget;
+  Launcher& launcher;
+  Mailbox<message::ToServer>& server;
+};
 
-class Recording final : public BatchSink, private SubscriberSet::Producer {
+class Recording final : public BatchSink, private WorkerProcess::Host {
  public:
   using Clock = std::chrono::steady_clock;
 
@@ -31,64 +37,104 @@ class Recording final : public BatchSink, private SubscriberSet::Producer {
     virtual ~Thread() = default;
     virtual void ReadMail() = 0;  // May call Subscribe() and Stop().
     [[nodiscard]] virtual SourceStatus StatusOfSource() const = 0;
+    [[nodiscard]] virtual bool IsShared() const = 0;
   };
 
-  Recording(message::Id id, message::Start start, Budget& budget,
-            Mailbox<message::ToServer>& server, Thread& thread);
+  Recording(message::Id id, message::Start start, Facilities facilities, LiveAccess& live,
+            Thread& thread);
 
-  // These three only take note, so they are safe at any moment.
+  // These only take note, so they are safe at any moment.
   void Open() { open_ = true; }
-  void Subscribe(const Subscription& subscription) { subscribers_.Join(subscription); }
+  void Subscribe(const Subscription& subscription);
   void Stop(const Ending& ending);
-
-  // Before the first batch. `notices` are the source's so far.
-  Result<> Begin(std::shared_ptr<FileOpener> files, const std::vector<std::string>& notices);
   void Announce(const std::string& notice);
+
+  // Comes first. The two that follow are for opening the source.
+  Result<> StartWorker();
+  [[nodiscard]] ProgramReader& programs() { return *programs_; }
+  Result<FileRange> LocateSymbol(const std::string& file, std::string_view symbol);
+
+  // Before the first batch. `notices` are the source's so far. `triggers` last until Finish().
+  Result<> Begin(const std::vector<std::string>& notices, TriggerFeed* triggers);
+
   Result<> OnBatch(Batch batch, const SourceStatus& source) override;
+
+  // In the place of batches, for a source that the worker reads itself.
+  Result<> Play();
+
+  // Records that stand for all the batches so far.
+  Result<Bytes> DescribeTasks();
 
   // Leaves the tail to End(), so that the source can be closed first: a subscriber may be slow.
   Result<> Finish(const Result<>& outcome, const SourceStatus& source) override;
+
+  // For when its thread cannot go on. Counts as Finish().
+  void Abort(const Error& error);
 
   // Delivers the tail and the end markers. Also without Begin().
   Ending End();
 
   [[nodiscard]] message::Id id() const { return id_; }
   [[nodiscard]] const RecordingConfig& config() const { return config_; }
+  [[nodiscard]] Account account() const { return account_; }
   [[nodiscard]] bool open() const { return open_; }
   [[nodiscard]] bool begun() const { return begun_; }
   [[nodiscard]] bool stopping() const { return stop_.has_value(); }
   [[nodiscard]] bool finished() const { return outcome_.has_value(); }
   [[nodiscard]] bool StoppedFor(Clock::duration time) const;
-  [[nodiscard]] const TaskTable& tasks() const { return reader_->tasks(); }
 
  private:
-  [[nodiscard]] SubscriberSet::Backpressure AllowedBackpressure() const override;
-  Result<> Heartbeat() override;
+  Result<> Oversee() override;
+  [[nodiscard]] Clock::duration Patience() const override;
+  void Serve(call::Request& request) override;
 
-  [[nodiscard]] TracePolicy ChoosePolicy(const SourceStatus& source) const;
-  std::chrono::nanoseconds TakeCpuTime();
+  Result<> Answer(const call::Alive& alive);
+  call::News Answer(call::Report& report);
+  Result<> Answer(const call::Notice& notice);
+  Result<> Answer(const call::FollowQueue& follow);
+
+  template <typename Command>
+  Result<> Order(Command command);
+
+  call::News TakeNews();
+  void ChargeCpu();
+  Result<> MeasureMemory();
   void SendCounts();
 
   const message::Id id_;
   const RecordingConfig config_;
+  const Account account_;
   const SourceKind kind_;
-  Budget& budget_;
-  Mailbox<message::ToServer>& server_;
+  const Facilities facilities_;
+  LiveAccess& live_;
   Thread& thread_;
 
-  std::unique_ptr<Reader> reader_;
-  std::unique_ptr<RotatingFiles> files_;
-  SubscriberSet subscribers_;
+  // Queues that are still being sent keep it, after the recording is gone.
+  const std::shared_ptr<Budget::Holding> holding_;
+  Quota::Lease descriptors_;
+  RecordingClients clients_;
+  WorkerFiles files_;
+  std::unique_ptr<WorkerProcess> worker_;
+  std::optional<WorkerPrograms> programs_;
+  TriggerFeed* triggers_ = nullptr;
 
   bool open_ = false;
   bool begun_ = false;
+  bool ending_ = false;
   std::optional<Ending> stop_;
-  Clock::time_point stopped_at_;
+  Clock::time_point stopped_at_ = Clock::time_point::max();
+  bool asked_to_stop_ = false;  // And not only at the end of its duration.
   std::optional<Result<>> outcome_;
-  SourceStatus source_;           // As of the last batch.
-  std::optional<bool> emulated_;  // Known from the first Session.
   Clock::time_point deadline_ = Clock::time_point::max();
-  std::chrono::nanoseconds cpu_taken_until_{};
+
+  std::vector<std::string> notices_;  // That the worker has yet to hear.
+  RateLimit notice_limit_;
+  call::Progress progress_;  // As the worker last told it.
+  SourceStatus source_;      // As of the last batch.
+  call::Load load_;          // As the worker last heard it.
+  MemoryUse memory_;
+  Clock::time_point measured_at_;
+  std::chrono::nanoseconds cpu_charged_{};
   double seconds_a_byte_ = 0;  // What trace has lately taken to decode and encode.
 };
 

@@ -6,9 +6,12 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <functional>
+#include <new>
+#include <system_error>
 
 #include "base/file.h"
-#include "base/units.h"
+#include "daemon/recording/snapshot_reply.h"
 
 namespace auxreel {
 namespace {
@@ -19,90 +22,112 @@ constexpr std::chrono::milliseconds kLeavingGrace{300};
 constexpr std::size_t kMaxNotices = 16;
 constexpr message::Id kEveryRecording = 0;
 
-Result<Input> OpenInput(const RecordingConfig& config, LiveSettings settings) {
-  if (!config.replay.empty()) {
-    if (std::error_code ignored; std::filesystem::is_other(config.replay, ignored)) {
-      return Fail("{} is not a file, so it cannot be replayed.", config.replay);
-    }
-    return OpenFileInput(config.replay, config.spec);
-  }
-  RecordingSpec spec = config.spec;
-  spec.capture.duration.reset();  // The recording keeps its own, since sources can be shared.
-  AUXREEL_ASSIGN(const UniqueFd nothing, OpenFile("/dev/null", O_RDONLY));
-  settings.emulator = {.stdin_fd = nothing.get(), .close_other_fds = true};
-  return OpenLiveInput(spec, std::move(settings));
+Result<> CheckReplay(const RecordingConfig& config) {
+  if (std::error_code ignored; !std::filesystem::is_other(config.replay, ignored)) return {};
+  return Fail("{} is not a file, so it cannot be replayed.", config.replay);
 }
 
-// Answers a `snapshot` request once the file is there: a reply with its size, then its bytes.
-SnapshotTaker SnapshotReply(std::string recording, std::shared_ptr<Outbox> outbox, Budget& budget) {
-  return [recording = std::move(recording), outbox = std::move(outbox),
-          &budget](const Result<UniqueFd>& file) {
-    constexpr std::size_t kPieceSize = 1 << 20;
-    if (!file) return outbox->ReplyAndClose(Failure(file.error()));
-    const std::uint64_t size = FileSize(file->get());
-    if (budget.queued_bytes() + size > budget.limits().max_memory / 2) {
-      return outbox->ReplyAndClose(Refuse(
-          Refusal::kLimitReached,
-          "the daemon has no room to send a snapshot of {}.\nTry again, or raise max_memory.",
-          FormatSize(size)));
-    }
-    outbox->Reply(
-        Value::Object().Set("recording", Value::Text(recording)).Set("bytes", Value::Number(size)));
-    for (std::uint64_t offset = 0; offset < size; offset += kPieceSize) {
-      outbox->Send(budget.Share(ReadRange(file->get(), offset, kPieceSize)));
-    }
-    outbox->SendMessage(FrameHeader::Kind::kEnd, R"({"outcome":"done"})");
-    outbox->Close();
-  };
+Failure OutOf(std::string_view what) {
+  return Refuse(Refusal::kLimitReached,
+                "the daemon is out of {}.\nStop a recording, or raise the daemon's limits.", what);
 }
 
 }  // namespace
 
 SourceThread::SourceThread(message::Id id, RecordingConfig config, LiveSettings settings,
-                           Budget& budget, Mailbox<message::ToServer>& server)
+                           Facilities facilities)
     : id_(id),
       config_(std::move(config)),
-      budget_(budget),
-      server_(server),
+      facilities_(facilities),
       thread_(&SourceThread::Main, this, std::move(settings)) {}
 
 SourceThread::~SourceThread() {
+  Abandon();
+  thread_.join();
+}
+
+void SourceThread::Abandon() {
   Post({kEveryRecording, message::Stop{}});
   Post({kEveryRecording, message::Open{}});
-  thread_.join();
+  const std::lock_guard lock(stoppable_mutex_);
+  if (stoppable_ != nullptr) stoppable_->Stop();
 }
 
 void SourceThread::Main(LiveSettings settings) {
   pthread_setname_np(pthread_self(), "auxreel-source");
+  Result<> recorded;
+  std::optional<Error> shortage;
+  try {
+    recorded = Record(std::move(settings));
+  } catch (const std::bad_alloc&) {
+    shortage = OutOf("memory").value();
+  } catch (const std::system_error&) {
+    shortage = OutOf("threads").value();
+  }
+  ReadMail();  // Whoever has come meanwhile gets the error too.
+  ending_ = true;
+  facilities_.server.Post({id_, message::SourceEnded{}});
+  for (Recording& recording : recordings_) {
+    if (shortage) recording.Abort(*shortage);
+    if (recording.finished()) continue;
+    std::ignore = recording.Finish(recorded ? message::SharedSourceEnded() : recorded, {});
+  }
+  CloseSource();  // A client that has its end marker must find PT free.
+  while (!recordings_.empty()) End(recordings_.begin());
+  live_ = {};
+  malloc_trim(0);  // What they freed lies between other recordings' memory, and would stay ours.
+  facilities_.server.Post({id_, message::SourceClosed{}});
+}
+
+Result<> SourceThread::Record(LiveSettings settings) {
   while (recordings_.empty() || !recordings_.front().open()) {
     inbox_.Wait();
     ReadMail();
   }
-  settings.kernel.queue_bytes = budget_.RecordingShare();
-  Result<> unfed = message::SharedSourceEnded();  // The outcome of those that the Run never had.
-  if (auto input = OpenInput(config_, std::move(settings))) {
-    input_ = *std::move(input);
-    Pump();
-  } else {
-    unfed = Failure(input.error());
-    ReadMail();  // Whoever has come meanwhile gets the error too.
+  Recording& first = recordings_.front();
+  if (KindOf(config_) == SourceKind::kReplay) {
+    AUXREEL_TRY(CheckReplay(config_));
+    AUXREEL_TRY(first.Begin({}, nullptr));
+    return first.Finish(first.Play(), {});
   }
-  ending_ = true;
-  server_.Post({id_, message::SourceEnded{}});
-  input_.reset();  // A client that has its end marker must find PT free.
-  while (!recordings_.empty()) {
-    if (!recordings_.front().finished()) std::ignore = recordings_.front().Finish(unfed, {});
-    End(recordings_.begin());
+  AUXREEL_TRY(first.StartWorker());
+  AUXREEL_TRY(OpenSource(first, std::move(settings)));
+  Pump();
+  return {};
+}
+
+Result<> SourceThread::OpenSource(Recording& first, LiveSettings settings) {
+  Budget& budget = facilities_.budget;
+  settings.kernel.queue_bytes = budget.RecordingShare(first.account());
+  settings.kernel.descriptors = budget.DescriptorsOf(first.account());
+  settings.kernel.ring_bytes = budget.RingsOf(first.account());
+  settings.kernel.locate_symbol = std::bind_front(&Recording::LocateSymbol, &first);
+  settings.programs = &first.programs();  // A source with triggers is never shared.
+  settings.files = live_.files = MakeLiveFiles(settings.client);
+  AUXREEL_ASSIGN(const UniqueFd nothing, OpenFile("/dev/null", O_RDONLY));
+  settings.emulator = {.stdin_fd = nothing.get(), .close_other_fds = true};
+
+  RecordingSpec spec = config_.spec;
+  spec.capture.duration.reset();  // The recording keeps its own, since sources can be shared.
+  AUXREEL_ASSIGN(input_, OpenLiveInput(spec, std::move(settings)));
+  const std::lock_guard lock(stoppable_mutex_);
+  stoppable_ = input_->source.get();
+  return {};
+}
+
+void SourceThread::CloseSource() {
+  {
+    const std::lock_guard lock(stoppable_mutex_);
+    stoppable_ = nullptr;
   }
-  malloc_trim(0);  // What they freed lies between other recordings' memory, and would stay ours.
-  server_.Post({id_, message::SourceClosed{}});
+  input_.reset();
 }
 
 void SourceThread::ReadMail() {
   for (message::ToThread& message : inbox_.Take()) {
     if (auto* start = std::get_if<message::Start>(&message.body); start != nullptr && !ending_) {
       Recording::Thread& thread = *this;
-      recordings_.emplace_back(message.id, std::move(*start), budget_, server_, thread);
+      recordings_.emplace_back(message.id, std::move(*start), facilities_, live_, thread);
     }
     for (Recording& recording : recordings_) {
       if (message.id == recording.id() || message.id == kEveryRecording) Handle(message, recording);
@@ -119,8 +144,9 @@ void SourceThread::Handle(message::ToThread& message, Recording& recording) {
   } else if (const auto* subscribe = std::get_if<message::Subscribe>(&message.body)) {
     recording.Subscribe(subscribe->subscription);
   } else if (const auto* snapshot = std::get_if<message::Snapshot>(&message.body)) {
-    if (ending_ || !input_ || !input_->flight) return;
-    input_->flight->Snapshot(SnapshotReply(recording.config().name, snapshot->outbox, budget_));
+    if (ending_ || !input_ || !input_->triggers) return;
+    input_->triggers->Snapshot(SnapshotReply(recording.config().name, snapshot->outbox,
+                                             facilities_.budget, recording.account()));
   }
 }
 
@@ -141,9 +167,12 @@ void SourceThread::Pump() {
       if (recording.begun()) recording.Announce(std::string(text));
     }
   };
-  Run run(*input_, {.notice = announce,
-                    .go_on = [&] { return BetweenBatches(run); },
-                    .peek = [this](const Batch& batch) { catch_up_.Note(batch); }});
+  const auto peek = [this](const Batch& batch) {
+    catch_up_.Note(batch);
+    live_.maps.Note(batch);
+  };
+  Run run(*input_,
+          {.notice = announce, .go_on = [&] { return BetweenBatches(run); }, .peek = peek});
   std::ignore = run.Pump();  // Each recording has been told its own outcome.
 }
 
@@ -172,17 +201,18 @@ Result<> SourceThread::Begin(Recording& recording) {
         "it shares PT that is already running, whose buffers keep their sizes; "
         "to change them, stop all the recordings that share it");
   }
-  AUXREEL_TRY(recording.Begin(input_->files, notices));
+  AUXREEL_TRY(recording.Begin(notices, input_->triggers.get()));
   if (catch_up_.empty()) return {};
   if (earlier == recordings_.end()) return message::SharedSourceEnded();
-  return recording.OnBatch(catch_up_.Summarize(earlier->tasks()), {});
+  auto tasks = earlier->DescribeTasks();
+  if (!tasks) return message::SharedSourceEnded();
+  return recording.OnBatch(catch_up_.Summarize(*std::move(tasks)), {});
 }
 
 SourceThread::Recordings::iterator SourceThread::End(Recordings::iterator recording) {
-  message::ToServer ended{recording->id(), message::Ended{recording->End()}};
-  const auto next = recordings_.erase(recording);
-  server_.Post(std::move(ended));
-  return next;
+  // The server hears first, since reaping a worker that a file system holds can take for ever.
+  facilities_.server.Post({recording->id(), message::Ended{recording->End()}});
+  return recordings_.erase(recording);
 }
 
 }  // namespace auxreel

@@ -6,7 +6,6 @@
 
 #include "base/file.h"
 #include "daemon/access/held_task.h"
-#include "daemon/recording/recording.h"
 #include "kernel-iface/pmu/sysfs.h"
 #include "proto/wire/protocol.h"
 #include "recorder/input.h"

@@ -25,7 +25,7 @@ Connection::~Connection() {
 void Connection::Refuse(const Failure& failure) {
   answered_ = true;
   request_ = {};
-  Log(LogLevel::kInfo, "refused uid {}: {}", peer_.uid, failure.value().message);
+  LogFor(peer_.uid, LogLevel::kInfo, "refused uid {}: {}", peer_.uid, failure.value().message);
   outbox_->ReplyAndClose(failure);
 }
 
@@ -78,6 +78,7 @@ Connection::Next Connection::Write() {
 }
 
 bool Connection::Tick(std::chrono::nanoseconds stall_timeout) {
+  if (outbox_->evicted()) return false;
   if (!answered_ && Clock::now() > opened_at_ + kRequestDeadline) {
     Refuse(auxreel::Refuse(Refusal::kTimeout, "no whole request came within {} seconds.",
                            kRequestDeadline.count()));
@@ -88,8 +89,8 @@ bool Connection::Tick(std::chrono::nanoseconds stall_timeout) {
   // The kernel reports room only when there is plenty, which a slow reader takes long to make.
   const Clock::time_point before = progress_at_;
   if (Write() != Next::kHangUp && progress_at_ != before) return true;
-  Log(LogLevel::kWarning, "dropped a client of uid {}: it has read nothing for {}", peer_.uid,
-      FormatDuration(stall_timeout));
+  LogFor(peer_.uid, LogLevel::kWarning, "dropped a client of uid {}: it has read nothing for {}",
+         peer_.uid, FormatDuration(stall_timeout));
   return false;
 }
 

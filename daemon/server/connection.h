@@ -33,6 +33,9 @@ class Connection {
   Next Read();
   Next Write();
 
+  // Whether a worker has queued something since Write() came to rest.
+  [[nodiscard]] bool HasNews() const { return outbox_->HasNews(); }
+
   // Holds the client to its deadlines. False if the connection is over.
   bool Tick(std::chrono::nanoseconds stall_timeout);
 

@@ -4,7 +4,9 @@
 #include <tuple>
 #include <utility>
 
+#include "base/units.h"
 #include "daemon/log.h"
+#include "daemon/subscribers/stream_end.h"
 
 namespace auxreel {
 namespace {
@@ -22,6 +24,12 @@ bool HasListener(const RecordingState& run) {
 bool HasFailed(const Entry& entry) {
   if (!entry.run) return !entry.refusal.empty();
   return entry.run->ending && entry.run->ending->outcome == Ending::Outcome::kFailed;
+}
+
+Account AccountOf(const Entry& entry, const LiveSettings& settings) {
+  using enum Account::Rank;
+  if (entry.origin == Origin::kConfig) return {kConfig};
+  return {settings.client ? kMember : kAdmin, entry.ownership.owner.value_or(0)};
 }
 
 Failure NoSubscription(const std::string& name, const std::string& reason) {
@@ -88,16 +96,15 @@ Result<> RecordingTable::Launch(Entry& entry, LiveSettings settings,
   RecordingState run{.id = ++last_id_,
                      .name = entry.config.name,
                      .folder = entry.config.folder(),
-                     .configured = entry.origin == Origin::kConfig,
-                     .heard_at = entry.launched_at};
+                     .account = AccountOf(entry, settings)};
   if (auto placed = Place(run, entry.config, std::move(settings)); !placed) {
     entry.run.reset();
     entry.refusal = placed.error().message;
-    Log(LogLevel::kWarning, "{}: failed: {}", run.name, entry.refusal);
+    LogFor(run.user(), LogLevel::kWarning, "{}: failed: {}", run.name, entry.refusal);
     return placed;
   }
   if (first) run.subscribers.push_back(*first);
-  executor_.Send(run.source, {run.id, message::Start{entry.config, std::move(first)}});
+  executor_.Send(run.source, {run.id, message::Start{entry.config, std::move(first), run.account}});
   entry.refusal.clear();
   entry.run = std::make_shared<RecordingState>(std::move(run));
   runs_.emplace(entry.run->id, entry.run);
@@ -111,6 +118,8 @@ void RecordingTable::OpenWhatIsReady() {
     const bool folder_is_free = run->folder.empty() || folders.insert(run->folder).second;
     if (folder_is_free && run->awaited.empty() && !std::exchange(run->opened, true)) {
       executor_.Send(run->source, {id, message::Open{}});
+      auto& heard_at = sources_.at(run->source).heard_at;
+      if (!heard_at) heard_at = executor_.Now();
     }
   }
 }
@@ -118,7 +127,8 @@ void RecordingTable::OpenWhatIsReady() {
 Result<> RecordingTable::Place(RecordingState& run, const RecordingConfig& config,
                                LiveSettings settings) {
   const auto member = settings.client ? std::optional(settings.client->uid) : std::nullopt;
-  SourceState source{.first_name = config.name, .claim = ClaimOf(config, member)};
+  SourceState source{
+      .first_name = config.name, .claim = ClaimOf(config, member), .user = run.user()};
   if (source.claim) {
     AUXREEL_TRY(CheckKernelCode(*source.claim));
     std::vector<message::Id> ids;
@@ -126,7 +136,7 @@ Result<> RecordingTable::Place(RecordingState& run, const RecordingConfig& confi
     for (const auto& [id, other] : sources_) {
       if (other.claim) holders.push_back(HolderOf(ids.emplace_back(id)));
     }
-    AUXREEL_ASSIGN(const PtVerdict verdict, Arbitrate(*source.claim, run.configured, holders));
+    AUXREEL_ASSIGN(const PtVerdict verdict, Arbitrate(*source.claim, run.configured(), holders));
     if (verdict.share) {
       run.source = ids[*verdict.share];
       return {};
@@ -183,8 +193,15 @@ void RecordingTable::StopAll(const Ending& ending) {
 }
 
 void RecordingTable::StopLeastImportant(const Ending& ending) {
-  const auto worth = [](const Entry& entry) {
-    return std::tuple(!entry.active(), entry.origin == Origin::kConfig,
+  std::map<uid_t, std::int64_t> memory;
+  for (const auto& [id, run] : runs_) {
+    if (run->account.member())
+      memory[run->account.uid] += static_cast<std::int64_t>(run->counts.memory);
+  }
+  const auto worth = [&](const Entry& entry) {
+    const Account account = entry.run ? entry.run->account : Account();
+    return std::tuple(!entry.active(), -static_cast<int>(account.rank),
+                      account.member() ? -memory[account.uid] : 0,
                       -entry.launched_at.time_since_epoch());
   };
   const auto least = std::ranges::min_element(entries_, {}, worth);
@@ -195,20 +212,25 @@ void RecordingTable::Receive(message::ToServer message) {
   auto& body = message.body;
   if (std::holds_alternative<message::SourceClosed>(body)) return OnClosed(message.id);
   if (std::holds_alternative<message::SourceEnded>(body)) {
-    sources_.at(message.id).ended = true;
+    if (const auto source = sources_.find(message.id); source != sources_.end()) {
+      source->second.ended = true;
+      source->second.heard_at = executor_.Now();
+    }
     return;
   }
-  const std::shared_ptr<RecordingState> run = runs_.at(message.id);
-  run->heard_at = executor_.Now();
+  const auto found = runs_.find(message.id);
+  if (found == runs_.end()) return;  // It has been given up.
+  const std::shared_ptr<RecordingState> run = found->second;
+  sources_.at(run->source).heard_at = executor_.Now();
   if (auto* counts = std::get_if<message::Counts>(&body)) {
     run->stopping |= counts->stopping;
     run->counts = std::move(*counts);
   } else if (auto* begun = std::get_if<message::Begun>(&body)) {
-    Log(LogLevel::kInfo, "{}: started", run->name);
+    LogFor(run->user(), LogLevel::kInfo, "{}: started", run->name);
     run->begun = std::move(*begun);
   } else if (const auto* notice = std::get_if<message::Notice>(&body)) {
-    if (notice->error) return WriteLog(LogLevel::kError, notice->text);
-    Log(LogLevel::kInfo, "{}: {}", run->name, notice->text);
+    LogFor(run->user(), notice->error ? LogLevel::kError : LogLevel::kInfo, "{}: {}", run->name,
+           notice->text);
   } else {
     OnEnded(*run, std::get<message::Ended>(body).ending);
   }
@@ -216,8 +238,8 @@ void RecordingTable::Receive(message::ToServer message) {
 
 void RecordingTable::OnEnded(RecordingState& run, const Ending& ending) {
   const bool failed = ending.outcome != Ending::Outcome::kDone;
-  Log(failed ? LogLevel::kWarning : LogLevel::kInfo, "{}: {}{}{}", run.name,
-      failed ? "failed" : "ended", ending.reason.empty() ? "" : ": ", ending.reason);
+  LogFor(run.user(), failed ? LogLevel::kWarning : LogLevel::kInfo, "{}: {}{}{}", run.name,
+         failed ? "failed" : "ended", ending.reason.empty() ? "" : ": ", ending.reason);
   run.ending = ending;
   runs_.erase(run.id);
   OpenWhatIsReady();
@@ -239,14 +261,50 @@ void RecordingTable::OnEnded(RecordingState& run, const Ending& ending) {
 
 void RecordingTable::OnClosed(message::Id source) {
   executor_.Reap(source);
+  if (stuck_.erase(source) == 0) Forget(source, Ending::Of(message::SharedSourceEnded().value()));
+}
+
+void RecordingTable::Forget(message::Id source, const Ending& ending) {
   sources_.erase(source);
   for (const auto& [id, run] : runs_) {
     run->awaited.erase(source);
     run->opened |= run->source == source;  // There is nobody left to tell.
   }
-  for (const auto& late : RunsOn(source))
-    OnEnded(*late, Ending::Of(message::SharedSourceEnded().value()));
+  for (const auto& late : RunsOn(source)) OnEnded(*late, ending);
   OpenWhatIsReady();
+}
+
+void RecordingTable::GiveUpOnSilent(std::chrono::nanoseconds limit) {
+  std::vector<std::pair<message::Id, std::chrono::nanoseconds>> silent;
+  for (const auto& [id, source] : sources_) {
+    const std::chrono::nanoseconds allowed = IsEnding(id) ? limit / 3 : limit;
+    if (source.heard_at && *source.heard_at + allowed < executor_.Now()) {
+      silent.emplace_back(id, allowed);
+    }
+  }
+  for (const auto& [id, silence] : silent) GiveUp(id, silence);
+}
+
+void RecordingTable::GiveUp(message::Id source, std::chrono::nanoseconds silence) {
+  const Ending ending{Ending::Outcome::kFailed,
+                      fmt::format("it has made no progress for {}, and was given up.\n"
+                                  "A file system that does not answer can do that.",
+                                  FormatDuration(silence))};
+  executor_.Abandon(source);
+  stuck_.emplace(source, sources_.at(source).user);
+  LossLedger losses;
+  losses.Count(kLostWithWorker);
+  for (const auto& run : RunsOn(source)) {
+    for (const Subscription& each : run->subscribers) {
+      EndInWorkersPlace(each, run->name, ending, losses);
+    }
+  }
+  Forget(source, ending);
+}
+
+std::size_t RecordingTable::CountOf(uid_t user) const {
+  return std::ranges::count_if(runs_, [&](const auto& run) { return run.second->user() == user; }) +
+         std::ranges::count_if(stuck_, [&](const auto& source) { return source.second == user; });
 }
 
 void RecordingTable::Review() {
@@ -291,7 +349,7 @@ PtHolder RecordingTable::HolderOf(message::Id source) const {
   for (const auto& run : RunsOn(source)) {
     if (holder.configured || run->stopping) continue;
     holder.name = run->name;
-    holder.configured = run->configured;
+    holder.configured = run->configured();
   }
   return holder;
 }
@@ -302,16 +360,6 @@ std::vector<std::string> RecordingTable::SharersOf(const RecordingState& run) co
     if (!run.ending && other->id != run.id) names.push_back(other->name);
   }
   return names;
-}
-
-std::optional<std::string> RecordingTable::FindHung(std::chrono::nanoseconds limit) const {
-  // A live source yields a batch at every sweep, so a drain that is stuck stops the counts too.
-  const auto too_old = executor_.Now() - limit;
-  const auto silent = [&](const auto& run) { return run->heard_at < too_old; };
-  for (const auto& [id, run] : runs_) {
-    if (std::ranges::all_of(RunsOn(run->source), silent)) return run->name;
-  }
-  return std::nullopt;
 }
 
 }  // namespace auxreel

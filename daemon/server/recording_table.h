@@ -26,8 +26,7 @@ struct RecordingState {
   message::Id source = 0;
   std::string name;
   std::string folder;
-  bool configured = false;
-  std::chrono::steady_clock::time_point heard_at;
+  Account account;
 
   std::set<message::Id> awaited;  // Sources that must close before it opens, to free PT.
   bool opened = false;
@@ -39,6 +38,11 @@ struct RecordingState {
   // The clients that were passed on to it, until their streams end.
   std::vector<Subscription> subscribers;
   std::vector<std::shared_ptr<Outbox>> snapshots;
+
+  [[nodiscard]] bool configured() const { return account.rank == Account::Rank::kConfig; }
+  [[nodiscard]] std::optional<uid_t> user() const {
+    return configured() ? std::nullopt : std::optional(account.uid);
+  }
 };
 
 // A recording by name, across its runs.
@@ -76,6 +80,9 @@ class RecordingTable {
                            LiveSettings settings) = 0;
     virtual void Send(message::Id source, message::ToThread message) = 0;
 
+    // Stops the source without waiting for its far end, which is sent nothing more.
+    virtual void Abandon(message::Id source) = 0;
+
     // After its message::SourceClosed.
     virtual void Reap(message::Id source) = 0;
   };
@@ -99,7 +106,8 @@ class RecordingTable {
   void Stop(Entry& entry, const Ending& ending);
   void StopAll(const Ending& ending);
 
-  // The newest that is not from the config, or else the newest.
+  // The newest of the member whose recordings hold the most memory; or else the newest of an admin,
+  // or of the config.
   void StopLeastImportant(const Ending& ending);
 
   void Receive(message::ToServer message);
@@ -110,19 +118,30 @@ class RecordingTable {
   [[nodiscard]] Entry* Find(const std::string& name);
   [[nodiscard]] const std::list<Entry>& entries() const { return entries_; }
 
-  // Every source has closed.
+  // Those that have not ended. One that is stopping may have no entry any more.
+  using Runs = std::map<message::Id, std::shared_ptr<RecordingState>>;
+  [[nodiscard]] const Runs& runs() const { return runs_; }
+
+  // How many recordings hold a worker or a thread for this user, also those that are ending.
+  [[nodiscard]] std::size_t CountOf(uid_t user) const;
+
+  // Every source has closed, or has been given up.
   [[nodiscard]] bool idle() const { return sources_.empty(); }
+  [[nodiscard]] bool has_stuck_sources() const { return !stuck_.empty(); }
 
   // The names of the others on the same source.
   [[nodiscard]] std::vector<std::string> SharersOf(const RecordingState& run) const;
 
-  // A recording on a source from which nothing has been heard for `limit`.
-  [[nodiscard]] std::optional<std::string> FindHung(std::chrono::nanoseconds limit) const;
+  // Ends the recordings of each source from which nothing has been heard for `limit`, or for a
+  // third of that if it is to end. Its thread is stuck in the kernel, as on a dead file system.
+  void GiveUpOnSilent(std::chrono::nanoseconds limit);
 
  private:
   struct SourceState {
     std::string first_name;
     std::optional<PtClaim> claim;
+    std::optional<uid_t> user;
+    std::optional<Clock::time_point> heard_at;  // From when it may open.
     bool ended = false;
   };
 
@@ -132,6 +151,8 @@ class RecordingTable {
   void StopRun(RecordingState& run, const Ending& ending);
   void OnEnded(RecordingState& run, const Ending& ending);
   void OnClosed(message::Id source);
+  void GiveUp(message::Id source, std::chrono::nanoseconds silence);
+  void Forget(message::Id source, const Ending& ending);
 
   [[nodiscard]] std::vector<std::shared_ptr<RecordingState>> RunsOn(message::Id source) const;
   [[nodiscard]] bool IsEnding(message::Id source) const;
@@ -139,10 +160,9 @@ class RecordingTable {
 
   Executor& executor_;
   std::list<Entry> entries_;
-
-  // Those that have not ended. One that is stopping may have no entry any more.
-  std::map<message::Id, std::shared_ptr<RecordingState>> runs_;
+  Runs runs_;
   std::map<message::Id, SourceState> sources_;
+  std::map<message::Id, std::optional<uid_t>> stuck_;  // Given up, and not closed: whose each is.
   message::Id last_id_ = 0;
 };
 

@@ -5,8 +5,10 @@
 #include <sys/eventfd.h>
 #include <sys/socket.h>
 
+#include <cstdlib>
 #include <map>
 #include <utility>
+#include <vector>
 
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/posix/stream_descriptor.hpp>
@@ -35,8 +37,8 @@ constexpr std::chrono::milliseconds kAcceptPause{100};
 // At shutdown: how long clients have to read their tails, and recordings to end.
 constexpr std::chrono::seconds kShutdownGrace{10};
 
-void TurnAway(const UniqueFd& socket, const Failure& why) {
-  Log(LogLevel::kWarning, "turned a client away: {}", why.value().message);
+void TurnAway(const UniqueFd& socket, const Failure& why, std::optional<uid_t> user = {}) {
+  LogFor(user, LogLevel::kWarning, "turned a client away: {}", why.value().message);
   const std::string line = ReplyLine(why);
   send(socket.get(), line.data(), line.size(), MSG_DONTWAIT | MSG_NOSIGNAL);
 }
@@ -45,8 +47,8 @@ UniqueFd OpenSpare() { return UniqueFd(open("/dev/null", O_RDONLY | O_CLOEXEC));
 
 class Server {
  public:
-  Server(Listener listener, std::function<Result<Config>()> reload)
-      : listener_(std::move(listener)), reload_(std::move(reload)) {}
+  Server(Listener listener, Launcher& launcher, std::function<Result<Config>()> reload)
+      : listener_(std::move(listener)), launcher_(launcher), reload_(std::move(reload)) {}
 
   void Run(const Config& config) {
     std::uint64_t microseconds = 0;
@@ -54,12 +56,14 @@ class Server {
       watchdog_ = std::chrono::microseconds(microseconds);
     service_.Configure(config);
     AwaitMail();
+    AwaitWorkers();
     AwaitSignal();
     AwaitClient();
     Tick();
     Log(LogLevel::kInfo, "listening on {}", listener_.Describe());
     sd_notify(0, "READY=1");
     io_.run();
+    if (service_.table().has_stuck_sources()) std::_Exit(0);  // Their threads cannot be joined.
   }
 
  private:
@@ -103,6 +107,18 @@ class Server {
     });
   }
 
+  void AwaitWorkers() {
+    Await(workers_, Descriptor::wait_read, [this] {
+      launcher_.ResetDoorbells();
+      std::vector<Id> ids;
+      for (const auto& [id, client] : clients_) {
+        if (!client.write_due && client.connection->HasNews()) ids.push_back(id);
+      }
+      for (const Id id : ids) Write(id);
+      AwaitWorkers();
+    });
+  }
+
   void AwaitClient() {
     if (acceptor_.is_open()) Await(acceptor_, Descriptor::wait_read, [this] { Accept(); });
   }
@@ -132,8 +148,10 @@ class Server {
 
   void Greet(UniqueFd socket) {
     const auto peer = IdentifyPeer(socket.get());
-    const auto admitted = peer ? service_.Admit(*peer) : Failure(peer.error());
-    if (!admitted) return TurnAway(socket, Failure(admitted.error()));
+    if (!peer) return TurnAway(socket, Failure(peer.error()));
+    if (const Result<> admitted = service_.Admit(*peer); !admitted) {
+      return TurnAway(socket, Failure(admitted.error()), peer->uid);
+    }
 
     const Id id = ++last_id_;
     Client client{Descriptor(io_),
@@ -209,11 +227,7 @@ class Server {
   void FeedWatchdog() {
     if (Clock::now() < watchdog_fed_at_ + *watchdog_ / 4) return;
     watchdog_fed_at_ = Clock::now();
-    if (const auto hung = service_.table().FindHung(*watchdog_)) {
-      Log(LogLevel::kError, "{}: its threads make no progress; leaving it to the watchdog", *hung);
-    } else {
-      sd_notify(0, "WATCHDOG=1");
-    }
+    sd_notify(0, "WATCHDOG=1");
   }
 
   void AwaitSignal() {
@@ -254,6 +268,7 @@ class Server {
   Budget budget_;
   asio::io_context io_;
   Listener listener_;
+  Launcher& launcher_;
   std::function<Result<Config>()> reload_;
   Descriptor acceptor_{io_, listener_.fd()};
   asio::signal_set signals_{io_, SIGTERM, SIGINT, SIGHUP};
@@ -261,9 +276,10 @@ class Server {
   asio::steady_timer accept_pause_{io_};
   UniqueFd spare_ = OpenSpare();
   Descriptor doorbell_{io_, eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)};  // Of both mailboxes.
+  Descriptor workers_{io_, fcntl(launcher_.doorbells(), F_DUPFD_CLOEXEC, 0)};
   Mailbox<ClientId> sendable_{doorbell_.native_handle()};
   Mailbox<message::ToServer> from_sources_{doorbell_.native_handle()};
-  Service service_{budget_, from_sources_};
+  Service service_{{budget_, launcher_, from_sources_}};
   std::map<Id, Client> clients_;
   Id last_id_ = 0;
   std::optional<Clock::duration> watchdog_;
@@ -273,8 +289,9 @@ class Server {
 
 }  // namespace
 
-void Serve(Listener listener, const Config& config, std::function<Result<Config>()> reload) {
-  Server(std::move(listener), std::move(reload)).Run(config);
+void Serve(Listener listener, Launcher& launcher, const Config& config,
+           std::function<Result<Config>()> reload) {
+  Server(std::move(listener), launcher, std::move(reload)).Run(config);
 }
 
 }  // namespace auxreel

@@ -4,11 +4,13 @@
 
 #include <algorithm>
 #include <array>
+#include <new>
 
 #include "base/escape.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "daemon/log.h"
+#include "daemon/server/queue_shares.h"
 #include "daemon/server/requests.h"
 #include "daemon/server/status.h"
 #include "proto/version.h"
@@ -22,13 +24,16 @@ using Clock = std::chrono::steady_clock;
 // How long shedding is given to bring memory back under the cap, before a recording is stopped.
 constexpr std::chrono::seconds kMemoryGrace{2};
 
-std::string Shown(std::string_view name) { return TerminalText(name.substr(0, 80)); }
+// What one member's requests may take of the server's thread, which also sends every stream.
+constexpr double kRequestShare = 0.25;
 
-Subscription MakeSubscription(const Parameters& parameters, const Peer& peer,
-                              const std::shared_ptr<Outbox>& outbox, bool owner) {
-  if (parameters.framed) outbox->UseFrames();
-  return {outbox, parameters.stream, peer.uid, owner};
-}
+// A source may be silent for this many times `worker_timeout`.
+constexpr int kSourcePatience = 6;
+
+// A tick that is later than this shows that the whole daemon was held up.
+constexpr std::chrono::seconds kLateTick{2};
+
+std::string Shown(std::string_view name) { return TerminalText(name.substr(0, 80)); }
 
 Value Naming(const std::string& recording) {
   return Value::Object().Set("recording", Value::Text(recording));
@@ -36,8 +41,11 @@ Value Naming(const std::string& recording) {
 
 }  // namespace
 
-Service::Service(Budget& budget, Mailbox<message::ToServer>& inbox)
-    : budget_(budget), rules_(geteuid(), {}), inbox_(inbox) {}
+Service::Service(Facilities facilities)
+    : budget_(facilities.budget),
+      rules_(geteuid(), {}),
+      inbox_(facilities.server),
+      threads_(facilities) {}
 
 void Service::Configure(const Config& config) {
   if (shutting_down_) return;
@@ -77,10 +85,20 @@ void Service::Release(const Peer& peer) {
 
 void Service::Handle(std::string_view line, const Peer& peer,
                      const std::shared_ptr<Outbox>& outbox) {
+  const auto start = ReadClock(CLOCK_THREAD_CPUTIME_ID);
   Review();  // Counts wake nobody, so the latest are still in the inbox.
-  if (const auto handled = Dispatch(line, peer, outbox); !handled) {
-    Log(LogLevel::kInfo, "refused uid {}: {}", peer.uid, handled.error().message);
+  Result<> handled;
+  try {
+    handled = Dispatch(line, peer, outbox);
+  } catch (const std::bad_alloc&) {
+    handled = Refuse(Refusal::kLimitReached, "the daemon is out of memory.\nTry later.");
+  }
+  if (!handled) {
+    LogFor(peer.uid, LogLevel::kInfo, "refused uid {}: {}", peer.uid, handled.error().message);
     outbox->ReplyAndClose(Failure(handled.error()));
+  }
+  if (!rules_.IsAdmin(peer)) {
+    request_time_[peer.uid].Charge(ReadClock(CLOCK_THREAD_CPUTIME_ID) - start, kRequestShare);
   }
   Review();
 }
@@ -99,6 +117,10 @@ Result<> Service::Dispatch(std::string_view line, const Peer& peer,
       {"status", &Service::Status},
       {"snapshot", &Service::Snapshot},
   });
+  if (request_time_[peer.uid].InDebt()) {
+    return Refuse(Refusal::kLimitReached,
+                  "your requests have taken their share of the daemon's time.\nAsk less often.");
+  }
   AUXREEL_ASSIGN(const Request request, ParseRequest(line));
   if (shutting_down_) return Refuse(Refusal::kNotRunning, "the daemon is shutting down.");
   std::vector<std::string_view> known;
@@ -125,11 +147,16 @@ Result<Entry*> Service::Lookup(const std::string& name, const Peer& peer) {
                               : SuggestSpelling(shown, known));
 }
 
-Result<> Service::CheckMemory() const {
-  if (!budget_.MemoryIsShort()) return {};
-  return Refuse(Refusal::kLimitReached,
-                "the daemon is near its memory cap of {}.\nStop a recording, or raise max_memory.",
-                FormatSize(budget_.limits().max_memory));
+Account Service::AccountOf(const Peer& peer) const {
+  return {rules_.IsAdmin(peer) ? Account::Rank::kAdmin : Account::Rank::kMember, peer.uid};
+}
+
+Subscription Service::MakeSubscription(const Parameters& parameters, const Call& call,
+                                       bool owner) const {
+  if (parameters.framed) call.outbox->UseFrames();
+  const Account account = AccountOf(call.peer);
+  call.outbox->SetLimits(QueueLimitsOf(account, table_, budget_, /*joining=*/true));
+  return {call.outbox, parameters.stream, account.uid, owner, account.member()};
 }
 
 Result<> Service::Subscribe(const Call& call) {
@@ -144,9 +171,32 @@ Result<> Service::Subscribe(const Call& call) {
                   "'{}' does not count cycles.\nLeave out --ipc, or set ipc = true in its config.",
                   name);
   }
-  AUXREEL_TRY(CheckMemory());
-  return table_.Subscribe(*entry,
-                          MakeSubscription(parameters, call.peer, call.outbox, /*owner=*/false));
+  AUXREEL_TRY(budget_.CheckRoom(AccountOf(call.peer)));
+  const Subscription subscription = MakeSubscription(parameters, call, /*owner=*/false);
+  AUXREEL_TRY(CheckFilterCount(subscription, *entry, table_, budget_.limits()));
+  return table_.Subscribe(*entry, subscription);
+}
+
+Result<> Service::CheckCount(const Peer& peer) const {
+  const Limits limits = budget_.limits();
+  const bool admin = rules_.IsAdmin(peer);
+  // One that is still stopping holds its buffers yet. The config's have their places for good.
+  const auto is_asked_for = [](const auto& run) { return !run.second->configured(); };
+  const std::size_t all = std::ranges::count(table_.entries(), Origin::kConfig, &Entry::origin) +
+                          std::ranges::count_if(table_.runs(), is_asked_for);
+  if (all >= limits.max_recordings - (admin ? 0 : limits.max_recordings / 8)) {
+    return Refuse(Refusal::kLimitReached,
+                  "the daemon has {} recordings, which is its limit.\n"
+                  "Stop one, or raise max_recordings.",
+                  all);
+  }
+  if (const std::size_t own = table_.CountOf(peer.uid);
+      !admin && own >= limits.max_recordings_per_user) {
+    return Refuse(
+        Refusal::kLimitReached,
+        "you have {} recordings, which is the limit (max_recordings_per_user).\nStop one.", own);
+  }
+  return {};
 }
 
 Result<const Entry*> Service::Create(Origin origin, RecordingConfig config, const Peer& peer,
@@ -157,28 +207,9 @@ Result<const Entry*> Service::Create(Origin origin, RecordingConfig config, cons
                   "Name a target: -p PID, -t TID, -a, -C CPUS, --cgroup PATH or --unit NAME.");
   }
   AUXREEL_ASSIGN(LiveSettings settings, rules_.MayRecord(peer, config));
-  AUXREEL_TRY(CheckMemory());
-  const Limits limits = budget_.limits();
-  unsigned all = 0;
-  unsigned own = 0;
-  for (const Entry& entry : table_.entries()) {
-    // One that is still stopping holds its buffers yet.
-    if (entry.origin != Origin::kConfig && entry.run->ending) continue;
-    ++all;
-    if (entry.ownership.owner == peer.uid) ++own;
-  }
-  if (all >= limits.max_recordings) {
-    return Refuse(Refusal::kLimitReached,
-                  "the daemon has {} recordings, which is its limit.\n"
-                  "Stop one, or raise max_recordings.",
-                  all);
-  }
-  if (!rules_.IsAdmin(peer) && own >= limits.max_recordings_per_user) {
-    return Refuse(
-        Refusal::kLimitReached,
-        "you have {} recordings, which is the limit (max_recordings_per_user).\nStop one.", own);
-  }
-  Log(LogLevel::kInfo, "{}: asked for by uid {}", config.name, peer.uid);
+  AUXREEL_TRY(budget_.CheckRoom(AccountOf(peer)));
+  AUXREEL_TRY(CheckCount(peer));
+  LogFor(peer.uid, LogLevel::kInfo, "{}: asked for by uid {}", config.name, peer.uid);
   Ownership ownership{peer.uid, FindGroups(config.allow)};
   return table_.Add({origin, std::move(config), std::move(ownership)}, std::move(settings),
                     std::move(first));
@@ -188,7 +219,7 @@ Result<> Service::Record(const Call& call) {
   AUXREEL_ASSIGN(Parameters parameters,
                  ReadParameters(call.parameters, parameter_set::kWhat | parameter_set::kStream));
   parameters.config.name = fmt::format("{}{}", kPrivatePrefix, ++private_count_);
-  const Subscription owner = MakeSubscription(parameters, call.peer, call.outbox, /*owner=*/true);
+  const Subscription owner = MakeSubscription(parameters, call, /*owner=*/true);
   AUXREEL_TRY(Create(Origin::kPrivate, std::move(parameters.config), call.peer, owner));
   return {};
 }
@@ -300,11 +331,20 @@ void Service::Review() {
 
 void Service::Tick() {
   Review();
-  if (busy() || budget_.MemoryIsShort()) budget_.MeasureMemory();
+  if (const Clock::time_point now = Clock::now();
+      now < std::exchange(ticked_at_, now) + kLateTick) {
+    table_.GiveUpOnSilent(kSourcePatience * budget_.limits().worker_timeout);
+  }
+  WatchMemory();
+  ShareOutQueues(table_, budget_);
+}
+
+void Service::WatchMemory() {
+  if (busy() || !budget_.CheckRoom({})) budget_.MeasureMemory();
   const std::uint64_t cap = budget_.limits().max_memory;
   if (budget_.memory() > cap && Clock::now() < memory_fine_at_ + kMemoryGrace) return;
   memory_fine_at_ = Clock::now();
-  if (budget_.memory() <= cap) return;
+  if (budget_.memory() <= cap || EvictGreediestGuest(table_, budget_)) return;
   table_.StopLeastImportant(
       {Ending::Outcome::kFailed,
        fmt::format("the daemon went over its memory cap of {}.\nRaise max_memory.",

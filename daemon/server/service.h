@@ -9,7 +9,9 @@
 #include <vector>
 
 #include "daemon/access/rules.h"
+#include "daemon/rate_limit.h"
 #include "daemon/server/recording_table.h"
+#include "daemon/server/requests.h"
 #include "daemon/server/thread_executor.h"
 #include "daemon/subscribers/outbox.h"
 
@@ -17,7 +19,7 @@ namespace auxreel {
 
 class Service {
  public:
-  Service(Budget& budget, Mailbox<message::ToServer>& inbox);
+  explicit Service(Facilities facilities);
 
   void Configure(const Config& config);
 
@@ -31,7 +33,8 @@ class Service {
   // Reads the inbox, and does what follows from it or has become due.
   void Review();
 
-  // Review(), and the watch over memory. Call it a few times a second while busy().
+  // Review(), and the watch over memory and silent sources. Call it a few times a second while
+  // busy().
   void Tick();
 
   // Stops every recording and refuses further requests.
@@ -65,20 +68,26 @@ class Service {
   Result<Entry*> Lookup(const std::string& name, const Peer& peer);
   Result<const Entry*> Create(Origin origin, RecordingConfig config, const Peer& peer,
                               std::optional<Subscription> first);
-  [[nodiscard]] Result<> CheckMemory() const;
+  [[nodiscard]] Account AccountOf(const Peer& peer) const;
+  [[nodiscard]] Result<> CheckCount(const Peer& peer) const;
+  [[nodiscard]] Subscription MakeSubscription(const Parameters& parameters, const Call& call,
+                                              bool owner) const;
+  void WatchMemory();
 
   Budget& budget_;
   Rules rules_;
   std::string state_dir_;
   Mailbox<message::ToServer>& inbox_;
-  ThreadExecutor threads_{budget_, inbox_};
+  ThreadExecutor threads_;
   RecordingTable table_{threads_};
   std::vector<Pending> pending_;
   std::map<uid_t, unsigned> clients_by_user_;
+  std::map<uid_t, RateLimit> request_time_;  // Of members, on this thread.
   unsigned clients_ = 0;
   std::uint64_t private_count_ = 0;
   std::chrono::steady_clock::time_point started_at_ = std::chrono::steady_clock::now();
   std::chrono::steady_clock::time_point memory_fine_at_ = started_at_;
+  std::chrono::steady_clock::time_point ticked_at_ = started_at_;
   bool shutting_down_ = false;
 };
 

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <array>
 
-#include "daemon/recording/recording.h"
-
 namespace auxreel {
 namespace {
 
@@ -78,6 +76,10 @@ Value DescribeEntry(const Entry& entry, const RecordingTable& table) {
       .Set("target", Value::Text(TargetOf(entry.config)))
       .Set("emulated", Value::Bool(counts.emulated || entry.config.spec.emulate));
   if (entry.ownership.owner) item.Set("owner", Value::Number(*entry.ownership.owner));
+  if (counts.worker != 0 && !run.ending) {
+    item.Set("worker_pid", Value::Number(static_cast<std::uint64_t>(counts.worker)))
+        .Set("memory_bytes", Value::Number(counts.memory));
+  }
   if (const std::string reason = entry.Reason(); !reason.empty()) {
     item.Set("reason", Value::Text(reason));
   }

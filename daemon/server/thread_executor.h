@@ -13,8 +13,7 @@ namespace auxreel {
 
 class ThreadExecutor final : public RecordingTable::Executor {
  public:
-  ThreadExecutor(Budget& budget, Mailbox<message::ToServer>& server)
-      : budget_(budget), server_(server) {}
+  explicit ThreadExecutor(Facilities facilities) : facilities_(facilities) {}
 
   [[nodiscard]] RecordingTable::Clock::time_point Now() const override {
     return RecordingTable::Clock::now();
@@ -23,9 +22,12 @@ class ThreadExecutor final : public RecordingTable::Executor {
   Result<> Spawn(message::Id source, const RecordingConfig& config,
                  LiveSettings settings) override {
     try {
-      threads_.try_emplace(source, source, config, std::move(settings), budget_, server_);
+      threads_.try_emplace(source, source, config, std::move(settings), facilities_);
     } catch (const std::system_error& error) {
-      return Refuse(Refusal::kLimitReached, "cannot start a thread: {}", error.what());
+      return Refuse(Refusal::kLimitReached,
+                    "cannot start a thread: {}.\nStop a recording, or raise the daemon's limits "
+                    "(TasksMax=, ulimit -u).",
+                    error.what());
     }
     return {};
   }
@@ -34,11 +36,11 @@ class ThreadExecutor final : public RecordingTable::Executor {
     threads_.at(source).Post(std::move(message));
   }
 
+  void Abandon(message::Id source) override { threads_.at(source).Abandon(); }
   void Reap(message::Id source) override { threads_.erase(source); }
 
  private:
-  Budget& budget_;
-  Mailbox<message::ToServer>& server_;
+  const Facilities facilities_;
   std::map<message::Id, SourceThread> threads_;
 };
 

@@ -1,22 +1,22 @@
 #include "daemon/subscribers/outbox.h"
 
+#include <algorithm>
+#include <utility>
+
+#include "base/file.h"
+
 namespace auxreel {
 namespace {
 
-constexpr std::size_t kMaxSpans = 128;
+constexpr std::size_t kMaxPieces = 64;
+constexpr std::uint64_t kFilePieceSize = 256 << 10;
 
-SharedBytes BytesOf(std::string_view text) {
-  return std::make_shared<const Bytes>(AsBytes(text).begin(), AsBytes(text).end());
-}
-
-std::size_t HeaderSize(bool framed) { return framed ? sizeof(FrameHeader) : 0; }
+Bytes CopyOf(std::string_view text) { return {AsBytes(text).begin(), AsBytes(text).end()}; }
 
 }  // namespace
 
 void Outbox::Reply(const Result<Value>& parameters) {
-  SharedBytes line = BytesOf(ReplyLine(parameters));
-  const std::lock_guard lock(mutex_);
-  Add({.body = std::move(line)});
+  Add({.bytes = CopyOf(ReplyLine(parameters))});
 }
 
 void Outbox::ReplyAndClose(const Result<Value>& parameters) {
@@ -24,22 +24,22 @@ void Outbox::ReplyAndClose(const Result<Value>& parameters) {
   Close();
 }
 
-void Outbox::Send(SharedBytes data) {
-  if (data->empty()) return;
-  const FrameHeader header{.size = static_cast<std::uint32_t>(data->size())};
-  const std::lock_guard lock(mutex_);
-  Add({header, framed_, std::move(data)});
+void Outbox::Send(Bytes data) {
+  if (!data.empty()) Add({.framed = framed_, .bytes = std::move(data)});
 }
 
 void Outbox::SendMessage(FrameHeader::Kind kind, std::string_view text) {
-  const std::lock_guard lock(mutex_);
-  if (framed_) Add({{kind, static_cast<std::uint32_t>(text.size())}, true, BytesOf(text)});
+  if (framed_) Add({kind, true, CopyOf(text)});
 }
 
-void Outbox::Add(Piece piece) {
+void Outbox::SendFile(UniqueFd file, std::uint64_t size, std::shared_ptr<const void> charge) {
+  if (size > 0) Add({.framed = framed_, .part = {std::move(file), 0, size, std::move(charge)}});
+}
+
+void Outbox::Add(Waiting waiting) {
+  const std::lock_guard lock(mutex_);
   if (closed_ || abandoned_) return;
-  bytes_ += HeaderSize(piece.framed) + piece.body->size();
-  pieces_.push_back(std::move(piece));
+  waiting_.push_back(std::move(waiting));
   Wake();
 }
 
@@ -53,14 +53,87 @@ void Outbox::Close() {
   Wake();
 }
 
-bool Outbox::WaitUntilAtMost(std::size_t bytes, std::chrono::nanoseconds limit) {
-  std::unique_lock lock(mutex_);
-  awaited_bytes_ = bytes;
-  return shrunk_.wait_for(lock, limit, [&] { return bytes_ <= bytes; });
+void Outbox::Follow(std::unique_ptr<QueueReader> queue) {
+  const std::lock_guard lock(mutex_);
+  if (queue_ || sealed_ || closed_ || abandoned_) return;
+  queue_ = std::move(queue);
+  queue_->SetLimits(limits_);
+  if (asked_to_end_) queue_->AskToEnd();
+  queue_->Sleep();
+}
+
+void Outbox::SetLimits(const QueueLimits& limits) {
+  const std::lock_guard lock(mutex_);
+  limits_ = limits;
+  if (queue_) queue_->SetLimits(limits);
+}
+
+std::optional<Outbox::Unfinished> Outbox::Seal() {
+  const std::lock_guard lock(mutex_);
+  if (std::exchange(sealed_, true) || closed_ || abandoned_) return std::nullopt;
+  const std::optional<QueuePiece> last = queue_ ? queue_->Seal() : std::nullopt;
+  if (!last) return Unfinished{};
+  if (last->last == 0) return Unfinished{last->totals};
+  closed_ = true;
+  Wake();
+  return std::nullopt;
+}
+
+std::size_t Outbox::bytes() const {
+  const std::lock_guard lock(mutex_);
+  std::size_t bytes = bytes_ + (queue_ ? queue_->waiting_bytes() : 0);
+  for (const Waiting& waiting : waiting_) bytes += waiting.bytes.size() + waiting.part.size;
+  return bytes;
+}
+
+bool Outbox::HasNews() const {
+  const std::lock_guard lock(mutex_);
+  return queue_ && queue_->HasNext();
+}
+
+void Outbox::HeardFromClient() {
+  const std::lock_guard lock(mutex_);
+  asked_to_end_ = framed_.load();
+  if (queue_ && asked_to_end_) queue_->AskToEnd();
+}
+
+void Outbox::Refill() {
+  for (std::size_t turns = pieces_.size(); queue_ && turns < kMaxPieces; ++turns) {
+    const std::optional<QueuePiece> next = queue_->Next();
+    if (queue_->ended()) closed_ = true;
+    if (!next) break;
+    const Piece piece{next->header, next->framed != 0, queue_->BytesOf(*next)};
+    if (piece.size() > 0) bytes_ += pieces_.emplace_back(piece).size();
+  }
+  if (queue_ && !queue_->drained()) return;
+  while (!waiting_.empty() && bytes_ < kFilePieceSize) TakeWaiting();
+}
+
+void Outbox::TakeWaiting() {
+  Waiting& next = waiting_.front();
+  Piece& piece = pieces_.emplace_back(Piece{.framed = next.framed});
+  FilePart& part = next.part;
+  piece.storage = part.file
+                      ? ReadRange(part.file.get(), part.offset, std::min(part.size, kFilePieceSize))
+                      : std::move(next.bytes);
+  piece.body = piece.storage;
+  piece.header = {next.kind, static_cast<std::uint32_t>(piece.body.size())};
+  bytes_ += piece.size();
+  if (part.file) {
+    part.offset += piece.body.size();
+    part.size -= piece.body.size();
+    if (piece.body.empty()) return waiting_.clear();  // It has shrunk, so the stream is cut short.
+  }
+  if (part.size == 0) waiting_.pop_front();
 }
 
 std::vector<ByteSpan> Outbox::Peek() {
   const std::lock_guard lock(mutex_);
+  Refill();
+  if (pieces_.empty() && queue_) {
+    queue_->Sleep();
+    Refill();
+  }
   std::vector<ByteSpan> spans;
   std::size_t skip = sent_of_first_;
   const auto add = [&](ByteSpan span) {
@@ -71,8 +144,7 @@ std::vector<ByteSpan> Outbox::Peek() {
   // A deque that grows at its end leaves its items where they are.
   for (const Piece& piece : pieces_) {
     if (piece.framed) add(std::as_bytes(std::span(&piece.header, 1)));
-    add(*piece.body);
-    if (spans.size() >= kMaxSpans) break;
+    add(piece.body);
   }
   asleep_ = spans.empty();
   return spans;
@@ -82,21 +154,19 @@ void Outbox::Consume(std::size_t count) {
   const std::lock_guard lock(mutex_);
   bytes_ -= count;
   sent_of_first_ += count;
-  while (!pieces_.empty()) {
-    const std::size_t size = HeaderSize(pieces_.front().framed) + pieces_.front().body->size();
-    if (sent_of_first_ < size) break;
-    sent_of_first_ -= size;
-    pieces_.pop_front();
+  for (; !pieces_.empty() && sent_of_first_ >= pieces_.front().size(); pieces_.pop_front()) {
+    sent_of_first_ -= pieces_.front().size();
   }
-  if (bytes_ <= awaited_bytes_) shrunk_.notify_all();
+  if (queue_) queue_->Sent(count);
 }
 
 void Outbox::Abandon() {
   const std::lock_guard lock(mutex_);
   abandoned_ = true;
   pieces_.clear();
+  waiting_.clear();
+  queue_.reset();
   bytes_ = 0;
-  shrunk_.notify_all();
 }
 
 }  // namespace auxreel

@@ -39,12 +39,23 @@ struct Ending {
   ErrorKind kind = ErrorKind::kFailed;
 };
 
-// A client's request to listen.
+// A client's request to listen, as the daemon has it.
 struct Subscription {
   std::shared_ptr<Outbox> outbox;
   StreamSpec stream;
   uid_t uid = 0;
-  bool owner = false;  // Of a private recording: its stream ends only with the recording.
+  bool owner = false;   // Of a private recording: its stream ends only with the recording.
+  bool member = false;  // No admin.
+};
+
+// The same, as the worker hears of it.
+struct Joiner {
+  ClientId client = 0;
+  StreamSpec stream;
+  uid_t uid = 0;
+  bool owner = false;
+  bool guest = false;  // A member, in a recording that is not theirs.
+  bool framed = false;
 };
 
 struct SubscriberCounts {
@@ -53,16 +64,8 @@ struct SubscriberCounts {
   std::uint64_t lost = 0;
 };
 
-// A subscription that a recording has taken on. Owned by the recording's thread.
-struct Subscriber : Subscription {
-  std::uint64_t samples = 0;  // Queued for it.
-  std::uint64_t lost = 0;     // Samples that it was too slow for.
-  std::uint64_t gaps = 0;
-  std::uint64_t overflows = 0;   // Its slow-client gaps.
-  std::uint64_t unreported = 0;  // Lost samples that no gap has reported yet.
-  bool behind = false;           // It is losing chunks until its queue is half empty.
-  bool laggard = false;          // It has kept others waiting, and will not again.
-  LossLedger before;             // The recording's ledger when it joined.
-};
+// How long a source can wait for a subscriber just now: not at all, a little, or as long as it
+// takes.
+enum class Backpressure { kNone, kLittle, kAny };
 
 }  // namespace auxreel

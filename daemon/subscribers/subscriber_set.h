@@ -1,15 +1,19 @@
 // The subscribers of one recording, as the sink of its Reader. Each distinct stream is encoded
 // once, and queued for all who asked for it. One who has no room loses whole chunks, then gets a
-// gap that counts them and the task state again. Owned by the recording's thread.
+// gap that counts them and the task state again. Owned by the worker's main thread.
 #pragma once
 
 #include <chrono>
+#include <map>
 #include <memory>
 #include <string>
 #include <vector>
 
+#include "daemon/rate_limit.h"
+#include "daemon/subscribers/queue_writer.h"
 #include "daemon/subscribers/subscriber.h"
 #include "decoder/reader.h"
+#include "proto/event/source.h"
 
 namespace auxreel {
 
@@ -18,9 +22,6 @@ class SubscriberSet final : public EventSink {
   // A source that can wait does so for a subscriber with a full queue: for as long as it takes if
   // nobody else is waiting for events, and else once, for this long.
   static constexpr std::chrono::seconds kMaxWait{2};
-
-  // How long the source can wait just now: not at all, for kMaxWait, or for as long as it takes.
-  enum class Backpressure { kNone, kLittle, kAny };
 
   // What the set needs of its recording.
   class Producer {
@@ -32,14 +33,14 @@ class SubscriberSet final : public EventSink {
     virtual Result<> Heartbeat() = 0;
   };
 
-  SubscriberSet(std::string recording, Budget& budget, Producer& producer);
+  SubscriberSet(std::string recording, QueueMemory& memory, Producer& producer);
   ~SubscriberSet() override;
 
   // `also`, if any, gets every event, whoever listens.
   void Begin(Reader& reader, EventSink* also);
 
-  // The subscriber gets its reply and the task state at the next flush. Does nothing after End().
-  void Join(const Subscription& subscription);
+  // Returns where its queue is. It gets its reply and the task state at the next flush.
+  std::uint64_t Join(const Joiner& joiner);
 
   [[nodiscard]] std::size_t size() const;  // Without those who have hung up.
   [[nodiscard]] StageCounts counts() const { return {queued_ + lost_, queued_, lost_}; }
@@ -48,7 +49,12 @@ class SubscriberSet final : public EventSink {
   // Reaches those who join later too.
   void Announce(const std::string& notice);
 
-  // Ends every stream. Also without Begin(), for a recording that could not start.
+  // Before each batch. A recording that is `strained` would soon have to shed for everybody, so the
+  // guest whose streams cost the most goes without samples first. `worked` is the time that the
+  // last batch took.
+  void SpareOthers(bool strained, std::chrono::nanoseconds worked);
+
+  // Ends every stream.
   void End(const Ending& ending);
 
   void OnSession(const Session& session) override;
@@ -63,25 +69,38 @@ class SubscriberSet final : public EventSink {
   void Review();
 
  private:
+  using Clock = std::chrono::steady_clock;
+  struct Subscriber;
   struct Channel;
 
-  bool HasRoom(Subscriber& subscriber, std::size_t room);
-  bool WaitForRoom(Subscriber& subscriber,
-                   std::size_t bytes);  // True if its queue has shrunk to that.
+  struct Guest {
+    RateLimit joining;  // Each join costs a copy of the task state.
+    double cost = 0;    // Of encoding: recent seconds, as `worked_`.
+  };
+
+  template <typename Give>
+  void GiveSamples(std::uint64_t count, Give give);
+
+  bool HasRoom(Subscriber& subscriber);
+  bool WaitForRoom(Subscriber& subscriber, std::size_t bytes);  // True if it has shrunk to that.
+  bool TryToAdmit(const std::shared_ptr<Subscriber>& subscriber);
   void Admit(const std::shared_ptr<Subscriber>& subscriber);
   [[nodiscard]] bool OthersAreWaiting(const Subscriber& subscriber) const;
 
   const std::string recording_;
-  Budget& budget_;
+  QueueMemory& memory_;
   Producer& producer_;
   Reader* reader_ = nullptr;
   EventSink* also_ = nullptr;
 
-  std::vector<std::shared_ptr<Subscriber>> everyone_;
+  std::vector<std::shared_ptr<Subscriber>> everyone_;  // Until the daemon releases their queues.
   std::vector<std::shared_ptr<Subscriber>> joining_;
   bool ended_ = false;
   std::uint64_t queued_ = 0;
   std::uint64_t lost_ = 0;
+
+  std::map<uid_t, Guest> guests_;
+  double worked_ = 0;  // Seconds, of which older ones count for less.
 
   const Session* session_ = nullptr;
   PerfTime now_;  // Of the event that is being delivered.

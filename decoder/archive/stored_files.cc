@@ -48,7 +48,8 @@ FileAge AgeOf(int fd) {
 
 std::optional<WallTime> LastWritten(const std::string& path) {
   struct stat status{};
-  if (stat(path.c_str(), &status) != 0 || S_ISFIFO(status.st_mode)) return std::nullopt;
+  const UniqueFd file = OpenFile(path, O_PATH).value_or(UniqueFd());
+  if (fstat(file.get(), &status) != 0 || S_ISFIFO(status.st_mode)) return std::nullopt;
   // A folder's own time is that of its last new part, which is from the start of the recording.
   if (S_ISDIR(status.st_mode)) return LastWritten(path + "/data");
   return ToWallTime(status.st_mtim);

@@ -38,9 +38,9 @@ Failure NoSuchFunction(const std::string& path, std::string_view name, const Elf
 
 Result<std::vector<ElfFunction>> FindFunctions(const std::string& path, std::string_view name) {
   AUXREEL_ASSIGN(const UniqueFd file, OpenRegularFile(path));
-  std::error_code ignored;
-  const auto symbols =
-      ReadElfSymbols(file.get(), *MakeStoredFiles(), -1, std::filesystem::canonical(path, ignored));
+  std::error_code error;
+  const std::string real = std::filesystem::canonical(path, error);
+  const auto symbols = ReadElfSymbols(file.get(), *MakeStoredFiles(), -1, error ? path : real);
   if (!symbols) return WithContext(symbols.error(), TerminalText(path));
   return FindFunctions(*symbols, path, name);
 }

@@ -94,6 +94,7 @@ UniqueFd EventBuffer::Open(const EventConfig& config, const Subject& subject, in
 
 Result<> EventBuffer::Adopt(UniqueFd fd, std::size_t index, const Subject& subject) {
   const EventConfig& config = context_.plan.events[index];
+  AUXREEL_ASSIGN(Quota::Lease lease, TakeFrom(context_.options.descriptors, 1));
   if (!drain_) {
     AUXREEL_TRY(Map(fd.get(), config.writes_aux));
   } else if (ioctl(fd.get(), PERF_EVENT_IOC_SET_OUTPUT, events_.front().fd.get()) != 0) {
@@ -110,7 +111,7 @@ Result<> EventBuffer::Adopt(UniqueFd fd, std::size_t index, const Subject& subje
   const bool holds_open =
       subject.tid >= 0 ? subject.follow || !config.everywhere : context_.plan.scope == Scope::kCpus;
   if (holds_open && !subject.bystander) living_.push_back(fd.get());
-  events_.push_back({std::move(fd), index, id, subject.tid});
+  events_.push_back({std::move(fd), index, id, subject.tid, std::move(lease)});
   return {};
 }
 
@@ -129,6 +130,7 @@ Result<> EventBuffer::Map(int fd, bool with_aux) {
     if (errno != EPERM) return FailErrno("cannot map a buffer; try a smaller -m or --aux-size");
     return LockLimitFailure(context_.plan, sizes, context_.buffer_count, context_.host.rights);
   };
+  AUXREEL_ASSIGN(ring_lease_, TakeFrom(context_.options.ring_bytes, sizes.Total(1)));
   ring_ = MappedPages::Map(fd, 0, kPageSize + sizes.ring, PROT_READ | PROT_WRITE);
   if (!ring_) return failure();
   auto& control = *reinterpret_cast<perf_event_mmap_page*>(ring_->bytes().data());

@@ -22,6 +22,7 @@ struct BufferContext {
   Poller& poller;
   BufferSizes sizes;
   std::size_t buffer_count = 0;
+  const KernelSourceOptions& options;
   EventTable instances;  // Of all the events that were ever opened.
   TaskCounts task_counts;
 
@@ -78,6 +79,7 @@ class EventBuffer {
     std::size_t index;  // In the plan.
     std::uint64_t id;
     std::int32_t subject;
+    Quota::Lease lease;
   };
 
   [[nodiscard]] bool Applies(const EventConfig& config, const Subject& subject) const;
@@ -90,6 +92,7 @@ class EventBuffer {
   StreamLabel label_;
   std::vector<OpenEvent> events_;
   TraceWriters writers_;
+  Quota::Lease ring_lease_;
   std::optional<MappedPages> ring_;
   std::optional<MappedPages> aux_;
   std::optional<BufferDrain> drain_;

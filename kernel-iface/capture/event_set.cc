@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <system_error>
 #include <utility>
 
 #include "kernel-iface/capture/service_thread.h"
@@ -27,11 +28,15 @@ void RaiseDescriptorLimit() {
 void CloseTogether(std::vector<std::unique_ptr<EventBuffer>>& buffers) {
   constexpr std::size_t kMaxThreads = 32;
   std::atomic<std::size_t> next = 0;
-  std::vector<std::jthread> closers(std::min(buffers.size(), kMaxThreads));
-  for (std::jthread& closer : closers) {
-    closer = std::jthread([&] {
-      for (std::size_t index = 0; (index = next++) < buffers.size();) buffers[index].reset();
-    });
+  std::vector<std::jthread> closers;
+  try {
+    while (closers.size() < std::min(buffers.size(), kMaxThreads)) {
+      closers.emplace_back([&] {
+        for (std::size_t index = 0; (index = next++) < buffers.size();) buffers[index].reset();
+      });
+    }
+  } catch (const std::system_error&) {
+    return;  // With fewer threads, or none, it only takes longer.
   }
 }
 
@@ -61,10 +66,13 @@ Result<std::unique_ptr<EventSet>> EventSet::Open(const CaptureSpec& spec,
   const std::size_t count = plan.scope == Scope::kThreads ? target.Threads().size()
                             : plan.scope == Scope::kTasks ? host.present_cpus.size()
                                                           : host.online_cpus.size();
-  AUXREEL_ASSIGN(BufferSizes sizes, ChooseBufferSizes(spec, plan, count, host.rights.lockable()));
+  // Half of a quota stays for that user's next recording.
+  const std::uint64_t lockable = std::min(
+      host.rights.lockable(), options.ring_bytes ? options.ring_bytes->left() / 2 : kUnlimited);
+  AUXREEL_ASSIGN(BufferSizes sizes, ChooseBufferSizes(spec, plan, count, lockable));
   for (;;) {
     std::unique_ptr<EventSet> set(
-        new EventSet({host, plan, poller, sizes, count}, options, target));
+        new EventSet({host, plan, poller, sizes, count, options}, options, target));
     const Result<> attached = set->attacher_.AttachAll();
     if (attached) {
       if (plan.has_aux()) set->trace_.emplace(set->set_);

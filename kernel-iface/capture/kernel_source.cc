@@ -6,6 +6,7 @@
 #include <atomic>
 #include <ctime>
 #include <mutex>
+#include <new>
 #include <shared_mutex>
 #include <thread>
 #include <utility>
@@ -145,6 +146,21 @@ class KernelSource final : public Source {
   }
 
   void Run() {
+    Batch last{.records_until = kEndOfTime, .trace_until = kEndOfTime};
+    try {
+      SweepToTheEnd(last);
+    } catch (const std::bad_alloc&) {
+      failure_ = Error{"out of memory.\nRaise the limit (ulimit -v)."};
+    }
+    {
+      const std::lock_guard lock(open_mutex_);
+      events_.reset();
+    }
+    if (command_) EndCommand();
+    queue_.Close(std::move(last));
+  }
+
+  void SweepToTheEnd(Batch& last) {
     while (!failure_ && Wait()) {
       if (SweepIsDue()) Sweep();
       while (!failure_ && events_->HasSnapshots() && !held_) Sweep();
@@ -156,15 +172,8 @@ class KernelSource final : public Source {
       if (held_) std::this_thread::sleep_for(kBusyInterval);
       Sweep(/*last=*/true);
     }
-    Batch last{.records_until = kEndOfTime, .trace_until = kEndOfTime};
     if (!failure_) state_->Finish(last.records);
     if (target_->is_own_command() && command_->Wait()) TellOfSurvivors();
-    {
-      const std::lock_guard lock(open_mutex_);
-      events_.reset();
-    }
-    if (command_) EndCommand();
-    queue_.Close(std::move(last));
   }
 
   // False if the recording is over.

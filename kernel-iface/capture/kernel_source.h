@@ -11,6 +11,7 @@
 #include <optional>
 #include <string>
 
+#include "base/quota.h"
 #include "base/result.h"
 #include "kernel-iface/pmu/address_filter.h"
 #include "proto/event/capture_spec.h"
@@ -29,6 +30,10 @@ struct KernelSourceOptions {
   // The user for whom we record, where that is not ourselves. The recording fails as soon as one of
   // its processes is no longer theirs to debug, and nothing from after that moment is delivered.
   std::optional<uid_t> owner;
+
+  // What that user may have of descriptors, and of bytes in rings.
+  std::shared_ptr<Quota> descriptors;
+  std::shared_ptr<Quota> ring_bytes;
 
   // Asked of each process that is part of the target only as another's descendant.
   std::function<Result<>(std::int32_t pid)> may_record;

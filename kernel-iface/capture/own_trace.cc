@@ -6,6 +6,8 @@
 #include <optional>
 #include <utility>
 
+#include "kernel-iface/procfs/helpers.h"
+
 namespace auxreel {
 namespace {
 
@@ -60,7 +62,8 @@ void OwnTraceCutter::FollowSwitches(ByteSpan records) {
       if (open) slices.pop_back();  // Nobody knows when it ended.
     } else if (open) {
       slices.back().until = id.time;
-    } else if (id.pid == pid_ && (record.misc() & PERF_RECORD_MISC_SWITCH_OUT) == 0) {
+    } else if ((id.pid == pid_ || IsHelper(id.pid)) &&
+               (record.misc() & PERF_RECORD_MISC_SWITCH_OUT) == 0) {
       slices.push_back({id.time});
       if (slices.size() > kMaxSlices) slices.pop_front();
     }

@@ -313,7 +313,9 @@ Result<Plan> MakePlanThatFits(const CaptureSpec& spec, const KernelSourceOptions
   const std::uint64_t threads = target.Threads().size();
 
   // The rest is for the files of the code, and for other recordings.
-  const std::uint64_t budget = std::min(host.rights.descriptor_limit / 4 * 3, kMaxEventsOpen);
+  const std::uint64_t budget =
+      std::min({host.rights.descriptor_limit / 4 * 3, kMaxEventsOpen,
+                options.descriptors ? options.descriptors->left() : kUnlimited});
   const std::uint64_t wanted = DescriptorsOf(whole, host, threads);
   if (wanted <= budget) return whole;
   const std::string cause =
@@ -336,10 +338,11 @@ Result<Plan> MakePlanThatFits(const CaptureSpec& spec, const KernelSourceOptions
       return plan;
     }
   }
-  return Failure(Error{
-      .message = cause + ".\nUse --unit, --cgroup, -t or fewer events, or raise the hard limit "
-                         "(ulimit -Hn; LimitNOFILE= in the unit).",
-      .errnum = EMFILE});
+  const char* remedy = options.descriptors
+                           ? "Use -t or fewer events, or stop another recording of yours."
+                           : "Use --unit, --cgroup, -t or fewer events, or raise the hard limit "
+                             "(ulimit -Hn; LimitNOFILE= in the unit).";
+  return Failure(Error{.message = cause + ".\n" + remedy, .errnum = EMFILE});
 }
 
 }  // namespace auxreel

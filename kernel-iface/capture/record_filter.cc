@@ -4,6 +4,7 @@
 #include <cstring>
 #include <utility>
 
+#include "kernel-iface/procfs/helpers.h"
 #include "proto/event/events.h"
 
 namespace auxreel {
@@ -36,7 +37,10 @@ bool RecordFilter::Keeps(Record record) {
   const auto id = ReadSampleId(config.attr, record);
   if (!id) return true;
   if (record.type() == PERF_RECORD_SAMPLE) {
-    if (config.others_only && id->pid == rules_.recorder && id->pid != 0) return false;
+    if (config.others_only && rules_.recorder != 0 &&
+        (id->pid == rules_.recorder || IsHelper(id->pid))) {
+      return false;
+    }
     if (rules_.kernel_samples) {
       const auto sample = ParseSample(config.attr, record);
       if (!sample || IsKernelAddress(sample->ip)) return false;

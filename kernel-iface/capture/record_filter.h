@@ -20,7 +20,8 @@ class RecordFilter {
     // A counter's interrupt can skid into the kernel, whatever the attr excludes.
     bool kernel_samples = false;
 
-    // The process whose samples of `others_only` events are left out; 0 for none.
+    // The process whose samples of `others_only` events are left out, with its helpers'; 0 for
+    // none.
     std::int32_t recorder = 0;
   };
 

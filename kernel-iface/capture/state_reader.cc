@@ -80,7 +80,7 @@ void StateReader::MarkStale(PerfTime time, bool urgent) {
 
 PerfTime StateReader::Poll(PerfTime watermark, Bytes& out) {
   if (reading_.valid()) {
-    if (reading_.wait_for(Clock::duration()) != std::future_status::ready) return reading_time_;
+    if (reading_.wait_for(Clock::duration()) == std::future_status::timeout) return reading_time_;
     Finish(out);
     next_reading_ =
         began_ + std::max<Clock::duration>(kMinPause, kPauseFactor * (Clock::now() - began_));
@@ -93,7 +93,8 @@ PerfTime StateReader::Poll(PerfTime watermark, Bytes& out) {
   began_ = Clock::now();
   const auto only = all ? std::nullopt : std::optional(newcomers_);
   newcomers_.clear();
-  reading_ = std::async(std::launch::async,
+  // Where no thread is to be had, the next call does the reading itself.
+  reading_ = std::async(std::launch::async | std::launch::deferred,
                         [this, time = reading_time_, only] { return Read(time, only); });
   return reading_time_;
 }

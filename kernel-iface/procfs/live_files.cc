@@ -45,7 +45,14 @@ std::pair<std::uint64_t, std::uint64_t> PlaceOf(int fd) {
   return {status.stx_mnt_id, status.stx_ino};
 }
 
-std::shared_ptr<const View> ReadView(std::int32_t pid, std::int32_t tid, int our_root) {
+// The files in a task's folder in /proc are root's unless it is dumpable: proc(5).
+bool IsDebuggableBy(int task_folder, uid_t user) {
+  struct stat status{};
+  return fstatat(task_folder, "status", &status, 0) == 0 && status.st_uid == user;
+}
+
+std::shared_ptr<const View> ReadView(std::int32_t pid, std::int32_t tid, int our_root,
+                                     const std::optional<FileRights>& client) {
   // Through one descriptor, so that root and rights are those of one process.
   const auto folder = OpenFile(fmt::format("/proc/{}", tid), O_PATH | O_DIRECTORY);
   if (!folder) return nullptr;
@@ -55,6 +62,7 @@ std::shared_ptr<const View> ReadView(std::int32_t pid, std::int32_t tid, int our
   const auto uids = NumbersOf(status, "Uid");
   const auto gids = NumbersOf(status, "Gid");
   if (!root || uids.empty() || gids.empty()) return nullptr;
+  if (client && !IsDebuggableBy(folder->get(), client->uid)) return nullptr;
 
   // The real ids: running a set-user-id program must not lend its rights to the one who runs it.
   View view{pid, pid, {uids.front(), gids.front(), NumbersOf(status, "Groups")}};
@@ -110,7 +118,22 @@ class LiveFiles final : public FileOpener {
 
   [[nodiscard]] bool live() const override { return true; }
 
+  // The links in /proc are followed with our own rights. So for a client the process must be theirs
+  // before and after, whatever a record says; and if it is not, it counts as gone.
   Result<UniqueFd> OpenMapped(const MmapRecord& mapping) override {
+    if (!client_) return OpenThroughProcess(mapping);
+    const UniqueFd task =
+        OpenFile(fmt::format("/proc/{}", mapping.pid), O_PATH | O_DIRECTORY).value_or(UniqueFd());
+    if (IsDebuggableBy(task.get(), client_->uid)) {
+      auto file = OpenThroughProcess(mapping);
+      if (IsDebuggableBy(task.get(), client_->uid)) return file;
+    }
+    if (mapping.path != "[vdso]")
+      return OpenAtPath(ViewOf(mapping.pid, mapping.tid).get(), mapping);
+    return mapping.start > UINT32_MAX ? CopyOwnVdso() : Fail("the process has ended");
+  }
+
+  Result<UniqueFd> OpenThroughProcess(const MmapRecord& mapping) {
     if (mapping.path == "[vdso]") return CopyVdso(mapping);
     const auto view = ViewOf(mapping.pid, mapping.tid);
     for (const std::string& link :
@@ -179,8 +202,8 @@ class LiveFiles final : public FileOpener {
 
   // As it is now, or as it last was.
   std::shared_ptr<const View> ViewOf(std::int32_t pid, std::int32_t tid) {
-    auto view = ReadView(pid, pid, root_.get());
-    if (!view && tid != pid) view = ReadView(pid, tid, root_.get());
+    auto view = ReadView(pid, pid, root_.get(), client_);
+    if (!view && tid != pid) view = ReadView(pid, tid, root_.get(), client_);
 
     const std::lock_guard lock(mutex_);
     const auto known = std::ranges::find(views_, pid, &View::pid);

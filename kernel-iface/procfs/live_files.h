@@ -23,8 +23,9 @@ struct FileRights {
 // and rights are remembered for a while after its exit.
 //
 // With `client`, the recording is for a user who is not trusted: paths are opened with that user's
-// rights, and the kernel's files not at all. Taking on another user's rights needs CAP_SETUID and
-// CAP_SETGID; without them only files that the user owns, or that anyone may read, are opened.
+// rights, processes only while they are that user's, and the kernel's files not at all. Taking on
+// another user's rights needs CAP_SETUID and CAP_SETGID; without them only files that the user
+// owns, or that anyone may read, are opened.
 std::unique_ptr<FileOpener> MakeLiveFiles(std::optional<FileRights> client = std::nullopt);
 
 }  // namespace auxreel

@@ -8,6 +8,7 @@
 #include <sys/syscall.h>
 
 #include <array>
+#include <system_error>
 #include <thread>
 
 #include "base/file.h"
@@ -69,7 +70,11 @@ Result<UniqueFd> OpenInRoot(int root, const std::string& path, const FileRights&
   if (rights.uid == geteuid()) return OpenNow(root, path, rights.uid, links);
   // Credentials belong to a thread, and this one's end with it.
   Result<UniqueFd> file;
-  std::thread([&] { file = OpenAsOther(root, path, rights, links); }).join();
+  try {
+    std::thread([&] { file = OpenAsOther(root, path, rights, links); }).join();
+  } catch (const std::system_error& error) {
+    return SystemFailure(error.code().value(), "cannot start a thread to open " + path);
+  }
   return file;
 }
 

@@ -1,6 +1,7 @@
 #include "proto/perfdata/reader.h"
 
 #include <fcntl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -29,10 +30,10 @@ Result<UniqueFd> OpenRecording(const std::string& path) {
   if (path == "-" && isatty(STDIN_FILENO) != 0) {
     return Fail("standard input is a terminal.\nPipe a recording in, or name a file.");
   }
-  UniqueFd fd(path == "-" ? fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0)
-                          : open(path.c_str(), O_RDONLY | O_CLOEXEC));
-  if (fd) return fd;
-  Failure failure = FailErrno("cannot open {}", path);
+  Result<UniqueFd> fd =
+      path == "-" ? UniqueFd(fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0)) : OpenFile(path, O_RDONLY);
+  if (fd && *fd) return fd;
+  Failure failure = fd ? FailErrno("cannot open {}", path) : Failure(fd.error());
   failure.value().message += failure.value().errnum == EACCES
                                  ? ".\nRecordings have mode 0600: read it as the user who made it."
                                  : ".\nName a recording from `auxreel capture` or `perf record`.";
@@ -62,9 +63,9 @@ PerfDataReader::PerfDataReader(std::string name, const FileLayout& layout, ByteI
 
 Result<std::unique_ptr<PerfDataReader>> PerfDataReader::Open(const std::string& path,
                                                              SharedFd stop) {
-  std::error_code ignored;
-  const bool is_directory = path != "-" && std::filesystem::is_directory(path, ignored);
-  if (is_directory && !std::filesystem::exists(path + "/data", ignored) && !ignored) {
+  const bool is_directory = path != "-" && OpenFile(path, O_PATH | O_DIRECTORY);
+  if (const auto data = is_directory ? OpenFile(path + "/data", O_PATH) : UniqueFd();
+      !data && data.error().errnum == ENOENT) {
     return Fail(
         "{} is a folder without a file named `data`, so it is not a recording.\n"
         "Name a perf.data file, or a folder from `perf record --threads` or `--kcore`.",
@@ -74,9 +75,8 @@ Result<std::unique_ptr<PerfDataReader>> PerfDataReader::Open(const std::string& 
   AUXREEL_ASSIGN(auto reader,
                  Open(std::move(fd), path == "-" ? "standard input" : path, std::move(stop)));
   if (is_directory || (path != "-" && reader->layout_.header.Has(feature::kDirFormat))) {
-    const auto folder = is_directory ? std::filesystem::path(path)
-                                     : std::filesystem::absolute(path, ignored).parent_path();
-    AUXREEL_TRY(reader->FindParts(folder));
+    const std::string parent = std::filesystem::path(path).parent_path();
+    AUXREEL_TRY(reader->FindParts(is_directory ? path : parent.empty() ? "." : parent));
   }
   return reader;
 }
@@ -114,17 +114,20 @@ Result<> PerfDataReader::ReadSections() {
 
 Result<> PerfDataReader::FindParts(const std::string& directory) {
   std::map<std::uint64_t, std::string, std::greater<>> parts;
-  std::error_code error;
-  for (const auto& file : std::filesystem::directory_iterator(directory, error)) {
-    const std::string name = file.path().filename();
+  if (const auto listed = OpenFile(directory, O_RDONLY | O_DIRECTORY); !listed) {
+    return SystemFailure(listed.error().errnum, "cannot list " + directory);
+  }
+  for (const std::string& name : ListFolder(directory)) {
     constexpr std::string_view kPrefix = "data.";
-    if (!name.starts_with(kPrefix) || !file.is_regular_file(error)) continue;
-    if (const auto number = ParseUnsigned(std::string_view(name).substr(kPrefix.size()), 10)) {
-      parts[*number] = file.path();
-      total_bytes_ += file.file_size(error);
+    const auto number =
+        name.starts_with(kPrefix) ? ParseUnsigned(name.substr(kPrefix.size()), 10) : std::nullopt;
+    const std::string path = std::filesystem::path(directory) / name;
+    const UniqueFd part = number ? OpenFile(path, O_PATH).value_or(UniqueFd()) : UniqueFd();
+    if (struct stat status{}; fstat(part.get(), &status) == 0 && S_ISREG(status.st_mode)) {
+      parts[*number] = path;
+      total_bytes_ += static_cast<std::uint64_t>(status.st_size);
     }
   }
-  if (error) return SystemFailure(error.value(), "cannot list " + directory);
   for (const auto& [number, path] : parts) parts_.push_back(path);
   if (parts.empty() ? layout_.header.Has(feature::kDirFormat)
                     : parts.begin()->first != parts.size() - 1) {

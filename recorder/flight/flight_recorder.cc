@@ -1,23 +1,16 @@
 #include "recorder/flight/flight_recorder.h"
 
-#include <fcntl.h>
-
 #include <algorithm>
-#include <atomic>
 #include <deque>
 #include <utility>
 
 #include "base/escape.h"
-#include "base/file.h"
 #include "decoder/archive/code_embedder.h"
-#include "decoder/functions/probe_finder.h"
 #include "decoder/program/image_store.h"
 #include "kernel-iface/capture/watermarks.h"
 #include "proto/perfdata/writer.h"
-#include "recorder/flight/probe_manager.h"
 #include "recorder/flight/record_history.h"
 #include "recorder/flight/snapshot_coverage.h"
-#include "recorder/flight/snapshot_folder.h"
 
 namespace auxreel {
 namespace {
@@ -28,72 +21,30 @@ using std::chrono::nanoseconds;
 constexpr nanoseconds kDefaultWindow = 500ms;
 constexpr nanoseconds kLongestCall = 10s;  // Beyond its threshold, that a snapshot can hold whole.
 constexpr std::size_t kMaxWindowBytes = std::size_t{32} << 20;
-constexpr unsigned kDefaultKeep = 100;
-constexpr std::uint64_t kDefaultMaxDisk = std::uint64_t{1} << 30;
 
-// Nobody waits for the records, so they are fetched seldom.
-constexpr std::chrono::milliseconds kSweepInterval = 50ms;
-
-// What to add to a time on CLOCK_MONOTONIC to get the records' time.
-std::uint64_t ClockOffset(const Session& session) {
-  if (!session.pt || !session.pt->time) return 0;
-  // The closest of a few readings, since we may be preempted between the two clocks.
-  std::pair<std::uint64_t, std::uint64_t> best{UINT64_MAX, 0};
-  for (int reading = 0; reading < 3; ++reading) {
-    const PerfTime before = MonotonicNow();
-    const PerfTime time = session.pt->time->ToPerfTime({__builtin_ia32_rdtsc()});
-    best = std::min(best, {MonotonicNow().ns - before.ns, time.ns - before.ns});
-  }
-  return best.second;
+nanoseconds WindowOf(const FlightOptions& options) {
+  return options.window.value_or(kDefaultWindow);
 }
 
 class Recorder final : public FlightRecorder {
  public:
-  Recorder(CaptureSpec spec, FlightOptions options, const KernelSourceOptions& kernel,
-           std::shared_ptr<FileOpener> files, std::optional<uid_t> member)
-      : spec_(std::move(spec)),
-        options_(std::move(options)),
+  Recorder(FlightOptions options, std::size_t max_bytes, std::shared_ptr<FileOpener> files)
+      : options_(std::move(options)),
         files_(std::move(files)),
         images_(*files_),
         tasks_(images_),
-        finder_(MakeProbeFinder(*files_)),
-        probes_(options_.when, spec_, member, tasks_, *finder_),
-        history_(tasks_, std::min(kernel.queue_bytes, kMaxWindowBytes),
-                 [this](const Sideband& record) { probes_.Follow(record); }) {}
+        programs_(MakeProgramReader(tasks_)),
+        history_(tasks_, std::min(max_bytes, kMaxWindowBytes)) {}
 
-  Result<> Prepare(KernelSourceOptions& kernel) {
-    if (!options_.folder.empty()) {
-      AUXREEL_ASSIGN(folder_,
-                     SnapshotFolder::Open(options_.folder, options_.keep.value_or(kDefaultKeep),
-                                          options_.max_disk.value_or(kDefaultMaxDisk)));
-    }
-    kernel.before_exec = [this](std::int32_t pid) { return probes_.AddCommand(pid); };
-    kernel.busy_sweep_interval = kSweepInterval;
-    kernel.snapshot_reach = History();
-    return {};
+  void Connect(TriggerFeed& triggers, std::function<void(Batch)> next) override {
+    triggers_ = &triggers;
+    next_ = std::move(next);
   }
 
-  Result<> Arm(Source& source) override {
-    listener_.emplace(
-        options_, spec_.pids.empty() ? spec_.tids : std::vector<std::int32_t>(), probes_.probes(),
-        spec_.snapshot ? TriggerListener::kMaxWaiting : TriggerListener::kMaxWaitingWithoutTrace,
-        [&source] { source.Snapshot(); });
-    Result<std::optional<Batch>> first = source.Next();
-    if (!first) return Failure(first.error());
-    Take(std::move(**first));
-    AUXREEL_TRY(probes_.Begin());
-    if (!spec_.snapshot) Notice("without Intel PT, snapshots hold samples and not exact calls");
-    for (std::string& notice : probes_.TakeNotices()) Notice(std::move(notice));
-    TellWhetherArmed();
-    return {};
-  }
-
-  void PassOnTo(std::function<void(Batch)> next) override { next_ = std::move(next); }
+  ProgramReader& programs() override { return *programs_; }
 
   Result<> OnBatch(Batch batch, const SourceStatus& /*source*/) override {
     Take(std::move(batch));
-    TellWhetherArmed();
-    for (std::string& notice : probes_.TakeNotices()) Notice(std::move(notice));
     do {
       Batch out = OldestIsReady() ? TakeSnapshot() : Batch();
       if (!ended_) history_.DropBefore(KeptSince(), passed_on_);
@@ -107,30 +58,20 @@ class Recorder final : public FlightRecorder {
 
   // The source's last batch has completed every window, unless the run was cut short.
   Result<> Finish(const Result<>& /*outcome*/, const SourceStatus& /*source*/) override {
-    for (const Waiting& waiting : std::exchange(waiting_, {})) waiting.Abandon();
     return {};
   }
 
   std::vector<std::string> TakeNotices() override { return std::exchange(notices_, {}); }
 
-  void Snapshot(SnapshotTaker taker) override { listener_->FireByHand(std::move(taker)); }
-
-  [[nodiscard]] TriggerStatus Counts() const override {
-    TriggerStatus counts = listener_->Counts();
-    counts.armed = armed_;
-    return counts;
-  }
-
  private:
   // A trigger, on the records' clock, until all of its window has arrived.
-  struct Waiting : TriggerListener::Fired {
+  struct Waiting : FiredTrigger {
     PerfTime end;
     std::optional<std::vector<AuxChunk>> trace;
   };
 
   void Take(Batch batch) {
     ended_ = batch.records_until == kEndOfTime;
-    if (ended_) listener_->Stop();
     const bool copied = batch.snapshot;
     std::vector<AuxChunk> trace = std::exchange(batch.trace, {});
     history_.Add(std::move(batch), passed_on_);
@@ -142,30 +83,23 @@ class Recorder final : public FlightRecorder {
       last_copy_.clear();
     }
     if (copied || ended_) HandOut(last_copy_);
-    probes_.EndSweep(CallersWithKnownMaps());
   }
 
-  std::vector<TriggerHit> CallersWithKnownMaps() {
-    for (const TriggerHit& hit : listener_->TakeNewCallers()) new_callers_.push_back(hit);
-    if (new_callers_.empty()) return {};
-    const std::uint64_t offset = ClockOffset(*history_.session());
-    const auto known = std::ranges::partition(new_callers_, [&](const TriggerHit& hit) {
-      return hit.time + offset >= history_.complete_until().ns;
-    });
-    std::vector<TriggerHit> callers(known.begin(), known.end());
-    new_callers_.erase(known.begin(), known.end());
-    return callers;
+  // Whether the source has overwrite rings, and so snapshots have trace.
+  [[nodiscard]] bool traced() const {
+    const auto& pt = history_.session()->pt;
+    return pt && pt->snapshot;
   }
 
   void Collect() {
-    for (TriggerListener::Fired& fired : listener_->TakeFired()) {
+    for (FiredTrigger& fired : triggers_->TakeFired()) {
       Trigger& trigger = fired.trigger;
       const std::uint64_t offset = ClockOffset(*history_.session());
       trigger.time.ns += offset;
       if (trigger.start != PerfTime()) trigger.start.ns += offset;
       const PerfTime end{trigger.time.ns + trigger.freeze_ns};
       Waiting& waiting = waiting_.emplace_back(std::move(fired), end);
-      if (!spec_.snapshot) waiting.trace.emplace();
+      if (!traced()) waiting.trace.emplace();
     }
   }
 
@@ -192,21 +126,14 @@ class Recorder final : public FlightRecorder {
     return Before(history_.complete_until(), oldest.trace ? 0s : 1s) >= oldest.end;
   }
 
-  [[nodiscard]] nanoseconds Reach() const { return options_.window.value_or(kDefaultWindow); }
-
-  // As far back as the snapshot of a call that is under way may have to reach.
-  [[nodiscard]] nanoseconds History() const {
-    return std::max(Reach(), kLongestCall) + 2 * options_.LongestThreshold();
-  }
-
   [[nodiscard]] PerfTime WantedStart(const Trigger& trigger) const {
-    const PerfTime start = Before(trigger.time, Reach());
+    const PerfTime start = Before(trigger.time, WindowOf(options_));
     if (trigger.start == PerfTime()) return start;
     return std::min(start, Before(trigger.start, options_.LongestThreshold()));
   }
 
   [[nodiscard]] PerfTime KeptSince() const {
-    PerfTime start = Before(history_.complete_until(), History());
+    PerfTime start = Before(history_.complete_until(), HistoryLength(options_));
     for (const Waiting& waiting : waiting_) start = std::min(start, WantedStart(waiting.trigger));
     return start;
   }
@@ -224,7 +151,7 @@ class Recorder final : public FlightRecorder {
     const PerfTime wanted = WantedStart(waiting.trigger);
     SnapshotExtent extent{std::max(wanted, history_.start()), waiting.end};
     Batch out{.trace = std::move(waiting.trace).value_or(std::vector<AuxChunk>()),
-              .snapshot = spec_.snapshot,
+              .snapshot = traced(),
               .trigger = waiting.trigger};
     std::erase_if(out.trace, [&](const AuxChunk& chunk) {
       return chunk.cpu >= 0 && history_.IsIdleSince(chunk.cpu, extent.start);
@@ -243,14 +170,12 @@ class Recorder final : public FlightRecorder {
         snapshot, wanted, cut_short ? extent.start : history_.overflowed_until());
     coverage.MarkIn(snapshot);
     coverage.MarkIn(out);
-    if (Trigger& sent = *out.trigger; sent.start != PerfTime() && !spec_.snapshot) {
+    if (Trigger& sent = *out.trigger; sent.start != PerfTime() && !traced()) {
       const PerfTime since = std::clamp(history_.skipped_until(), sent.start, sent.time);
       sent.missing_ns = std::max(sent.missing_ns, since.ns - sent.start.ns);
     }
 
-    using enum TriggerListener::Outcome;
-    const Result<std::string> place = Store(snapshot, waiting.taker);
-    listener_->Done(!place ? kFailed : coverage.incomplete() ? kIncomplete : kWhole);
+    const Result<std::string> place = triggers_->Keep(WriteFile(snapshot), coverage.incomplete());
     if (place) {
       Notice(fmt::format("{}: {}", *place, TerminalText(coverage.Describe(*snapshot.trigger))));
     } else if (std::exchange(last_failure_, place.error().message) != place.error().message) {
@@ -259,22 +184,12 @@ class Recorder final : public FlightRecorder {
     return out;
   }
 
-  // Says where it went.
-  Result<std::string> Store(const Batch& snapshot, const SnapshotTaker& taker) {
-    if (!taker && !folder_) return "triggered";
-    Result<UniqueFd> file = WriteFile(snapshot);
-    if (!taker) return file.and_then([&](const UniqueFd& whole) { return folder_->Keep(whole); });
-    Result<std::string> place = file.map([](const UniqueFd&) { return std::string("sent"); });
-    taker(std::move(file));
-    return place;
-  }
-
-  Result<UniqueFd> WriteFile(const Batch& snapshot) {
-    AUXREEL_ASSIGN(UniqueFd file, folder_ ? folder_->NewFile() : MakeMemoryFile());
+  Result<> WriteFile(const Batch& snapshot) {
+    AUXREEL_ASSIGN(UniqueFd file, triggers_->NewFile());
+    if (!file) return {};
     // Copies of the stack are most of a sampled snapshot, and much alike.
-    const auto writer = PerfDataWriter::ToFile(UniqueFd(fcntl(file.get(), F_DUPFD_CLOEXEC, 0)),
-                                               "a snapshot in " + options_.folder,
-                                               {.zstd_level = spec_.snapshot ? 0 : 1});
+    const auto writer = PerfDataWriter::ToFile(std::move(file), "a snapshot in " + options_.folder,
+                                               {.zstd_level = traced() ? 0 : 1});
     AUXREEL_TRY(writer->SetSession(*snapshot.session));
     AUXREEL_TRY(writer->WriteAttachment(OwnKind::kTrigger, EncodeTrigger(*snapshot.trigger)));
     AUXREEL_TRY(writer->WriteBatch(snapshot));
@@ -290,35 +205,19 @@ class Recorder final : public FlightRecorder {
     for (std::string& notice : images_.TakeNotices()) Notice(std::move(notice));
     LossLedger ledger;
     CountUndecoded(snapshot, *snapshot.session, ledger);
-    AUXREEL_TRY(writer->Finish(ledger));
-    return file;
-  }
-
-  void TellWhetherArmed() {
-    const std::optional<Error> shortcoming = probes_.Shortcoming();
-    armed_ = !shortcoming;
-    std::string state = "armed:";
-    for (const Condition& condition : options_.when) state += fmt::format(" '{}'", condition.text);
-    if (shortcoming) {
-      state =
-          fmt::format("not every trigger is live, but the manual one is: {}", shortcoming->message);
-    }
-    if (std::exchange(told_state_, state) != state) Notice(state);
+    return writer->Finish(ledger);
   }
 
   void Notice(std::string text) { notices_.push_back(std::move(text)); }
 
-  const CaptureSpec spec_;
   const FlightOptions options_;
   const std::shared_ptr<FileOpener> files_;
   ImageStore images_;
   TaskTable tasks_;
-  const std::unique_ptr<ProbeFinder> finder_;
-  ProbeManager probes_;
+  const std::unique_ptr<ProgramReader> programs_;
   RecordHistory history_;
-  std::optional<SnapshotFolder> folder_;
-  std::optional<TriggerListener> listener_;
 
+  TriggerFeed* triggers_ = nullptr;
   std::function<void(Batch)> next_;
 
   std::deque<Waiting> waiting_;
@@ -327,27 +226,36 @@ class Recorder final : public FlightRecorder {
   std::vector<AuxChunk> last_copy_;
   PerfTime last_copy_time_;
 
-  std::vector<TriggerHit> new_callers_;
   Bytes passed_on_;
   std::shared_ptr<const Session> told_session_;
-  std::string told_state_;
   std::string last_failure_;
   std::vector<std::string> told_lacking_;
   bool ended_ = false;
-  std::atomic<bool> armed_ = false;
   std::vector<std::string> notices_;
 };
 
 }  // namespace
 
-Result<std::unique_ptr<FlightRecorder>> FlightRecorder::Make(const CaptureSpec& spec,
-                                                             const FlightOptions& options,
-                                                             KernelSourceOptions& kernel,
-                                                             std::shared_ptr<FileOpener> files,
-                                                             std::optional<uid_t> member) {
-  auto recorder = std::make_unique<Recorder>(spec, options, kernel, std::move(files), member);
-  AUXREEL_TRY(recorder->Prepare(kernel));
-  return recorder;
+nanoseconds HistoryLength(const FlightOptions& options) {
+  return std::max(WindowOf(options), kLongestCall) + 2 * options.LongestThreshold();
+}
+
+std::uint64_t ClockOffset(const Session& session) {
+  if (!session.pt || !session.pt->time) return 0;
+  // The closest of a few readings, since we may be preempted between the two clocks.
+  std::pair<std::uint64_t, std::uint64_t> best{UINT64_MAX, 0};
+  for (int reading = 0; reading < 3; ++reading) {
+    const PerfTime before = MonotonicNow();
+    const PerfTime time = session.pt->time->ToPerfTime({__builtin_ia32_rdtsc()});
+    best = std::min(best, {MonotonicNow().ns - before.ns, time.ns - before.ns});
+  }
+  return best.second;
+}
+
+std::unique_ptr<FlightRecorder> FlightRecorder::Make(const FlightOptions& options,
+                                                     std::size_t max_bytes,
+                                                     std::shared_ptr<FileOpener> files) {
+  return std::make_unique<Recorder>(options, max_bytes, std::move(files));
 }
 
 }  // namespace auxreel

@@ -1,56 +1,50 @@
 // The sink that keeps a recording's recent batches, and writes them out when a trigger fires. It is
 // not one among the others: the Run gives it every batch, and them only what it passes on.
 //
-//   uprobes, BPF → TriggerListener → freezes the source's overwrite rings
-//   batches      → RecordHistory   → a snapshot's file, once all of its window has arrived
-//                                  → the Run's other sinks: side-band, and each window
+//   batches     → RecordHistory → a snapshot's file, once all of its window has arrived
+//   TriggerFeed ↗               → the Run's other sinks: side-band, and each window
 //
-// Threads: owned by the one that pumps the Run, but any may call Snapshot() and Counts(). The
-// listener has a thread of its own.
+// Owned by the thread that pumps the Run.
 #pragma once
 
-#include <sys/types.h>
-
+#include <chrono>
 #include <functional>
 #include <memory>
-#include <optional>
 
 #include "base/result.h"
 #include "kernel-iface/capture/kernel_source.h"
 #include "proto/event/file_opener.h"
 #include "proto/event/source.h"
 #include "recorder/flight/condition.h"
-#include "recorder/flight/trigger_listener.h"
+#include "recorder/flight/program_reader.h"
+#include "recorder/flight/trigger_feed.h"
 
 namespace auxreel {
+
+inline constexpr std::uint64_t kDefaultSnapshotDisk = std::uint64_t{1} << 30;
 
 // What a flight recorder records for `spec`: Intel PT into overwrite rings where the host has it,
 // else call chains; and the scheduler's events. Rings and rates suit the thresholds.
 Result<CaptureSpec> FlightSpec(CaptureSpec spec, const FlightOptions& options,
                                const KernelSourceOptions& kernel);
 
+// As far back as the snapshot of a call that is under way may have to reach.
+std::chrono::nanoseconds HistoryLength(const FlightOptions& options);
+
+// What to add to a time on CLOCK_MONOTONIC to get the records' time.
+std::uint64_t ClockOffset(const Session& session);
+
 class FlightRecorder : public BatchSink {
  public:
-  // Comes before the source, whose `kernel` options it adjusts: a command's probes must be in place
-  // before its first instruction. `spec` is FlightSpec()'s. The history takes up to
-  // `kernel.queue_bytes` of memory. With `member`, only that user's processes are probed.
-  static Result<std::unique_ptr<FlightRecorder>> Make(const CaptureSpec& spec,
-                                                      const FlightOptions& options,
-                                                      KernelSourceOptions& kernel,
-                                                      std::shared_ptr<FileOpener> files,
-                                                      std::optional<uid_t> member);
-
-  // Takes the source's first batch, which lists the processes that exist. Returns with their probes
-  // in place, or with a notice of why they are not.
-  virtual Result<> Arm(Source& source) = 0;
+  // The history takes up to `max_bytes` of memory.
+  static std::unique_ptr<FlightRecorder> Make(const FlightOptions& options, std::size_t max_bytes,
+                                              std::shared_ptr<FileOpener> files);
 
   // Comes before the first OnBatch(), each of which passes on one batch or more.
-  virtual void PassOnTo(std::function<void(Batch)> next) = 0;
+  virtual void Connect(TriggerFeed& triggers, std::function<void(Batch)> next) = 0;
 
-  // The manual trigger. `taker`, if any, gets the file: it is called once, on any thread.
-  virtual void Snapshot(SnapshotTaker taker) = 0;
-
-  [[nodiscard]] virtual TriggerStatus Counts() const = 0;
+  // For Triggers. It knows the tasks of the history.
+  virtual ProgramReader& programs() = 0;
 };
 
 }  // namespace auxreel

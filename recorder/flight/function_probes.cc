@@ -47,11 +47,13 @@ std::size_t EventBudget() {
 }  // namespace
 
 FunctionProbes::FunctionProbes(const std::vector<Condition>& conditions, FileOpener& opener,
-                               TriggerProbes* probes, ProbeFinder& finder)
+                               TriggerProbes* probes, ProbeFinder& finder,
+                               std::shared_ptr<Quota> descriptors)
     : conditions_(conditions),
       opener_(opener),
       probes_(probes),
       finder_(finder),
+      descriptors_(std::move(descriptors)),
       searches_(conditions.size()) {}
 
 void FunctionProbes::AddFile(std::int32_t pid, const File& file, const std::string& path) {
@@ -111,7 +113,12 @@ void FunctionProbes::AddCaller(std::int32_t pid, const File& file, const std::st
                                std::uint64_t offset, std::size_t condition) {
   auto probed = Examine(pid, file, path);
   const FileKey key = KeyOf(*file);
-  if (!probed) examined_[key] = probed = std::make_shared<ProbedFile>(file);
+  if (!probed) {
+    const auto lease = TakeFrom(descriptors_, 1);
+    if (!lease) return;
+    examined_[key] = probed =
+        std::make_shared<ProbedFile>(ProbedFile{.file = file, .lease = *lease});
+  }
   const auto has_it = [&](const Probe& probe) {
     return probe.condition == condition && probe.sites.kind == ProbeSite::kAfterCall &&
            std::ranges::count(probe.sites.places, offset, &ProbePlace::offset) > 0;
@@ -252,6 +259,8 @@ Result<> FunctionProbes::GiveToThreads(std::int32_t pid, const File& file, Probe
           "Watch fewer processes or functions, or raise the limit of open files.",
           pid, budget);
     }
+    // For its event, and for the probe's link or its file.
+    AUXREEL_ASSIGN(process.leases.emplace_back(), TakeFrom(descriptors_, 2));
     if (!probe.placed) {
       AUXREEL_ASSIGN(probe.placed, probes_->Place(tid, file->get(), probe.sites, probe.condition));
     }

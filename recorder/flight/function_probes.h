@@ -16,6 +16,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/quota.h"
 #include "base/result.h"
 #include "kernel-iface/bpf/trigger_probes.h"
 #include "proto/event/file_opener.h"
@@ -30,7 +31,8 @@ class FunctionProbes {
 
   // Without `probes` it only looks the functions up.
   FunctionProbes(const std::vector<Condition>& conditions, FileOpener& opener,
-                 TriggerProbes* probes, ProbeFinder& finder);
+                 TriggerProbes* probes, ProbeFinder& finder,
+                 std::shared_ptr<Quota> descriptors = nullptr);
 
   // Process `pid` maps this file, or is about to.
   void AddFile(std::int32_t pid, const File& file, const std::string& path);
@@ -74,6 +76,7 @@ class FunctionProbes {
     File file;
     std::vector<Probe> probes;
     std::set<std::pair<std::uint64_t, std::size_t>> callers;  // Looked at: offset and condition.
+    Quota::Lease lease;
   };
 
   struct Process {
@@ -81,6 +84,7 @@ class FunctionProbes {
     // With how many of the file's probes it has been given.
     std::map<FileKey, std::pair<std::shared_ptr<ProbedFile>, std::size_t>> files;
     std::vector<UniqueFd> events;  // After `files`, so as to be closed first.
+    std::vector<Quota::Lease> leases;
     std::optional<Error> shortcoming;
   };
 
@@ -103,6 +107,7 @@ class FunctionProbes {
   FileOpener& opener_;
   TriggerProbes* probes_;
   ProbeFinder& finder_;
+  const std::shared_ptr<Quota> descriptors_;
   std::vector<Search> searches_;
   std::map<FileKey, std::weak_ptr<ProbedFile>> examined_;
   std::map<FileKey, std::int64_t> without_probes_;  // With their times of change.

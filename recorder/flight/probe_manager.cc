@@ -13,9 +13,10 @@
 
 #include "base/file.h"
 #include "base/text.h"
-#include "decoder/program/image_store.h"
+#include "decoder/program/image.h"
 #include "kernel-iface/capture/plan.h"
 #include "kernel-iface/procfs/cgroups.h"
+#include "kernel-iface/procfs/helpers.h"
 #include "kernel-iface/procfs/processes.h"
 
 namespace auxreel {
@@ -124,14 +125,16 @@ Result<std::unique_ptr<TriggerProbes>> LoadProbes(const std::vector<Condition>& 
 }  // namespace
 
 ProbeManager::ProbeManager(const std::vector<Condition>& conditions, const CaptureSpec& spec,
-                           std::optional<uid_t> member, const TaskTable& tasks, ProbeFinder& finder)
+                           const KernelSourceOptions& kernel, FileOpener& files,
+                           ProgramReader& programs)
     : spec_(spec),
-      member_(member),
-      tasks_(tasks),
+      member_(kernel.owner),
+      files_(files),
+      programs_(programs),
       cgroup_(CgroupOf(spec)),
       has_functions_(std::ranges::any_of(conditions, HasFunction)),
-      probes_(LoadProbes(conditions, spec, member.has_value())),
-      functions_(conditions, tasks.images().opener(), probes(), finder) {
+      probes_(LoadProbes(conditions, spec, member_.has_value())),
+      functions_(conditions, files, probes(), programs, kernel.descriptors) {
   FollowCgroup();
   for (const auto& ids : {spec.pids, spec.tids}) {
     for (const std::int32_t id : ids) {
@@ -233,23 +236,29 @@ void ProbeManager::AddProcess(std::int32_t pid) {
   if (const Result<> added = functions_.AddNamedFiles(pid); !added) missing_file_ = added.error();
 }
 
+SharedFd ProbeManager::OpenProgram(const MmapRecord& record) {
+  if (KindOf(record) != Image::Kind::kFile || record.path == kVdsoName) return nullptr;
+  auto file = files_.OpenMapped(record);
+  return file ? std::make_shared<UniqueFd>(*std::move(file)) : nullptr;
+}
+
 void ProbeManager::AddMapping(const MmapRecord& record) {
-  if (record.pid <= 0 || record.pid == getpid() || (record.prot & PROT_EXEC) == 0) return;
+  const bool ours = record.pid == getpid() || IsHelper(record.pid);
+  if (record.pid <= 0 || ours || (record.prot & PROT_EXEC) == 0) return;
   AddProcess(record.pid);
-  if (!has_functions_ || KindOf(record) != Image::Kind::kFile || record.path == kVdsoName) return;
-  const auto image = tasks_.images().Find(record);
-  if (const auto file = tasks_.images().Open(*image)) {
-    functions_.AddFile(record.pid, *file, image->name());
+  if (const SharedFd file = has_functions_ ? OpenProgram(record) : nullptr) {
+    functions_.AddFile(record.pid, file, std::string(record.path));
   }
 }
 
 void ProbeManager::AddCaller(const TriggerHit& hit) {
-  const auto mapping = tasks_.MappingAt(hit.pid, hit.return_address);
-  if (!mapping || !mapping->executable || mapping->image->kind() != Image::Kind::kFile) return;
-  if (const auto file = tasks_.images().Open(*mapping->image)) {
+  const auto code = programs_.CodeAt(hit.pid, hit.return_address);
+  if (!code) return;
+  const MmapRecord record = code->record();
+  if (const SharedFd file = OpenProgram(record)) {
     ProbeIfPermitted(hit.pid, [&] {
-      functions_.AddCaller(hit.pid, *file, mapping->image->name(),
-                           mapping->OffsetOf(hit.return_address), hit.trigger);
+      functions_.AddCaller(hit.pid, file, code->path,
+                           hit.return_address - record.start + record.file_offset, hit.trigger);
     });
   }
 }

@@ -11,19 +11,21 @@
 #include <string>
 #include <vector>
 
-#include "decoder/trace/task_table.h"
 #include "kernel-iface/bpf/trigger_probes.h"
+#include "kernel-iface/capture/kernel_source.h"
 #include "proto/event/capture_spec.h"
 #include "recorder/flight/condition.h"
 #include "recorder/flight/function_probes.h"
+#include "recorder/flight/program_reader.h"
 
 namespace auxreel {
 
 class ProbeManager {
  public:
-  // With `member`, a process that is not that user's, or has gained privileges, is left alone.
+  // With `kernel.owner`, a process that is not that user's, or has gained privileges, is left
+  // alone.
   ProbeManager(const std::vector<Condition>& conditions, const CaptureSpec& spec,
-               std::optional<uid_t> member, const TaskTable& tasks, ProbeFinder& finder);
+               const KernelSourceOptions& kernel, FileOpener& files, ProgramReader& programs);
 
   // Null where no condition needs BPF, or where it is not to be had.
   [[nodiscard]] TriggerProbes* probes() const { return probes_ ? probes_->get() : nullptr; }
@@ -55,10 +57,12 @@ class ProbeManager {
   void ProbeIfPermitted(std::int32_t pid, const std::function<void()>& probe);
   void AddProcess(std::int32_t pid);
   void AddMapping(const MmapRecord& record);
+  SharedFd OpenProgram(const MmapRecord& record);
 
   const CaptureSpec& spec_;
   const std::optional<uid_t> member_;
-  const TaskTable& tasks_;
+  FileOpener& files_;
+  ProgramReader& programs_;
   const std::string cgroup_;  // Its folder, if that is the target.
   const bool has_functions_;
   const Result<std::unique_ptr<TriggerProbes>> probes_;

@@ -221,7 +221,7 @@ void RecordHistory::Apply(Record record) {
     idle_since_.erase(sideband->id.cpu);
   }
   tasks_.Apply(*sideband);
-  observer_(*sideband);
+  if (observer_) observer_(*sideband);
 }
 
 }  // namespace auxreel

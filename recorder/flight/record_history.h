@@ -34,8 +34,8 @@ class RecordHistory {
  public:
   using Observer = std::function<void(const Sideband&)>;
 
-  // `observer` hears of each side-band record when `tasks` has taken it in.
-  RecordHistory(TaskTable& tasks, std::size_t max_bytes, Observer observer);
+  // `observer`, if any, hears of each side-band record when `tasks` has taken it in.
+  RecordHistory(TaskTable& tasks, std::size_t max_bytes, Observer observer = {});
 
   void Add(Batch batch, Bytes& passed_on);
 

@@ -20,6 +20,7 @@ constexpr unsigned kSelectors = 1U << 31;
 constexpr std::uint64_t kMaxMemberBuffer = 16 << 20;
 constexpr std::size_t kMaxMemberTargets = 16;
 constexpr std::size_t kMaxMemberEventText = 512;
+constexpr std::size_t kMaxMemberSelections = 256;  // Each is tried on every function or thread.
 
 const MemberRight kAnyone{MemberRight::Use::kAllowed};
 const MemberRight kAdmins{MemberRight::Use::kRefused};
@@ -300,17 +301,21 @@ void AddOutput(Table& table, OutputOptions& output, EventFilter& filter) {
   table.Row("--ipc", "", "show instructions a cycle, from a trace with cyc", Into(output.ipc),
             kAnyone);
   table.Row("--srcline", "", "show source lines and inlined frames", Into(output.srcline), kAnyone);
+  const std::size_t selections = filter.events.size() + filter.pids.size() + filter.tids.size() +
+                                 filter.comms.size() + filter.dsos.size() + filter.symbols.size();
+  const MemberRight few = AdminsIf(selections > kMaxMemberSelections,
+                                   fmt::format("select by over {} names", kMaxMemberSelections));
   table.Section(kSelectors, "What to select");
-  table.Row("-e,--event", "NAME", "only these events", NamesInto(filter.events), kAnyone);
-  table.Row("-p,--pid", "PID", "only these processes", IdsInto(filter.pids), kAnyone);
-  table.Row("-t,--tid", "TID", "only these threads", IdsInto(filter.tids), kAnyone);
+  table.Row("-e,--event", "NAME", "only these events", NamesInto(filter.events), few);
+  table.Row("-p,--pid", "PID", "only these processes", IdsInto(filter.pids), few);
+  table.Row("-t,--tid", "TID", "only these threads", IdsInto(filter.tids), few);
   table.Section(option_set::kFilter, "What to select");
   table.Row("--comm", "NAME", "only threads of these names; wildcards work",
-            NamesInto(filter.comms), kAnyone);
+            NamesInto(filter.comms), few);
   table.Row("--dso", "FILE", "only addresses in these programs or libraries",
-            NamesInto(filter.dsos), kAnyone);
+            NamesInto(filter.dsos), few);
   table.Row("--symbol", "NAME", "only addresses in these functions", NamesInto(filter.symbols),
-            kAnyone);
+            few);
 }
 
 void Note(const Option& option, std::string_view text, Value& given) {

@@ -34,6 +34,7 @@ class Decisions : public ::testing::Test, public RecordingTable::Executor {
  protected:
   [[nodiscard]] RecordingTable::Clock::time_point Now() const override { return now; }
   Result<> Spawn(message::Id, const RecordingConfig&, LiveSettings) override { return spawned; }
+  void Abandon(message::Id source) override { sent.push_back(fmt::format("abandon {}", source)); }
   void Reap(message::Id) override {}
 
   void Send(message::Id source, message::ToThread message) override {
@@ -253,12 +254,43 @@ TEST_F(Decisions, ShutdownStopsEachRunOnceAndLastsUntilItsSourceHasClosed) {
   EXPECT_TRUE(table.idle());
 }
 
-TEST_F(Decisions, ASourceThatSendsNoCountsIsHung) {
-  Configure({Sampled("a")});
-  now += 11s;
-  EXPECT_EQ(table.FindHung(10s), "a");
+TEST_F(Decisions, OfMembersTheOneWhoHoldsMostIsGivenUpFirst) {
+  const auto start_as = [&](uid_t user, const std::string& name, std::uint64_t memory) {
+    now += 1s;
+    const auto entry =
+        table.Add({Origin::kStarted, Sampled(name), {user}}, {.client = FileRights{user}}, {});
+    table.Receive({(*entry)->run->id, message::Counts{.memory = memory}});
+  };
+  start_as(1001, "greedy", 100);
+  start_as(1002, "modest", 10);
+  now += 1s;
+  ASSERT_TRUE(Start(Sampled("admins")));
+  Sent();
+  for (int i = 0; i < 3; ++i) table.StopLeastImportant({});
+  EXPECT_THAT(Sent(), ElementsAre("stop 1", "stop 2", "stop 3"));
+}
+
+TEST_F(Decisions, ASilentSourceIsGivenUpAndHoldsUpNobody) {
+  ASSERT_TRUE(table.Add({Origin::kStarted, Traced("stuck", {1}), {1001}}, {}, {}));
+  const Subscription client = Client();
+  ASSERT_TRUE(table.Subscribe(*table.Find("stuck"), client));
+  now += 59s;
   table.Receive({1, message::Counts{}});
-  EXPECT_EQ(table.FindHung(10s), std::nullopt);
+  Configure({Traced("host")});
+  Sent();
+
+  now += 19s;  // It has been asked to stop, so it has a third of the time.
+  table.GiveUpOnSilent(60s);
+  EXPECT_THAT(Sent(), IsEmpty());
+  now += 2s;
+  table.GiveUpOnSilent(60s);
+  EXPECT_THAT(Sent(), ElementsAre("abandon 1", "open 2"));
+  EXPECT_THAT(ReplyTo(client), HasSubstr("no progress"));
+  EXPECT_EQ(table.CountOf(1001), 1) << "its thread is still there";
+
+  End(1);
+  EXPECT_EQ(table.CountOf(1001), 0);
+  EXPECT_THAT(table.Find("stuck")->Reason(), HasSubstr("no progress"));
 }
 
 }  // namespace

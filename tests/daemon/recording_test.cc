@@ -2,38 +2,13 @@
 
 #include "daemon/recording/source_thread.h"
 #include "recorder/input.h"
+#include "tests/support/paths.h"
 #include "tests/support/process.h"
 
 namespace auxreel {
 namespace {
 
 using namespace std::chrono_literals;  // NOLINT(google-build-using-namespace)
-
-TEST(Budget, DecodingRestsInProportionToItsShare) {
-  Budget budget({.max_decode_cpu = 0.25});
-  const auto now = Budget::Clock::now() + 1h;
-  budget.ChargeCpu(250ms, now);  // What was saved up.
-  EXPECT_EQ(budget.CpuDebt(now), 0s);
-  budget.ChargeCpu(100ms, now);
-  EXPECT_EQ(budget.CpuDebt(now + 100ms), 300ms);
-}
-
-TEST(Budget, OneLongBatchOwesOnlyWhatItTookBeyondItsShare) {
-  const auto now = Budget::Clock::now() + 1h;
-  for (const auto& [cores, debt] : {std::pair(2.0, 0s), std::pair(0.5, 3s)}) {
-    Budget budget({.max_decode_cpu = cores});
-    budget.ChargeCpu(3s, now);
-    EXPECT_EQ(budget.CpuDebt(now), debt) << cores;
-  }
-}
-
-TEST(Budget, QueuesShrinkWhileTogetherTheyHoldTooMuch) {
-  Budget budget({.max_memory = 4 << 20, .subscriber_buffer = 1 << 20});
-  SharedBytes buffer = budget.Share(Bytes(2 << 20));
-  EXPECT_LT(budget.SubscriberRoom(), 1 << 20);
-  buffer.reset();
-  EXPECT_EQ(budget.SubscriberRoom(), 1 << 20);
-}
 
 class StubSource final : public Source {
  public:
@@ -69,7 +44,8 @@ TEST(SourceThread, SendsCountsWarnsASharerAndEndsWithTheReasonThatItWasGiven) {
           ->recordings.at(0);
   Budget budget;
   Mailbox<message::ToServer> server;
-  SourceThread thread(1, config, {}, budget, server);
+  const auto launcher = Launcher::Start(test::BuildPath("bin/auxreeld")).value();
+  SourceThread thread(1, config, {}, {budget, *launcher, server});
   std::string reason;
   std::vector<std::string> notices;
   const auto hears = [&]<typename Body>(const Body&) {

@@ -4,6 +4,7 @@
 #include "daemon/server/arbiter.h"
 #include "daemon/server/requests.h"
 #include "daemon/server/service.h"
+#include "tests/support/paths.h"
 #include "tests/support/process.h"
 
 namespace auxreel {
@@ -46,7 +47,8 @@ TEST(Service, OverItsMemoryCapItRefusesWorkAndThenStopsARecording) {
   Budget budget;
   Mailbox<message::ToServer> inbox;
   Mailbox<ClientId> sendable;
-  Service service(budget, inbox);
+  const auto launcher = Launcher::Start(test::BuildPath("bin/auxreeld")).value();
+  Service service({budget, *launcher, inbox});
   service.Configure(config);
   const auto ask = [&](const Request& request) {
     service.Tick();
@@ -57,7 +59,7 @@ TEST(Service, OverItsMemoryCapItRefusesWorkAndThenStopsARecording) {
   EXPECT_THAT(ask({"subscribe", Value::Object().Set("recording", Value::Text("a"))}),
               HasSubstr("near its memory cap"));
   EXPECT_TRUE(test::WaitUntil(
-      [&] { return ask({"status"}).find("went over its memory cap") != std::string::npos; }));
+      [&] { return ask({"status"}).find("memory cap of 64 KiB") != std::string::npos; }));
 }
 
 }  // namespace

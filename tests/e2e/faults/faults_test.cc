@@ -182,10 +182,10 @@ TEST_F(Faults, AProgramThatIsTruncatedWhileMappedKeepsWhatWasDecoded) {
 }
 
 TEST_F(Faults, AProgramThatIsTruncatedBeforeItsCodeIsReadIsNamed) {
-  // With nobody listening, the daemon holds the file open and reads none of it.
+  // With nobody listening, the worker holds the file open and reads none of it.
   const Daemon daemon(dir_, GatedTicks(""));
   const std::string fds =
-      fmt::format("ls -l /proc/{0}/fd /proc/$(pgrep -P {0})/fd", daemon.process().pid());
+      fmt::format("for p in $(pgrep -P {}); do ls -l /proc/$p/fd; done", daemon.process().pid());
   ASSERT_TRUE(WaitUntil([&] {
     const std::string open = Run(fds).out;
     return CountOf(open, dir_ / "ticker") > 0 && CountOf(open, dir_ / "gate") > 0;
