@@ -6,6 +6,7 @@
 
 #include "base/units.h"
 #include "cli/command.h"
+#include "cli/debuginfod.h"
 #include "cli/output.h"
 #include "decoder/output/perf_encoder.h"
 #include "proto/perfdata/replay.h"
@@ -87,6 +88,10 @@ Supervisor::ProgressLine::~ProgressLine() {
 }
 
 Result<> Play(Playback& playback, EventSink& sink) {
+  // A live recording would lose data while it waits for a download.
+  if (FileOpener& files = *playback.input().files; !files.live()) {
+    files.set_debug_server(DebuginfodServer());
+  }
   const Supervisor supervisor(playback.input());
   return StopIfUnread(playback.input(), playback.Into(sink, Notice));
 }

@@ -362,10 +362,10 @@ void CallTracker::Queue(Thread& thread, const Branch& branch, const Symbol& targ
   const Routine& code = routines_.Of(*target.function);
   const bool may_enter = branch.to != 0 && (branch.flags & branch_flag::kReturn) == 0 && !guessed;
   const Routine& entry =
-      code.named() || !may_enter
+      code.bounded() || !may_enter
           ? code
           : routines_.CalledAt(*target.function, thread.info.pid, branch.to, OrLatest(branch.time));
-  const bool at_start = code.named() && branch.to == target.start;
+  const bool at_start = code.bounded() && branch.to == target.start;
   thread.queue.push_back({{branch, &code, &entry, at_start, guessed}, thread.instructions});
   thread.position = target;
   if (branch.to != 0) thread.in_kernel = IsKernelAddress(branch.to);

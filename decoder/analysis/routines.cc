@@ -44,12 +44,12 @@ Routine::Role RoleOf(const Function& function) {
 
   if (function.dso == "[uprobes]") return kProbePage;
   if (function.plt || starts({"_dl_runtime_resolve", "__x86_indirect_", "__llvm_retpoline_",
-                              "__llvm_external_retpoline_"})) {
+                              "__llvm_external_retpoline_", "__x86.get_pc_thunk."})) {
     return kStub;
   }
   if (name == "_PROCEDURE_LINKAGE_TABLE_") return kStub;  // Some linkers name the table's head.
   if (name.ends_with("_return_thunk")) return kReturnThunk;
-  if (name.ends_with(".cold") || has(".cold.")) return kCold;
+  if (function.cold || name.ends_with(".cold") || has(".cold.")) return kCold;
   if (function.dso.starts_with("[kernel")) return KernelRoleOf(name.substr(0, name.find('.')));
   if (name.ends_with("setjmp")) return kSetjmp;
   if (name == "_Unwind_Resume") return kResumer;
@@ -71,7 +71,9 @@ const Routine& Routines::Add(std::string name, const Function* function, Routine
 
 const Routine& Routines::AddFunction(const Function& function) {
   std::string name(function.name);
-  if (name.empty()) {
+  if (name.empty() && function.bounded()) {
+    name = fmt::format("{}+{:#x}", FileName(function.dso), function.offset);
+  } else if (name.empty()) {
     const std::string_view file = FileName(function.dso);
     name = file.empty() ? "[unknown]" : file.starts_with('[') ? file : fmt::format("[{}]", file);
   }

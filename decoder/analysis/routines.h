@@ -45,6 +45,7 @@ struct Routine {
   Role role = Role::kPlain;
 
   [[nodiscard]] bool named() const { return function != nullptr && !function->name.empty(); }
+  [[nodiscard]] bool bounded() const { return function != nullptr && function->bounded(); }
   [[nodiscard]] bool stub() const { return role == Role::kStub || role == Role::kReturnThunk; }
   [[nodiscard]] std::string_view dso() const { return function != nullptr ? function->dso : ""; }
   [[nodiscard]] bool in_kernel() const { return dso().starts_with("[kernel"); }  // Not a module.
@@ -59,13 +60,14 @@ class Routines {
 
   explicit Routines(const TaskTable& tasks) : tasks_(tasks) {}
 
-  // All that has no name in a file is one routine: "[libz.so.1]".
+  // A function without a name goes by its file offset: "libz.so.1+0x3a40". All the code of a file
+  // whose bounds are unknown too is one routine: "[libz.so.1]".
   const Routine& Of(const Function& function) {
     const bool known = function.id < by_function_.size() && by_function_[function.id] != nullptr;
     return known ? *by_function_[function.id] : AddFunction(function);
   }
 
-  // Code without a name that is called at `address`: "libz.so.1+0x3a40", by its file offset.
+  // Code of the latter kind that is called at `address`, named as the former.
   const Routine& CalledAt(const Function& unnamed, std::int32_t pid, std::uint64_t address,
                           PerfTime time);
 

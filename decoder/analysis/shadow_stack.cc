@@ -122,7 +122,8 @@ void ShadowStack::Jump(const CallStep& step) {
     const Frame stub = frames.back();
     frames.pop_back();
     // The function that an IFUNC chose often has no name of its own.
-    if (!routine->named() && stub.routine->function->plt) routine = stub.routine;
+    if (!routine->named() && stub.routine->named() && stub.routine->function->plt)
+      routine = stub.routine;
     if (stub.kind != Kind::kTail) {
       Open(stub.kind, stub.site, step, *routine);
       return;
@@ -140,7 +141,7 @@ void ShadowStack::Jump(const CallStep& step) {
   const bool goes_elsewhere =
       step.code->named() || step.code->dso() != frames.back().running->dso();
   const bool may_go_back =
-      step.guessed || !step.code->named() ? unwinding || switching : !step.at_start;
+      step.guessed || !step.code->bounded() ? unwinding || switching : !step.at_start;
   if (may_go_back && !step.code->stub()) {
     // The kernel's entry code jumps into the middle of what an outer interrupt may be in too.
     const bool may_land = !switching && !IsKernelAddress(step.branch.to);
@@ -177,7 +178,7 @@ void ShadowStack::Resume(const CallStep& step) {
   if (paused && frames.back().kind == Kind::kJumpedOut) PopTo(stack_, InnermostCall(), now_, true);
 
   const bool begins = step.Has(branch_flag::kTraceBegin);
-  const bool may_be_start = !step.code->named() && (begins ? !!stack_.observer : !frames.empty());
+  const bool may_be_start = !step.code->bounded() && (begins ? !!stack_.observer : !frames.empty());
   if (step.at_start || may_be_start) {
     Open(Kind::kEntry, {}, step, *step.entry);  // A signal handler, or a callback.
     return;
@@ -204,23 +205,24 @@ bool ShadowStack::IsInnerCall(const CallStep& step) const {
   // With retpolines, a PLT entry calls the thunk at the head of its table.
   if (top.stub() && top.running->function->plt && step.code->function->plt) return true;
   if (top.running != step.code) return false;
-  return step.code->named() ? !step.at_start : step.branch.to - step.branch.from <= kRetpolineSize;
+  return step.code->bounded() ? !step.at_start
+                              : step.branch.to - step.branch.from <= kRetpolineSize;
 }
 
 // On a first call a PLT entry goes on to the head of its table, and that to the dynamic linker.
 bool ShadowStack::StaysInStub(const CallStep& step) const {
   constexpr std::uint64_t kLargestTable = 1 << 16;
   if (step.code->stub()) return true;
-  return !step.code->named() && (step.branch.from - step.branch.to < kLargestTable ||
-                                 step.code->dso_name().starts_with("ld-"));
+  if (!step.code->bounded() && step.branch.from - step.branch.to < kLargestTable) return true;
+  return !step.code->named() && step.code->dso_name().starts_with("ld-");
 }
 
 // Not quite where it stopped: the kernel has done an instruction for it, as for a uprobe.
 bool ShadowStack::ContinuesAfterPause(const CallStep& step) const {
   for (const Frame& frame : std::views::reverse(stack_.frames)) {
-    if (!frame.paused()) return step.code->named() && !step.at_start && frame.IsIn(step.code);
+    if (!frame.paused()) return step.code->bounded() && !step.at_start && frame.IsIn(step.code);
     const std::uint64_t nearest = frame.site.first - kLongestInstruction;
-    if (!step.code->named() && step.branch.to - nearest <= 2 * kLongestInstruction) return true;
+    if (!step.code->bounded() && step.branch.to - nearest <= 2 * kLongestInstruction) return true;
   }
   return false;
 }
@@ -288,7 +290,7 @@ bool ShadowStack::JumpWithinCall(const CallStep& step) {
     frames.back().running = step.code;
     return true;
   }
-  if (step.at_start || step.guessed || !step.code->named()) return false;
+  if (step.at_start || step.guessed || !step.code->bounded()) return false;
   for (std::size_t i = frames.size(); i-- > InnermostCall();) {
     if (frames[i].IsIn(step.code)) {
       PopTo(i + 1);
@@ -306,7 +308,7 @@ ShadowStack::Index ShadowStack::FindLanding(const CallStep& step) {
   constexpr std::size_t kMaxNestedCatches = 8;
   const std::vector<Frame>& frames = stack_.frames;
   const std::uint64_t target = step.branch.to;
-  const bool named = step.code->named();
+  const bool bounded = step.code->bounded();
   Index best;
   Index last_catch;
   std::size_t catches = 0;
@@ -320,10 +322,10 @@ ShadowStack::Index ShadowStack::FindLanding(const CallStep& step) {
     if (is_over || !frame.IsIn(step.code)) continue;
     ++candidates;
     if (frame.landed_at == target && catches++ == 0) last_catch = i;
-    // Without names, it is the function that begins nearest before the target.
-    if (!best || (!named && target - frame.address < target - frames[*best].address)) best = i;
+    // Without bounds, it is the function that begins nearest before the target.
+    if (!best || (!bounded && target - frame.address < target - frames[*best].address)) best = i;
   }
-  if (!named && !Unwinding()) return std::nullopt;
+  if (!bounded && !Unwinding()) return std::nullopt;
   if (candidates > 1) ++doubts_.guesses;
   return catches >= kMaxNestedCatches ? last_catch : best;
 }

@@ -4,11 +4,13 @@
 
 #include <algorithm>
 #include <chrono>
+#include <deque>
 #include <map>
 #include <set>
 
 #include "base/file.h"
 #include "decoder/archive/copy_queue.h"
+#include "decoder/archive/inline_tables.h"
 #include "decoder/archive/name_carrier.h"
 #include "decoder/pipeline/pipeline.h"
 #include "decoder/program/clock_reading.h"
@@ -28,6 +30,8 @@ constexpr std::uint64_t kTracedBytesPerBatch = 128 << 10;
 constexpr std::uint64_t kMaxBacklog = 4 << 20;
 constexpr std::size_t kMaxGrowingFiles = 1024;
 constexpr auto kGrowthInterval = std::chrono::milliseconds(100);
+constexpr auto kTimeForInlineTables = std::chrono::milliseconds(5);  // In one batch.
+constexpr std::size_t kMaxEmbedderNotices = 16;
 
 SharedFd Share(UniqueFd file) { return std::make_shared<UniqueFd>(std::move(file)); }
 
@@ -56,13 +60,25 @@ bool TakesSamples(const Session& session) {
   });
 }
 
+// A jitdump tells how to unwind its code.
+bool CopiesStacks(const Session& session) {
+  return std::ranges::any_of(session.events, [](const EventInfo& event) {
+    return event.attr.Has(PERF_SAMPLE_STACK_USER);
+  });
+}
+
 }  // namespace
 
 // Whole files, from the records that map them. For live recordings only.
 class CodeEmbedder::Code {
  public:
-  Code(ImageStore& images, PerfDataWriter& writer, const Session& session, bool wanted)
-      : images_(images), writer_(writer), wanted_(wanted) {
+  Code(ImageStore& images, PerfDataWriter& writer, InlineTables& inline_tables,
+       const Session& session, bool wanted)
+      : images_(images),
+        writer_(writer),
+        inline_tables_(inline_tables),
+        wanted_(wanted),
+        copies_stacks_(CopiesStacks(session)) {
     const EventInfo* trace = TraceEventOf(session);
     embeds_ = wanted && trace != nullptr;
     if (!embeds_) return;
@@ -98,6 +114,7 @@ class CodeEmbedder::Code {
     }
     if (std::exchange(clocks_due_, false)) AUXREEL_TRY(WriteClocks());
     if (backlog > kMaxBacklog) return queue_.Work(SinkOf(writer_), 0, embedded::Packing::kStored);
+    if (!traces_us_) AddQuickInlineTables();
     return traces_us_
                ? queue_.Work(SinkOf(writer_), kTracedBytesPerBatch, embedded::Packing::kStored)
                : queue_.Work(SinkOf(writer_), kBytesPerBatch);
@@ -113,7 +130,13 @@ class CodeEmbedder::Code {
     // No record tells of a module that is loaded meanwhile.
     if (kernel_) AddKernel(KernelCopy::Make(images_.opener(), &kernel_->modules));
     AUXREEL_TRY(WriteClocks());
-    return queue_.Work(SinkOf(writer_));
+    AUXREEL_TRY(queue_.Work(SinkOf(writer_)));
+    std::ranges::move(without_inlines_, std::back_inserter(with_much_dwarf_));
+    for (const auto& image : with_much_dwarf_) {
+      AddInlineTable(*image, inline_tables_.Of(*image));
+      AUXREEL_TRY(queue_.Work(SinkOf(writer_)));
+    }
+    return {};
   }
 
  private:
@@ -141,7 +164,8 @@ class CodeEmbedder::Code {
       return;
     } else if (kind == Image::Kind::kFile) {
       OnFile(record);
-    } else if (kind == Image::Kind::kAnonymous || (kind == Image::Kind::kJitDump && embeds_)) {
+    } else if (kind == Image::Kind::kAnonymous ||
+               (kind == Image::Kind::kJitDump && (embeds_ || copies_stacks_))) {
       // A runtime may write its perf map long after the samples that it names.
       Follow(record);
     }
@@ -172,27 +196,64 @@ class CodeEmbedder::Code {
     // The writer lists these itself, so the file is not needed.
     if (!embeds_ && record.build_id.size != 0) return;
     const auto image = images_.Find(record);
-    if (seen_images_.contains(image->id())) return;
+    const auto [program, start] =
+        embeds_ ? images_.ProgramAt(*image, record.file_offset) : ImageStore::Program{image.get()};
+    if (seen_images_.contains(program->id())) return;
     const auto file = embeds_ ? images_.Open(*image) : images_.OpenQuietly(*image);
     if (!file) {
       if (IsMemoryFile(record.path))
         Follow({.pid = record.pid, .prot = PROT_EXEC, .path = "//anon"});
       return;
     }
-    seen_images_.insert(image->id());
+    seen_images_.insert(program->id());
     clocks_due_ = true;
     const BuildId id = images_.BuildIdOf(*image);
     // perf looks for a vdso that is listed in its cache alone, and would lose the names.
     if (id.size != 0 && record.path != kVdsoName) writer_.AddBuildId({image->name(), id});
     if (!embeds_) return;
 
-    const auto elf = ElfFile::Open((*file)->get());
+    const SharedFd content = images_.OpenQuietly(*program).value_or(*file);
+    const auto elf = ElfFile::Open(content->get());
     std::vector extents = elf ? PartsForDecoding(*elf) : std::vector{kWholeFile};
+    for (Extent& extent : extents) extent.offset += start;
+    // The outer file's build id is what a reader checks.
+    if (const auto outer = start != 0 ? ElfFile::Open((*file)->get()) : Fail("it is the same")) {
+      std::ranges::copy(PartsForNames(*outer), std::back_inserter(extents));
+    }
     extents.push_back(record.path == kVdsoName ? kWholeFile
                                                : Extent{record.file_offset, record.size});
     const bool added =
-        queue_.AddFile(HeaderOf(Role::kMapped, record, id), *file, std::move(extents));
+        queue_.AddFile(HeaderOf(Role::kMapped, record, id), *file, std::move(extents), start);
     if (added && elf && !HasSymbolTable(*elf)) CopyDebugSymbols(record.pid, *image, *elf);
+    if (elf && start == 0) without_inlines_.push_back(image);
+  }
+
+  // Reading much DWARF takes longer than the rings last, so that waits for the end.
+  void AddQuickInlineTables() {
+    const auto until = std::chrono::steady_clock::now() + kTimeForInlineTables;
+    for (; !without_inlines_.empty() && std::chrono::steady_clock::now() < until;
+         without_inlines_.pop_front()) {
+      const std::shared_ptr<const Image>& image = without_inlines_.front();
+      if (const InlineTables::Table* table = inline_tables_.IfQuick(*image)) {
+        AddInlineTable(*image, *table);
+      } else {
+        with_much_dwarf_.push_back(image);
+      }
+    }
+  }
+
+  void AddInlineTable(const Image& image, const InlineTables::Table& table) {
+    if (!table.lack.empty() && notices_.size() < kMaxEmbedderNotices) {
+      notices_.push_back(
+          fmt::format("the recording lacks inlined calls of {}, so --inline will need "
+                      "its files: {}",
+                      image.name(), table.lack));
+    }
+    if (table.pieces.empty()) return;
+    const std::uint32_t number =
+        queue_.Introduce(HeaderOf(Role::kInlineTable, image.record(), images_.BuildIdOf(image)));
+    for (const embedded::PackedPiece& piece : table.pieces) queue_.AddPacked(number, piece);
+    queue_.Seal(number, table.size);
   }
 
   void CopyDebugSymbols(std::int32_t pid, const Image& image, const ElfFile& elf) {
@@ -265,8 +326,10 @@ class CodeEmbedder::Code {
 
   ImageStore& images_;
   PerfDataWriter& writer_;
+  InlineTables& inline_tables_;
   CopyQueue queue_;
   const bool wanted_;
+  const bool copies_stacks_;
   bool embeds_ = false;
   bool traces_us_ = false;  // Whole CPUs are traced, and so is all that we do here.
   bool clocks_due_ = true;
@@ -275,6 +338,8 @@ class CodeEmbedder::Code {
   std::shared_ptr<const Session> session_;
 
   std::set<std::uint64_t> seen_images_;
+  std::deque<std::shared_ptr<const Image>> without_inlines_;
+  std::vector<std::shared_ptr<const Image>> with_much_dwarf_;
   std::map<std::pair<std::int32_t, std::string>, Growing> growing_;
   std::chrono::steady_clock::time_point next_look_;
 
@@ -321,8 +386,13 @@ class CodeEmbedder::Names final : private EventSink {
   Pipeline pipeline_;
 };
 
-CodeEmbedder::CodeEmbedder(ImageStore& images, PerfDataWriter& writer, bool with_code)
-    : images_(images), writer_(writer), with_code_(with_code) {}
+CodeEmbedder::CodeEmbedder(ImageStore& images, PerfDataWriter& writer, bool with_code,
+                           std::shared_ptr<InlineTables> inline_tables)
+    : images_(images),
+      writer_(writer),
+      with_code_(with_code),
+      inline_tables_(inline_tables ? std::move(inline_tables)
+                                   : std::make_shared<InlineTables>(images)) {}
 
 CodeEmbedder::~CodeEmbedder() = default;
 
@@ -330,7 +400,7 @@ Result<> CodeEmbedder::OnBatch(const Batch& batch, std::uint64_t backlog) {
   if (batch.session) images_.OnSession(*batch.session);
   if (batch.session && !code_ && !names_) {
     if (images_.opener().live()) {
-      code_ = std::make_unique<Code>(images_, writer_, *batch.session, with_code_);
+      code_ = std::make_unique<Code>(images_, writer_, *inline_tables_, *batch.session, with_code_);
     }
     if (with_code_ && TakesSamples(*batch.session) && !(code_ && code_->has_kernel())) {
       using enum NameCarrier::Scope;

@@ -1,7 +1,7 @@
 // Makes a file of raw batches stand alone, as it is written, so that one that is killed does too.
-// It lists the build id of every file that is mapped. `with_code`, it also carries the code and the
-// symbols that decoding a trace needs, and the names that samples mention. Owned by the thread that
-// owns the writer.
+// It lists the build id of every file that is mapped. `with_code`, it also carries the code, the
+// symbols and the inlined calls that a trace needs, and the names that samples mention. Owned by
+// the thread that owns the writer.
 #pragma once
 
 #include <cstdint>
@@ -16,11 +16,14 @@
 namespace auxreel {
 
 class ImageStore;
+class InlineTables;
 class PerfDataWriter;
 
 class CodeEmbedder {
  public:
-  CodeEmbedder(ImageStore& images, PerfDataWriter& writer, bool with_code);
+  // Whoever writes many files passes the same `inline_tables` for each.
+  CodeEmbedder(ImageStore& images, PerfDataWriter& writer, bool with_code,
+               std::shared_ptr<InlineTables> inline_tables = nullptr);
   ~CodeEmbedder();
 
   // Opens what the batch maps at once, but copies only a little, and nothing while `backlog` bytes
@@ -44,6 +47,7 @@ class CodeEmbedder {
   ImageStore& images_;
   PerfDataWriter& writer_;
   const bool with_code_;
+  const std::shared_ptr<InlineTables> inline_tables_;
   std::unique_ptr<Code> code_;
   std::unique_ptr<Names> names_;
 };

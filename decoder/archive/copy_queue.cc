@@ -26,8 +26,8 @@ std::uint32_t CopyQueue::Introduce(embedded::EmbeddedHeader header) {
   return last_number_;
 }
 
-bool CopyQueue::AddFile(embedded::EmbeddedHeader header, SharedFd file,
-                        std::vector<Extent> extents) {
+bool CopyQueue::AddFile(embedded::EmbeddedHeader header, SharedFd file, std::vector<Extent> extents,
+                        std::uint64_t part) {
   const std::uint64_t size = FileSize(file->get());
   std::string stamp = StampOf(file->get());
   // A stripped file has the build id of the whole one. Without an id the inode's generation counts
@@ -38,13 +38,11 @@ bool CopyQueue::AddFile(embedded::EmbeddedHeader header, SharedFd file,
   std::string path = header.path;
   const std::uint32_t number = Introduce(std::move(header));
   const auto [first, added] = copied_.try_emplace(content, number);
-  if (added) {
-    Enqueue({number, std::move(file), {}, size, std::move(stamp), std::move(path)},
-            std::move(extents));
-  } else {
-    ready_.push_back(embedded::WriteItem({number, embedded::SameAs{first->second}}));
-  }
-  return added;
+  if (!added) ready_.push_back(embedded::WriteItem({number, embedded::SameAs{first->second}}));
+  if (!parts_.emplace(first->second, part).second) return false;
+  Enqueue({first->second, std::move(file), {}, size, std::move(stamp), std::move(path)},
+          std::move(extents));
+  return true;
 }
 
 void CopyQueue::AddParts(std::uint32_t number, SharedFd file, std::vector<Extent> extents,

@@ -6,6 +6,7 @@
 #include <functional>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <utility>
 #include <vector>
@@ -30,8 +31,10 @@ class CopyQueue {
   std::uint32_t Introduce(embedded::EmbeddedHeader header);
 
   // A file that is not to change. If it is here already under another header, as when /proc and the
-  // kernel both describe it, the result is false and only the header is added.
-  bool AddFile(embedded::EmbeddedHeader header, SharedFd file, std::vector<Extent> extents);
+  // kernel both describe it, the result is false and only the header is added. `extents` are then
+  // added too if they are for a new `part`: the start of a program that lies inside the file.
+  bool AddFile(embedded::EmbeddedHeader header, SharedFd file, std::vector<Extent> extents,
+               std::uint64_t part = 0);
 
   // More of a file that has been introduced. A seal follows, for its first `size` bytes. Extents
   // may overlap, and reach past the end.
@@ -50,7 +53,10 @@ class CopyQueue {
   std::vector<std::string> TakeNotices() { return std::exchange(notices_, {}); }
 
   // From here on, AddFile() knows none of the earlier files.
-  void Forget() { copied_.clear(); }
+  void Forget() {
+    copied_.clear();
+    parts_.clear();
+  }
 
  private:
   struct Job {
@@ -68,7 +74,8 @@ class CopyQueue {
   std::vector<Bytes> ready_;
   std::deque<Job> jobs_;
   std::vector<std::string> notices_;
-  std::map<std::string, std::uint32_t> copied_;  // By what identifies the content.
+  std::map<std::string, std::uint32_t> copied_;              // By what identifies the content.
+  std::set<std::pair<std::uint32_t, std::uint64_t>> parts_;  // Of each file's number.
   std::uint32_t last_number_;
 };
 

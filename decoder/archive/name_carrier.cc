@@ -21,10 +21,12 @@ bool HasOwnNames(const Image& image) {
 
 CarriedName Describe(const Symbol& symbol, const Mapping& mapping, std::uint64_t address) {
   const Function& function = *symbol.function;
-  if (function.linkage_name.empty()) return {.offset = mapping.OffsetOf(address), .size = 1};
+  if (!function.bounded()) return {.offset = mapping.OffsetOf(address), .size = 1};
   CarriedName name{.offset = mapping.OffsetOf(symbol.start),
                    .size = std::max(function.size, address - symbol.start + 1),
                    .plt = function.plt,
+                   .bounded = function.linkage_name.empty(),
+                   .cold = function.cold,
                    .name = std::string(function.linkage_name)};
   if (mapping.image->kind() == Image::Kind::kAnonymous) name.dso = function.dso;
   for (const Function::Alias& alias : function.aliases) {
@@ -34,8 +36,9 @@ CarriedName Describe(const Symbol& symbol, const Mapping& mapping, std::uint64_t
 }
 
 bool Says(const CarriedName* told, const CarriedName& name) {
-  return told != nullptr && told->name == name.name &&
-         (name.name.empty() || (told->offset == name.offset && told->dso == name.dso));
+  return told != nullptr && told->name == name.name && told->bounded == name.bounded &&
+         ((name.name.empty() && !name.bounded) ||
+          (told->offset == name.offset && told->dso == name.dso));
 }
 
 }  // namespace
@@ -145,7 +148,7 @@ void NameCarrier::CarryName(const Mention& mention, const Mapping& mapping, cons
     return;
   }
   // A file's names hold for all time, unless that leaves the reader with another.
-  if (!jit && !name.name.empty()) send();
+  if (!jit && symbol.function->bounded()) send();
   name.since = mention.time;
   if (!Says(told(), name)) send();
 }

@@ -159,9 +159,11 @@ class StoredFiles final : public FileOpener {
   }
 
   Result<UniqueFd> OpenFrames(const MmapRecord& mapping) override {
-    AUXREEL_ASSIGN(const auto carried, FindCarried(Role::kFrames, mapping));
-    if (!carried) return Fail("the recording does not have it");
-    return EmbeddedFiles::Extract(*carried);
+    return ExtractCarried(Role::kFrames, mapping);
+  }
+
+  Result<UniqueFd> OpenInlineTable(const MmapRecord& mapping) override {
+    return ExtractCarried(Role::kInlineTable, mapping);
   }
 
   Result<UniqueFd> OpenMapped(const MmapRecord& recorded) override {
@@ -177,6 +179,12 @@ class StoredFiles final : public FileOpener {
     if (file) return file;
     for (const char* name : {"elf", "vdso"}) {
       if (auto cached = OpenCached(ToHex(mapping.build_id), name)) return cached;
+    }
+    // The kernel adapts the vdso's code to the CPU, so a server's copy will not do.
+    if (debug_server() != nullptr && mapping.build_id.size != 0 && mapping.path != kVdsoName) {
+      auto fetched =
+          debug_server()->Fetch(DebugServer::Kind::kProgram, mapping.build_id, mapping.path);
+      if (fetched && SameBuild(ReadBuildId(fetched->get()), mapping.build_id)) return fetched;
     }
     return Fail("{}.\n{}", file.error().message, kRemedy);
   }
@@ -255,6 +263,12 @@ class StoredFiles final : public FileOpener {
       found = std::move(file);
     }
     return found;
+  }
+
+  Result<UniqueFd> ExtractCarried(Role role, const MmapRecord& mapping) const {
+    AUXREEL_ASSIGN(const auto carried, FindCarried(role, mapping));
+    if (!carried) return Fail("the recording does not have it");
+    return EmbeddedFiles::Extract(*carried);
   }
 
   // Modules that were loaded during the recording have a list of their own.

@@ -10,9 +10,9 @@
 #include "decoder/functions/function_exits.h"
 #include "decoder/functions/go_exits.h"
 #include "decoder/functions/usdt.h"
-#include "decoder/program/dwarf_file.h"
 #include "decoder/program/frame_rules.h"
 #include "decoder/program/go_table.h"
+#include "decoder/program/read_source_info.h"
 
 namespace auxreel {
 namespace {
@@ -28,10 +28,10 @@ bool DropInlinedParts(std::vector<ElfFunction>& functions) {
 
 bool IsAnyInlined(int file, const std::vector<ElfFunction>& functions, FileOpener& opener,
                   std::int32_t pid) {
-  constexpr std::uint64_t kMaxFileSize = 64 << 20;  // All of its DWARF is read into memory.
-  const auto dwarf = FileSize(file) <= kMaxFileSize ? DwarfFile::Read(file, opener, pid) : nullptr;
-  return dwarf && std::ranges::any_of(functions, [&](const ElfFunction& function) {
-           return IsAlsoInlined(*dwarf, function.address);
+  const auto source =
+      ReadSourceInfo(file, opener, pid, "", {.lines = false, .max_bytes = 64 << 20});
+  return source && std::ranges::any_of(functions, [&](const ElfFunction& function) {
+           return IsAlsoInlined(*source, function.address);
          });
 }
 
@@ -108,7 +108,7 @@ class FileCode {
 
   bool IsCompiled(std::uint64_t offset) {
     if (const auto function = GoFunctionAt(offset)) return !go_->IsAssembly(*function);
-    if (!rules_) rules_.emplace(elf_.fd(), opener_, pid_);
+    if (!rules_) rules_.emplace(elf_.fd());
     return rules_->At(offset) != nullptr;
   }
 

@@ -15,6 +15,8 @@ constexpr std::uint32_t kImageType = 1;
 constexpr std::uint32_t kNameType = 2;
 constexpr std::uint32_t kPltFlag = 1;
 constexpr std::uint32_t kEnteredFlag = 2;
+constexpr std::uint32_t kBoundedFlag = 4;
+constexpr std::uint32_t kColdFlag = 8;
 
 void AppendText(Bytes& out, std::string_view text) {
   AppendCString(out, text.substr(0, text.find('\0')));
@@ -49,6 +51,8 @@ CarriedName ReadName(ByteCursor& in) {
                    .size = in.Read<std::uint64_t>(),
                    .since = {in.Read<std::uint64_t>()},
                    .plt = (flags & kPltFlag) != 0,
+                   .bounded = (flags & kBoundedFlag) != 0,
+                   .cold = (flags & kColdFlag) != 0,
                    .entered = (flags & kEnteredFlag) != 0};
   auto aliases = in.Read<std::uint32_t>();
   name.dso = TakeText(in);
@@ -87,8 +91,9 @@ void AppendNamedImage(const NamedImage& image, Bytes& out) {
 
 void AppendCarriedName(std::uint32_t image, const CarriedName& name, Bytes& out) {
   Bytes body;
-  AppendValue(body, image, (name.plt ? kPltFlag : 0) | (name.entered ? kEnteredFlag : 0),
-              name.offset, name.size, name.since.ns,
+  const std::uint32_t flags = (name.plt ? kPltFlag : 0) | (name.entered ? kEnteredFlag : 0) |
+                              (name.bounded ? kBoundedFlag : 0) | (name.cold ? kColdFlag : 0);
+  AppendValue(body, image, flags, name.offset, name.size, name.since.ns,
               static_cast<std::uint32_t>(name.aliases.size()));
   AppendText(body, name.dso);
   AppendText(body, name.name);

@@ -22,6 +22,8 @@ struct CarriedName {
   std::uint64_t size = 0;
   PerfTime since;  // From when on it takes the place of others in its range.
   bool plt = false;
+  bool bounded = false;  // It has no name, but its range is one function.
+  bool cold = false;     // It is a part that the compiler moved out of another.
   bool entered = false;  // A call chain holds its start, and no call comes before that.
   std::string dso;       // If that is not the image's own name, as for a jitdump's functions.
   std::string name;

@@ -1,5 +1,8 @@
 #include "decoder/program/elf_file.h"
 
+#include <dwarf.h>
+#include <sys/stat.h>
+
 #include <algorithm>
 #include <array>
 #include <bit>
@@ -74,12 +77,20 @@ std::vector<GElf_Phdr> ElfFile::Segments(std::uint32_t type) const {
 
 std::vector<ElfFile::Section> ElfFile::Sections() const {
   std::vector<Section> sections;
+  std::uint64_t left = MaxUnpackedSize();
+  const std::uint64_t most = std::min(left, kMaxSectionSize);
   for (std::size_t i = 0; i < header_.e_shnum; ++i) {
     Section section{elf_getscn(handle(), i)};
     if (gelf_getshdr(section.handle, &section.header) == nullptr) break;
+    // All sections of these kinds are read, and they may overlap.
+    const GElf_Shdr& header = section.header;
+    const bool adds_up = header.sh_type == SHT_RELA || header.sh_type == SHT_REL ||
+                         (header.sh_flags & SHF_EXECINSTR) != 0;
+    section.too_large = header.sh_size > (adds_up ? std::min(left, most) : most);
+    if (adds_up && !section.too_large) left -= header.sh_size;
     sections.push_back(section);
   }
-  // The first entry is no section, whatever it holds, and libdw passes over it.
+  // The first entry is no section, whatever it holds.
   if (header_.e_shstrndx == SHN_UNDEF || header_.e_shstrndx >= sections.size()) return sections;
   const ByteSpan names = BytesOf(sections[header_.e_shstrndx]);
   for (Section& section : std::span(sections).subspan(1)) {
@@ -90,10 +101,26 @@ std::vector<ElfFile::Section> ElfFile::Sections() const {
   return sections;
 }
 
-Elf_Data* ElfFile::DataOf(const Section& section) {
-  if (section.header.sh_type == SHT_NOBITS || section.header.sh_size > kMaxSectionSize) {
-    return nullptr;
+std::optional<ElfFile::Section> ElfFile::FindSection(std::string_view name) const {
+  for (const Section& section : Sections()) {
+    if (section.name == name && section.header.sh_type != SHT_NOBITS) return section;
   }
+  return std::nullopt;
+}
+
+std::uint64_t ElfFile::MaxUnpackedSize(std::uint64_t at_least) const {
+  constexpr std::uint64_t kMaxRatio = 50;  // DWARF shrinks some 3 to 10 times.
+  struct stat status{};
+  fstat(fd_, &status);
+  // Some file systems count no blocks.
+  const auto stored = static_cast<std::uint64_t>(
+      status.st_blocks > 0 ? std::min(status.st_blocks * S_BLKSIZE, status.st_size)
+                           : status.st_size);
+  return std::clamp(kMaxRatio * std::min(stored, kMaxUnpackedSize), at_least, kMaxUnpackedSize);
+}
+
+Elf_Data* ElfFile::DataOf(const Section& section) {
+  if (section.header.sh_type == SHT_NOBITS || section.too_large) return nullptr;
   return elf_getdata(section.handle, nullptr);
 }
 
@@ -104,8 +131,7 @@ ByteSpan ElfFile::BytesOf(const Section& section) {
 }
 
 BuildId ElfFile::ReadBuildId() const {
-  const bool swapped =
-      (header_.e_ident[EI_DATA] == ELFDATA2MSB) != (std::endian::native == std::endian::big);
+  const bool swapped = big_endian() != (std::endian::native == std::endian::big);
   const auto search = [&](std::uint64_t offset, std::uint64_t size) {
     return FindBuildIdNote(ReadRange(fd_, offset, std::min(size, kMaxNoteBytes)), swapped);
   };
@@ -141,6 +167,24 @@ BuildId FindBuildIdNote(ByteSpan notes, bool swapped) {
   return {};
 }
 
+Extent EhFrameOf(const ElfFile& elf) {
+  if (const auto section = elf.FindSection(".eh_frame")) {
+    return {section->header.sh_offset, section->header.sh_size};
+  }
+  // The header of its index begins with a version, three encodings, and the way to it.
+  const LoadSegments loads = elf.Loads();
+  for (const GElf_Phdr& index : elf.Segments(PT_GNU_EH_FRAME)) {
+    const Bytes start = ReadRange(elf.fd(), index.p_offset, 8);
+    if (start.size() < 8 || start[1] != std::byte{DW_EH_PE_pcrel | DW_EH_PE_sdata4}) continue;
+    const std::uint64_t address =
+        index.p_vaddr + 4 + static_cast<std::uint64_t>(Load<std::int32_t>(&start[4]));
+    if (const GElf_Phdr* load = loads.Holding(address)) {
+      return {*loads.OffsetOf(address), load->p_vaddr + load->p_filesz - address};
+    }
+  }
+  return {};
+}
+
 std::vector<Extent> HeadersOf(const ElfFile& elf) {
   const GElf_Ehdr& header = elf.header();
   return {{0, sizeof header},
@@ -153,9 +197,10 @@ std::vector<Extent> PartsForNames(const ElfFile& elf) {
   for (const GElf_Phdr& note : elf.Segments(PT_NOTE)) {
     extents.push_back({note.p_offset, note.p_filesz});
   }
-  for (const auto& [handle, header, name] : elf.Sections()) {
+  for (const auto& [handle, header, name, too_large] : elf.Sections()) {
     constexpr std::array kTypes{SHT_SYMTAB, SHT_DYNSYM, SHT_STRTAB, SHT_NOTE, SHT_RELA, SHT_REL};
-    if (std::ranges::count(kTypes, header.sh_type) > 0 || name == ".gnu_debuglink") {
+    if (std::ranges::count(kTypes, header.sh_type) > 0 || name == ".gnu_debuglink" ||
+        name == ".gnu_debugdata") {
       extents.push_back({header.sh_offset, header.sh_size});
     }
   }
@@ -167,8 +212,11 @@ std::vector<Extent> PartsForNames(const ElfFile& elf) {
 
 std::vector<Extent> PartsForUnwinding(const ElfFile& elf) {
   std::vector<Extent> extents = HeadersOf(elf);
-  for (const auto& [handle, header, name] : elf.Sections()) {
-    if (name.starts_with(".eh_frame") || name == ".debug_frame" ||
+  extents.push_back(EhFrameOf(elf));
+  for (const GElf_Phdr& index : elf.Segments(PT_GNU_EH_FRAME))
+    extents.push_back({index.p_offset, 8});
+  for (const auto& [handle, header, name, too_large] : elf.Sections()) {
+    if (name == ".debug_frame" || name == ".zdebug_frame" ||
         elf_ndxscn(handle) == elf.header().e_shstrndx) {
       extents.push_back({header.sh_offset, header.sh_size});
     }

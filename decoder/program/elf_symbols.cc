@@ -6,12 +6,14 @@
 #include "base/byte_cursor.h"
 #include "decoder/program/debug_file.h"
 #include "decoder/program/go_table.h"
+#include "decoder/program/packed_sections.h"
 
 namespace auxreel {
 namespace {
 
 using Section = ElfFile::Section;
 using Sections = std::vector<Section>;
+using SlotNames = std::unordered_map<std::uint64_t, std::string_view>;
 
 const Section* FirstOfType(const Sections& sections, std::uint32_t type) {
   const auto found =
@@ -43,18 +45,38 @@ std::optional<SymbolTable::Type> TypeOf(const GElf_Sym& symbol, const Section& s
   }
 }
 
+GElf_Sym TakeSymbol(ByteCursor& in, bool is_64_bit) {
+  GElf_Sym symbol{.st_name = in.Read<std::uint32_t>()};
+  if (!is_64_bit) {
+    symbol.st_value = in.Read<std::uint32_t>();
+    symbol.st_size = in.Read<std::uint32_t>();
+  }
+  symbol.st_info = in.Read<std::uint8_t>();
+  symbol.st_other = in.Read<std::uint8_t>();
+  symbol.st_shndx = in.Read<std::uint16_t>();
+  if (is_64_bit) {
+    symbol.st_value = in.Read<std::uint64_t>();
+    symbol.st_size = in.Read<std::uint64_t>();
+  }
+  return symbol;
+}
+
 // Returns whether the file has a table of this type.
 bool AddSymbols(const ElfFile& elf, std::uint32_t type, SymbolTable& table) {
   const Sections sections = elf.Sections();
   const Section* symbols = FirstOfType(sections, type);
   if (symbols == nullptr) return false;
-  const std::string_view strings = StringsOf(sections, *symbols);
+  if (symbols->header.sh_link >= sections.size()) return true;
+  // Either may be compressed.
+  dwarf::Allowance allowance(std::min(elf.MaxUnpackedSize(), ElfFile::kMaxSectionSize));
+  const Bytes names = ReadSection(elf, sections[symbols->header.sh_link], allowance);
+  const Bytes entries = ReadSection(elf, *symbols, allowance);
+  const std::string_view strings = AsText(names);
   const std::uint32_t text = table.AddText(strings);
 
-  Elf_Data* data = ElfFile::DataOf(*symbols);
-  GElf_Sym symbol{};
-  for (int i = 0; gelf_getsym(data, i, &symbol) != nullptr; ++i) {
-    if (symbol.st_name == 0 || symbol.st_name >= strings.size()) continue;
+  for (ByteCursor in(entries, elf.big_endian()); !in.rest().empty();) {
+    GElf_Sym symbol = TakeSymbol(in, elf.is_64_bit());
+    if (!in.ok() || symbol.st_name == 0 || symbol.st_name >= strings.size()) continue;
     if (symbol.st_shndx >= sections.size()) continue;
     const Section& section = sections[symbol.st_shndx];
     const auto kind = TypeOf(symbol, section);
@@ -72,15 +94,29 @@ bool AddSymbols(const ElfFile& elf, std::uint32_t type, SymbolTable& table) {
   return true;
 }
 
+bool AddSymbolsOfFile(const UniqueFd& file, SymbolTable& table) {
+  const auto elf = ElfFile::Open(file.get());
+  return elf && AddSymbols(*elf, SHT_SYMTAB, table) && !table.entries().empty();
+}
+
+void AddBestSymbols(const ElfFile& elf, FileOpener& opener, std::int32_t pid,
+                    const std::string& path, SymbolTable& table) {
+  if (AddSymbols(elf, SHT_SYMTAB, table) && !table.entries().empty()) return;
+  const auto debug_file = FindDebugFile(opener, pid, path, elf);
+  if (debug_file && AddSymbolsOfFile(debug_file->fd, table)) return;
+  // .gnu_debugdata has only those that .dynsym lacks.
+  AddSymbols(elf, SHT_DYNSYM, table);
+  if (const auto mini = UnpackMiniDebugInfo(elf)) AddSymbolsOfFile(*mini, table);
+}
+
 // The function that the dynamic linker puts in each slot of the GOT, by the slot's address.
-std::unordered_map<std::uint64_t, std::string_view> NameGotSlots(const Sections& sections,
-                                                                 const SymbolTable& defined) {
+SlotNames NameGotSlots(const Sections& sections, const SymbolTable& defined) {
   static_assert(R_X86_64_JUMP_SLOT == R_386_JMP_SLOT && R_X86_64_GLOB_DAT == R_386_GLOB_DAT);
   const Section* symbols = FirstOfType(sections, SHT_DYNSYM);
   Elf_Data* symbol_data = symbols != nullptr ? ElfFile::DataOf(*symbols) : nullptr;
   const ByteSpan strings = symbols != nullptr ? AsBytes(StringsOf(sections, *symbols)) : ByteSpan();
 
-  std::unordered_map<std::uint64_t, std::string_view> names;
+  SlotNames names;
   const auto add = [&](std::uint64_t slot, std::uint64_t info, std::int64_t addend) {
     const auto type = GELF_R_TYPE(info);
     GElf_Sym symbol{};
@@ -148,8 +184,36 @@ std::size_t RetpolineHeaderSize(ByteSpan plt) {
   return 0;
 }
 
+// Every byte of the section gets an entry. It has no name where it leads to no known function: at
+// the head of the table, on the way there for a first call, and in a stripped static program.
+void AddStubs(const Section& section, const SlotNames& names, bool is_64_bit, std::uint64_t got,
+              SymbolTable& stubs) {
+  const ByteSpan code = ElfFile::BytesOf(section);
+  const std::uint64_t start = section.header.sh_addr;
+  // A short stub is a jump and padding, so another follows after 8 bytes, or nothing does.
+  const auto is_short_at = [&](std::size_t at) {
+    return at + 8 <= code.size() && SlotOfStub(code.subspan(at, 8), 0, is_64_bit, got);
+  };
+  std::size_t size = is_short_at(0) && (code.size() == 8 || is_short_at(8)) ? 8 : 16;
+  const std::size_t header = RetpolineHeaderSize(code);
+  if (header != 0) {
+    stubs.Add({start, header}, "retpoline@plt");
+    size = header - 16;  // Lazy binding adds 16 bytes to each stub too.
+  }
+  std::size_t covered = header;
+  for (std::size_t at = header; at + size <= code.size(); at += size) {
+    const auto slot = SlotOfStub(code.subspan(at, size), start + at, is_64_bit, got);
+    const auto name = slot ? names.find(*slot) : names.end();
+    if (name == names.end() || stubs.bytes() > ElfFile::kMaxSectionSize / 16) continue;
+    if (covered < at) stubs.Add({start + covered, at - covered}, "");
+    stubs.Add({start + at, size},
+              fmt::format("{}@plt", name->second.substr(0, name->second.find('@'))));
+    covered = at + size;
+  }
+  if (covered < code.size()) stubs.Add({start + covered, code.size() - covered}, "");
+}
+
 void ReadImports(const ElfFile& elf, ElfSymbols& symbols) {
-  SymbolTable& stubs = symbols.stubs;
   const bool is_64_bit = elf.header().e_machine == EM_X86_64;
   if (!is_64_bit && elf.header().e_machine != EM_386) return;
   const Sections sections = elf.Sections();
@@ -166,26 +230,7 @@ void ReadImports(const ElfFile& elf, ElfSymbols& symbols) {
   }
 
   for (const Section& section : sections) {
-    if (!section.name.starts_with(".plt") && section.name != ".iplt") continue;
-    const ByteSpan code = ElfFile::BytesOf(section);
-    // A short stub is a jump and padding, so another follows after 8 bytes, or nothing does.
-    const auto is_short_at = [&](std::size_t at) {
-      return at + 8 <= code.size() && SlotOfStub(code.subspan(at, 8), 0, is_64_bit, got);
-    };
-    std::size_t size = is_short_at(0) && (code.size() == 8 || is_short_at(8)) ? 8 : 16;
-    const std::size_t header = RetpolineHeaderSize(code);
-    if (header != 0) {
-      stubs.Add({section.header.sh_addr, header}, "retpoline@plt");
-      size = header - 16;  // Lazy binding adds 16 bytes to each stub too.
-    }
-    for (std::size_t at = header; at + size <= code.size(); at += size) {
-      const std::uint64_t address = section.header.sh_addr + at;
-      const auto slot = SlotOfStub(code.subspan(at, size), address, is_64_bit, got);
-      const auto name = slot ? names.find(*slot) : names.end();
-      if (name == names.end() || stubs.bytes() > ElfFile::kMaxSectionSize / 16) continue;
-      stubs.Add({address, size},
-                fmt::format("{}@plt", name->second.substr(0, name->second.find('@'))));
-    }
+    if (section.HoldsStubs()) AddStubs(section, names, is_64_bit, got, symbols.stubs);
   }
 }
 
@@ -195,14 +240,7 @@ Result<ElfSymbols> ReadElfSymbols(int fd, FileOpener& opener, std::int32_t pid,
                                   const std::string& path) {
   AUXREEL_ASSIGN(const ElfFile elf, ElfFile::Open(fd));
   ElfSymbols symbols{.segments = elf.Loads()};
-  if (!AddSymbols(elf, SHT_SYMTAB, symbols.table)) {
-    if (const auto debug_file = FindDebugFile(opener, pid, path, elf)) {
-      if (const auto debug = ElfFile::Open(debug_file->fd.get())) {
-        AddSymbols(*debug, SHT_SYMTAB, symbols.table);
-      }
-    }
-  }
-  if (symbols.table.entries().empty()) AddSymbols(elf, SHT_DYNSYM, symbols.table);
+  AddBestSymbols(elf, opener, pid, path, symbols.table);
   AddGoFunctions(elf, symbols.table);
   symbols.table.Finish();
   ReadImports(elf, symbols);

@@ -18,7 +18,7 @@ struct ElfSymbols {
 };
 
 // The symbols and PLT stubs of an open file, which process `pid` knows as `path`. Those of a
-// stripped file come from its debug file, where there is one.
+// stripped file come from its debug file, or else from .dynsym and .gnu_debugdata.
 Result<ElfSymbols> ReadElfSymbols(int fd, FileOpener& opener, std::int32_t pid,
                                   const std::string& path);
 

@@ -15,7 +15,14 @@ inline constexpr std::size_t kMaxPieceSize = 1 << 20;
 inline constexpr std::uint64_t kMaxFileBytes = std::uint64_t{2} << 30;  // Of one file's pieces.
 
 // Which question to a FileOpener a file answers. The values are stored in files.
-enum class Role : std::uint32_t { kMapped = 1, kByPath = 2, kKernel = 3, kBpf = 4, kFrames = 5 };
+enum class Role : std::uint32_t {
+  kMapped = 1,
+  kByPath = 2,
+  kKernel = 3,
+  kBpf = 4,
+  kFrames = 5,
+  kInlineTable = 6,
+};
 
 // Introduces a file.
 struct EmbeddedHeader {

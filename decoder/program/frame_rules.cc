@@ -2,20 +2,21 @@
 
 #include <dwarf.h>
 
-#include <cstdlib>
-#include <span>
+#include <algorithm>
 
 #include "base/file.h"
+#include "decoder/program/packed_sections.h"
 
 namespace auxreel {
 namespace {
 
 constexpr std::size_t kMaxKnownRules = 1 << 16;
-constexpr std::size_t kMaxOperations = 32;
+constexpr std::size_t kMaxExpressionBytes = 64;
 
-using Value = std::optional<std::uint64_t>;
+using Word = std::optional<std::uint64_t>;
+using RuleKind = dwarf::RegisterRule::Kind;
 
-Value Combine(unsigned operation, std::uint64_t a, std::uint64_t b) {
+Word Combine(unsigned operation, std::uint64_t a, std::uint64_t b) {
   switch (operation) {
     case DW_OP_plus:
       return a + b;
@@ -38,18 +39,31 @@ Value Combine(unsigned operation, std::uint64_t a, std::uint64_t b) {
   }
 }
 
-// Runs the part of DWARF's expression language that compilers, linkers and libraries use for
-// frames.
+// The operand of DW_OP_const1u to DW_OP_consts.
+std::uint64_t ReadConstant(unsigned operation, dwarf::Cursor& in) {
+  if (operation == DW_OP_constu) return in.Unsigned();
+  if (operation == DW_OP_consts) return static_cast<std::uint64_t>(in.Signed());
+  const unsigned size = 1U << (operation - DW_OP_const1u) / 2;
+  const std::uint64_t sign = (operation & 1) != 0 ? std::uint64_t{1} << (8 * size - 1) : 0;
+  return (in.Fixed(size) ^ sign) - sign;
+}
+
+// Runs the part of DWARF's expression language (2.5) that compilers, linkers and libraries use for
+// frames. That has no jumps, so every expression ends.
 class Evaluator {
  public:
   Evaluator(const FrameRegisters& frame, const StackCopy& stack) : frame_(frame), stack_(stack) {}
 
-  Value ValueOf(std::span<const Dwarf_Op> expression) {
+  // `first` is on the stack to begin with.
+  Word ValueOf(ByteSpan expression, Word first = std::nullopt) {
+    if (expression.size() > kMaxExpressionBytes) return std::nullopt;
     depth_ = 0;
-    for (const Dwarf_Op& operation : expression) {
-      if (operation.atom == DW_OP_drop) {
+    if (first) values_[depth_++] = *first;
+    for (dwarf::Cursor in(expression); !in.rest().empty();) {
+      const unsigned operation = in.Byte();
+      if (operation == DW_OP_drop) {
         Pop();
-      } else if (const Value result = Run(operation)) {
+      } else if (const Word result = Run(operation, in); result && in.ok()) {
         values_[depth_++] = *result;
       } else {
         return std::nullopt;
@@ -58,48 +72,60 @@ class Evaluator {
     return Pop();
   }
 
-  // What is in the place that `expression` describes.
-  Value ContentOf(std::span<const Dwarf_Op> expression) {
-    const Dwarf_Op& last = expression.back();
-    if (last.atom == DW_OP_regx) return Register(last.number, 0);
-    if (last.atom == DW_OP_stack_value) return ValueOf(expression.first(expression.size() - 1));
-    const Value address = ValueOf(expression);
-    return address ? stack_.WordAt(*address) : std::nullopt;
+  [[nodiscard]] Word Register(std::uint64_t number, std::integral auto offset) const {
+    if (number >= frame_.values.size() || !frame_.values[number]) return std::nullopt;
+    return *frame_.values[number] + static_cast<std::uint64_t>(offset);
   }
 
-  Value cfa;
+  // The value that a rule gives, or the address of that.
+  Word ResultOf(const dwarf::RegisterRule& rule, Word cfa) {
+    if (rule.kind == RuleKind::kInRegister) return Register(rule.number, 0);
+    if (rule.kind == RuleKind::kAtExpression || rule.kind == RuleKind::kIsExpression) {
+      return ValueOf(rule.expression, cfa);
+    }
+    return cfa ? Word(*cfa + rule.number) : std::nullopt;
+  }
 
  private:
-  Value Pop() { return depth_ > 0 ? Value(values_[--depth_]) : std::nullopt; }
+  Word Pop() { return depth_ > 0 ? Word(values_[--depth_]) : std::nullopt; }
 
-  [[nodiscard]] Value Register(std::uint64_t number, std::uint64_t offset) const {
-    if (number >= FrameRegisters::kCount || !frame_.values[number]) return std::nullopt;
-    return *frame_.values[number] + offset;
-  }
-
-  Value Run(const Dwarf_Op& operation) {
-    const unsigned atom = operation.atom;
-    if (atom == DW_OP_call_frame_cfa) return cfa;
-    if (atom == DW_OP_bregx) return Register(operation.number, operation.number2);
-    if (atom >= DW_OP_breg0 && atom <= DW_OP_breg31) {
-      return Register(atom - DW_OP_breg0, operation.number);
+  Word Run(unsigned operation, dwarf::Cursor& in) {
+    if (operation == DW_OP_bregx) {
+      const std::uint64_t number = in.Unsigned();
+      return Register(number, in.Signed());
     }
-    if (atom >= DW_OP_lit0 && atom <= DW_OP_lit31) return atom - DW_OP_lit0;
-    if (atom >= DW_OP_const1u && atom <= DW_OP_consts) return operation.number;
+    if (operation >= DW_OP_breg0 && operation <= DW_OP_breg31) {
+      return Register(operation - DW_OP_breg0, in.Signed());
+    }
+    if (operation >= DW_OP_lit0 && operation <= DW_OP_lit31) return operation - DW_OP_lit0;
+    if (operation >= DW_OP_const1u && operation <= DW_OP_consts) return ReadConstant(operation, in);
 
-    const Value top = Pop();
+    const Word top = Pop();
     if (!top) return std::nullopt;
-    if (atom == DW_OP_plus_uconst) return *top + operation.number;
-    if (atom == DW_OP_deref) return stack_.WordAt(*top);
-    const Value below = Pop();
-    return below ? Combine(atom, *below, *top) : std::nullopt;
+    if (operation == DW_OP_plus_uconst) return *top + in.Unsigned();
+    if (operation == DW_OP_deref) return stack_.WordAt(*top);
+    const Word below = Pop();
+    return below ? Combine(operation, *below, *top) : std::nullopt;
   }
 
   const FrameRegisters& frame_;
   const StackCopy& stack_;
-  std::array<std::uint64_t, kMaxOperations> values_;
+  std::array<std::uint64_t, kMaxExpressionBytes + 1> values_;  // An operation adds one at most.
   std::size_t depth_ = 0;
 };
+
+// Narrows `bounds` to the entry around `address`, or else to the gap between two.
+void NarrowToEntry(const dwarf::CallFrames& frames, std::uint64_t address,
+                   FrameRules::Bounds& bounds) {
+  using Entry = dwarf::CallFrames::Entry;
+  const auto after = std::ranges::upper_bound(frames.entries(), address, {}, &Entry::start);
+  if (after != frames.entries().end()) bounds.end = std::min(bounds.end, after->start);
+  if (after == frames.entries().begin()) return;
+  const Entry& entry = *std::prev(after);
+  bounds.described = address - entry.start < entry.size;
+  bounds.start = std::max(bounds.start, entry.start + (bounds.described ? 0 : entry.size));
+  if (bounds.described) bounds.end = std::min(bounds.end, entry.start + entry.size);
+}
 
 }  // namespace
 
@@ -112,85 +138,102 @@ std::optional<std::uint64_t> StackCopy::WordAt(std::uint64_t address) const {
   return word_size == 8 ? Load<std::uint64_t>(&bytes[at]) : Load<std::uint32_t>(&bytes[at]);
 }
 
-std::optional<FrameRule> FrameRule::Read(Dwarf_CFI* cfi, std::uint64_t address,
-                                         unsigned stack_pointer) {
-  Dwarf_Frame* frame = nullptr;
-  if (dwarf_cfi_addrframe(cfi, address, &frame) != 0) return std::nullopt;
-  const std::unique_ptr<Dwarf_Frame, void (*)(void*)> owner(frame, &std::free);
-
-  FrameRule rule;
-  rule.stack_pointer_ = stack_pointer;
-  const int return_address = dwarf_frame_info(frame, nullptr, nullptr, &rule.signal_frame_);
-  Dwarf_Op* operations = nullptr;
-  std::size_t count = 0;
-  if (dwarf_frame_cfa(frame, &operations, &count) != 0 || count > kMaxOperations)
-    return std::nullopt;
-  rule.cfa_.assign(operations, operations + count);
-
-  for (int number = 0; number < int{FrameRegisters::kCount}; ++number) {
-    std::array<Dwarf_Op, 3> room{};
-    if (dwarf_frame_register(frame, number, room.data(), &operations, &count) != 0) continue;
-    // A register without a rule keeps its value. libdw's defaults for x86-64 say so of too few.
-    if (count == 0 && number == return_address) rule.outermost_ = true;
-    if (count == 0 || count > kMaxOperations) continue;
-    rule.saved_.emplace_back(number, Expression(operations, operations + count));
+FrameRule::FrameRule(const dwarf::FrameRow& row, const SpecialRegisters& special)
+    : cfa_register_(row.cfa_register),
+      cfa_offset_(row.cfa_offset),
+      cfa_expression_(row.cfa_expression),
+      stack_pointer_(special.stack_pointer),
+      signal_frame_(row.signal_frame) {
+  for (unsigned number = 0; number <= special.address; ++number) {
+    const dwarf::RegisterRule& rule = row.registers[number];
+    if (rule.kind == RuleKind::kUnchanged || rule.kind == RuleKind::kUndefined) continue;
+    saved_.emplace_back(number, rule);
+    outermost_ = number != special.address;
   }
-  return rule;
+}
+
+FrameRule FrameRule::OfFixedFrame(unsigned words, const SpecialRegisters& special) {
+  const std::uint64_t word = special.word_size;
+  dwarf::FrameRow row{.cfa_register = special.stack_pointer, .cfa_offset = (words + 1) * word};
+  row.registers[special.address] = {RuleKind::kAtOffset, -word};
+  return {row, special};
 }
 
 FrameRegisters FrameRule::Apply(const FrameRegisters& frame, const StackCopy& stack) const {
   Evaluator evaluator(frame, stack);
-  evaluator.cfa = evaluator.ValueOf(cfa_);
+  const Word cfa = cfa_expression_.empty() ? evaluator.Register(cfa_register_, cfa_offset_)
+                                           : evaluator.ValueOf(cfa_expression_);
   FrameRegisters caller = frame;
-  caller.values[stack_pointer_] = evaluator.cfa;
-  for (const auto& [number, expression] : saved_) {
-    const Value value = evaluator.ContentOf(expression);
+  caller.values[stack_pointer_] = cfa;
+  for (const auto& [number, rule] : saved_) {
+    const Word result = evaluator.ResultOf(rule, cfa);
+    const bool is_place = rule.kind == RuleKind::kAtOffset || rule.kind == RuleKind::kAtExpression;
     // In an epilogue, the rule for a register that has been popped still points below the stack.
-    const Value place = value ? value : evaluator.ValueOf(expression);
-    if (value || !place || *place >= stack.start) caller.values[number] = value;
+    if (is_place && result && *result < stack.start) continue;
+    caller.values[number] = is_place && result ? stack.WordAt(*result) : result;
   }
   return caller;
 }
 
-FrameRules::FrameRules(int fd, FileOpener& opener, std::int32_t pid) {
-  auto elf = ElfFile::Open(fd);
+FrameRules::FrameRules(int fd) {
+  using enum dwarf::CallFrames::Kind;
+  const auto elf = ElfFile::Open(fd);
   if (!elf || (elf->header().e_machine != EM_X86_64 && elf->header().e_machine != EM_386)) return;
-  elf_ = *std::move(elf);
-  segments_ = elf_->Loads();
-  const std::vector<ElfFile::Section> sections = elf_->Sections();
-  bool has_eh_frame = false;
-  for (const ElfFile::Section& section : sections) {
-    if (section.name == ".debug_frame" && !dwarf_) dwarf_ = DwarfFile::Read(fd, opener, pid);
-    if (!section.name.starts_with(".eh_frame")) continue;
-    if (section.header.sh_size > ElfFile::kMaxSectionSize) return;
-    bytes_ += section.header.sh_size;
-    const char* name =
-        elf_strptr(elf_->handle(), elf_->header().e_shstrndx, section.header.sh_name);
-    has_eh_frame |= name != nullptr && name == std::string_view(".eh_frame");
+  if (elf->header().e_machine == EM_386) special_ = kSpecial32;
+  segments_ = elf->Loads();
+  const std::uint8_t address_size = elf->is_64_bit() ? 8 : 4;
+  dwarf::Allowance allowance(std::min(elf->MaxUnpackedSize(), ElfFile::kMaxSectionSize));
+  const Extent place = EhFrameOf(*elf);
+  if (const auto address = segments_.AddressOf(place.offset);
+      address && allowance.Spend(place.size)) {
+    eh_frame_ = {kEhFrame, ReadRange(fd, place.offset, place.size), *address, address_size};
   }
-  if (dwarf_) bytes_ += dwarf_->bytes();
-  // Where libdw finds no such section it reads the whole file, and libelf then leaks every section
-  // that it had read before.
-  const bool whole = sections.empty() && FileSize(fd) <= ElfFile::kMaxSectionSize;
-  if (whole) bytes_ += FileSize(fd);
-  if (has_eh_frame || whole) {
-    eh_frame_.reset(dwarf_getcfi_elf(elf_->handle()));
+  for (const char* name : {".debug_frame", ".zdebug_frame"}) {
+    if (const auto section = elf->FindSection(name)) {
+      debug_frame_ = {kDebugFrame, ReadSection(*elf, *section, allowance), 0, address_size};
+    }
   }
-  elf_cntl(elf_->handle(), ELF_C_FDDONE);
+  for (const ElfFile::Section& section : elf->Sections()) {
+    constexpr std::size_t kMaxStubSections = 8;
+    if (section.HoldsStubs() && stubs_.size() < kMaxStubSections) {
+      stubs_.push_back({section.header.sh_offset, section.header.sh_size});
+    }
+  }
+}
+
+std::optional<dwarf::FrameRow> FrameRules::RowAt(std::uint64_t offset) const {
+  const auto address = segments_.AddressOf(offset);
+  if (!address) return std::nullopt;
+  const auto row = eh_frame_.RowAt(*address);
+  return row ? row : debug_frame_.RowAt(*address);
 }
 
 const FrameRule* FrameRules::At(std::uint64_t offset) {
   if (known_.size() == kMaxKnownRules) known_.clear();
   const auto [known, added] = known_.try_emplace(offset);
   std::optional<FrameRule>& rule = known->second;
-  if (const auto address = added ? segments_.AddressOf(offset) : std::nullopt) {
-    const unsigned stack_pointer =
-        (elf_->header().e_machine == EM_386 ? kSpecial32 : kSpecial64).stack_pointer;
-    rule = FrameRule::Read(eh_frame_.get(), *address, stack_pointer);
-    if (!rule && dwarf_)
-      rule = FrameRule::Read(dwarf_getcfi(dwarf_->handle()), *address, stack_pointer);
-  }
-  return rule ? &*rule : nullptr;
+  if (!added) return rule ? &*rule : nullptr;
+  const auto holds_it = [&](const Extent& stubs) { return stubs.Holds(offset); };
+  if (const auto row = RowAt(offset)) return &rule.emplace(*row, special_);
+  // lld and mold do not describe their stubs, which leave the stack alone once they are bound.
+  if (std::ranges::none_of(stubs_, holds_it)) return nullptr;
+  return &rule.emplace(FrameRule::OfFixedFrame(0, special_));
+}
+
+FrameRules::Bounds FrameRules::BoundsAt(std::uint64_t offset) const {
+  const auto address = segments_.AddressOf(offset);
+  const GElf_Phdr* segment = address ? segments_.Holding(*address) : nullptr;
+  if (segment == nullptr) return {offset, offset + 1};
+  Bounds bounds{segment->p_vaddr, segment->p_vaddr + segment->p_filesz};
+  NarrowToEntry(eh_frame_, *address, bounds);
+  if (!bounds.described) NarrowToEntry(debug_frame_, *address, bounds);
+  return {offset - (*address - bounds.start), offset + (bounds.end - *address), bounds.described};
+}
+
+bool FrameRules::BeginsInsideFrame(std::uint64_t start) const {
+  const auto row = RowAt(start);
+  return row && !row->signal_frame && row->cfa_expression.empty() &&
+         (row->cfa_register != special_.stack_pointer || row->cfa_offset != special_.word_size);
 }
 
 }  // namespace auxreel

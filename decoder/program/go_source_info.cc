@@ -63,7 +63,6 @@ class GoSourceInfo final : public SourceInfo {
     });
   }
 
-  [[nodiscard]] bool too_large() const override { return others_ && others_->too_large(); }
 
   // Once they are all unpacked, the columns take a few times the room of the table.
   [[nodiscard]] std::size_t bytes() const override {

@@ -15,6 +15,7 @@
 #include "decoder/program/elf_file.h"
 #include "decoder/program/jit_dump.h"
 #include "decoder/program/kernel_files.h"
+#include "decoder/program/nested_programs.h"
 #include "decoder/program/perf_map.h"
 #include "proto/event/session.h"
 #include "proto/record/build_id.h"
@@ -30,6 +31,7 @@ constexpr std::size_t kPageOverlap = 64;
 constexpr std::size_t kPageOverhead = 192;
 constexpr std::size_t kIdleImages = 1024;  // Kept for the next process that maps them.
 constexpr std::size_t kMaxNotices = 16;
+constexpr std::size_t kMaxNestedPrograms = 64;  // In one file.
 
 // Changes when a file is written to.
 using FileStamp = std::tuple<off_t, time_t, long>;
@@ -52,6 +54,8 @@ struct Entry final : Image {
   std::optional<FileStamp> stamp;
   BuildId found_id;
   std::shared_ptr<const Page> bpf_code;
+  std::optional<NestedPrograms> nested;
+  std::map<std::uint64_t, std::shared_ptr<Entry>> programs;  // Those, by where they start.
 };
 
 Entry& EntryOf(const Image& image) { return const_cast<Entry&>(static_cast<const Entry&>(image)); }
@@ -215,6 +219,28 @@ class ImageStore::State {
     return entry.file = std::make_shared<UniqueFd>(*std::move(file));
   }
 
+  Program ProgramAt(Entry& entry, std::uint64_t offset) {
+    if (entry.kind() != Kind::kFile || (entry.nested && entry.nested->IsOwnCode(offset))) {
+      return {&entry};
+    }
+    const auto file = Open(entry);
+    if (!file) return {&entry};
+    const int fd = (*file)->get();
+    if (!entry.nested && entry.nested.emplace(fd).IsOwnCode(offset)) return {&entry};
+    const auto place = entry.nested->Find(fd, offset);
+    if (!place) return {&entry};
+    if (!entry.programs.contains(place->offset)) {
+      if (entry.programs.size() == kMaxNestedPrograms) return {&entry};
+      // Being in no list, it is never closed.
+      const auto inner =
+          std::make_shared<Entry>(Kind::kFile, ++last_id_, entry.record(), entry.name());
+      inner->file =
+          std::make_shared<UniqueFd>(NestedPrograms::Extract(fd, *place).value_or(UniqueFd()));
+      entry.programs[place->offset] = inner;
+    }
+    return {entry.programs[place->offset].get(), place->offset};
+  }
+
   void CloseUnmapped() {
     std::erase_if(open_, [](const std::weak_ptr<const Entry>& weak) {
       if (weak.use_count() > 1) return false;
@@ -239,6 +265,10 @@ class ImageStore::State {
     notices.push_back(fmt::format("cannot read the code of {}: {}", name, error.message));
   }
 
+  void AddNotice(const std::string& text) {
+    if (noticed_.size() < kMaxNotices && noticed_.insert(text).second) notices.push_back(text);
+  }
+
   void NoticeIfTooLong(const Image& image, int fd) {
     if (image.kind() != Kind::kAnonymous && image.kind() != Kind::kJitDump) return;
     const std::uint64_t limit =
@@ -252,6 +282,7 @@ class ImageStore::State {
   }
 
   [[nodiscard]] Usage usage() const { return {images_.size(), open_.size(), pages_.bytes()}; }
+  [[nodiscard]] const ImageLimits& limits() const { return limits_; }
 
   std::mutex mutex;
   FileOpener& opener;
@@ -447,6 +478,11 @@ Result<SharedFd> ImageStore::OpenFrames(const Image& image) {
   return std::make_shared<UniqueFd>(*std::move(frames));
 }
 
+ImageStore::Program ImageStore::ProgramAt(const Image& image, std::uint64_t offset) {
+  const std::lock_guard lock(state_->mutex);
+  return state_->ProgramAt(EntryOf(image), offset);
+}
+
 void ImageStore::CloseUnmapped() {
   const std::lock_guard lock(state_->mutex);
   if (state_->opener.live()) state_->CloseUnmapped();
@@ -468,6 +504,11 @@ std::vector<std::string> ImageStore::TakeNotices() {
   return std::exchange(state_->notices, {});
 }
 
+void ImageStore::AddNotice(const std::string& text) {
+  const std::lock_guard lock(state_->mutex);
+  state_->AddNotice(text);
+}
+
 ImageStore::Usage ImageStore::usage() const {
   const std::lock_guard lock(state_->mutex);
   return state_->usage();
@@ -478,6 +519,7 @@ ImageStore::Clock ImageStore::clock() const {
   return state_->clock;
 }
 
+const ImageLimits& ImageStore::limits() const { return state_->limits(); }
 FileOpener& ImageStore::opener() const { return state_->opener; }
 KernelFiles& ImageStore::kernel() const { return state_->kernel; }
 

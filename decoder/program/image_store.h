@@ -21,6 +21,7 @@ struct Session;
 struct ImageLimits {
   std::size_t page_bytes = std::size_t{64} << 20;  // Of code that is kept once it has been read.
   std::size_t open_files = 256;                    // Others are opened again when they are needed.
+  std::uint64_t dwarf_bytes = std::uint64_t{2} << 30;  // For one file's DWARF and its tables.
 };
 
 // The images of one recording, shared by all who map the same file. Code is read a page at a time
@@ -65,6 +66,14 @@ class ImageStore {
   // For unwinding: the same, or else what the recording carries of the file's frame information.
   Result<SharedFd> OpenFrames(const Image& image);
 
+  // The ELF file that holds the code at an offset: nearly always the image itself, or else one that
+  // lies inside it. That has the same name, lives as long, and is only good for Open().
+  struct Program {
+    const Image* image = nullptr;
+    std::uint64_t start = 0;
+  };
+  Program ProgramAt(const Image& image, std::uint64_t offset);
+
   // In a live recording, closes the files that nobody maps. One that is deleted would keep its room
   // on the disk, and any would keep its file system mounted.
   void CloseUnmapped();
@@ -74,6 +83,7 @@ class ImageStore {
 
   // Why code or names that were asked for were not to be had, with the remedy. Each is given once.
   std::vector<std::string> TakeNotices();
+  void AddNotice(const std::string& text);
 
   struct Usage {
     std::size_t images = 0;
@@ -89,6 +99,7 @@ class ImageStore {
   };
   [[nodiscard]] Clock clock() const;
 
+  [[nodiscard]] const ImageLimits& limits() const;
   [[nodiscard]] FileOpener& opener() const;
   [[nodiscard]] KernelFiles& kernel() const;
 

@@ -18,6 +18,8 @@ constexpr std::size_t kRecordHeaderSize = 16;
 constexpr std::uint64_t kTscTimestamps = 1;  // A flag in the file's header.
 constexpr std::uint32_t kCodeLoad = 0;
 constexpr std::uint32_t kCodeMove = 1;
+constexpr std::uint32_t kUnwindingInfo = 4;
+constexpr std::uint64_t kMaxEhFrameSize = 64 << 10;
 constexpr std::uint64_t kFirstStep = 1 << 20;  // Read at a time, until a record is longer.
 
 // The default clock of perf records and CLOCK_MONOTONIC both start at boot.
@@ -102,11 +104,21 @@ class JitDump::Log {
       return 0;
     }
     ByteCursor body(cursor.Take(size - kRecordHeaderSize), swapped_);
+    if (type == kUnwindingInfo) ReadUnwindingInfo(body);
     body.Skip(16);  // pid, tid, and an address that repeats the code's.
     if (type == kCodeLoad) ReadLoad(body, time);
     if (type == kCodeMove) ReadMove(body, time);
     latest_ = std::max(latest_, time);
     return size;
+  }
+
+  // It is for the next function that is loaded, and has .eh_frame and then that's index.
+  void ReadUnwindingInfo(ByteCursor body) {
+    const auto size = body.Read<std::uint64_t>();
+    const auto index_size = body.Read<std::uint64_t>();
+    body.Skip(8);  // How much of it the process has mapped.
+    const ByteSpan frames = body.Take(std::min(size - index_size, kMaxEhFrameSize));
+    next_eh_frame_.assign(frames.begin(), frames.end());
   }
 
   void ReadLoad(ByteCursor& body, PerfTime time) {
@@ -117,7 +129,8 @@ class JitDump::Log {
     // The code is at the very end: some runtimes pad the name.
     if (!body.ok() || size > body.rest().size()) return;
     const ByteSpan bytes = body.rest().last(size);
-    functions_.push_back({std::string(name), Bytes(bytes.begin(), bytes.end())});
+    functions_.push_back(
+        {std::string(name), Bytes(bytes.begin(), bytes.end()), std::exchange(next_eh_frame_, {})});
     by_index_[index] = &functions_.back();
     Place(functions_.back(), address, time);
   }
@@ -166,6 +179,7 @@ class JitDump::Log {
   std::uint64_t seen_size_ = 0;
   PerfTime latest_;
   PerfTime asked_ = kEndOfTime;
+  Bytes next_eh_frame_;
   std::deque<Function> functions_;
   std::unordered_map<std::uint64_t, const Function*> by_index_;
 };

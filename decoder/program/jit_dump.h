@@ -19,6 +19,7 @@ class JitDump {
   struct Function {
     std::string name;
     Bytes code;
+    Bytes eh_frame;  // With one entry, if the runtime gave any.
   };
 
   struct Placed {

@@ -33,6 +33,8 @@ class PerImage {
     return *item.value;
   }
 
+  [[nodiscard]] bool Has(const Image& image) const { return items_.contains(image.id()); }
+
  private:
   struct Item {
     std::weak_ptr<const Image> image;

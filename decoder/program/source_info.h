@@ -74,9 +74,6 @@ class SourceInfo {
   virtual void ForEachVariable(
       const std::function<void(std::string_view name, const SourcePlace& declared)>& /*visit*/) {}
 
-  // Whether a part is left out because it would take too much memory.
-  [[nodiscard]] virtual bool too_large() const { return false; }
-
   // Of memory, roughly.
   [[nodiscard]] virtual std::size_t bytes() const = 0;
 };

@@ -97,6 +97,20 @@ const SymbolTable::Entry* SymbolTable::Find(std::uint64_t address) const {
   return entry;
 }
 
+AddressRange SymbolTable::ExtentOf(std::uint64_t address) const {
+  const auto after = std::ranges::upper_bound(entries_, address, {}, &Entry::start);
+  AddressRange extent{0, after == entries_.end() ? UINT64_MAX : after->start};
+  if (after == entries_.begin()) return extent;
+  const Entry* entry = &*std::prev(after);
+  extent.start = entry->start;
+  for (; address - entry->start >= entry->size; entry -= entry->enclosing) {
+    extent.start = std::max(extent.start, entry->start + entry->size);
+    if (entry->enclosing == 0) return extent;
+  }
+  extent.end = entry->start + std::min(entry->size, extent.end - entry->start);
+  return extent;
+}
+
 const SymbolTable::Entry* SymbolTable::FindByName(std::string_view name) const {
   const auto found =
       std::ranges::find_if(entries_, [&](const Entry& entry) { return NameOf(entry) == name; });

@@ -6,6 +6,8 @@
 #include <string_view>
 #include <vector>
 
+#include "base/address_range.h"
+
 namespace auxreel {
 
 // Named ranges of addresses. Filled with Add(), and searched after Finish(). Any thread may then
@@ -38,6 +40,9 @@ class SymbolTable {
   // The innermost symbol around `address`; of its names, the one that perf would print.
   [[nodiscard]] const Entry* Find(std::uint64_t address) const;
   [[nodiscard]] const Entry* FindByName(std::string_view name) const;
+
+  // Addresses around `address` for which Find() gives the same.
+  [[nodiscard]] AddressRange ExtentOf(std::uint64_t address) const;
 
   [[nodiscard]] std::string_view NameOf(const Entry& entry) const;
 

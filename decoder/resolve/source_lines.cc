@@ -1,204 +1,130 @@
 #include "decoder/resolve/source_lines.h"
 
-#include <dwarf.h>
+#include <sys/stat.h>
 
-#include <algorithm>
 #include <unordered_map>
 #include <vector>
 
-#include "decoder/program/debug_file.h"
+#include "base/file.h"
 #include "decoder/program/demangle.h"
-#include "decoder/program/dwarf_file.h"
 #include "decoder/program/image_store.h"
+#include "decoder/program/inline_table.h"
+#include "decoder/program/read_source_info.h"
 
 namespace auxreel {
 namespace {
 
-constexpr std::size_t kMaxDwarfBytes = std::size_t{1} << 30;
 constexpr std::size_t kMaxKnownAddresses = 1 << 17;
-constexpr int kMaxNesting = 256;
 
-// Entries of the debugging information, by the addresses that they cover.
-class DieIndex {
- public:
-  void Add(Dwarf_Die die) {
-    Dwarf_Addr base = 0;
-    Range range{.die = die};
-    for (std::ptrdiff_t next = 0;
-         (next = dwarf_ranges(&die, next, &base, &range.start, &range.end)) > 0;) {
-      // The linker moves the entries of code that it dropped to address 0.
-      if (range.start != 0 && range.start < range.end) ranges_.push_back(range);
-    }
-  }
-
-  void Finish() { std::ranges::stable_sort(ranges_, {}, &Range::start); }
-
-  Dwarf_Die* Find(std::uint64_t address) {
-    const auto after = std::ranges::upper_bound(ranges_, address, {}, &Range::start);
-    if (after == ranges_.begin() || address >= std::prev(after)->end) return nullptr;
-    return &std::prev(after)->die;
-  }
-
- private:
-  struct Range {
-    Dwarf_Addr start;
-    Dwarf_Addr end;
-    Dwarf_Die die;
-  };
-  std::vector<Range> ranges_;
-};
-
-template <typename Visit>
-void ForEachChild(Dwarf_Die& parent, Visit visit) {
-  Dwarf_Die child;
-  for (int end = dwarf_child(&parent, &child); end == 0; end = dwarf_siblingof(&child, &child)) {
-    visit(child);
-  }
+std::unique_ptr<SourceInfo> ReadCarriedInlines(FileOpener& opener, const Image& image) {
+  const auto file = opener.OpenInlineTable(image.record());
+  if (!file) return nullptr;
+  return ReadInlineTable(
+      ReadRange(file->get(), 0, std::min(FileSize(file->get()), kMaxInlineTableSize)));
 }
 
-// Functions lie in namespaces, and lambdas in other functions.
-void IndexFunctions(Dwarf_Die& parent, DieIndex& index, int depth) {
-  if (depth == kMaxNesting) return;
-  ForEachChild(parent, [&](Dwarf_Die& child) {
-    if (dwarf_tag(&child) == DW_TAG_subprogram) index.Add(child);
-    IndexFunctions(child, index, depth + 1);
-  });
+bool IsUnpackedCopy(FileOpener& opener, int fd) {
+  struct stat status{};
+  return !opener.live() && fstat(fd, &status) == 0 && status.st_nlink == 0;
 }
 
-// Outermost first.
-void FindInlinedCalls(Dwarf_Die& scope, std::uint64_t address, std::vector<Dwarf_Die>& calls,
-                      int depth) {
-  bool found = depth == kMaxNesting;
-  ForEachChild(scope, [&](Dwarf_Die& child) {
-    if (found || dwarf_haspc(&child, address) <= 0) return;
-    found = true;
-    if (dwarf_tag(&child) == DW_TAG_inlined_subroutine) calls.push_back(child);
-    FindInlinedCalls(child, address, calls, depth + 1);
-  });
+ImageSource ReadImageSource(ImageStore& images, const Image& image, bool nested) {
+  if (image.kind() != Image::Kind::kFile) return {};
+  const auto file = images.Open(image);
+  const auto elf = file.and_then([](const SharedFd& fd) { return ElfFile::Open(fd->get()); });
+  if (!elf) return {};
+  FileOpener& opener = images.opener();
+  const SourceOptions options{
+      // A capture's copy of a small program has the start of its DWARF, in the last page of code.
+      .own_dwarf = nested || !IsUnpackedCopy(opener, elf->fd()),
+      .max_bytes = images.limits().dwarf_bytes,
+      .notice = [&images, name = image.name()](const std::string& why) {
+        images.AddNotice(fmt::format("lines or inlined calls of {} are missing: {}", name, why));
+      }};
+  auto info = ReadSourceInfo(elf->fd(), opener, image.record().pid, image.name(), options);
+  if (!info && !nested) info = ReadCarriedInlines(opener, image);
+  return {std::move(info), elf->Loads()};
 }
 
-Dwarf_Word NumberOf(Dwarf_Die& die, unsigned name) {
-  Dwarf_Attribute attribute;
-  Dwarf_Word value = 0;
-  dwarf_formudata(dwarf_attr(&die, name, &attribute), &value);
-  return value;
-}
-
-const char* TextOf(Dwarf_Die& die, unsigned name) {
-  Dwarf_Attribute attribute;
-  return dwarf_formstring(dwarf_attr_integrate(&die, name, &attribute));
-}
-
-std::string NameOf(const DwarfFile& dwarf, Dwarf_Die& call) {
-  for (const unsigned name : {DW_AT_linkage_name, DW_AT_MIPS_linkage_name, DW_AT_name}) {
-    const char* text = TextOf(call, name);
-    if (text != nullptr && !dwarf.IsCutShort(text)) return Demangle(text).name;
-  }
-  return "[inlined]";
-}
-
-std::string PathOf(Dwarf_Die& unit, const char* file) {
-  if (file == nullptr) return {};
-  const char* folder = TextOf(unit, DW_AT_comp_dir);
-  if (file[0] == '/' || folder == nullptr || folder[0] != '/') return file;
-  return fmt::format("{}/{}", folder, file);
+SourceFrame FrameAt(const SourcePlace& place) {
+  return {"", place.file != nullptr ? place.file->path : "", place.line};
 }
 
 }  // namespace
 
 class SourceLines::File {
  public:
-  File(ImageStore& images, const Image& image) {
-    if (image.kind() != Image::Kind::kFile) return;
-    const auto file = images.Open(image);
-    if (!file) return;
-    const auto elf = ElfFile::Open((*file)->get());
-    if (!elf) return;
-    segments_ = elf->Loads();
-    const std::int32_t pid = image.record().pid;
-    if (IndexUnits(DwarfFile::Read((*file)->get(), images.opener(), pid))) return;
-    if (const auto debug = FindDebugFile(images.opener(), pid, image.name(), *elf)) {
-      IndexUnits(DwarfFile::Read(debug->fd.get(), images.opener(), pid));
-    }
-  }
+  explicit File(ImageSource source) : source_(std::move(source)) {}
 
   std::span<const SourceFrame> At(std::uint64_t offset) {
+    if (!source_.info) return {};
     if (known_.size() == kMaxKnownAddresses) known_.clear();
     const auto [known, added] = known_.try_emplace(offset);
-    if (const auto address = added ? segments_.AddressOf(offset) : std::nullopt) {
+    if (const auto address = added ? source_.segments.AddressOf(offset) : std::nullopt) {
       known->second = LookUp(*address);
     }
     return known->second;
   }
 
-  [[nodiscard]] std::size_t bytes() const { return dwarf_ ? dwarf_->bytes() : 0; }
+  [[nodiscard]] const ImageSource& source() const { return source_; }
+  [[nodiscard]] std::size_t bytes() const { return source_.info ? source_.info->bytes() : 0; }
 
  private:
-  // .debug_aranges would do this, but clang leaves it out.
-  bool IndexUnits(std::unique_ptr<DwarfFile> dwarf) {
-    if (!dwarf) return false;
-    std::size_t header_size = 0;
-    Dwarf_Off offset = 0;
-    for (Dwarf_Off next = 0;
-         dwarf_nextcu(dwarf->handle(), offset, &next, &header_size, nullptr, nullptr, nullptr) == 0;
-         offset = next) {
-      Dwarf_Die unit;
-      if (dwarf_offdie(dwarf->handle(), offset + header_size, &unit) == nullptr) continue;
-      // libdw would read this string too, for the unit's lines.
-      const char* folder = TextOf(unit, DW_AT_comp_dir);
-      if (folder == nullptr || !dwarf->IsCutShort(folder)) units_.Add(unit);
-    }
-    units_.Finish();
-    if (offset != 0) dwarf_ = std::move(dwarf);
-    return offset != 0;
-  }
-
-  std::vector<SourceFrame> LookUp(std::uint64_t address) {
-    Dwarf_Die* unit = units_.Find(address);
-    Dwarf_Line* row = unit != nullptr ? dwarf_getsrc_die(unit, address) : nullptr;
-    int line = 0;
-    if (row == nullptr || dwarf_lineno(row, &line) != 0) return {};
-    std::vector<SourceFrame> frames{
-        {"", PathOf(*unit, dwarf_linesrc(row, nullptr, nullptr)), static_cast<unsigned>(line)}};
-
-    const auto [functions, added] = functions_.try_emplace(dwarf_dieoffset(unit));
-    if (added) {
-      IndexFunctions(*unit, functions->second, 0);
-      functions->second.Finish();
-    }
-    std::vector<Dwarf_Die> calls;
-    if (Dwarf_Die* function = functions->second.Find(address)) {
-      FindInlinedCalls(*function, address, calls, 0);
-    }
-    Dwarf_Files* files = nullptr;
-    dwarf_getsrcfiles(unit, &files, nullptr);
-    std::ranges::reverse(calls);
-    for (Dwarf_Die& call : calls) {
-      frames.back().inlined_function = NameOf(*dwarf_, call);
-      const char* file = dwarf_filesrc(files, NumberOf(call, DW_AT_call_file), nullptr, nullptr);
-      frames.push_back(
-          {"", PathOf(*unit, file), static_cast<unsigned>(NumberOf(call, DW_AT_call_line))});
+  [[nodiscard]] std::vector<SourceFrame> LookUp(std::uint64_t address) const {
+    const auto line = source_.info->LineAt(address);
+    if (!line) return {};
+    std::vector frames{FrameAt(line->place)};
+    for (const SourceScope* scope = source_.info->ScopeAt(address).scope;
+         scope != nullptr && scope->caller != nullptr; scope = scope->caller) {
+      frames.back().inlined_function = ShownNameOf(*scope);
+      frames.push_back(FrameAt(scope->call));
     }
     return frames;
   }
 
-  LoadSegments segments_;
-  std::unique_ptr<DwarfFile> dwarf_;
-  DieIndex units_;
-  std::unordered_map<Dwarf_Off, DieIndex> functions_;  // By unit.
+  const ImageSource source_;
   std::unordered_map<std::uint64_t, std::vector<SourceFrame>> known_;
 };
 
-SourceLines::SourceLines(const TaskTable& tasks) : tasks_(tasks), files_(kMaxDwarfBytes) {}
+SourceLines::SourceLines(const TaskTable& tasks)
+    : tasks_(tasks), files_(tasks.images().limits().dwarf_bytes / 2) {}
 
 SourceLines::~SourceLines() = default;
 
+SourceLines::File& SourceLines::FileOf(const Image& image, bool nested) {
+  return files_.Get(image, [&] {
+    return std::make_unique<File>(ReadImageSource(tasks_.images(), image, nested));
+  });
+}
+
+const ImageSource& SourceLines::Of(const Image& image) { return FileOf(image, false).source(); }
+
+std::span<const SourceFrame> SourceLines::At(const Image& image, std::uint64_t offset) {
+  const auto [program, start] = tasks_.images().ProgramAt(image, offset);
+  return FileOf(*program, start != 0).At(offset - start);
+}
+
 std::span<const SourceFrame> SourceLines::At(std::int32_t pid, std::uint64_t address) {
   const auto mapping = tasks_.MappingAt(pid, address);
-  if (!mapping) return {};
-  const Image& image = *mapping->image;
-  return files_.Get(image, [&] { return std::make_unique<File>(tasks_.images(), image); })
-      .At(mapping->OffsetOf(address));
+  if (!mapping || !mapping->executable) return {};
+  return At(*mapping->image, mapping->OffsetOf(address));
+}
+
+std::optional<ScopeRange> SourceLines::ScopeAt(std::int32_t pid, std::uint64_t address) {
+  const auto mapping = tasks_.MappingAt(pid, address);
+  if (!mapping || !mapping->executable) return std::nullopt;
+  const std::uint64_t offset = mapping->OffsetOf(address);
+  const auto [program, start] = tasks_.images().ProgramAt(*mapping->image, offset);
+  const ImageSource& source = FileOf(*program, start != 0).source();
+  const auto linked = source.segments.AddressOf(offset - start);
+  if (!source.info || !linked) return std::nullopt;
+  const ScopeRange range = source.info->ScopeAt(*linked);
+  return ScopeRange{address - std::min(*linked - range.start, address - mapping->start),
+                    address + std::min(range.end - *linked, mapping->end - address), range.scope};
+}
+
+std::string ShownNameOf(const SourceScope& scope) {
+  return scope.linkage_name.empty() ? "[inlined]" : Demangle(scope.linkage_name).name;
 }
 
 }  // namespace auxreel

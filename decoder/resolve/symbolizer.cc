@@ -5,6 +5,7 @@
 #include <chrono>
 #include <deque>
 #include <map>
+#include <mutex>
 #include <string>
 #include <tuple>
 #include <unordered_map>
@@ -13,6 +14,7 @@
 #include "decoder/program/carried_names.h"
 #include "decoder/program/demangle.h"
 #include "decoder/program/elf_symbols.h"
+#include "decoder/program/frame_rules.h"
 #include "decoder/program/jit_dump.h"
 #include "decoder/program/kernel_files.h"
 #include "decoder/program/per_image.h"
@@ -31,21 +33,22 @@ class FunctionPool {
  public:
   FunctionPool() { functions_.emplace_back(); }
 
-  // `place` keeps apart functions of one name and size in one dso.
-  const Function* Intern(std::string_view dso, std::string_view linkage_name = {},
-                         std::uint64_t place = 0, std::uint64_t size = 0, bool plt = false,
-                         std::span<const std::string_view> aliases = {}) {
-    if (const auto known = index_.find({place, size, linkage_name, dso}); known != index_.end()) {
-      return known->second;
-    }
+  // `wanted` has only the linkage name of the three. Its offset keeps apart functions of one name
+  // and size in one dso.
+  const Function* Intern(Function wanted, std::span<const std::string_view> aliases = {}) {
+    if (const auto known = index_.find(KeyOf(wanted)); known != index_.end()) return known->second;
     if (functions_.size() >= Symbolizer::kMaxFunctions || text_bytes_ >= kMaxTextBytes) {
-      return linkage_name.empty() ? &functions_.front() : Intern(dso);
+      const bool is_rest = wanted.linkage_name.empty() && wanted.size == 0;
+      return is_rest ? &functions_.front() : Intern({.dso = wanted.dso});
     }
-    const DemangledName names = Demangle(linkage_name);
-    const Function& function = functions_.emplace_back(Function{
-        static_cast<std::uint32_t>(functions_.size()), Keep(names.name), Keep(names.signature),
-        Keep(linkage_name), Keep(dso), size, plt, KeepAliases(aliases)});
-    return index_[{place, size, function.linkage_name, function.dso}] = &function;
+    const DemangledName names = Demangle(wanted.linkage_name);
+    wanted.id = static_cast<std::uint32_t>(functions_.size());
+    wanted.name = Keep(names.name);
+    wanted.signature = Keep(names.signature);
+    wanted.linkage_name = Keep(wanted.linkage_name);
+    wanted.dso = Keep(wanted.dso);
+    wanted.aliases = KeepAliases(aliases);
+    return index_[KeyOf(wanted)] = &functions_.emplace_back(wanted);
   }
 
   [[nodiscard]] const std::deque<Function>& functions() const { return functions_; }
@@ -71,6 +74,10 @@ class FunctionPool {
 
   using Key = std::tuple<std::uint64_t, std::uint64_t, std::string_view, std::string_view>;
 
+  static Key KeyOf(const Function& function) {
+    return {function.offset, function.size, function.linkage_name, function.dso};
+  }
+
   std::deque<Function> functions_;
   std::deque<std::vector<Function::Alias>> aliases_;
   std::map<Key, const Function*> index_;
@@ -84,7 +91,6 @@ struct ImageNames {
     return elf.table.bytes() + elf.stubs.bytes() + elf.got_slots.bytes();
   }
 
-  const Function* unnamed = nullptr;
   std::unordered_map<const void*, const Function*> functions;  // By table entry.
   ElfSymbols elf;
 
@@ -109,6 +115,7 @@ bool EndsWithCall(ByteSpan code) {
 
 }  // namespace
 
+// Every method but CarriedAt() expects `mutex` to be held.
 class Symbolizer::State {
  public:
   struct Answer {
@@ -118,41 +125,74 @@ class Symbolizer::State {
 
   explicit State(const TaskTable& tasks) : tasks_(tasks), images_(tasks.images()) {}
 
-  Answer Resolve(std::int32_t pid, std::uint64_t address, PerfTime time) {
-    const auto mapping = tasks_.MappingAt(pid, address);
-    if (!mapping) return {{&pool.functions().front()}};
-    const Image& image = *mapping->image;
-    const CarriedName* carried = CarriedAt(pid, *mapping, address, time);
+  Answer Resolve(std::int32_t pid, const Mapping& mapping, std::uint64_t address, PerfTime time) {
+    const Image& image = *mapping.image;
+    const CarriedName* carried = CarriedAt(pid, mapping, address, time);
     if (carried != nullptr && !carried->name.empty())
-      return FromCarried(*carried, *mapping, address);
-    ImageNames& names = names_.Get(image, [&] { return ReadNames(image); });
-    Answer answer{{names.unnamed}};
+      return FromCarried(*carried, mapping, address);
+    Answer answer;
     switch (image.kind()) {
       case Image::Kind::kFile:
-        answer.symbol = InFile(names, *mapping, address).value_or(answer.symbol);
+        answer.symbol = InFile(mapping, address);
+        if (answer.symbol.function == nullptr && carried != nullptr && carried->bounded) {
+          return FromCarried(*carried, mapping, address);
+        }
         break;
       case Image::Kind::kAnonymous:
-        answer = InJitCode(names, image, tasks_.JitDumpOf(pid), address, time);
+        answer = InJitCode(image, tasks_.JitDumpOf(pid), address, time);
         answer.lasting &= carried == nullptr;
         break;
       case Image::Kind::kKernel:
         if (carried != nullptr) break;  // What had no name then must not get one from a later boot.
         if (const auto found = images_.kernel().SymbolAt(address, image.name() != kKernelName)) {
-          answer.symbol = {pool.Intern(image.name(), found->name, found->start, found->size),
+          answer.symbol = {pool.Intern({.linkage_name = found->name,
+                                        .dso = image.name(),
+                                        .size = found->size,
+                                        .offset = found->start}),
                            found->start};
         }
         break;
       case Image::Kind::kBpf:
       case Image::Kind::kTrampoline:
-        answer.symbol = {pool.Intern(image.name(), image.name(), 0, image.record().size),
-                         image.record().start};
+        answer.symbol = {
+            pool.Intern(
+                {.linkage_name = image.name(), .dso = image.name(), .size = image.record().size}),
+            image.record().start};
         break;
       case Image::Kind::kData:
       case Image::Kind::kJitDump:
         break;
     }
-    if (answer.symbol.function->name.empty()) answer.symbol.start = 0;
+    if (answer.symbol.function == nullptr) answer.symbol = {pool.Intern({.dso = image.name()})};
+    if (!answer.symbol.function->bounded()) answer.symbol.start = 0;
     return answer;
+  }
+
+  // It adds nothing to the pool, which the owner reads without the lock.
+  AddressRange ExtentOf(const Mapping& mapping, std::uint64_t address) {
+    const Image& image = *mapping.image;
+    const bool in_kernel = image.kind() == Image::Kind::kKernel;
+    if (!in_kernel && image.kind() != Image::Kind::kFile) return {};
+    if (CarriedAt(-1, mapping, address, kEndOfTime) != nullptr) return {};
+    if (in_kernel) {
+      const auto found = images_.kernel().SymbolAt(address, image.name() != kKernelName);
+      return found ? AddressRange{found->start, found->start + found->size} : AddressRange();
+    }
+    const auto [program, start] = images_.ProgramAt(image, mapping.OffsetOf(address));
+    const std::uint64_t offset = mapping.OffsetOf(address) - start;
+    const ElfSymbols& symbols = NamesOf(*program).elf;
+    const auto linked = symbols.segments.AddressOf(offset);
+    const GElf_Phdr* segment = linked ? symbols.segments.Holding(*linked) : nullptr;
+    if (segment == nullptr) return {};
+    AddressRange extent = symbols.stubs.ExtentOf(*linked)
+                              .Within(symbols.table.ExtentOf(*linked))
+                              .Within({segment->p_vaddr, segment->p_vaddr + segment->p_filesz});
+    if (symbols.stubs.Find(*linked) == nullptr && symbols.table.Find(*linked) == nullptr) {
+      const FrameRules::Bounds bounds = FramesOf(*program).BoundsAt(offset);
+      extent = extent.Within({*linked - (offset - bounds.start), *linked + (bounds.end - offset)});
+    }
+    return {address - std::min(*linked - extent.start, address - mapping.start),
+            address + std::min(extent.end - *linked, mapping.end - address)};
   }
 
   std::vector<const Function*> FindExported(std::int32_t pid, std::string_view name) {
@@ -160,12 +200,14 @@ class Symbolizer::State {
     for (const Mapping& mapping : tasks_.MappingsOf(pid)) {
       const Image& image = *mapping.image;
       if (!mapping.executable || image.kind() != Image::Kind::kFile) continue;
-      ImageNames& names = names_.Get(image, [&] { return ReadNames(image); });
+      const auto [program, start] = images_.ProgramAt(image, mapping.file_offset);
+      ImageNames& names = NamesOf(*program);
       if (!names.exported) IndexExported(names);
       for (auto [at, end] = names.exported->equal_range(name); at != end; ++at) {
         // The best name of its address stands for it.
         const SymbolTable::Entry* entry = names.elf.table.Find(at->second->start);
-        if (entry != nullptr) found.push_back(FunctionOf(names, image, names.elf.table, *entry));
+        if (entry != nullptr)
+          found.push_back(FunctionOf(names, image, start, names.elf.table, *entry));
       }
     }
     return found;
@@ -179,6 +221,7 @@ class Symbolizer::State {
     return images_.opener().NameAt(record, mapping.OffsetOf(address), time);
   }
 
+  std::mutex mutex;
   FunctionPool pool;
 
  private:
@@ -186,8 +229,13 @@ class Symbolizer::State {
     const bool jit = mapping.image->kind() == Image::Kind::kAnonymous;
     const std::vector<std::string_view> aliases(name.aliases.begin(), name.aliases.end());
     const Function* function =
-        pool.Intern(name.dso.empty() ? mapping.image->name() : name.dso, name.name,
-                    jit ? 0 : name.offset, name.size, name.plt, aliases);
+        pool.Intern({.linkage_name = name.name,
+                     .dso = name.dso.empty() ? mapping.image->name() : name.dso,
+                     .size = name.size,
+                     .plt = name.plt,
+                     .offset = jit ? 0 : name.offset,
+                     .cold = name.cold},
+                    aliases);
     return {{function, address - (mapping.OffsetOf(address) - name.offset)}, !jit};
   }
 
@@ -203,55 +251,86 @@ class Symbolizer::State {
     }
   }
 
-  const Function* FunctionOf(ImageNames& names, const Image& image, const SymbolTable& table,
-                             const SymbolTable::Entry& entry) {
+  // `program_start` is where the ELF file of `names` lies in `image`.
+  const Function* FunctionOf(ImageNames& names, const Image& image, std::uint64_t program_start,
+                             const SymbolTable& table, const SymbolTable::Entry& entry) {
     const Function*& function = names.functions[&entry];
-    if (function == nullptr) {
-      function = pool.Intern(image.name(), table.NameOf(entry), entry.start, entry.size,
-                             &table == &names.elf.stubs, table.AliasesOf(entry));
-    }
-    return function;
+    if (function != nullptr) return function;
+    const std::uint64_t offset = names.elf.segments.OffsetOf(entry.start).value_or(entry.start);
+    return function = pool.Intern({.linkage_name = table.NameOf(entry),
+                                   .dso = image.name(),
+                                   .size = entry.size,
+                                   .plt = &table == &names.elf.stubs,
+                                   .offset = program_start + offset},
+                                  table.AliasesOf(entry));
   }
 
-  std::unique_ptr<ImageNames> ReadNames(const Image& image) {
-    auto names = std::make_unique<ImageNames>();
-    names->unnamed = pool.Intern(image.name());
-    if (image.kind() != Image::Kind::kFile) return names;
-    // A file that the recording has named is not missed.
-    const bool carried = images_.opener().NameAt(image.record(), 0, kEndOfTime) != nullptr;
-    if (const auto file = carried ? images_.OpenQuietly(image) : images_.Open(image)) {
-      names->elf =
-          ReadElfSymbols((*file)->get(), images_.opener(), image.record().pid, image.name())
-              .value_or(ElfSymbols());
-    }
-    return names;
+  ImageNames& NamesOf(const Image& image) {
+    return names_.Get(image, [&] {
+      auto names = std::make_unique<ImageNames>();
+      if (image.kind() != Image::Kind::kFile) return names;
+      // A file that the recording has named is not missed.
+      const bool carried = images_.opener().NameAt(image.record(), 0, kEndOfTime) != nullptr;
+      if (const auto file = carried ? images_.OpenQuietly(image) : images_.Open(image)) {
+        names->elf =
+            ReadElfSymbols((*file)->get(), images_.opener(), image.record().pid, image.name())
+                .value_or(ElfSymbols());
+      }
+      return names;
+    });
   }
 
-  std::optional<Symbol> InFile(ImageNames& names, const Mapping& mapping, std::uint64_t address) {
-    const auto linked = names.elf.segments.AddressOf(mapping.OffsetOf(address));
-    if (!linked) return std::nullopt;
+  // Only read where symbols are lacking.
+  const FrameRules& FramesOf(const Image& image) {
+    return frames_.Get(image, [&] {
+      const auto file = images_.OpenQuietly(image);
+      return file ? std::make_unique<FrameRules>((*file)->get()) : std::make_unique<FrameRules>();
+    });
+  }
+
+  // Without a function if nothing is known.
+  Symbol InFile(const Mapping& mapping, std::uint64_t address) {
+    const Image& image = *mapping.image;
+    const auto [program, start] = mapping.executable
+                                      ? images_.ProgramAt(image, mapping.OffsetOf(address))
+                                      : ImageStore::Program{&image};
+    const std::uint64_t offset = mapping.OffsetOf(address) - start;
+    ImageNames& names = NamesOf(*program);
+    const auto linked = names.elf.segments.AddressOf(offset);
+    if (!linked) return {};
     for (const SymbolTable* table : {&names.elf.stubs, &names.elf.table}) {
       const SymbolTable::Entry* entry = table->Find(*linked);
       if (entry == nullptr) continue;
-      return Symbol{FunctionOf(names, *mapping.image, *table, *entry),
-                    address - (*linked - entry->start)};
+      return {FunctionOf(names, image, start, *table, *entry), address - (*linked - entry->start)};
     }
-    return std::nullopt;
+    if (!mapping.executable) return {};
+    const FrameRules& frames = FramesOf(*program);
+    const FrameRules::Bounds bounds = frames.BoundsAt(offset);
+    if (!bounds.described) return {};
+    return {pool.Intern({.dso = image.name(),
+                         .size = bounds.end - bounds.start,
+                         .offset = start + bounds.start,
+                         .cold = frames.BeginsInsideFrame(bounds.start)}),
+            address - (offset - bounds.start)};
   }
 
-  Answer InJitCode(ImageNames& names, const Image& image, const JitDump* dump,
-                   std::uint64_t address, PerfTime time) {
+  Answer InJitCode(const Image& image, const JitDump* dump, std::uint64_t address, PerfTime time) {
     if (const auto placed = dump != nullptr ? dump->Find(address, time) : std::nullopt) {
       const JitDump::Function& jitted = *placed->function;
-      return {
-          {pool.Intern(dump->image().name(), jitted.name, 0, jitted.code.size()), placed->start},
-          false};
+      return {{pool.Intern({.linkage_name = jitted.name,
+                            .dso = dump->image().name(),
+                            .size = jitted.code.size()}),
+               placed->start},
+              false};
     }
     const bool live = images_.opener().live();
+    ImageNames& names = NamesOf(image);
     UpdatePerfMap(names, image, live, time);
-    Answer answer{{names.unnamed}, !live && dump == nullptr};
+    Answer answer{{}, !live && dump == nullptr};
     if (const PerfMap::Line* line = names.perf_map.Find(address)) {
-      answer.symbol = {pool.Intern(image.name(), line->name, 0, line->size), line->start};
+      answer.symbol = {
+          pool.Intern({.linkage_name = line->name, .dso = image.name(), .size = line->size}),
+          line->start};
     }
     return answer;
   }
@@ -271,6 +350,7 @@ class Symbolizer::State {
   const TaskTable& tasks_;
   ImageStore& images_;
   PerImage<ImageNames> names_{kMaxTableBytes};
+  PerImage<FrameRules> frames_{kMaxTableBytes};
 };
 
 Symbolizer::Symbolizer(const TaskTable& tasks)
@@ -279,10 +359,31 @@ Symbolizer::Symbolizer(const TaskTable& tasks)
 Symbolizer::~Symbolizer() = default;
 
 Symbol Symbolizer::ResolveAndCache(std::int32_t pid, std::uint64_t address, PerfTime time) {
-  const auto [symbol, lasting] = state_->Resolve(pid, address, time);
+  const auto mapping = tasks_.MappingAt(pid, address);
+  std::unique_lock lock(state_->mutex);
+  const auto [symbol, lasting] =
+      mapping ? state_->Resolve(pid, *mapping, address, time) : State::Answer{{&function(0)}};
+  lock.unlock();
   if (lasting)
     slots_[SlotOf(pid, address, kSlotBits)] = {address, tasks_.map_changes(), symbol, pid};
   return symbol;
+}
+
+Symbol Symbolizer::ResolveOffset(const Image& image, std::uint64_t offset) {
+  const std::lock_guard lock(state_->mutex);
+  const Mapping whole{.end = UINT64_MAX, .executable = true, .image = &image};
+  return state_->Resolve(image.record().pid, whole, offset, kEndOfTime).symbol;
+}
+
+bool Symbolizer::Lasts(std::int32_t pid, std::uint64_t address, PerfTime time) {
+  Resolve(pid, address, time);
+  const Slot& slot = slots_[SlotOf(pid, address, kSlotBits)];
+  return slot.address == address && slot.pid == pid && slot.stamp == tasks_.map_changes();
+}
+
+AddressRange Symbolizer::ExtentOf(const Mapping& mapping, std::uint64_t address) {
+  const std::lock_guard lock(state_->mutex);
+  return state_->ExtentOf(mapping, address);
 }
 
 std::uint64_t Symbolizer::CallSiteOf(std::int32_t pid, std::uint64_t return_address,
@@ -292,7 +393,7 @@ std::uint64_t Symbolizer::CallSiteOf(std::int32_t pid, std::uint64_t return_addr
   if (Resolve(pid, return_address, time).start != return_address) return return_address - 1;
   if (const auto mapping = tasks_.MappingAt(pid, return_address)) {
     const CarriedName* carried = state_->CarriedAt(pid, *mapping, return_address, time);
-    if (carried != nullptr && !carried->name.empty()) {
+    if (carried != nullptr && (!carried->name.empty() || carried->bounded)) {
       return return_address - (carried->entered ? 0 : 1);
     }
   }
@@ -302,6 +403,7 @@ std::uint64_t Symbolizer::CallSiteOf(std::int32_t pid, std::uint64_t return_addr
 }
 
 std::vector<const Function*> Symbolizer::TargetsOf(std::int32_t pid, const Function& stub) {
+  const std::lock_guard lock(state_->mutex);
   return state_->FindExported(pid, stub.linkage_name.substr(0, stub.linkage_name.find('@')));
 }
 

@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/address_range.h"
 #include "base/hash.h"
 #include "decoder/trace/task_table.h"
 #include "proto/record/sample.h"
@@ -14,7 +15,8 @@
 namespace auxreel {
 
 // A function, the same wherever and by whomever it is mapped. It and its text, which is untrusted,
-// live as long as the Symbolizer. What has no name in a dso is one Function, with empty names.
+// live as long as the Symbolizer. Code without a symbol has empty names: it is one Function for
+// each entry of .eh_frame, and one more for all the rest of its dso.
 struct Function {
   struct Alias {
     std::string_view name;
@@ -32,15 +34,21 @@ struct Function {
 
   // The other symbols at its address: "_IO_puts" and "puts", or functions that a linker folded.
   std::span<const Alias> aliases;
+
+  std::uint64_t offset = 0;  // Of its start, if it is in a file.
+  bool cold = false;         // It has no name, and is a part that was moved out of a function.
+
+  // Whether its start and size are known.
+  [[nodiscard]] bool bounded() const { return size != 0 || !name.empty(); }
 };
 
 struct Symbol {
   const Function* function = nullptr;  // Never null.
-  std::uint64_t start = 0;             // The function's address in this process; 0 without a name.
+  std::uint64_t start = 0;  // The function's address in this process, if it is bounded().
 };
 
 // Names addresses as the task table has them at present. A file's symbols are read when its first
-// address is asked for. Owned by the thread that writes the table.
+// address is asked for. Owned by the thread that writes the table, except for ExtentOf().
 class Symbolizer {
  public:
   // Past this many, further functions go without names.
@@ -63,6 +71,16 @@ class Symbolizer {
     if (IsGuestMode(sample.misc)) return {&function(0)};
     return Resolve(sample.pid, address, OrLatest(sample.time));
   }
+
+  // The same for an offset in a file, also after its processes have gone. `start` is an offset too.
+  Symbol ResolveOffset(const Image& image, std::uint64_t offset);
+
+  // Whether what Resolve() gives holds until the mappings change. A JIT's names may not.
+  bool Lasts(std::int32_t pid, std::uint64_t address, PerfTime time);
+
+  // Addresses around `address` that all resolve to one Function. Empty if that may change, as in
+  // JIT code. Any thread may call it.
+  AddressRange ExtentOf(const Mapping& mapping, std::uint64_t address);
 
   // Where to look up an address of a call chain other than the first: one byte back, in the call,
   // since a call that never returns may be its function's last instruction. The start of a function

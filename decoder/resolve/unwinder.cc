@@ -4,6 +4,7 @@
 
 #include "decoder/program/frame_rules.h"
 #include "decoder/program/image_store.h"
+#include "decoder/program/jit_dump.h"
 
 namespace auxreel {
 namespace {
@@ -40,6 +41,65 @@ FrameRegisters FollowFramePointer(const FrameRegisters& frame, const StackCopy& 
 
 }  // namespace
 
+// What the frames of one sample have in common.
+class Unwinder::Walk {
+ public:
+  Walk(Unwinder& unwinder, const Sample& sample, const SpecialRegisters& special,
+       const StackCopy& stack)
+      : unwinder_(unwinder),
+        tasks_(unwinder.tasks_),
+        sample_(sample),
+        special_(special),
+        stack_(stack) {}
+
+  // Valid until the next call.
+  const FrameRule* RuleAt(const Mapping& mapping, std::uint64_t address) {
+    if (mapping.image->kind() == Image::Kind::kAnonymous) return JitRuleAt(address);
+    const std::uint64_t offset = mapping.OffsetOf(address);
+    const auto [program, start] = tasks_.images().ProgramAt(*mapping.image, offset);
+    return unwinder_.RulesOf(*program).At(offset - start);
+  }
+
+  // For JIT code that has made a call, and that nothing describes. Python's trampolines may keep no
+  // frame pointer: they only align the stack, by one word.
+  [[nodiscard]] std::optional<FrameRegisters> CallerOfTrampoline(
+      const FrameRegisters& frame) const {
+    if (ReturnsToCode(FollowFramePointer(frame, stack_, special_))) return std::nullopt;
+    const FrameRegisters caller = FrameRule::OfFixedFrame(1, special_).Apply(frame, stack_);
+    return ReturnsToCode(caller) ? std::optional(caller) : std::nullopt;
+  }
+
+ private:
+  // Runtimes give the entry's address as it would be in a file that `perf inject` makes, and each
+  // in its own way. It always starts where the function does.
+  const FrameRule* JitRuleAt(std::uint64_t address) {
+    const JitDump* dump = tasks_.JitDumpOf(sample_.pid);
+    const auto placed =
+        dump != nullptr ? dump->Find(address, OrLatest(sample_.time)) : std::nullopt;
+    if (!placed || placed->function->eh_frame.empty()) return nullptr;
+    jit_frames_ = {dwarf::CallFrames::Kind::kEhFrame, placed->function->eh_frame,
+                   placed->start + placed->function->code.size(),
+                   static_cast<std::uint8_t>(special_.word_size)};
+    if (jit_frames_.entries().size() != 1) return nullptr;
+    const auto row = jit_frames_.RowAt(jit_frames_.entries()[0].start + (address - placed->start));
+    return row ? &jit_rule_.emplace(*row, special_) : nullptr;
+  }
+
+  [[nodiscard]] bool ReturnsToCode(const FrameRegisters& caller) const {
+    const auto address = caller.values[special_.address];
+    const auto mapping = address ? tasks_.MappingAt(sample_.pid, *address - 1) : std::nullopt;
+    return mapping && mapping->executable && mapping->image->kind() != Image::Kind::kKernel;
+  }
+
+  Unwinder& unwinder_;
+  const TaskTable& tasks_;
+  const Sample& sample_;
+  const SpecialRegisters& special_;
+  const StackCopy& stack_;
+  dwarf::CallFrames jit_frames_;
+  std::optional<FrameRule> jit_rule_;
+};
+
 Unwinder::Unwinder(const TaskTable& tasks) : tasks_(tasks), rules_(kMaxRuleBytes) {}
 
 Unwinder::~Unwinder() = default;
@@ -49,8 +109,7 @@ FrameRules& Unwinder::RulesOf(const Image& image) {
     ImageStore& images = tasks_.images();
     if (image.kind() != Image::Kind::kFile) return std::make_unique<FrameRules>();
     const auto file = images.OpenFrames(image);
-    return file ? std::make_unique<FrameRules>((*file)->get(), images.opener(), image.record().pid)
-                : std::make_unique<FrameRules>();
+    return file ? std::make_unique<FrameRules>((*file)->get()) : std::make_unique<FrameRules>();
   });
 }
 
@@ -65,8 +124,9 @@ Unwinder::End Unwinder::Unwind(const Attr& attr, const Sample& sample,
   const StackCopy stack{
       *frame.values[special.stack_pointer],
       sample.user_stack.first(std::min(sample.user_stack_valid, sample.user_stack.size())),
-      narrow ? std::size_t{4} : std::size_t{8}};
+      special.word_size};
 
+  Walk walk(*this, sample, special, stack);
   bool after_call = false;
   for (std::size_t depth = 0; depth < kMaxFrames; ++depth) {
     // A call that never returns may be its function's last instruction.
@@ -76,8 +136,13 @@ Unwinder::End Unwinder::Unwind(const Attr& attr, const Sample& sample,
     if (depth > 0 && (!mapping || !mapping->executable)) return End::kLost;
     chain.push_back(address);
 
-    const FrameRule* rule =
-        mapping ? RulesOf(*mapping->image).At(mapping->OffsetOf(inside)) : nullptr;
+    const FrameRule* rule = mapping ? walk.RuleAt(*mapping, inside) : nullptr;
+    if (rule == nullptr && after_call && mapping->image->kind() == Image::Kind::kAnonymous) {
+      if (const auto caller = walk.CallerOfTrampoline(frame)) {
+        frame = *caller;
+        continue;
+      }
+    }
     if (rule != nullptr && rule->outermost()) return End::kComplete;
     // The System V ABI marks the outermost frame with a frame pointer of zero.
     if (rule == nullptr && frame.values[special.frame_pointer] == 0) return End::kComplete;

@@ -11,9 +11,9 @@ namespace auxreel {
 
 class FrameRules;
 
-// Finds the callers in the registers and the stack of an x86 sample, by each file's call frame
-// information, and by frame pointers where there is none. Owned by the thread that writes the
-// table.
+// Finds the callers in the registers and the stack of an x86 sample, by the call frame
+// information of each file and jitdump, and by frame pointers where there is none. Owned by the
+// thread that writes the table.
 class Unwinder {
  public:
   static constexpr std::size_t kMaxFrames = 1024;
@@ -31,6 +31,8 @@ class Unwinder {
   End Unwind(const Attr& attr, const Sample& sample, std::vector<std::uint64_t>& chain);
 
  private:
+  class Walk;
+
   FrameRules& RulesOf(const Image& image);
 
   const TaskTable& tasks_;

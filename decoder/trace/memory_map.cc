@@ -4,6 +4,7 @@
 
 #include <atomic>
 
+#include "decoder/program/elf_file.h"
 #include "proto/record/build_id.h"
 
 namespace auxreel {
@@ -33,6 +34,14 @@ bool IsSameFile(ImageStore& images, const Image& a, const Image& b) {
   return SameBuild(images.BuildIdOf(a), images.BuildIdOf(b));
 }
 
+// A packer such as UPX leaves no sections, and puts other code in the place of its own.
+bool MayBePacked(ImageStore& images, const Image& image) {
+  const auto file = images.OpenQuietly(image);
+  if (!file) return false;
+  const auto elf = ElfFile::Open((*file)->get());
+  return !elf || elf->header().e_shnum == 0;
+}
+
 }  // namespace
 
 MemoryMap::MemoryMap() : ranges_(std::make_shared<Ranges>()) { NoteCodeChange({}); }
@@ -40,6 +49,8 @@ MemoryMap::MemoryMap() : ranges_(std::make_shared<Ranges>()) { NoteCodeChange({}
 MemoryMap MemoryMap::Fork() const {
   MemoryMap child;
   child.ranges_ = ranges_;
+  child.program_ = program_;
+  child.program_start_ = program_start_;
   child.jit_dump_ = jit_dump_;
   return child;
 }
@@ -67,6 +78,26 @@ MemoryMap::Placement MemoryMap::Place(ImageStore& images, const MmapRecord& reco
   return {anonymous_, 0, true};
 }
 
+// To get huge pages, a program copies its text to fresh memory and puts that at the same address.
+// No record tells of munmap(), so the same is seen when a JIT gets the addresses of a library that
+// has been closed. It is a copy if the text is the program's own, or if it is whole huge pages.
+AddressRange MemoryMap::CopiedTextIn(ImageStore& images, const AddressRange& range) const {
+  constexpr std::uint64_t kHugePageSize = 2 << 20;
+  for (const std::uint64_t address : {range.start, range.end - 1, program_start_}) {
+    const auto old = range.Holds(address) ? ranges_->Find(address, kEndOfTime) : std::nullopt;
+    if (!old || !old->value->executable || old->value->image->kind() != Image::Kind::kFile)
+      continue;
+    const Image& image = *old->value->image;
+    const bool huge_pages = (range.start | range.end) % kHugePageSize == 0 &&
+                            old->start <= range.start && range.end <= old->end;
+    const bool own = program_ && image.name() == program_->name();
+    if ((own || huge_pages) && !MayBePacked(images, image)) {
+      return range.Within({old->start, old->end});
+    }
+  }
+  return {};
+}
+
 bool MemoryMap::Map(ImageStore& images, const MmapRecord& record, PerfTime time) {
   const Placement placement = Place(images, record);
   const Image& image = *placement.image;
@@ -74,7 +105,24 @@ bool MemoryMap::Map(ImageStore& images, const MmapRecord& record, PerfTime time)
     if (jit_dump_) NoteCodeChange(time);
     jit_dump_ = std::make_shared<JitDump>(images, placement.image, time);
   }
+  const bool is_file = image.kind() == Image::Kind::kFile;
+  if (!program_ && is_file && placement.executable && record.path != kVdsoName) {
+    program_ = placement.image;
+    program_start_ = record.start;
+  }
 
+  const AddressRange range{record.start, EndOf(record.start, record.size)};
+  const bool is_memory = image.kind() == Image::Kind::kAnonymous ||
+                         image.kind() == Image::Kind::kData || (record.flags & MAP_HUGETLB) != 0;
+  const AddressRange text = is_memory ? CopiedTextIn(images, range) : AddressRange();
+  if (text.empty()) return Assign(images, range, placement, time);
+  const bool before = Assign(images, {range.start, text.start}, placement, time);
+  return Assign(images, {text.end, range.end}, placement, time) || before;
+}
+
+bool MemoryMap::Assign(ImageStore& images, const AddressRange& range, const Placement& placement,
+                       PerfTime time) {
+  const Image& image = *placement.image;
   // A JIT's area grows page by page, with a record for the whole of it each time. It has no bytes
   // of its own, so dating it back is harmless, and keeps it one piece.
   const PerfTime first_use = placement.bias == 0 && image.kind() != Image::Kind::kFile &&
@@ -83,8 +131,7 @@ bool MemoryMap::Map(ImageStore& images, const MmapRecord& record, PerfTime time)
                                  : time;
   bool code_changed = false;
   const bool changed = OwnRanges().Assign(
-      record.start, EndOf(record.start, record.size), time, first_use, placement,
-      [&](const Placement& old) {
+      range.start, range.end, time, first_use, placement, [&](const Placement& old) {
         code_changed |= old.executable && !(placement.executable && old.bias == placement.bias &&
                                             IsSameFile(images, *old.image, image));
       });

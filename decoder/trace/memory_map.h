@@ -6,6 +6,7 @@
 #include <optional>
 #include <vector>
 
+#include "base/address_range.h"
 #include "decoder/program/image_store.h"
 #include "decoder/program/jit_dump.h"
 #include "decoder/program/range_history.h"
@@ -63,10 +64,15 @@ class MemoryMap {
 
   static Mapping ToMapping(const Ranges::Range& range);
   Placement Place(ImageStore& images, const MmapRecord& record);
+  [[nodiscard]] AddressRange CopiedTextIn(ImageStore& images, const AddressRange& range) const;
+  bool Assign(ImageStore& images, const AddressRange& range, const Placement& placement,
+              PerfTime time);
   Ranges& OwnRanges();
 
   std::shared_ptr<Ranges> ranges_;
   History<std::uint64_t> versions_;
+  std::shared_ptr<const Image> program_;  // The first file with code, which is never unmapped.
+  std::uint64_t program_start_ = 0;
   std::shared_ptr<const Image> anonymous_;
   std::shared_ptr<const JitDump> jit_dump_;
 };

@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -22,6 +23,27 @@ std::string Unescaped(std::string_view path) {
   std::string text(path);
   for (std::size_t at = 0; (at = text.find("\\012", at)) != text.npos;)
     text.replace(at, 4, 1, '\n');
+  return text;
+}
+
+// To get huge pages, a program puts a copy of its text at the same address, which then shows as
+// memory between two parts of its file. Gives the mapping that was there before.
+std::optional<MmapRecord> TextBehindCopy(const MmapRecord& before, const MmapRecord& map,
+                                         const MmapRecord& after) {
+  const auto has_code = [](const MmapRecord& any) { return (any.prot & PROT_EXEC) != 0; };
+  const auto bias = [](const MmapRecord& any) { return any.start - any.file_offset; };
+  const bool is_memory = map.path == "//anon" || map.path.ends_with(" (deleted)");
+  if (!has_code(map) || !is_memory || before.inode == 0 || before.inode == map.inode ||
+      before.inode != after.inode) {
+    return std::nullopt;
+  }
+  // Segments may differ in their bias, so without a rest of the text both sides must agree.
+  if (!has_code(before) && !has_code(after) && bias(before) != bias(after)) return std::nullopt;
+  MmapRecord text = has_code(before) ? before : after;
+  text.file_offset = map.start - bias(text);
+  text.start = map.start;
+  text.size = map.size;
+  text.prot = map.prot;
   return text;
 }
 
@@ -74,14 +96,20 @@ Result<> ExistingState::AddProcess(std::int32_t pid) {
 }
 
 void ExistingState::AddMaps(std::int32_t pid, std::string_view maps) {
+  std::vector<MmapRecord> all;
   for (const std::string_view line : Split(maps, '\n')) {
-    auto map = ParseMapsLine(line);
-    if (!map || map->path == "[vsyscall]") continue;
-    if ((map->prot & PROT_EXEC) == 0 && !options_.data_maps) continue;
-    const std::string path = Unescaped(map->path.substr(0, 4095));
-    map->path = path;
-    map->pid = map->tid = pid;
-    Add(*map, pid, pid);
+    const auto map = ParseMapsLine(line);
+    if (map && map->path != "[vsyscall]") all.push_back(*map);
+  }
+  for (std::size_t i = 0; i < all.size(); ++i) {
+    MmapRecord map = all[i];
+    if (i > 0 && i + 1 < all.size())
+      map = TextBehindCopy(all[i - 1], map, all[i + 1]).value_or(map);
+    if ((map.prot & PROT_EXEC) == 0 && !options_.data_maps) continue;
+    const std::string path = Unescaped(map.path.substr(0, 4095));
+    map.path = path;
+    map.pid = map.tid = pid;
+    Add(map, pid, pid);
   }
 }
 

@@ -90,11 +90,12 @@ Result<UniqueFd> OpenLink(const std::string& link, const MmapRecord& mapping) {
   return CheckInode(OpenRegularFile(link), mapping);
 }
 
-// A mapping may have been split since, and an emulator's addresses may not be its guest's.
-Result<UniqueFd> SearchMappedFiles(const MmapRecord& mapping) {
+// A mapping may have been split since, and an emulator's addresses may not be its guest's. `folder`
+// is "map_files" or "fd".
+Result<UniqueFd> SearchLinks(const MmapRecord& mapping, std::string_view folder) {
   namespace fs = std::filesystem;
   std::error_code error;
-  for (fs::directory_iterator entry(fmt::format("/proc/{}/map_files", mapping.pid), error);
+  for (fs::directory_iterator entry(fmt::format("/proc/{}/{}", mapping.pid, folder), error);
        !error && entry != fs::directory_iterator(); entry.increment(error)) {
     auto file = OpenLink(entry->path(), mapping);
     if (file || file.error().errnum == EPERM) return file;
@@ -144,7 +145,11 @@ class LiveFiles final : public FileOpener {
     // A path is quicker than a search, but only an inode shows here that it is the right file.
     auto at_path = OpenAtPath(view.get(), mapping);
     if (at_path && mapping.inode != 0) return at_path;
-    if (auto file = SearchMappedFiles(mapping)) return file;
+    if (auto file = SearchLinks(mapping, "map_files")) return file;
+    // That takes a capability. A file in memory has no path, but its descriptor may still be open.
+    if (mapping.path.starts_with("/memfd:")) {
+      if (auto file = SearchLinks(mapping, "fd")) return file;
+    }
     return at_path;
   }
 

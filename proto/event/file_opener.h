@@ -19,6 +19,17 @@ struct CarriedName;
 struct KernelCopy;
 struct Session;
 
+// Has programs and their debug files by build id. Thread-safe.
+class DebugServer {
+ public:
+  enum class Kind { kProgram, kDebugFile };
+
+  virtual ~DebugServer() = default;
+
+  // May take seconds. `path` is the program's, for messages. The caller checks the build id.
+  virtual Result<UniqueFd> Fetch(Kind kind, const BuildId& id, std::string_view path) = 0;
+};
+
 // How the decoder gets at code and names: through /proc for a live recording; in the capture
 // itself, a --symfs folder or the file system for a file. Paths come from the traced program, so
 // only regular files are ever opened. Thread-safe.
@@ -63,6 +74,11 @@ class FileOpener {
     return Fail("the recording does not have it");
   }
 
+  // The inlined calls of a mapped file, for where its DWARF is not to be had.
+  virtual Result<UniqueFd> OpenInlineTable(const MmapRecord& /*mapping*/) {
+    return Fail("the recording does not have it");
+  }
+
   // ReadBpfCode(), where programs that had the address in turn are told apart by their names.
   virtual Result<Bytes> ReadNamedBpfCode(std::uint64_t address, std::string_view /*name*/) {
     return ReadBpfCode(address);
@@ -78,8 +94,13 @@ class FileOpener {
   }
   void set_kernel_copy(std::shared_ptr<const KernelCopy> copy) { kernel_copy_ = std::move(copy); }
 
+  // The last place to look for a file, or null. Set before the opener is shared.
+  [[nodiscard]] DebugServer* debug_server() const { return debug_server_.get(); }
+  void set_debug_server(std::shared_ptr<DebugServer> server) { debug_server_ = std::move(server); }
+
  private:
   std::shared_ptr<const KernelCopy> kernel_copy_;
+  std::shared_ptr<DebugServer> debug_server_;
 };
 
 // Whether an open file has the inode that `mapping` names. True if it names none.

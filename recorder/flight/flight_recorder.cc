@@ -6,6 +6,7 @@
 
 #include "base/escape.h"
 #include "decoder/archive/code_embedder.h"
+#include "decoder/archive/inline_tables.h"
 #include "decoder/program/image_store.h"
 #include "kernel-iface/capture/watermarks.h"
 #include "proto/perfdata/writer.h"
@@ -193,7 +194,7 @@ class Recorder final : public FlightRecorder {
     AUXREEL_TRY(writer->SetSession(*snapshot.session));
     AUXREEL_TRY(writer->WriteAttachment(OwnKind::kTrigger, EncodeTrigger(*snapshot.trigger)));
     AUXREEL_TRY(writer->WriteBatch(snapshot));
-    CodeEmbedder code(images_, *writer, true);
+    CodeEmbedder code(images_, *writer, true, inline_tables_);
     AUXREEL_TRY(code.OnBatch(snapshot));
     AUXREEL_TRY(code.Finish());
     // What one snapshot lacks, the next is likely to.
@@ -213,6 +214,9 @@ class Recorder final : public FlightRecorder {
   const FlightOptions options_;
   const std::shared_ptr<FileOpener> files_;
   ImageStore images_;
+  // Records wait while a snapshot is written, so the first one may not read DWARF for seconds.
+  const std::shared_ptr<InlineTables> inline_tables_ =
+      std::make_shared<InlineTables>(images_, 64 << 20);
   TaskTable tasks_;
   const std::unique_ptr<ProgramReader> programs_;
   RecordHistory history_;

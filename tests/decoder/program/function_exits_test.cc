@@ -24,7 +24,7 @@ class Exits : public testing::Test {
   void Open(const std::string& path) {
     file_ = OpenRegularFile(path).value();
     symbols_ = ReadElfSymbols(file_.get(), *files_, -1, path).value();
-    rules_.emplace(file_.get(), *files_, -1);
+    rules_.emplace(file_.get());
     finder_.emplace(file_.get(), *symbols_,
                     [this](std::uint64_t offset) { return rules_->At(offset) != nullptr; });
   }
