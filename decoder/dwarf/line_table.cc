@@ -45,8 +45,6 @@ void ReadPathList(Cursor& in, const Unit& unit, const Format& format, Add add) {
       const FormValue value = ReadForm(in, form, format);
       if (kind == DW_LNCT_path) item.name = unit.TextOf(value);
       if (kind == DW_LNCT_directory_index) item.folder = value.number;
-      if (kind == DW_LNCT_timestamp && value.data == nullptr) item.file.modified = value.number;
-      if (kind == DW_LNCT_size) item.file.size = value.number;
       if (kind == DW_LNCT_MD5 && value.data != nullptr) item.file.md5 = {value.data, value.number};
     }
     if (!in.ok() || !add(item)) return in.Invalidate();
@@ -174,7 +172,9 @@ void LineTable::ReadOldFiles(Cursor& in, std::string_view folder, Allowance& all
   }
   files_.emplace_back();
   for (std::string_view name; !(name = in.TakeCString()).empty();) {
-    File file{PathIn(folders, in.Unsigned(), name), {}, in.Unsigned(), in.Unsigned()};
+    File file{PathIn(folders, in.Unsigned(), name)};
+    in.Unsigned();  // Its time and size, which no compiler gives.
+    in.Unsigned();
     if (!in.ok() || !allowance.Spend(2 * sizeof file + file.path.size())) return;
     files_.push_back(std::move(file));
   }

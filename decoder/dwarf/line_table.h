@@ -14,8 +14,6 @@ class LineTable {
   struct File {
     std::string path;  // Empty for number 0 before DWARF 5.
     ByteSpan md5;
-    std::uint64_t modified = 0;
-    std::uint64_t size = 0;
   };
 
   // It holds up to the next one's address.

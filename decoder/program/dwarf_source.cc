@@ -35,23 +35,6 @@ AddressRange LinkedCodeOf(const ElfFile& elf) {
   return code;
 }
 
-// Calls `visit(die, outer)` for each entry of a unit. `outer` is what that returned for the entry's
-// parent.
-template <typename T, typename Visit>
-void WalkEntries(const Unit& unit, dwarf::Allowance& allowance, Visit visit) {
-  std::vector<T> parents{T()};
-  Die die;
-  if (!allowance.Spend(unit.size() / 8)) return;
-  for (dwarf::Cursor in = unit.Entries(); unit.Read(in, die) && parents.size() < kMaxDieDepth;) {
-    if (die.tag != 0) {
-      const T inner = visit(die, T(parents.back()));
-      if (die.has_children) parents.push_back(inner);
-    } else if (parents.size() > 1) {
-      parents.pop_back();
-    }
-  }
-}
-
 class DwarfSource final : public SourceInfo {
  public:
   DwarfSource(const ElfFile& elf, const DwarfOrigin& origin, const SourceOptions& options)
@@ -108,23 +91,6 @@ class DwarfSource final : public SourceInfo {
     }
   }
 
-  void ForEachVariable(
-      const std::function<void(std::string_view, const SourcePlace&)>& visit) override {
-    for (const Unit& primary : files_.units()) {
-      const Unit& unit = files_.EntriesOf(primary);
-      WalkEntries<bool>(unit, files_.allowance(), [&](const Die& die, bool in_function) {
-        if (in_function && (die.tag == DW_TAG_variable || die.tag == DW_TAG_formal_parameter)) {
-          const std::string_view name = unit.TextOf(die[Attribute::kName]);
-          const SourcePlace place =
-              PlaceOf(unit, die[Attribute::kDeclFile], die[Attribute::kDeclLine]);
-          if (!name.empty() && files_.allowance().Spend(name.size())) visit(name, place);
-        }
-        return in_function || die.tag == DW_TAG_subprogram;
-      });
-    }
-    files_.NoticeIfExceeded();
-  }
-
   [[nodiscard]] std::size_t bytes() const override { return files_.bytes(); }
 
  private:
@@ -155,8 +121,7 @@ class DwarfSource final : public SourceInfo {
     UnitTables& tables = tables_[&unit];
     if (tables.lines) return tables;
     for (LineTable::File& file : tables.lines.emplace(unit, files_.allowance()).TakeFiles()) {
-      SourceFile& kept = tables.files.emplace_back(
-          SourceFile{std::move(file.path), std::nullopt, file.modified, file.size});
+      SourceFile& kept = tables.files.emplace_back(SourceFile{std::move(file.path)});
       if (file.md5.size() == sizeof *kept.md5)
         std::ranges::copy(file.md5, kept.md5.emplace().begin());
     }
@@ -193,33 +158,45 @@ class DwarfSource final : public SourceInfo {
   const RangeMap<SourceScope>& ScopesOf(const Unit& primary) {
     std::optional<RangeMap<SourceScope>>& scopes = tables_[&primary].scopes;
     if (scopes) return *scopes;
-    // An inlined call follows what it is inlined into, and so lies on top.
-    std::vector<RangeMap<SourceScope>::Range> layers;
     const Unit& unit = files_.EntriesOf(primary);
-    WalkEntries<const SourceScope*>(
-        unit, files_.allowance(), [&](const Die& die, const SourceScope* outer) {
-          const bool inlined = die.tag == DW_TAG_inlined_subroutine && outer != nullptr;
-          if (!inlined && die.tag != DW_TAG_subprogram) return outer;
-          const SourceScope* scope = AddScope(unit, die, inlined ? outer : nullptr);
-          if (scope == nullptr) return inlined ? outer : nullptr;
-          for (const AddressRange& range : ranges_)
-            layers.push_back({range.start, range.end, scope});
-          return scope;
-        });
+    // Any number of skeletons may name one split unit.
+    scopes = files_.allowance().Spend(unit.size() / 8) ? ReadScopes(unit) : RangeMap<SourceScope>();
     files_.NoticeIfExceeded();
-    return scopes.emplace(layers);
+    return *scopes;
   }
 
-  // Null if the entry has no code. Otherwise that is left in `ranges_`.
-  const SourceScope* AddScope(const Unit& unit, const Die& die, const SourceScope* caller) {
-    if (CodeOf(unit, die).empty()) return nullptr;
+  RangeMap<SourceScope> ReadScopes(const Unit& unit) {
+    // An inlined call follows what it is inlined into, and so lies on top.
+    std::vector<RangeMap<SourceScope>::Range> layers;
+    std::vector<const SourceScope*> open{nullptr};  // The scope of each entry that we are inside.
+    Die die;
+    for (dwarf::Cursor in = unit.Entries(); unit.Read(in, die) && open.size() < kMaxDieDepth;) {
+      if (die.tag == 0 && open.size() > 1) open.pop_back();
+      const SourceScope* scope = open.back();
+      if (die.tag == DW_TAG_subprogram) {
+        scope = AddScope(unit, die, nullptr, layers);
+      } else if (die.tag == DW_TAG_inlined_subroutine && scope != nullptr) {
+        scope = AddScope(unit, die, scope, layers);
+      }
+      if (die.has_children) open.push_back(scope);
+    }
+    return RangeMap<SourceScope>(layers);
+  }
+
+  // Gives `caller` if the entry has no code.
+  const SourceScope* AddScope(const Unit& unit, const Die& die, const SourceScope* caller,
+                              std::vector<RangeMap<SourceScope>::Range>& layers) {
+    const std::vector<AddressRange>& code = CodeOf(unit, die);
+    if (code.empty()) return caller;
     const Declaration declared = DeclarationOf(unit, die, kMaxOrigins);
-    if (!files_.allowance().Spend(2 * sizeof(SourceScope))) return nullptr;
+    if (!files_.allowance().Spend(2 * sizeof(SourceScope))) return caller;
     const dwarf::FormValue entry = die[Attribute::kEntryPc];  // An address, or an offset (2.18).
-    return &scopes_.emplace_back(SourceScope{
+    const SourceScope& scope = scopes_.emplace_back(SourceScope{
         caller, declared.linkage_name.empty() ? declared.name : declared.linkage_name,
-        unit.AddressOf(entry).value_or(ranges_.front().start + entry.number), declared.place,
+        unit.AddressOf(entry).value_or(code.front().start + entry.number), declared.place,
         PlaceOf(unit, die[Attribute::kCallFile], die[Attribute::kCallLine])});
+    for (const AddressRange& range : code) layers.push_back({range.start, range.end, &scope});
+    return &scope;
   }
 
   // An entry takes what it does not say itself from its origin (2.13.2, 3.3.8).

@@ -27,6 +27,7 @@ constexpr std::uint64_t kMaxClockDifference = 60'000'000'000;
 
 // A runtime maps its file as soon as it has written the header.
 constexpr std::uint64_t kMaxMappingDelay = 1'000'000'000;
+constexpr std::uint64_t kMaxFirstEntryDelay = 3600 * kMaxMappingDelay;
 
 std::uint64_t Distance(std::uint64_t a, std::uint64_t b) { return std::min(a - b, b - a); }
 
@@ -74,22 +75,12 @@ class JitDump::Log {
     cursor.Skip(4);  // The version.
     const auto size = cursor.Read<std::uint32_t>();
     cursor.Skip(12);  // Machine, padding and pid.
-    const auto created = cursor.Read<std::uint64_t>();
+    created_ = cursor.Read<std::uint64_t>();
     tsc_ = (cursor.Read<std::uint64_t>() & kTscTimestamps) != 0;
     damaged_ = magic != kMagic || size < kFileHeaderSize;
 
     clock_ = images_.clock();
     exact_ = tsc_ ? clock_.tsc.has_value() : clock_.monotonic;
-    if (!exact_ && !tsc_) {
-      // It is on CLOCK_MONOTONIC, unless its mapping belies that, as in a time namespace. Then, or
-      // if the clocks are not related, the header's time is matched with that of the mapping.
-      const auto converted = FromMonotonic(created);
-      converts_ = converted &&
-                  (mapped_at_.ns == 0 || Distance(converted->ns, mapped_at_.ns) < kMaxMappingDelay);
-      if (mapped_at_.ns != 0 && Distance(mapped_at_.ns, created) < kMaxClockDifference) {
-        clock_offset_ = mapped_at_.ns - created;
-      }
-    }
     return damaged_ || size > bytes.size() ? 0 : size;
   }
 
@@ -97,8 +88,10 @@ class JitDump::Log {
     ByteCursor cursor(bytes, swapped_);
     const auto type = cursor.Read<std::uint32_t>();
     const auto size = cursor.Read<std::uint32_t>();
-    const PerfTime time = ToPerfTime(cursor.Read<std::uint64_t>());
+    const auto stamp = cursor.Read<std::uint64_t>();
     if (!cursor.ok() || size > bytes.size()) return 0;
+    if (!exact_ && !tsc_ && !std::exchange(aligned_, true)) AlignClocks(stamp);
+    const PerfTime time = ToPerfTime(stamp);
     if (size < kRecordHeaderSize) {
       damaged_ = true;
       return 0;
@@ -112,7 +105,21 @@ class JitDump::Log {
     return size;
   }
 
-  // It is for the next function that is loaded, and has .eh_frame and then that's index.
+  // The file is on CLOCK_MONOTONIC, unless its mapping belies that, as in a time namespace. Then,
+  // or if the clocks are not related, the header's time is matched with that of the mapping. V8 and
+  // Python put the date there, in microseconds, so the first entry's time has to stand in.
+  void AlignClocks(std::uint64_t first_entry) {
+    const std::uint64_t created =
+        first_entry - created_ < kMaxFirstEntryDelay ? created_ : first_entry;
+    const auto converted = FromMonotonic(created);
+    converts_ = converted &&
+                (mapped_at_.ns == 0 || Distance(converted->ns, mapped_at_.ns) < kMaxMappingDelay);
+    if (mapped_at_.ns != 0 && Distance(mapped_at_.ns, created) < kMaxClockDifference) {
+      clock_offset_ = mapped_at_.ns - created;
+    }
+  }
+
+  // It is for the next function that is loaded, and has an .eh_frame and then its index.
   void ReadUnwindingInfo(ByteCursor body) {
     const auto size = body.Read<std::uint64_t>();
     const auto index_size = body.Read<std::uint64_t>();
@@ -171,6 +178,8 @@ class JitDump::Log {
   bool swapped_ = false;
   bool tsc_ = false;
   bool exact_ = false;
+  std::uint64_t created_ = 0;
+  bool aligned_ = false;
   bool converts_ = false;  // By readings of both clocks.
   std::uint64_t clock_offset_ = 0;
 

@@ -17,10 +17,8 @@ namespace auxreel {
 struct SourceFile {
   std::string path;  // Absolute, if the compiler noted its folder.
 
-  // What the compiler noted of the content: clang gives the checksum, and gcc none of the three.
-  std::optional<std::array<std::byte, 16>> md5;
-  std::uint64_t modified = 0;  // In seconds since 1970.
-  std::uint64_t size = 0;
+  std::optional<std::array<std::byte, 16>>
+      md5;  // Of the content. clang gives it, and gcc does not.
 };
 
 struct SourcePlace {
@@ -69,10 +67,6 @@ class SourceInfo {
 
   // In no order, and only ranges that have a scope.
   virtual void ForEachScope(const std::function<void(const ScopeRange&)>& visit) = 0;
-
-  // The parameters and variables of functions, which tell whether a source is the one compiled.
-  virtual void ForEachVariable(
-      const std::function<void(std::string_view name, const SourcePlace& declared)>& /*visit*/) {}
 
   // Of memory, roughly.
   [[nodiscard]] virtual std::size_t bytes() const = 0;

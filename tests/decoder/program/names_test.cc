@@ -174,8 +174,8 @@ TEST_F(Names, NoStringIsReadPastTheEndOfItsSection) {
            {DW_FORM_string, R"(.asciz "/in"; 2:)", "/in/a.c"},
            {DW_FORM_string, R"(.ascii "/in!"; 2:)", ""},
            {DW_FORM_string, "2:", ""},
-           {DW_FORM_strp, R"(.long 0; 2: .section .debug_str; .ascii "/in!")", "/in/a.c"},
-           {DW_FORM_line_strp, R"(.long 0; 2: .section .debug_line_str; .ascii "/in!")", "/in/a.c"},
+           {DW_FORM_strp, R"(.long 0; 2: .section .debug_str; .ascii "/in")", "/in/a.c"},
+           {DW_FORM_line_strp, R"(.long 0; 2: .section .debug_line_str; .ascii "/in")", "/in/a.c"},
        }) {
     const std::string path = BuildLibrary(folder, "lib.so", fmt::format(kUnit, form, value));
     const auto opener = MakeStoredFiles();
@@ -187,27 +187,46 @@ TEST_F(Names, NoStringIsReadPastTheEndOfItsSection) {
   }
 }
 
-TEST_F(Names, AFileWhoseFrameSectionIsMissingIsNotReadWhole) {
+TEST_F(Names, FrameRulesAreFoundWithoutSectionHeaders) {
   std::string library = ReadFile(BuildLibrary(folder, "lib.so", kSource)).value();
-  const std::uint64_t parse = AddressByNm(folder / "lib.so", "_ZN2ns5ParseEPKc");
-  FakeFiles files;
-  const auto has_rule = [&] {
-    const UniqueFd file = MakeMemoryFile(AsBytes(library)).value();
-    return FrameRules(file.get(), files, 7).At(parse) != nullptr;
-  };
-  EXPECT_TRUE(has_rule());
-  library.replace(library.rfind(std::string_view(".eh_frame\0", 10)), 3, ".no");
-  EXPECT_FALSE(has_rule()) << "libdw finds one only by reading all of the file";
-  // Nor does the unused first entry of the section table count, whatever it is named.
-  const auto header = Load<Elf64_Ehdr>(AsBytes(library).data());
-  const auto names =
-      Load<Elf64_Shdr>(&AsBytes(library)[header.e_shoff + header.e_shstrndx * sizeof(Elf64_Shdr)]);
-  library.replace(names.sh_offset, 10, std::string_view(".eh_frame\0", 10));
-  EXPECT_FALSE(has_rule());
-  // Without section headers, all of the file is read, within a limit.
   Store(&library[offsetof(Elf64_Ehdr, e_shoff)], Elf64_Off{0});
   Store(&library[offsetof(Elf64_Ehdr, e_shnum)], std::array<Elf64_Half, 2>{});
-  EXPECT_TRUE(has_rule());
+  FrameRules rules(MakeMemoryFile(AsBytes(library))->get());
+  EXPECT_NE(rules.At(AddressByNm(folder / "lib.so", "_ZN2ns5ParseEPKc")), nullptr);
+}
+
+TEST_F(Names, MiniDebugInfoAddsToTheDynamicSymbols) {
+  const std::string path = BuildLibrary(folder, "lib.so", kSource);
+  const std::uint64_t hidden = AddressByNm(path, "handle_request");
+  const std::uint64_t exported = AddressByNm(path, "_ZN2ns5ParseEi");
+  Run("objcopy --only-keep-debug lib.so mini && strip -K handle_request mini && xz -0 mini && "
+      "strip lib.so && objcopy --add-section .gnu_debugdata=mini.xz lib.so good.so && "
+      "head -c 100 mini.xz >cut.xz && objcopy --add-section .gnu_debugdata=cut.xz lib.so cut.so");
+  EXPECT_EQ(NameIn(folder / "good.so", hidden), "handle_request");
+  EXPECT_EQ(NameIn(folder / "good.so", exported), "ns::Parse");
+  EXPECT_EQ(NameIn(folder / "cut.so", hidden), "");
+  EXPECT_EQ(NameIn(folder / "cut.so", exported), "ns::Parse");
+}
+
+TEST_F(Names, TextThatIsCopiedInPlaceKeepsItsFile) {
+  constexpr std::uint64_t kHugePage = 2 << 20;
+  constexpr std::uint64_t kProgram = 0x400000;
+  const std::string path = BuildLibrary(folder, "lib.so", kSource);
+  const std::uint64_t hidden = AddressByNm(path, "handle_request");
+  FakeFiles files;
+  for (const char* name : {"/program", "/lib.so"}) files.Write(name, ReadFile(path).value());
+  World world(files);
+  world.At(1, Map(7, kProgram + 0x1000, 0x1000, "/program", 0x1000));
+  world.At(1, MapLibrary(7, "/lib.so"));
+
+  world.At(2, Map(7, kProgram, kHugePage, "/anon_hugepage (deleted)"));
+  world.At(2, Map(7, kLibrary, kHugePage, "//anon"));
+  EXPECT_EQ(world.Name(7, kProgram + hidden), "handle_request");
+  EXPECT_EQ(world.Name(7, kLibrary + hidden), "handle_request");
+  EXPECT_EQ(world.tasks.MappingAt(7, kProgram + 0x2000)->image->kind(), Image::Kind::kAnonymous);
+
+  world.At(3, Map(7, kLibrary + 0x1000, 0x1000, "//anon"));
+  EXPECT_EQ(world.Code(7, kLibrary + hidden), "") << "a JIT may have a closed library's addresses";
 }
 
 TEST_F(Names, ADamagedFileGivesNoNamesAtWorst) {

@@ -355,6 +355,16 @@ TEST_F(Tasks, AJitDumpOnAnotherClockIsAlignedByItsMapping) {
   EXPECT_EQ(Code(7, 0x5000, 120), "2");
 }
 
+TEST_F(Tasks, AJitDumpWhoseHeaderHasTheDateIsAlignedByItsFirstEntry) {
+  files.Write("/jit-7.dump", JitHeader(1'700'000'000'000'000, false) +
+                                 JitLoad(5010, 0x5000, "first", "1") +
+                                 JitLoad(5020, 0x5000, "second", "2"));
+  At(100, Map(7, 0x1000, 0x1000, "/jit-7.dump"));
+  At(101, Map(7, 0x5000, 0x1000, "//anon"));
+  EXPECT_EQ(Code(7, 0x5000, 105), "1");
+  EXPECT_EQ(Code(7, 0x5000, 120), "2");
+}
+
 TEST_F(Tasks, AJitDumpIsReadOnAsItGrowsByAnyBytes) {
   files.is_live = true;
   UseTsc();

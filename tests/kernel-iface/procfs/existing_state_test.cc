@@ -61,6 +61,21 @@ TEST_F(ExistingStateTest, AProcessHasThreadsAndCodeEvenAfterItsMainThreadHasGone
                           "map 20 6000+1000@0 /new\nline (deleted)"));
 }
 
+TEST_F(ExistingStateTest, MemoryBetweenThePartsOfAProgramIsACopyOfItsText) {
+  AddThread(20, 20, 1, "main",
+            "1000-2000 r--p 00000000 08:01 7  /a\n"
+            "2000-4000 r-xp 00000000 00:0f 99 /anon_hugepage (deleted)\n"
+            "4000-5000 r--p 00003000 08:01 7  /a\n"
+            "5000-6000 r-xp 00000000 00:00 0\n"
+            "6000-7000 r-xp 00001000 08:01 8  /b\n"
+            "7000-8000 r-xp 00000000 00:00 0\n"
+            "9000-a000 rw-p 00003000 08:01 8  /b\n");
+  ASSERT_TRUE(ExistingState(procfs_, attr_, {PerfTime{5}}, out_).AddProcess(20));
+  EXPECT_THAT(Described(),
+              ElementsAre("comm 20 main", "map 20 2000+2000@1000 /a", "map 20 5000+1000@0 //anon",
+                          "map 20 6000+1000@1000 /b", "map 20 7000+1000@2000 /b"));
+}
+
 TEST_F(ExistingStateTest, ALaterReadingHasNoForks) {
   AddThread(20, 20, 1, "main", "1000-2000 rw-p 00000000 00:00 0  [heap]\n");
   ASSERT_TRUE(ExistingState(procfs_, attr_, {PerfTime{5}, true}, out_).AddProcess(20));
