@@ -6,6 +6,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <filesystem>
 #include <mutex>
 #include <utility>
 
@@ -16,6 +17,7 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "cli/command.h"
+#include "proto/record/build_id.h"
 
 namespace auxreel {
 namespace {
@@ -45,6 +47,22 @@ struct DebuginfodApi {
   decltype(&debuginfod_find_debuginfo) find_debug_file = nullptr;
   decltype(&debuginfod_find_executable) find_program = nullptr;
 };
+
+// Before 0.189, the library takes a request that was given up for "no such file", and keeps that
+// answer for ten minutes as an empty file. Its manual page, debuginfod-find(1), says where.
+void ForgetMiss(const BuildId& id, std::string_view name) {
+  const auto under = [](const char* variable, std::string_view rest) {
+    const char* folder = std::getenv(variable);
+    return folder != nullptr ? fmt::format("{}/{}", folder, rest) : "";
+  };
+  for (const std::string& cache :
+       {under(DEBUGINFOD_CACHE_PATH_ENV_VAR, ""), under("HOME", ".debuginfod_client_cache"),
+        under("XDG_CACHE_HOME", "debuginfod_client"), under("HOME", ".cache/debuginfod_client")}) {
+    const std::string path = fmt::format("{}/{}/{}", cache, ToHex(id), name);
+    std::error_code missing;
+    if (!cache.empty() && std::filesystem::file_size(path, missing) == 0) unlink(path.c_str());
+  }
+}
 
 // Watches the one transfer that its thread is making.
 class Transfer {
@@ -127,6 +145,7 @@ class Debuginfod final : public DebugServer {
         client_.get(), reinterpret_cast<const unsigned char*>(id.bytes.data()), id.size, nullptr);
     if (result >= 0) return UniqueFd(result);
     if (transfer.timed_out()) {
+      ForgetMiss(id, program ? "executable" : "debuginfo");
       return Fail(
           "no server has sent anything for {} seconds.\nFor a slow one, set "
           "DEBUGINFOD_TIMEOUT=90; to do without, unset DEBUGINFOD_URLS.",

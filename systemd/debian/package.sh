@@ -25,7 +25,7 @@ Architecture: amd64
 Maintainer: The auxreel project <root@localhost>
 Installed-Size: $(du -sk "$root" | cut -f1)
 Depends: ${libraries#shlibs:Depends=}, systemd
-Recommends: qemu-user
+Recommends: qemu-user, libdebuginfod1
 Suggests: linux-perf, libfmt-dev, libexpected-dev
 Section: devel
 Priority: optional

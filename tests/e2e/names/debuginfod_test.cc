@@ -1,8 +1,15 @@
 // Names from elfutils' own server, on the loopback interface.
+#include <net/if.h>
 #include <netinet/in.h>
+#include <sched.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 
+#include <cstring>
+#include <optional>
+
 #include "tests/e2e/names/fixture.h"
+#include "tests/support/as_root.h"
 
 namespace auxreel::test {
 namespace {
@@ -13,7 +20,7 @@ using ::testing::Not;
 
 class Debuginfod : public InFolder {
  protected:
-  void SetUp() override {
+  void Prepare() {
     folder.Write("app.c", R"(
         volatile long sink;
         static inline __attribute__((always_inline)) void step(void) { ++sink; }
@@ -22,6 +29,14 @@ class Debuginfod : public InFolder {
         }
         int main(void) { hidden_work(); })");
     Run("mkdir served; gcc -O1 -g app.c -o served/app; strip served/app -o app");
+
+    // The server listens on every interface, so the test gets a network with only this one.
+    ASSERT_EQ(unshare(CLONE_NEWNET), 0);
+    socket_ = UniqueFd(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
+    ifreq loopback{};
+    std::strcpy(loopback.ifr_name, "lo");
+    loopback.ifr_flags = IFF_UP;
+    ASSERT_EQ(ioctl(socket_.get(), SIOCSIFFLAGS, &loopback), 0);
 
     // The port is ours, and refuses connections until somebody listens.
     sockaddr_in address{.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
@@ -48,7 +63,7 @@ class Debuginfod : public InFolder {
         port_, folder / "cache", command);
   }
 
-  UniqueFd socket_{socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0)};
+  UniqueFd socket_;
 
  private:
   unsigned port_ = 0;
@@ -56,6 +71,8 @@ class Debuginfod : public InFolder {
 };
 
 TEST_F(Debuginfod, NamesAStrippedProgramAndOneThatIsGone) {
+  if (RanAgainAsRoot()) return;
+  ASSERT_NO_FATAL_FAILURE(Prepare());
   Run("auxreel capture --emulate -- ./app; auxreel capture --emulate --no-code -o bare.data -- "
       "./app");
   EXPECT_THAT(Run("auxreel report perf.data").out,
@@ -73,6 +90,8 @@ TEST_F(Debuginfod, NamesAStrippedProgramAndOneThatIsGone) {
 }
 
 TEST_F(Debuginfod, AServerThatIsDownOrSilentIsToldOfOnceAndNamesLater) {
+  if (RanAgainAsRoot()) return;
+  ASSERT_NO_FATAL_FAILURE(Prepare());
   Run("auxreel capture --emulate -- ./app");
   const Outcome refused = Run(WithServer("auxreel report perf.data"));
   EXPECT_THAT(refused.out, HasSubstr("app+0x"));

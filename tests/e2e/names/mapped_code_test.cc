@@ -133,8 +133,8 @@ TEST_F(MappedCode, NoLinkersStubsAreInStacks) {
                     flags));
     const auto stacks =
         Lines(Run("auxreel export perf.data --format folded --cost count | grep ';main;'").out);
-    EXPECT_THAT(stacks, AllOf(Contains(ContainsRegex(";main;calls;_*getppid 3$")),
-                              Contains(ContainsRegex(";main;jumps;_*getppid 3$")),
+    EXPECT_THAT(stacks, AllOf(Contains(ContainsRegex(";main;calls;[^;]*getppid 3$")),
+                              Contains(ContainsRegex(";main;jumps;[^;]*getppid 3$")),
                               Contains(ContainsRegex(";main;calls;[^;]*strlen[^;]* 3$")),
                               Each(Not(ContainsRegex("plt|PROCEDURE|app\\+|\\[app|_dl_runtime")))))
         << flags;
