@@ -25,12 +25,14 @@ constexpr std::array<Unit, 5> kSizeUnits{{{"B", "b byte bytes", 1},
                                           {"GiB", "g gb gib", 0x1p30},
                                           {"TiB", "t tb tib", 0x1p40}}};
 
-constexpr std::array<Unit, 6> kTimeUnits{{{"ns", "ns nsec", 1},
+constexpr std::array<Unit, 8> kTimeUnits{{{"ns", "ns nsec", 1},
                                           {"us", "us usec µs μs", 1e3},
                                           {"ms", "ms msec", 1e6},
                                           {"s", "s sec secs second seconds", 1e9},
                                           {"min", "min mins minute minutes", 60e9},
-                                          {"h", "h hr hour hours", 3600e9}}};
+                                          {"h", "h hr hour hours", 3600e9},
+                                          {"d", "d day days", 86400e9},
+                                          {"weeks", "w week weeks", 604800e9}}};
 
 struct Quantity {
   double number = 0;
@@ -93,7 +95,9 @@ std::string FormatSize(std::uint64_t bytes) {
 }
 
 std::string FormatDuration(std::chrono::nanoseconds duration) {
-  return Format(static_cast<double>(duration.count()), kTimeUnits);
+  // Days say more than weeks.
+  return Format(static_cast<double>(duration.count()),
+                std::span(kTimeUnits).first(kTimeUnits.size() - 1));
 }
 
 std::string FormatCount(std::uint64_t count) {

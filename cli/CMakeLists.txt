@@ -1,3 +1,6 @@
+# Only for its headers: `push` loads it when it runs.
+pkg_check_modules(curl REQUIRED libcurl)
+
 auxreel_library(auxreel_cli PUBLIC auxreel_recorder)
 
 add_executable(auxreel main.cc)

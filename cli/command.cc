@@ -27,6 +27,8 @@ std::unique_ptr<Command> MakeTopCommand();
 std::unique_ptr<Command> MakeExportCommand();
 std::unique_ptr<Command> MakeLatencyCommand();
 std::unique_ptr<Command> MakeExplainCommand();
+std::unique_ptr<Command> MakeDiffCommand();
+std::unique_ptr<Command> MakePushCommand();
 std::unique_ptr<Command> MakeManualCommand();
 std::unique_ptr<Command> MakeHelpCommand();
 
@@ -62,6 +64,8 @@ std::span<const CommandInfo> Commands() {
       {"latency", "how long the calls of a function took", MakeLatencyCommand},
       {"explain", "why the slowest call was slow, or what a snapshot caught", MakeExplainCommand},
       {"timechart", "a chart of the scheduler, power and I/O", MakeTimechartCommand},
+      {"diff", "what got dearer or cheaper, by function", MakeDiffCommand},
+      {"push", "send profiles to an OpenTelemetry Collector or to Pyroscope", MakePushCommand},
 
       // The program itself.
       {"manual", "", MakeManualCommand},

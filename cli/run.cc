@@ -108,6 +108,11 @@ Result<> CheckFormat(const OutputOptions& output) {
 
 Result<> CheckOutput(const OutputOptions& output, const Destination& to, bool live) {
   AUXREEL_TRY(CheckFormat(output));
+  if (output.format == OutputFormat::kProfile) {
+    return Fail(
+        ErrorKind::kUsage,
+        "--format profile is for the daemon's streams.\nUse 'auxreel report --format json'.");
+  }
   if (output.format == OutputFormat::kPerf) {
     AUXREEL_TRY(CheckNotTerminal(to.path));
   } else if (to.compress) {

@@ -1,5 +1,6 @@
 #include "decoder/reader.h"
 
+#include <algorithm>
 #include <utility>
 
 namespace auxreel {
@@ -19,7 +20,10 @@ void Reader::Detach() {
 }
 
 Result<> Reader::Feed(Batch batch, TracePolicy policy) {
-  return pipeline_->Feed(std::move(batch), policy);
+  const PerfTime complete = std::min(batch.records_until, batch.trace_until);
+  Result<> fed = pipeline_->Feed(std::move(batch), policy);
+  delivered_until_ = std::max(delivered_until_, complete);
+  return fed;
 }
 
 Result<> Reader::OnBatch(Batch batch, const SourceStatus& /*source*/) {

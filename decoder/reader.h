@@ -34,6 +34,9 @@ class Reader final : public BatchSink {
   [[nodiscard]] Symbolizer& symbols() { return symbols_; }
   [[nodiscard]] const LossLedger& ledger() const { return ledger_; }  // From before the filter.
 
+  // The sink has been given all that is older.
+  [[nodiscard]] PerfTime delivered_until() const { return delivered_until_; }
+
   // Once, before the first batch.
   void Attach(EventSink& sink, const DecodeOptions& options, const EventFilter& filter = {});
 
@@ -53,6 +56,7 @@ class Reader final : public BatchSink {
   TaskTable tasks_;
   Symbolizer symbols_;
   LossLedger ledger_;
+  PerfTime delivered_until_;
   std::unique_ptr<EventSink> filter_;
   std::unique_ptr<Pipeline> pipeline_;
   std::optional<std::string> advice_;

@@ -1,9 +1,11 @@
 #include <chrono>
-#include <filesystem>
+#include <functional>
 
 #include "base/escape.h"
 #include "cli/command.h"
-#include "cli/views/view_arguments.h"
+#include "cli/views/parts.h"
+#include "decoder/output/profiles/pprof.h"
+#include "decoder/profile/arrange.h"
 
 namespace auxreel {
 namespace {
@@ -11,15 +13,23 @@ namespace {
 // The timeline also shows ptwrites and changes of frequency.
 constexpr std::string_view kTimelineItrace = "bewp";
 
-void NoticeCoverage(const Analysis& analysis) {
-  for (const std::string& sentence : Sentences(analysis.coverage())) Notice(sentence);
+void NoticeCoverage(const Coverage& coverage) {
+  for (const std::string& sentence : Sentences(coverage)) Notice(sentence);
 }
 
-// A recording's clock counts from boot, so its date is taken from its file. A pipe's is now.
-std::chrono::system_clock::time_point EndOf(const std::string& file) {
-  std::error_code error;
-  const auto written = std::filesystem::last_write_time(file, error);
-  return error ? std::chrono::system_clock::now() : std::chrono::file_clock::to_sys(written);
+// An export has room for the first event.
+Result<> CheckEvents(std::size_t count, std::string_view first, const Coverage& coverage) {
+  if (count > 0 || !coverage.missing.empty()) NoticeCoverage(coverage);
+  if (count == 0) {
+    return Fail(
+        "no sample or trace is in the recording and the selection.\n"
+        "'auxreel dump --stats' shows what it holds.");
+  }
+  if (count > 1) {
+    Notice(fmt::format("this shows {} alone; choose another event with --event.",
+                       TerminalText(first)));
+  }
+  return {};
 }
 
 class ExportCommand final : public Command {
@@ -29,7 +39,7 @@ class ExportCommand final : public Command {
         "Writes a recording for a viewer: a timeline of calls for ui.perfetto.dev, folded stacks, "
         "a flame graph for any browser, or a profile for 'go tool pprof', Parca and Pyroscope. "
         "Each works from a trace and from samples.");
-    input_.DeclareFiles(arguments);
+    input_.DeclareInputs(arguments, InputKinds::kEventsOrProfiles);
     arguments.Choice("--format", "perfetto|folded|flamegraph|pprof", format_, "what to write");
     arguments.Value("--min-duration", "TIME", min_duration_,
                     "perfetto: leave out calls and states that are shorter");
@@ -53,7 +63,8 @@ class ExportCommand final : public Command {
     }
     AUXREEL_TRY(CheckOptions());
     if (format_ == "perfetto" || format_ == "pprof") AUXREEL_TRY(CheckNotTerminal(input_.output));
-    AUXREEL_TRY(format_ == "perfetto" ? ExportTimeline() : ExportProfile());
+    AUXREEL_TRY(format_ == "perfetto" ? ExportTimeline()
+                                      : (format_ == "pprof" ? ExportPprof() : ExportProfile()));
     return 0;
   }
 
@@ -74,47 +85,59 @@ class ExportCommand final : public Command {
   }
 
   Result<> ExportTimeline() {
-    AUXREEL_ASSIGN(Playback playback, input_.Open(kTimelineItrace));
-    return WriteOutput(input_.output, [&](ByteSink& sink) {
-      const auto out = MakePerfettoWriter(sink);
-      Analysis analysis = input_.Analyze(playback);
-      analysis.Add<Timeline>(min_duration_.value_or(std::chrono::nanoseconds(0)), *out);
-      return PlayThen(playback, analysis, [&] {
-        NoticeCoverage(analysis);
-        return Result<>();
-      });
+    AUXREEL_TRY(CheckWritable(input_.output));
+    Parts parts(input_);
+    return WriteOutput(input_.output, [&](ByteSink& sink) -> Result<> {
+      std::uint32_t sequence = 0;
+      AUXREEL_TRY(parts.ForEachRecording(kTimelineItrace, [&](Parts::Recording& part) -> Result<> {
+        const auto out = MakePerfettoWriter(sink, ++sequence);
+        part.analysis.Add<Timeline>(min_duration_.value_or(std::chrono::nanoseconds(0)), *out);
+        AUXREEL_TRY(part.play());
+        return {};
+      }));
+      NoticeCoverage(parts.coverage());
+      return parts.empty() ? Parts::NoEvents() : parts.outcome();
+    });
+  }
+
+  Result<> ExportPprof() {
+    AUXREEL_TRY(CheckWritable(input_.output));
+    Parts parts(input_);
+    AUXREEL_ASSIGN(StackProfile sum, parts.Sum(FrameDetail::kPlaces));
+    if (!parts.decoded()) AUXREEL_TRY(RefuseDecoding(input_));
+    AUXREEL_TRY(CheckWeight(sum, input_.weight));
+    std::erase_if(sum.events, [&](const auto& event) { return !HasWeight(event, input_.weight); });
+    AUXREEL_TRY(CheckEvents(sum.events.size(), sum.events.empty() ? "" : sum.events.front().name,
+                            sum.coverage));
+    sum.events.resize(1);
+    return WriteOutput(input_.output, [&](ByteSink& sink) -> Result<> {
+      AUXREEL_TRY(sink.Write(AsBytes(WritePprof(sum, {.shown = input_.weight}).gzip)));
+      return parts.outcome();
     });
   }
 
   Result<> ExportProfile() {
+    if (!input_.inputs.IsOneRecording()) {
+      return WriteSum(input_, std::bind_front(&ExportCommand::WriteProfile, this));
+    }
     AUXREEL_ASSIGN(Playback playback, input_.Open());
     Analysis analysis = input_.Analyze(playback);
     auto& profiler = analysis.Add<Profiler>();
     return input_.PlayThenWrite(playback, analysis, [&](ByteSink& sink) {
       const std::vector<Profile> profiles = profiler.Take(input_.weight);
-      if (!profiles.empty()) NoticeCoverage(analysis);
       return WriteProfile(profiles, analysis.coverage(), sink);
     });
   }
 
-  Result<> WriteProfile(const std::vector<Profile>& profiles, const Coverage& coverage,
+  Result<> WriteProfile(std::span<const Profile> profiles, const Coverage& coverage,
                         ByteSink& sink) const {
-    if (profiles.empty()) {
-      return Fail(
-          "no sample or trace is in the recording and the selection.\n"
-          "'auxreel dump --stats' shows what it holds.");
-    }
+    AUXREEL_TRY(
+        CheckEvents(profiles.size(), profiles.empty() ? "" : profiles.front().event, coverage));
     const Profile& profile = profiles.front();
-    if (profiles.size() > 1) {
-      Notice(fmt::format("this shows {} alone; choose another event with --event.",
-                         TerminalText(profile.event)));
-    }
     if (format_ == "folded") return WriteFolded(profile, sink);
-    if (format_ == "pprof") {
-      return WritePprof(profile, coverage, input_.weight, EndOf(input_.file), sink);
-    }
-    return WriteFlameGraph(profile, coverage, title_.empty() ? TableTitle(profile) : title_,
-                           min_percent_.value_or(0.01), sink);
+    FlameGraphOptions options{title_.empty() ? TableTitle(profile) : title_, Sentences(coverage)};
+    if (min_percent_) options.min_percent = *min_percent_;
+    return WriteFlameGraph(profile, std::move(options), sink);
   }
 
   ViewArguments input_;

@@ -1,6 +1,6 @@
 
 #include "cli/command.h"
-#include "cli/views/view_arguments.h"
+#include "cli/views/parts.h"
 
 namespace auxreel {
 namespace {
@@ -11,7 +11,7 @@ class ReportCommand final : public Command {
     arguments.Describe(
         "Lists functions by their own and their total cost: with exact call counts and times from "
         "a trace, and for each sampled event from its samples.");
-    input_.DeclareFiles(arguments);
+    input_.DeclareInputs(arguments, InputKinds::kEventsOrProfiles);
     arguments.Choice("--format", "text|json", format_, "how to print it (default: text)");
     arguments.Flag("--tree", options_.tree, "show each function under its callers");
     DeclareOrder(arguments, order_);
@@ -24,6 +24,8 @@ class ReportCommand final : public Command {
     arguments.Example("auxreel report perf.data --limit 20", "The 20 functions that cost most.");
     arguments.Example("auxreel report perf.data --tree --min-percent 1",
                       "The call tree, without its twigs.");
+    arguments.Example("auxreel report --recording api --since 14:05 --until 14:06",
+                      "What a service was doing at five past two.");
   }
 
   Result<int> Run() override {
@@ -31,6 +33,10 @@ class ReportCommand final : public Command {
         {{"--sort", options_.tree && order_.value_or(CostOrder::kTotal) != CostOrder::kTotal}},
         "orders a flat list; --tree puts the greatest total first.\nLeave one of them out."));
     options_.order = order_.value_or(CostOrder::kSelf);
+    if (!input_.inputs.IsOneRecording()) {
+      AUXREEL_TRY(WriteSum(input_, std::bind_front(&ReportCommand::Write, this)));
+      return 0;
+    }
     AUXREEL_ASSIGN(Playback playback, input_.Open());
     Analysis analysis = input_.Analyze(playback);
     auto& profiler = analysis.Add<Profiler>();

@@ -15,10 +15,10 @@ class StartCommand final : public Command {
     arguments.Positional("NAME", name_, "what to call it");
     DeclareSocket(arguments, socket_);
     arguments.Value("--allow", "GROUP", allow_, "let this group subscribe; for admins");
-    DeclareOptions(
-        arguments, options_,
-        option_set::kWhat | option_set::kTriggers | option_set::kItrace | option_set::kJobs,
-        &given_);
+    DeclareOptions(arguments, options_,
+                   option_set::kWhat | option_set::kTriggers | option_set::kItrace |
+                       option_set::kJobs | option_set::kHistory | option_set::kHistoryDisk,
+                   &given_);
     arguments.Example("auxreel start api --unit api.service --itrace=cre --duty 10ms/1s",
                       "Trace a service for a hundredth of the time.");
   }

@@ -38,7 +38,8 @@ class StreamCommand final : public Command {
     arguments.Flag("--no-code", to_.no_code, "leave names out of the perf.data that -o names");
     DeclareOptions(arguments, options_,
                    option_set::kWhat | option_set::kTriggers | option_set::kItrace |
-                       option_set::kJobs | option_set::kOutput | option_set::kFilter,
+                       option_set::kJobs | option_set::kOutput | option_set::kFilter |
+                       option_set::kProfileStream,
                    &given_);
     arguments.Example("auxreel stream api --symbol 'handle_*'",
                       "Print some of the calls in the recording 'api'.");

@@ -1,3 +1,4 @@
+#include <fcntl.h>
 #include <poll.h>
 #include <sys/ioctl.h>
 #include <termios.h>
@@ -15,6 +16,7 @@
 #include "cli/command.h"
 #include "cli/remote.h"
 #include "cli/signals.h"
+#include "cli/views/streamed_profile.h"
 #include "cli/views/view_arguments.h"
 
 namespace auxreel {
@@ -107,6 +109,14 @@ std::vector<std::string> DrawTop(const LiveProfile::Picture& picture, const TopL
   return lines;
 }
 
+// Where the tables come from.
+struct TopFeed {
+  std::function<Result<>(int wake)> run;  // Until the end, on a thread of its own.
+  std::function<LiveProfile::Picture()> take;
+  std::function<void()> stop;
+  bool paced = false;  // `run` writes a byte to `wake` at the end of each interval.
+};
+
 class TopCommand final : public Command {
  public:
   void Declare(Arguments& arguments) override {
@@ -120,9 +130,9 @@ class TopCommand final : public Command {
     arguments.Value("--limit", "N", limit_, "at most this many rows (default: 20, or a screenful)");
     DeclareOrder(arguments, order_);
     input_.DeclareWeight(arguments);
-    DeclareOptions(
-        arguments, input_.recording,
-        option_set::kWhat | option_set::kEmulate | option_set::kDecode | option_set::kFilter);
+    DeclareOptions(arguments, input_.recording,
+                   option_set::kWhat | option_set::kEmulate | option_set::kItrace |
+                       option_set::kJobs | option_set::kFilter);
     arguments.TrailingCommand(input_.recording.capture.command);
     arguments.Example("auxreel top -p 1234", "Watch a process.");
     arguments.Example("auxreel top api", "Watch the daemon's recording 'api'.");
@@ -145,13 +155,19 @@ class TopCommand final : public Command {
           "there is nothing to watch.\nName one of the daemon's recordings (see 'auxreel "
           "status'), or a target: -p PID, -t TID, -a, -C CPUS, --cgroup PATH or --unit NAME.");
     }
-    AUXREEL_TRY(Refuse(
-        {{"--socket", !socket_.empty()}, {"--symfs", !input_.recording.decode.symfs.empty()}},
-        "is for one of the daemon's recordings.\nA target is recorded by top itself, "
-        "and named from the files that it has mapped."));
+    AUXREEL_TRY(
+        Refuse({{"--socket", !socket_.empty()}},
+               "is for one of the daemon's recordings.\nA target is recorded by top itself."));
     const RecordingSpec spec = input_.SettleView();
     AUXREEL_ASSIGN(Playback playback, Playback::Of(OpenLiveInput(spec), spec, kViewItrace));
-    return Show(playback, [&] { playback.input().source->Stop(); });
+    DecodeForCallStacks(playback.decode_options());
+    Analysis analysis = input_.Analyze(playback);
+    auto& profile = analysis.Add<LiveProfile>(input_.weight);
+    const auto play = [&](int /*wake*/) {
+      return playback.Into(analysis, [this](std::string_view text) { KeepNotice(text); });
+    };
+    return Show(
+        {play, [&] { return profile.TakePicture(); }, [&] { playback.input().source->Stop(); }});
   }
 
   Result<> WatchRecording() {
@@ -164,51 +180,52 @@ class TopCommand final : public Command {
                   TerminalText(name_));
     }
     options.SelectInstead();
-    Value parameters = Value::Object();
-    parameters.Set("format", Value::Text("perf"));
-    AUXREEL_ASSIGN(Stream stream, Client(socket_).Subscribe(name_, std::move(parameters)));
+    AUXREEL_ASSIGN(Stream stream,
+                   Client(socket_).Subscribe(
+                       name_, ProfileParameters(options.filter, input_.weight, interval_)));
     for (const Value& notice : stream.reply()["notices"].items) KeepNotice(notice.text);
     stream.OnNotice([this](std::string_view text) { KeepNotice(text); });
-    return ReplayStream(stream, [&](Input input) -> Result<> {
-      UseStoredFiles(input, options.decode.symfs);
-      AUXREEL_ASSIGN(Playback playback, Playback::Of(std::move(input), input_.SettleView()));
-      if (duration) deadline_ = Clock::now() + *duration;
-      return Show(playback, [&] { stream.AskToEnd(); });
-    });
+    if (duration) deadline_ = Clock::now() + *duration;
+    StreamedProfile profile;
+    const auto read = [&](int wake) {
+      return profile.Read(stream, [wake] { std::ignore = WriteAll(wake, AsBytes(".")); });
+    };
+    return Show(
+        {read, [&] { return profile.TakePicture(); }, [&] { stream.AskToEnd(); }, /*paced=*/true});
   }
 
   // Events are taken in on a second thread, so that keys are answered whether or not any come.
-  Result<> Show(Playback& playback, const std::function<void()>& stop) {
-    DecodeForCallStacks(playback.decode_options());
-    Analysis analysis = input_.Analyze(playback);
-    auto& profile = analysis.Add<LiveProfile>(input_.weight);
-    AUXREEL_ASSIGN(Pipe ended, Pipe::Open());
-    const SignalWatcher watcher({.stop = stop});
-    auto played = std::async(std::launch::async, [&, fd = ended.write_end.release()] {
+  Result<> Show(const TopFeed& feed) {
+    AUXREEL_ASSIGN(Pipe news, Pipe::Open(O_NONBLOCK));
+    const SignalWatcher watcher({.stop = feed.stop});
+    auto played = std::async(std::launch::async, [&, fd = news.write_end.release()] {
       const UniqueFd closed_at_the_end(fd);
-      return playback.Into(analysis, [this](std::string_view text) { KeepNotice(text); });
+      return feed.run(fd);
     });
-    const Result<> drawn = Redraw(profile, ended.read_end.get());
-    stop();
+    const Result<> drawn = Redraw(feed, news.read_end.get());
+    feed.stop();
     Result<> result = played.get();
     PrintNotices();
     AUXREEL_TRY(drawn);
     if (!result && result.error().kind != ErrorKind::kDamaged) return result;
     layout_.whole = true;
-    AUXREEL_TRY(PrintTable(profile.TakePicture()));
+    AUXREEL_TRY(PrintTable(feed.take()));
     return result;
   }
 
-  // Until `ended` is readable, or the user has had enough.
-  Result<> Redraw(LiveProfile& profile, int ended) {
+  // Until `news` is closed, or the user has had enough.
+  Result<> Redraw(const TopFeed& feed, int news) {
+    const auto due = [&] {
+      return feed.paced ? Clock::time_point::max() : Clock::now() + interval_;
+    };
     std::optional<Screen> screen;
     if (isatty(STDOUT_FILENO) != 0) screen.emplace();
     LiveProfile::Picture picture;
     bool starting = true;
-    for (auto next = Clock::now() + interval_; Clock::now() < deadline_;) {
+    for (auto next = due(); Clock::now() < deadline_;) {
       if (Clock::now() >= next) {
-        next = Clock::now() + interval_;
-        picture = profile.TakePicture();
+        next = due();
+        picture = feed.take();
         starting = false;
         if (!screen) {
           PrintNotices();
@@ -222,12 +239,15 @@ class TopCommand final : public Command {
         AUXREEL_TRY(Screen::Draw(lines, kKeys));
       }
       const int keys = screen && screen->has_keys() ? STDIN_FILENO : -1;
-      std::array<pollfd, 2> watched{{{ended, POLLIN, 0}, {keys, POLLIN, 0}}};
+      std::array<pollfd, 2> watched{{{news, POLLIN, 0}, {keys, POLLIN, 0}}};
       const auto left =
           std::chrono::ceil<std::chrono::milliseconds>(std::min(next, deadline_) - Clock::now());
       poll(watched.data(), watched.size(),
            static_cast<int>(std::clamp<std::int64_t>(left.count(), 0, 1000)));
-      if (watched[0].revents != 0 || (watched[1].revents != 0 && !TakeKey())) break;
+      if (watched[1].revents != 0 && !TakeKey()) break;
+      if (watched[0].revents == 0) continue;
+      if (std::array<char, 4096> bytes{}; read(news, bytes.data(), bytes.size()) == 0) break;
+      next = Clock::now();
     }
     return {};
   }

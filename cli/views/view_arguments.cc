@@ -28,6 +28,21 @@ void ViewArguments::DeclareFiles(Arguments& arguments) {
   arguments.Value("-o,--output", "OUT", output, "a file to write, instead of standard output");
 }
 
+void ViewArguments::DeclareInputs(Arguments& arguments, InputKinds kinds) {
+  const auto add = [this](std::string_view path) {
+    file = inputs.paths.emplace_back(path);
+    return Result<>();
+  };
+  arguments.Add(
+      Named("FILE", "",
+            fmt::format("a perf.data of any kind{}, a folder of them, or '-' for standard input",
+                        kinds == InputKinds::kEvents ? "" : ", a pprof file"),
+            {.set = add, .repeats = true}));
+  arguments.Value("-o,--output", "OUT", output, "a file to write, instead of standard output");
+  inputs.DeclareRecording(arguments);
+  inputs.DeclareDates(arguments);
+}
+
 void ViewArguments::DeclareSelection(Arguments& arguments) {
   arguments.Value("--from", "TIME", view.from, "start this long after the first event");
   arguments.Value("--to", "TIME", view.to, "end this long after the first event");

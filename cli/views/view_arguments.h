@@ -8,6 +8,7 @@
 #include <string>
 
 #include "base/result.h"
+#include "cli/history/view_inputs.h"
 #include "cli/output.h"
 #include "decoder/analysis/views/profiler.h"
 #include "decoder/output/views/formats.h"
@@ -18,7 +19,8 @@
 namespace auxreel {
 
 struct ViewArguments {
-  std::string file;
+  ViewInputs inputs;
+  std::string file;  // The one that Open() reads.
   std::string output;
   RecordingSpec recording;
   ViewOptions view;
@@ -27,6 +29,9 @@ struct ViewArguments {
   // FILE and -o. Declare the command's own options next, and then the rest.
   void DeclareFiles(Arguments& arguments);
   void DeclareSelection(Arguments& arguments);
+
+  // In the place of DeclareFiles(), for a view that reads its inputs as Parts.
+  void DeclareInputs(Arguments& arguments, InputKinds kinds);
 
   void DeclareWeight(Arguments& arguments);
   void DeclareStackOptions(Arguments& arguments);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cctype>
 #include <filesystem>
+#include <utility>
 
 #include "base/escape.h"
 #include "base/file.h"
@@ -116,6 +117,14 @@ Result<> CheckSource(const RecordingConfig& recording) {
   return {};
 }
 
+// With `profile`, max_disk is for the profiles. Only `rotate` adds files of events, which get half.
+void ShareDisk(Rotation& rotation, HistorySpec& history) {
+  history.folder = rotation.folder;
+  if (rotation.total_bytes == 0) return;
+  const std::uint64_t for_events = rotation.file_bytes != 0 ? rotation.total_bytes / 2 : 0;
+  history.max_bytes = std::exchange(rotation.total_bytes, for_events) - for_events;
+}
+
 Result<RecordingConfig> ReadRecording(const Value& table, const Config& config,
                                       const std::filesystem::path& folder) {
   AUXREEL_TRY(ExpectTable(table, "recording.NAME"));
@@ -128,7 +137,9 @@ Result<RecordingConfig> ReadRecording(const Value& table, const Config& config,
   Rotation rotation{.folder = config.state_dir + "/" + recording.name};
 
   Arguments keys("", "");
-  DeclareOptions(keys, spec, option_set::kWhat | option_set::kTriggers | option_set::kDecode);
+  DeclareOptions(
+      keys, spec,
+      option_set::kWhat | option_set::kTriggers | option_set::kDecode | option_set::kHistory);
   keys.Flag("--ipc", spec.output.ipc, "");
   keys.Value("--emulate", "WORD", spec.capture.command, "");
   keys.Value("--replay", "FILE", recording.replay, "");
@@ -141,6 +152,13 @@ Result<RecordingConfig> ReadRecording(const Value& table, const Config& config,
   spec.emulate = !spec.capture.command.empty();
   if (const auto checked = CheckSource(recording); !checked) {
     return FailAt(table, fmt::format("recording '{}' {}", table.key, checked.error().message));
+  }
+  if (const auto checked = spec.CheckHistory(); !checked) {
+    return FailAt(table, fmt::format("recording '{}': {}", table.key, checked.error().message));
+  }
+  if (spec.history.interval) {
+    ShareDisk(rotation, spec.history);
+    recording.fingerprint += rotation.folder;
   }
   if (!recording.replay.empty()) recording.replay = folder / recording.replay;
   if (!spec.decode.symfs.empty()) spec.decode.symfs = folder / spec.decode.symfs;
@@ -155,14 +173,15 @@ Result<RecordingConfig> ReadRecording(const Value& table, const Config& config,
     if (rotation.total_bytes == 0) rotation.total_bytes = rotation.file_bytes * kDefaultFiles;
     if (rotation.file_bytes == 0) rotation.file_bytes = rotation.total_bytes / kDefaultFiles;
     if (rotation.file_bytes > rotation.total_bytes / 2) {
-      return FailAt(table["rotate"], "rotate: it must be at most half of max_disk.");
+      return FailAt(table["rotate"],
+                    "rotate: it must be at most half of max_disk, or a quarter with `profile`.");
     }
     recording.fingerprint += rotation.folder;
     recording.rotation = rotation;
   }
   // A file that is replayed to nobody is over at once.
-  recording.on_subscribe =
-      start.empty() ? !recording.replay.empty() && !recording.rotation : start == "on-subscribe";
+  recording.on_subscribe = start.empty() ? !recording.replay.empty() && recording.folder().empty()
+                                         : start == "on-subscribe";
   return recording;
 }
 

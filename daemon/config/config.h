@@ -51,8 +51,9 @@ struct RecordingConfig {
   unsigned line = 0;
   std::string fingerprint;  // Equal across a reload if nothing about it has changed.
 
-  // Where it writes rotating files or snapshots. Empty if it writes none.
+  // Where it writes profiles, rotating files or snapshots. Empty if it writes none.
   [[nodiscard]] const std::string& folder() const {
+    if (spec.history.interval) return spec.history.folder;
     return rotation ? rotation->folder : spec.flight.folder;
   }
 };

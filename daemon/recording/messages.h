@@ -76,9 +76,10 @@ struct Counts {
   bool emulated = false;
   pid_t worker = 0;  // While it has one.
   std::uint64_t memory = 0;
-  StageCounts drain;    // Bytes.
-  StageCounts deliver;  // Samples, summed over the subscribers.
-  StageCounts files;    // Samples.
+  StageCounts drain;     // Bytes.
+  StageCounts deliver;   // Samples, summed over the subscribers.
+  StageCounts files;     // Samples.
+  StageCounts profiles;  // Intervals.
   LossLedger losses;
   std::optional<TriggerStatus> triggers;
   std::vector<SubscriberCounts> subscribers;

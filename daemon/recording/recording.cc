@@ -283,6 +283,7 @@ void Recording::SendCounts() {
       .drain = kind_ == SourceKind::kReplay ? progress_.drain : source_.bytes,
       .deliver = progress_.deliver,
       .files = progress_.files,
+      .profiles = progress_.profiles,
       .losses = progress_.losses,
       .triggers = triggers_ != nullptr ? thread_.StatusOfSource().triggers : source_.triggers,
       .subscribers = clients_.OwnOnly(progress_.subscribers),

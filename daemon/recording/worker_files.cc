@@ -57,6 +57,9 @@ Result<UniqueFd> Reopen(int fd, int flags) {
 }  // namespace
 
 Result<> WorkerFiles::OpenFolder() {
+  if (config_.spec.history.interval) {
+    AUXREEL_ASSIGN(profiles_, ProfileFolder::Open(config_.spec.history, DateNow()));
+  }
   if (!config_.rotation) return {};
   AUXREEL_ASSIGN(folder_, RotatingFolder::Open(*config_.rotation));
   return {};
@@ -143,6 +146,11 @@ call::File WorkerFiles::Serve(const call::NewScratchFile& request) {
 Result<> WorkerFiles::Serve(const call::AppendFrame& request) const {
   if (!folder_) return Fail("this recording keeps no files");
   return folder_->Append(request.frame, request.first);
+}
+
+Result<> WorkerFiles::Serve(const call::KeepProfile& request) {
+  if (!profiles_) return Fail("this recording keeps no profiles");
+  return profiles_->Keep({Date(request.start), Date(request.end)}, request.pprof, DateNow());
 }
 
 call::File WorkerFiles::Serve(const call::NewSnapshot& /*request*/) {

@@ -5,12 +5,14 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "daemon/budget.h"
 #include "daemon/recording/recorded_maps.h"
 #include "daemon/worker/calls.h"
 #include "proto/event/file_opener.h"
+#include "recorder/history/profile_folder.h"
 #include "recorder/rotating_folder.h"
 
 namespace auxreel {
@@ -27,7 +29,7 @@ class WorkerFiles {
   WorkerFiles(const RecordingConfig& config, Account account, LiveAccess& live)
       : config_(config), account_(account), live_(live) {}
 
-  // Of the rotating files, if there are any.
+  // Of the rotating files and the profiles, if there are any.
   Result<> OpenFolder();
 
   // Null once they are gone.
@@ -43,6 +45,7 @@ class WorkerFiles {
   call::File Serve(const call::OpenPath& request) const;
   call::File Serve(const call::NewScratchFile& request);
   Result<> Serve(const call::AppendFrame& request) const;
+  Result<> Serve(const call::KeepProfile& request);
   call::File Serve(const call::NewSnapshot& request);
   Result<std::string> Serve(const call::KeepSnapshot& request) const;
 
@@ -57,6 +60,7 @@ class WorkerFiles {
   const Account account_;
   LiveAccess& live_;
   std::unique_ptr<RotatingFolder> folder_;
+  std::optional<ProfileFolder> profiles_;
   TriggerFeed* triggers_ = nullptr;
   bool locating_ = false;
   std::vector<UniqueFd> lent_;

@@ -1,5 +1,6 @@
 #include "daemon/server/requests.h"
 
+#include "decoder/output/profiles/profile_encoder.h"
 #include "recorder/options/option_table.h"
 
 namespace auxreel {
@@ -27,14 +28,18 @@ Result<Parameters> ReadParameters(const Value& object, unsigned sets) {
     shared |= option_set::kWhat | option_set::kTriggers | option_set::kItrace | option_set::kJobs;
   }
   if ((sets & parameter_set::kStream) != 0) {
-    shared |= option_set::kOutput | option_set::kFilter;
+    shared |= option_set::kOutput | option_set::kFilter | option_set::kProfileStream;
     keys.Choice("--compression", "none|zstd", compression, "");
   }
   if ((sets & (parameter_set::kStream | parameter_set::kFramed)) != 0) {
     keys.Flag("--framed", parameters.framed, "");
   }
+  if ((sets & parameter_set::kHistory) != 0)
+    shared |= option_set::kHistory | option_set::kHistoryDisk;
   DeclareOptions(keys, options, shared);
   AUXREEL_TRY(ApplySettings(object, keys.options()));
+  AUXREEL_TRY(options.CheckHistory());
+  AUXREEL_TRY(CheckProfileOptions(options.output));
 
   if ((sets & parameter_set::kName) != 0 && parameters.config.name.empty()) {
     return Refuse(Refusal::kInvalidParameter, "the parameter 'recording' is missing.");

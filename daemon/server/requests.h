@@ -24,6 +24,7 @@ inline constexpr unsigned kWhat = 1 << 1;
 inline constexpr unsigned kStream = 1 << 2;
 inline constexpr unsigned kAllow = 1 << 3;
 inline constexpr unsigned kFramed = 1 << 4;  // Of a stream that has no format.
+inline constexpr unsigned kHistory = 1 << 5;
 }  // namespace parameter_set
 
 Result<Parameters> ReadParameters(const Value& object, unsigned sets);

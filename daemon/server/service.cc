@@ -10,6 +10,7 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "daemon/log.h"
+#include "daemon/server/kept_files.h"
 #include "daemon/server/queue_shares.h"
 #include "daemon/server/requests.h"
 #include "daemon/server/status.h"
@@ -116,6 +117,8 @@ Result<> Service::Dispatch(std::string_view line, const Peer& peer,
       {"stop", &Service::Stop},
       {"status", &Service::Status},
       {"snapshot", &Service::Snapshot},
+      {"history", &Service::History},
+      {"fetch", &Service::Fetch},
   });
   if (request_time_[peer.uid].InDebt()) {
     return Refuse(Refusal::kLimitReached,
@@ -225,9 +228,10 @@ Result<> Service::Record(const Call& call) {
 }
 
 Result<> Service::Start(const Call& call) {
-  AUXREEL_ASSIGN(Parameters parameters,
-                 ReadParameters(call.parameters, parameter_set::kName | parameter_set::kWhat |
-                                                     parameter_set::kAllow));
+  AUXREEL_ASSIGN(
+      Parameters parameters,
+      ReadParameters(call.parameters, parameter_set::kName | parameter_set::kWhat |
+                                          parameter_set::kAllow | parameter_set::kHistory));
   const std::string name = parameters.config.name;
   AUXREEL_TRY(CheckRecordingName(name));
   Entry* const entry = table_.Find(name);
@@ -241,6 +245,7 @@ Result<> Service::Start(const Call& call) {
   if (!configured) {
     // A member's snapshots go to its subscribers and to `snapshot`, and never fill our disk.
     if (rules_.IsAdmin(call.peer)) parameters.config.spec.flight.folder = state_dir_ + "/" + name;
+    parameters.config.spec.history.folder = state_dir_ + "/" + name;
     AUXREEL_ASSIGN(const Entry* const added,
                    Create(Origin::kStarted, std::move(parameters.config), call.peer, {}));
     pending_.push_back({added->run, call.outbox});
@@ -305,6 +310,43 @@ Result<> Service::Status(const Call& call) {
           .Set("queued_bytes", Value::Number(budget_.queued_bytes()))
           .Set("decode_cpu_seconds", {Value::Type::kNumber, fmt::format("{:.3f}", cpu.count())})
           .Set("recordings", std::move(recordings)));
+  return {};
+}
+
+Result<const Entry*> Service::LookupKept(const std::string& name, const Peer& peer) {
+  const bool left_over = rules_.IsAdmin(peer) && HasKeptFiles(state_dir_, name);
+  if (left_over) return table_.Find(name);
+  AUXREEL_ASSIGN(const Entry* const entry, Lookup(name, peer));
+  AUXREEL_TRY(rules_.MaySubscribe(peer, name, entry->ownership));
+  // A member's recording has no folder, so taking a name gives nobody what was kept under it.
+  if (!entry->config.folder().empty()) return entry;
+  return Refuse(
+      Refusal::kNoSuchFile,
+      "'{}' keeps no files.\nGive it profile = \"10s\" in the config, or start it with --profile.",
+      name);
+}
+
+Result<> Service::History(const Call& call) {
+  AUXREEL_ASSIGN(const HistoryQuery query, HistoryQuery::Read(call.parameters));
+  AUXREEL_ASSIGN(const Entry* const entry, LookupKept(query.recording, call.peer));
+  AUXREEL_TRY(budget_.CheckRoom(AccountOf(call.peer)));
+  call.outbox->ReplyAndClose(
+      ListKeptFiles(state_dir_, query, entry != nullptr ? &entry->config : nullptr));
+  return {};
+}
+
+Result<> Service::Fetch(const Call& call) {
+  AUXREEL_ASSIGN(const FetchQuery query, FetchQuery::Read(call.parameters));
+  AUXREEL_TRY(LookupKept(query.recording, call.peer));
+  AUXREEL_TRY(budget_.CheckRoom(AccountOf(call.peer)));
+  AUXREEL_ASSIGN(KeptPiece piece, ReadKeptFile(state_dir_, query));
+  if (query.framed) call.outbox->UseFrames();
+  call.outbox->Reply(Naming(query.recording)
+                         .Set("size", Value::Number(piece.file_size))
+                         .Set("bytes", Value::Number(piece.bytes.size())));
+  call.outbox->Send(std::move(piece.bytes));
+  call.outbox->SendMessage(FrameHeader::Kind::kEnd, R"({"outcome":"done"})");
+  call.outbox->Close();
   return {};
 }
 

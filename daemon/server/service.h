@@ -64,6 +64,11 @@ class Service {
   Result<> Stop(const Call& call);
   Result<> Snapshot(const Call& call);
   Result<> Status(const Call& call);
+  Result<> History(const Call& call);
+  Result<> Fetch(const Call& call);
+
+  // The recording whose files `peer` may read. Null for one of which only the files are left.
+  Result<const Entry*> LookupKept(const std::string& name, const Peer& peer);
 
   Result<Entry*> Lookup(const std::string& name, const Peer& peer);
   Result<const Entry*> Create(Origin origin, RecordingConfig config, const Peer& peer,

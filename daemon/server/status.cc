@@ -109,6 +109,8 @@ Value DescribeEntry(const Entry& entry, const RecordingTable& table) {
       .Set("decode", Stage("bytes", {losses.trace_bytes, losses.trace_bytes - shed, shed}))
       .Set("deliver", Stage("samples", counts.deliver));
   if (entry.config.rotation) stages.Set("files", Stage("samples", counts.files));
+  if (entry.config.spec.history.interval)
+    stages.Set("profiles", Stage("intervals", counts.profiles));
   Value gaps = Value::Object();
   for (std::size_t cause = 0; cause < kGapCauseNames.size(); ++cause) {
     if (static_cast<GapCause>(cause) == GapCause::kSlowClient) continue;  // Each subscriber's own.

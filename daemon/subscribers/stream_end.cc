@@ -53,7 +53,10 @@ void EndInWorkersPlace(const Subscription& subscription, const std::string& reco
   Reader reader(MakeStoredFiles());
   FdSink nowhere(-1);
   const StreamSpec& stream = subscription.stream;
-  const auto encoder = MakeEncoder(stream.output, reader.tasks(), reader.symbols(), nowhere);
+  OutputOptions output = stream.output;
+  if (output.format == OutputFormat::kProfile)
+    output.format = OutputFormat::kJsonl;  // The bare marker.
+  const auto encoder = MakeEncoder(output, reader.tasks(), reader.symbols(), nowhere);
 
   StreamEnd end = MakeStreamEnd(*encoder, *unfinished->totals, ending, losses);
   const bool compress = stream.compress && !end.marker.empty();

@@ -6,6 +6,7 @@
 
 #include "base/zstd_stream.h"
 #include "daemon/subscribers/stream_end.h"
+#include "decoder/output/profiles/profile_encoder.h"
 #include "recorder/options/ineffective_options.h"
 
 namespace auxreel {
@@ -50,8 +51,10 @@ struct SubscriberSet::Subscriber : Joiner {
 struct SubscriberSet::Channel final : ByteSink {
   Channel(SubscriberSet& owner, StreamSpec wanted) : set(owner), stream(std::move(wanted)) {
     Reader& reader = *set.reader_;
-    encoder = MakeEncoder(stream.output, reader.tasks(), reader.symbols(), *this);
-    if (!stream.filter.empty()) {
+    const bool profile = stream.output.format == OutputFormat::kProfile;
+    encoder = profile ? MakeProfileEncoder(stream.output, stream.filter, reader, *this)
+                      : MakeEncoder(stream.output, reader.tasks(), reader.symbols(), *this);
+    if (!profile && !stream.filter.empty()) {
       filter = MakeFilter(stream.filter, reader.tasks(), reader.symbols(), *encoder);
     }
     // The start of the stream goes to nobody: each subscriber gets it as its preamble.
@@ -130,6 +133,10 @@ struct SubscriberSet::Channel final : ByteSink {
     std::erase_if(subscribers, [&](const std::shared_ptr<Subscriber>& subscriber) {
       if (!all && !subscriber->HasLeft()) return false;
       if (subscriber->behind) ReportLoss(*subscriber);
+      const EncodedChunk rest = encoder->InEndMarker();
+      subscriber->totals.samples += rest.samples;
+      subscriber->totals.gaps += rest.gaps;
+      set.queued_ += rest.samples;
       const StreamEnd end = MakeStreamEnd(*encoder, subscriber->totals, ending,
                                           set.reader_->ledger().Since(subscriber->before));
       subscriber->queue.AddData(Share(end.marker));
@@ -161,9 +168,9 @@ SubscriberSet::SubscriberSet(std::string recording, QueueMemory& memory, Produce
 
 SubscriberSet::~SubscriberSet() = default;
 
-void SubscriberSet::Begin(Reader& reader, EventSink* also) {
+void SubscriberSet::Begin(Reader& reader, std::vector<EventSink*> also) {
   reader_ = &reader;
-  also_ = also;
+  also_ = std::move(also);
 }
 
 std::uint64_t SubscriberSet::Join(const Joiner& joiner) {
@@ -208,7 +215,7 @@ void SubscriberSet::SpareOthers(bool strained, std::chrono::nanoseconds worked) 
   }
   const auto is_other = [&](const auto& channel) { return channel->payer != dearest; };
   const bool rests = strained && dearest != nullptr && dearest->cost > kEncodingShare * worked_ &&
-                     (also_ != nullptr || std::ranges::any_of(channels_, is_other));
+                     (!also_.empty() || std::ranges::any_of(channels_, is_other));
   for (const auto& channel : channels_) channel->resting = rests && channel->payer == dearest;
 }
 
@@ -263,7 +270,7 @@ void SubscriberSet::Review() {
     channel->FindPayer();
     sinks_.push_back(&channel->sink());
   }
-  if (also_ != nullptr) sinks_.push_back(also_);
+  sinks_.insert(sinks_.end(), also_.begin(), also_.end());
 
   for (const auto& subscriber : everyone_) subscriber->queue.Collect();
   std::erase_if(everyone_, [](const auto& subscriber) { return subscriber->queue.released(); });
@@ -274,7 +281,10 @@ void SubscriberSet::End(const Ending& ending) {
   ended_ = true;
   for (EventSink* sink : sinks_) std::ignore = sink->Flush();
   Review();
-  for (const auto& channel : channels_) channel->Remove(ending, /*all=*/true);
+  for (const auto& channel : channels_) {
+    channel->encoder->EndOfEvents();
+    channel->Remove(ending, /*all=*/true);
+  }
   sinks_.clear();
   channels_.clear();
   session_ = nullptr;
@@ -300,14 +310,14 @@ bool SubscriberSet::HasRoom(Subscriber& subscriber) {
 bool SubscriberSet::WaitForRoom(Subscriber& subscriber, std::size_t bytes) {
   const auto pressed = [&] { return producer_.AllowedBackpressure() != Backpressure::kAny; };
   if (producer_.AllowedBackpressure() == Backpressure::kNone) return false;
-  if (subscriber.laggard && (pressed() || size() > 1 || (subscriber.guest && also_ != nullptr))) {
+  if (subscriber.laggard && (pressed() || size() > 1 || (subscriber.guest && !also_.empty()))) {
     return false;
   }
   std::chrono::milliseconds held_others{0};
   while (!subscriber.queue.WaitUntilAtMost(bytes, kWaitStep)) {
     std::ignore = producer_.Heartbeat();
     if (producer_.AllowedBackpressure() == Backpressure::kNone) return false;
-    if (pressed() || OthersAreWaiting(subscriber) || (subscriber.guest && also_ != nullptr)) {
+    if (pressed() || OthersAreWaiting(subscriber) || (subscriber.guest && !also_.empty())) {
       held_others += kWaitStep;
     }
     if (held_others >= kMaxWait) {
@@ -321,7 +331,7 @@ bool SubscriberSet::WaitForRoom(Subscriber& subscriber, std::size_t bytes) {
 void SubscriberSet::OnSession(const Session& session) {
   const bool first = std::exchange(session_, &session) == nullptr;
   for (const auto& channel : channels_) channel->sink().OnSession(session);
-  if (also_ != nullptr) also_->OnSession(session);
+  for (EventSink* sink : also_) sink->OnSession(session);
   if (first) Review();
 }
 
@@ -342,7 +352,7 @@ void SubscriberSet::GiveSamples(std::uint64_t count, Give give) {
       channel->payer->cost += std::chrono::duration<double>(Clock::now() - start).count();
     }
   }
-  if (also_ != nullptr) give(*also_);
+  for (EventSink* sink : also_) give(*sink);
 }
 
 void SubscriberSet::OnSample(const SampleEvent& event) {

@@ -36,8 +36,8 @@ class SubscriberSet final : public EventSink {
   SubscriberSet(std::string recording, QueueMemory& memory, Producer& producer);
   ~SubscriberSet() override;
 
-  // `also`, if any, gets every event, whoever listens.
-  void Begin(Reader& reader, EventSink* also);
+  // Each of `also` gets every event, whoever listens.
+  void Begin(Reader& reader, std::vector<EventSink*> also);
 
   // Returns where its queue is. It gets its reply and the task state at the next flush.
   std::uint64_t Join(const Joiner& joiner);
@@ -91,7 +91,7 @@ class SubscriberSet final : public EventSink {
   QueueMemory& memory_;
   Producer& producer_;
   Reader* reader_ = nullptr;
-  EventSink* also_ = nullptr;
+  std::vector<EventSink*> also_;
 
   std::vector<std::shared_ptr<Subscriber>> everyone_;  // Until the daemon releases their queues.
   std::vector<std::shared_ptr<Subscriber>> joining_;

@@ -9,6 +9,7 @@
 // Commands are trusted. Requests and answers are not: the worker parses what any member can write.
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -58,6 +59,7 @@ struct Progress {
   StageCounts drain;      // Of a source that is in the worker.
   StageCounts deliver;
   StageCounts files;
+  StageCounts profiles;
   LossLedger losses;
   std::vector<SubscriberCounts> subscribers;
   std::uint64_t queued_bytes = 0;
@@ -210,6 +212,14 @@ struct AppendFrame {
   bool first = false;
 };
 
+// ProfileFolder's. The times count from 1970.
+struct KeepProfile {
+  using Reply = Result<>;
+  std::chrono::nanoseconds start{};
+  std::chrono::nanoseconds end{};
+  Bytes pprof;
+};
+
 // These two are TriggerFeed's.
 struct NewSnapshot {
   using Reply = File;
@@ -221,8 +231,9 @@ struct KeepSnapshot {
   bool incomplete = false;
 };
 
-using FileRequest = std::variant<OpenMapped, OpenAs, OpenKernelFile, ReadBpfCode, OpenPath,
-                                 NewScratchFile, AppendFrame, NewSnapshot, KeepSnapshot>;
+using FileRequest =
+    std::variant<OpenMapped, OpenAs, OpenKernelFile, ReadBpfCode, OpenPath, NewScratchFile,
+                 AppendFrame, KeepProfile, NewSnapshot, KeepSnapshot>;
 using Request = std::variant<Done, Alive, Report, Notice, FollowQueue, FileRequest>;
 
 }  // namespace call

@@ -39,15 +39,29 @@ Decoding::Decoding(const RecordingConfig& config, DaemonLink& daemon, QueueMemor
       subscribers_(config.name, memory, *this) {}
 
 Result<> Decoding::Begin(std::shared_ptr<FileOpener> files, std::size_t share) {
-  AUXREEL_ASSIGN(DecodeOptions decode, config_.spec.ToDecodeOptions());
+  const bool keeps_profiles = config_.spec.history.interval.has_value();
+  AUXREEL_ASSIGN(DecodeOptions decode,
+                 config_.spec.ToDecodeOptions(keeps_profiles ? kViewItrace : kDefaultItrace));
   decode.jobs = config_.spec.decode.jobs.value_or(1);
   decode.cache_bytes = share;
   reader_ = std::make_unique<Reader>(std::move(files), ImageLimits{.page_bytes = share / 2});
+  std::vector<EventSink*> kept;
   if (config_.rotation) {
     files_ = std::make_unique<RotatingFiles>(folder_, config_.rotation->file_bytes, *reader_);
+    kept.push_back(&files_->sink());
+  }
+  if (keeps_profiles) {
+    const auto keep = [this](const DateSpan& dates, ByteSpan pprof) {
+      return daemon_.Ask(call::KeepProfile{dates.start.time_since_epoch(),
+                                           dates.end.time_since_epoch(),
+                                           Bytes(pprof.begin(), pprof.end())});
+    };
+    profiles_ = std::make_unique<ProfileKeeper>(config_.spec.history, *reader_, keep);
+    DecodeForCallStacks(decode);
+    kept.push_back(&profiles_->sink());
   }
   reader_->Attach(subscribers_, decode);
-  subscribers_.Begin(*reader_, files_ ? &files_->sink() : nullptr);
+  subscribers_.Begin(*reader_, std::move(kept));
   return {};
 }
 
@@ -70,21 +84,25 @@ void Decoding::Announce(std::string_view notice) {
 
 void Decoding::PassNotices() {
   for (const std::string& notice : reader_->TakeNotices()) Announce(notice);
-  if (const auto error = files_ ? files_->TakeError() : std::nullopt) {
-    std::ignore = daemon_.Ask(call::Notice{*error, /*error=*/true});
+  for (const auto& error : {files_ ? files_->TakeError() : std::nullopt,
+                            profiles_ ? profiles_->TakeError() : std::nullopt}) {
+    if (error) std::ignore = daemon_.Ask(call::Notice{*error, /*error=*/true});
   }
 }
 
 call::Progress Decoding::Progress() const {
+  std::string problem = files_ ? files_->problem() : "";
+  if (problem.empty() && profiles_) problem = profiles_->problem();
   return {.emulated = session_ && session_->emulated,
           .decoding = decoding_,
           .drain = source_.bytes,
           .deliver = subscribers_.counts(),
           .files = files_ ? files_->counts() : StageCounts(),
+          .profiles = profiles_ ? profiles_->counts() : StageCounts(),
           .losses = reader_ ? reader_->ledger() : LossLedger(),
           .subscribers = subscribers_.CountEach(),
           .queued_bytes = memory_.held(),
-          .problem = files_ ? files_->problem() : ""};
+          .problem = std::move(problem)};
 }
 
 Bytes Decoding::DescribeTasks() const {
@@ -110,7 +128,7 @@ Result<> Decoding::Heartbeat() {
 }
 
 TracePolicy Decoding::ChoosePolicy() const {
-  if (!files_ && subscribers_.size() == 0) return TracePolicy::kIgnore;
+  if (!files_ && !profiles_ && subscribers_.size() == 0) return TracePolicy::kIgnore;
   return load_.shed_trace ? TracePolicy::kShed : TracePolicy::kDecode;
 }
 
@@ -144,6 +162,7 @@ Result<> Decoding::Finish(const Result<>& /*outcome*/, const SourceStatus& sourc
 
 void Decoding::End(const Ending& ending) {
   std::ignore = reader_->Finish({}, source_);
+  if (profiles_) std::ignore = profiles_->sink().Finish(reader_->ledger());
   PassNotices();
   Report();  // So that `status` agrees with an end marker as soon as a client has one.
   subscribers_.End(ending);

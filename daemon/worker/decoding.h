@@ -1,5 +1,6 @@
-// The worker's part of one run of a recording: the sink that decodes batches for subscribers and
-// rotating files, as far as the daemon's news allows. Owned by the worker's main thread.
+// The worker's part of one run of a recording: the sink that decodes batches for subscribers,
+// rotating files and kept profiles, as far as the daemon's news allows. Owned by the worker's main
+// thread.
 #pragma once
 
 #include <chrono>
@@ -11,6 +12,7 @@
 #include "daemon/worker/daemon_link.h"
 #include "daemon/worker/remote_files.h"
 #include "decoder/reader.h"
+#include "recorder/history/profile_keeper.h"
 #include "recorder/rotating_files.h"
 
 namespace auxreel {
@@ -60,6 +62,7 @@ class Decoding final : public BatchSink, private SubscriberSet::Producer {
 
   std::unique_ptr<Reader> reader_;
   std::unique_ptr<RotatingFiles> files_;
+  std::unique_ptr<ProfileKeeper> profiles_;
   SubscriberSet subscribers_;
 
   std::shared_ptr<const Session> session_;

@@ -67,7 +67,8 @@ Analysis::Analysis(const TaskTable& tasks, Symbolizer& symbols, const LossLedger
       routines_(tasks),
       source_lines_(tasks),
       states_(sched_, *this),
-      calls_(tasks, symbols, routines_, *this) {}
+      calls_(tasks, symbols, routines_, *this),
+      range_(options_.window) {}
 
 void Analysis::OnSession(const Session& session) {
   session_ = &session;
@@ -181,7 +182,7 @@ Result<> Analysis::CheckOptions(bool ended) const {
                 "--itrace says how to decode a raw trace, and this recording has none.\n"
                 "Leave it out; --event selects among its events.");
   }
-  if (ended && coverage_.first.ns != 0 && range_.from > coverage_.last) {
+  if (ended && options_.from && coverage_.first.ns != 0 && range_.from > coverage_.last) {
     return Fail("--from is past the end of the recording, which lasts {}.",
                 FormatDuration(std::chrono::nanoseconds(coverage_.Offset(coverage_.last))));
   }
@@ -236,8 +237,8 @@ void Analysis::Saw(PerfTime time) {
   const auto after = [&](std::chrono::nanoseconds offset) {
     return PerfTime{time.ns + static_cast<std::uint64_t>(offset.count())};
   };
-  if (options_.from) range_.from = after(*options_.from);
-  if (options_.to) range_.to = std::max(range_.from, after(*options_.to));
+  if (options_.from) range_.from = range_.Clamp(after(*options_.from));
+  if (options_.to) range_.to = range_.Clamp(after(*options_.to));
 }
 
 void Analysis::PushFrame(const Sample& sample, std::uint64_t address) {
@@ -253,12 +254,15 @@ void Analysis::PushFrame(const Sample& sample, std::uint64_t address) {
       }
     }
   }
+  stack_addresses_.resize(stack_.size());
+  stack_addresses_.push_back(IsGuestMode(sample.misc) ? 0 : address);
   stack_.push_back(&routines_.Of(*symbols_.Resolve(sample, address).function));
 }
 
 std::span<const Routine* const> Analysis::StackOf(const SampleEvent& event) {
   const Sample& sample = event.sample;
   stack_.clear();
+  stack_addresses_.clear();
   bool has_user_frame = false;
   ForEachFrame(sample, [&](const ChainFrame& frame) {
     if (frame.address == 0) return;
@@ -282,6 +286,8 @@ std::span<const Routine* const> Analysis::StackOf(const SampleEvent& event) {
     for (const BranchEntry& call : sample.branch_stack) PushFrame(sample, call.from);
   }
   if (event.stack_cut) stack_.push_back(&Label(kCutStack));
+  stack_addresses_.resize(stack_.size());
+  std::ranges::reverse(stack_addresses_);
   std::ranges::reverse(stack_);
   return stack_;
 }

@@ -52,6 +52,8 @@ struct ViewOptions {
   std::optional<std::chrono::nanoseconds> from;
   std::optional<std::chrono::nanoseconds> to;
 
+  TimeRange window;  // --since and --until, on the recording's clock.
+
   // --dso and --symbol. They select from the result, since call stacks need every branch.
   EventFilter code;
 
@@ -124,7 +126,16 @@ class Analysis final : public EventSink, StackObserverFactory, ThreadStates::Lis
   // Outermost first; one that was cut starts with kCutStack. Valid until the next call.
   std::span<const Routine* const> StackOf(const SampleEvent& event);
 
+  // For each frame of that stack, the address that named it. Zero for a label.
+  [[nodiscard]] std::span<const std::uint64_t> stack_addresses() const { return stack_addresses_; }
+
   void NoteTreeLimit() { coverage_.tree_limit = true; }
+
+  // The notes of coverage() are then about what follows.
+  void ClearNotes() {
+    coverage_.tree_limit = false;
+    unwoken_sleeps_ = lineless_samples_ = 0;
+  }
 
   // Both make the recording last until `time`. Saw() also starts it there, if it has no event yet.
   void Reach(PerfTime time) { coverage_.last = std::max(coverage_.last, time); }
@@ -172,6 +183,7 @@ class Analysis final : public EventSink, StackObserverFactory, ThreadStates::Lis
   std::uint64_t unwoken_sleeps_ = 0;
   std::uint64_t lineless_samples_ = 0;
   std::vector<const Routine*> stack_;
+  std::vector<std::uint64_t> stack_addresses_;
   std::vector<StackObserverFactory*> stack_views_;  // With none, branches are not followed.
   std::vector<std::unique_ptr<AnalysisListener>> listeners_;
 };

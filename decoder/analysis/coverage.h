@@ -2,9 +2,11 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
+#include "base/wall_time.h"
 #include "decoder/analysis/call_tracker.h"
 #include "proto/event/events.h"
 
@@ -23,6 +25,16 @@ struct Coverage {
   LossLedger losses;        // The Reader's, with the stacks that were cut in following the trace.
   bool tree_limit = false;  // See CallTree::hit_limit().
   std::vector<std::string> notes;  // What else the view cannot tell, in sentences without names.
+
+  // Of a profile, and of several files together.
+  std::optional<DateSpan> dates;
+  std::uint64_t recorded = 0;     // The lengths of the parts, added up.
+  std::vector<DateSpan> missing;  // The times that were asked for, and that no part covers.
+
+  void SetDates(const DateSpan& span) {
+    dates = span;
+    recorded = static_cast<std::uint64_t>(span.length().count());
+  }
 
   // Of times in call stacks from trace.
   [[nodiscard]] CostUnit unit() const {

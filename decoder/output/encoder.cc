@@ -9,7 +9,7 @@
 namespace auxreel {
 namespace {
 
-constexpr std::array<std::string_view, 3> kFormatNames{"text", "jsonl", "perf"};
+constexpr std::array<std::string_view, 4> kFormatNames{"text", "jsonl", "perf", "profile"};
 
 }  // namespace
 

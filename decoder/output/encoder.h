@@ -1,9 +1,11 @@
-// The interface of the three stream formats: `text`, `jsonl` and `perf`.
+// The interface of the stream formats: `text`, `jsonl`, `perf` and the daemon's `profile`.
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <string>
 #include <string_view>
 
 #include "base/bytes.h"
@@ -15,7 +17,7 @@ namespace auxreel {
 class Symbolizer;
 class TaskTable;
 
-enum class OutputFormat { kText, kJsonl, kPerf };
+enum class OutputFormat { kText, kJsonl, kPerf, kProfile };
 
 std::optional<OutputFormat> ParseOutputFormat(std::string_view name);
 std::string_view NameOf(OutputFormat format);
@@ -29,6 +31,11 @@ struct OutputOptions {
   bool disasm = false;   // The same, disassembled.
   bool ipc = false;      // Needs DecodeOptions::ipc.
   bool srcline = false;  // File and line, and inlined frames.
+
+  // For `profile`, which shows none of those.
+  std::optional<std::chrono::nanoseconds> interval;
+  std::string cost;  // As --cost has it. Empty for the default.
+
   bool operator==(const OutputOptions&) const = default;
 };
 
@@ -46,6 +53,9 @@ class Encoder : public EventSink {
   // Valid during the sink's Write().
   [[nodiscard]] virtual const EncodedChunk& chunk() const = 0;
 
+  // For a stream that is shared, and so gets no Finish(): no further event will come.
+  virtual void EndOfEvents() {}
+
   // The rest give bytes for one reader of a shared stream, and take nothing from the others. They
   // may be called between events, or from the sink's Write(), for what follows that chunk.
 
@@ -60,13 +70,17 @@ class Encoder : public EventSink {
 
   [[nodiscard]] virtual Bytes EncodeGap(const Gap& gap) const = 0;
 
+  // What the end marker itself would hold, as that of `profile` holds its last interval.
+  [[nodiscard]] virtual EncodedChunk InEndMarker() const { return {}; }
+
   // The end marker. Finish() writes one that counts all that was written; a stream that is shared
   // is ended with Flush() and one of these for each reader. Only `jsonl` has room for a reason.
   [[nodiscard]] virtual Bytes EncodeEnd(std::uint64_t samples, std::uint64_t gaps,
                                         std::string_view reason, LossLedger losses) const = 0;
 };
 
-// `perf` is written in pipe format. All the arguments but `options` must outlive the encoder.
+// Not for `profile`. `perf` is written in pipe format. All the arguments but `options` must outlive
+// the encoder.
 std::unique_ptr<Encoder> MakeEncoder(const OutputOptions& options, const TaskTable& tasks,
                                      Symbolizer& symbols, ByteSink& sink);
 

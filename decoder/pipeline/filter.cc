@@ -40,7 +40,8 @@ class Filter final : public ForwardingSink {
   void OnSession(const Session& session) override {
     events_.clear();
     for (const EventInfo& event : session.events) {
-      events_.push_back({TakesEvent(event.name), KindOf(event.attr) == SampleKind::kBranch});
+      events_.push_back(
+          {filter_.TakesEvent(event.name), KindOf(event.attr) == SampleKind::kBranch});
     }
     next().OnSession(session);
   }
@@ -91,13 +92,6 @@ class Filter final : public ForwardingSink {
     bool taken;
     bool branch;
   };
-
-  [[nodiscard]] bool TakesEvent(std::string_view name) const {
-    return Takes(filter_.events, [&](const std::string& wanted) {
-      const bool has_modifiers = name.starts_with(wanted + ':') || name.starts_with(wanted + '/');
-      return Matches(wanted, name) || has_modifiers || name.ends_with(':' + wanted);
-    });
-  }
 
   [[nodiscard]] bool TakesThread(std::int32_t pid, std::int32_t tid, PerfTime time) const {
     return auxreel::TakesThread(filter_, tasks_, pid, tid, time);
@@ -154,6 +148,21 @@ class Filter final : public ForwardingSink {
 
 }  // namespace
 
+bool EventFilter::TakesEvent(std::string_view name) const {
+  return Takes(events, [&](const std::string& wanted) {
+    const bool has_modifiers = name.starts_with(wanted + ':') || name.starts_with(wanted + '/');
+    return Matches(wanted, name) || has_modifiers || name.ends_with(':' + wanted);
+  });
+}
+
+bool EventFilter::TakesComm(std::string_view comm) const {
+  return Takes(comms, [&](const std::string& wanted) {
+    // The kernel keeps only the start of a long name.
+    constexpr std::size_t kLongestComm = 15;
+    return Matches(wanted, comm) || (comm.size() == kLongestComm && wanted.starts_with(comm));
+  });
+}
+
 bool EventFilter::TakesFunction(const Function& function) const {
   const std::string_view file = FileName(function.dso);
   const auto in_dso = [&](const std::string& wanted) {
@@ -172,13 +181,7 @@ bool EventFilter::TakesFunction(const Function& function) const {
 bool TakesThread(const EventFilter& filter, const TaskTable& tasks, std::int32_t pid,
                  std::int32_t tid, PerfTime time) {
   return TakesId(filter.pids, pid) && TakesId(filter.tids, tid) &&
-         Takes(filter.comms, [&](const std::string& wanted) {
-           // The kernel keeps only the start of a long name.
-           constexpr std::size_t kLongestComm = 15;
-           const std::string_view comm = tasks.CommOf(tid, OrLatest(time));
-           return Matches(wanted, comm) ||
-                  (comm.size() == kLongestComm && wanted.starts_with(comm));
-         });
+         (filter.comms.empty() || filter.TakesComm(tasks.CommOf(tid, OrLatest(time))));
 }
 
 std::unique_ptr<EventSink> MakeFilter(EventFilter filter, const TaskTable& tasks,

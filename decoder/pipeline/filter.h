@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <memory>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "proto/event/events.h"
@@ -25,6 +26,9 @@ struct EventFilter {
   std::vector<std::string> symbols;  // With or without the argument list. The same.
 
   [[nodiscard]] bool empty() const { return *this == EventFilter{}; }
+
+  [[nodiscard]] bool TakesEvent(std::string_view name) const;
+  [[nodiscard]] bool TakesComm(std::string_view comm) const;
 
   // By `dsos` and `symbols`.
   [[nodiscard]] bool TakesFunction(const Function& function) const;

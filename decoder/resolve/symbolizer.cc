@@ -366,6 +366,7 @@ Symbol Symbolizer::ResolveAndCache(std::int32_t pid, std::uint64_t address, Perf
   lock.unlock();
   if (lasting)
     slots_[SlotOf(pid, address, kSlotBits)] = {address, tasks_.map_changes(), symbol, pid};
+  if (watcher_) watcher_(pid, address, symbol);
   return symbol;
 }
 

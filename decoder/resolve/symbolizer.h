@@ -2,9 +2,11 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <span>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "base/address_range.h"
@@ -93,6 +95,10 @@ class Symbolizer {
 
   [[nodiscard]] const Function& function(std::uint32_t id) const;
 
+  // Hears of each address that is looked up afresh, and so of every function, while it is mapped.
+  using Watcher = std::function<void(std::int32_t pid, std::uint64_t address, const Symbol&)>;
+  void Watch(Watcher watcher) { watcher_ = std::move(watcher); }
+
  private:
   class State;
 
@@ -109,6 +115,7 @@ class Symbolizer {
   const TaskTable& tasks_;
   std::vector<Slot> slots_;
   std::unique_ptr<State> state_;
+  Watcher watcher_;
 };
 
 // Whether `wanted`, as a user would write it, names `function`: by any of its three names or those

@@ -9,10 +9,10 @@
 namespace auxreel {
 namespace {
 
-constexpr std::array<std::string_view, 12> kRefusalNames{
+constexpr std::array<std::string_view, 13> kRefusalNames{
     "Failed",          "BadRequest", "UnsupportedVersion", "UnknownMethod",    "InvalidParameter",
     "NoSuchRecording", "NotRunning", "AlreadyExists",      "PermissionDenied", "Busy",
-    "LimitReached",    "Timeout"};
+    "LimitReached",    "Timeout",    "NoSuchFile"};
 
 constexpr std::string_view kExample =
     R"(A request is one line, such as {"version":1,"method":"status"}.)";

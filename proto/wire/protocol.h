@@ -33,6 +33,7 @@ enum class Refusal {
   kBusy = -10,
   kLimitReached = -11,
   kTimeout = -12,
+  kNoSuchFile = -13,
 };
 
 Failure MakeRefusal(Refusal refusal, std::string message);

@@ -131,8 +131,9 @@ Failure Arguments::Unexpected(std::string_view word) const {
 std::string Arguments::Usage() const {
   std::string usage = name_;
   for (const Option& option : options_) {
-    if (option.positional())
-      usage += option.required ? " " + option.names : " [" + option.names + "]";
+    if (!option.positional()) continue;
+    const std::string name = option.repeats ? option.names + "..." : option.names;
+    usage += option.required ? " " + name : " [" + name + "]";
   }
   return usage + " [OPTIONS]" + (trailing_ != nullptr ? " [-- CMD...]" : "");
 }

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "decoder/output/profiles/profile_encoder.h"
+
 namespace auxreel {
 namespace {
 
@@ -43,6 +45,7 @@ Result<> CheckLetters(const RecordingSpec& options) {
 }
 
 Result<> CheckOutputFits(const OutputOptions& output, const Session& session) {
+  if (output.format == OutputFormat::kProfile) return CheckProfileFits(output, session);
   if (output.ipc && !session.pt) {
     return Fail(ErrorKind::kUsage,
                 "--ipc comes from Intel PT trace, and this recording has none.\n"

@@ -88,7 +88,7 @@ Result<> SetItrace(std::string_view text, std::optional<std::string>& into) {
 
 Result<> SetFormat(std::string_view text, OutputFormat& into) {
   into = ParseOutputFormat(text).value_or(into);
-  return CheckChoice(text, "text|jsonl|perf");
+  return into == OutputFormat::kProfile ? Result<>() : CheckChoice(text, "text|jsonl|perf");
 }
 
 // As perf's -m: "DATA" or "DATA,AUX", each in pages or with a unit.
@@ -122,6 +122,20 @@ Result<> SetDuty(std::string_view text, std::optional<Duty>& into) {
   AUXREEL_TRY(Assign(parts[1], duty.period));
   if (duty.on >= kMinDutyTime && duty.period >= duty.on + kMinDutyTime) return {};
   return Fail("'{}' must be on for at least 1ms and off for at least 1ms, as in 10ms/1s.", text);
+}
+
+Result<> SetInterval(std::string_view text, std::optional<std::chrono::nanoseconds>& into) {
+  AUXREEL_TRY(Assign(text, into));
+  if (*into >= kShortestInterval && *into <= kLongestInterval) return {};
+  return Fail("'{}' is not an interval from {} to {}.", text, FormatDuration(kShortestInterval),
+              FormatDuration(kLongestInterval));
+}
+
+Option OneOf(const char* choices, std::string& into) {
+  return {.set = [choices, &into](std::string_view text) {
+    into = text;
+    return CheckChoice(text, choices);
+  }};
 }
 
 Result<> AddImage(std::string_view text, std::vector<BareFile>& into) {
@@ -262,6 +276,29 @@ void AddTriggers(Table& table, FlightOptions& flight) {
             Into(flight.window), kAnyone);
 }
 
+// A member's recording never writes to the daemon's disk.
+void AddProfiles(Table& table, HistorySpec& history, OutputOptions& output) {
+  constexpr const char* kHeading = "Kept profiles";
+  table.Section(option_set::kHistory, kHeading);
+  table.Row("--profile", "TIME", "keep a profile of each interval of this length, such as 10s",
+            With(SetInterval, history.interval), kAdmins);
+  table.Row("--retain", "TIME", "remove those that are older; 7d by default", Into(history.retain),
+            kAdmins);
+  table.Row("--label", "KEY=VALUE", "put this label in each",
+            With(AddLabel, history.labels, {.repeats = true}), kAdmins);
+  table.Row("--cost", "cpu|instructions", "what those of a trace count; cpu by default",
+            OneOf("cpu|instructions", history.cost), kAdmins);
+  table.Section(option_set::kHistoryDisk, kHeading);
+  table.Row("--max-disk", "SIZE", "remove the oldest beyond this size; 1G by default",
+            SizeInto(history.max_bytes, kMinHistoryBytes), kAdmins);
+  table.Section(option_set::kProfileStream,
+                "With --format profile, a line of JSON for each interval");
+  table.Row("--interval", "TIME", "its length; 1s by default", With(SetInterval, output.interval),
+            kAnyone);
+  table.Row("--cost", "cpu|wall|count", "what it counts, as for 'auxreel report'",
+            OneOf("cpu|wall|count", output.cost), kAnyone);
+}
+
 void AddDecoding(Table& table, DecodeSpec& decode, BareSpec& bare) {
   constexpr const char* kHeading = "How to decode";
   table.Section(option_set::kItrace, kHeading);
@@ -349,6 +386,7 @@ std::vector<OptionRow> OptionTable(RecordingSpec& spec) {
   AddTriggers(table, spec.flight);
   AddDecoding(table, spec.decode, spec.bare);
   AddOutput(table, spec.output, spec.filter);
+  AddProfiles(table, spec.history, spec.output);
   return std::move(table.rows);
 }
 

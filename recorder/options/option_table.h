@@ -23,7 +23,10 @@ inline constexpr unsigned kSymfs = 1 << 4;
 inline constexpr unsigned kOutput = 1 << 5;  // --format, and what text and jsonl show.
 inline constexpr unsigned kBare = 1 << 6;    // --raw, --image, --cpu-model
 inline constexpr unsigned kFilter = 1 << 7;
-inline constexpr unsigned kTriggers = 1 << 8;  // --when and what goes with it.
+inline constexpr unsigned kTriggers = 1 << 8;      // --when and what goes with it.
+inline constexpr unsigned kHistory = 1 << 12;      // --profile and what goes with it.
+inline constexpr unsigned kHistoryDisk = 1 << 13;  // The config's max_disk is for all its files.
+inline constexpr unsigned kProfileStream = 1 << 14;
 inline constexpr unsigned kDecode = kItrace | kJobs | kSymfs;
 }  // namespace option_set
 

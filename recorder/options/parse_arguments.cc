@@ -14,8 +14,18 @@
 namespace auxreel {
 namespace {
 
+// It takes no '|' in a name.
+std::string NameForCli11(const Option& positional) {
+  return positional.names.substr(0, positional.names.find('|'));
+}
+
 CLI::Option* Declare(CLI::App& app, const Option& option) {
-  if (option.positional()) return app.add_option(option.names);
+  if (option.positional()) {
+    CLI::Option* declared = app.add_option(NameForCli11(option));
+    if (!option.repeats) return declared;
+    return declared->expected(0, -1)->allow_extra_args()->multi_option_policy(
+        CLI::MultiOptionPolicy::TakeAll);
+  }
   CLI::Option* declared =
       option.value.empty() ? app.add_flag(option.names) : app.add_option(option.names);
   if (option.value_optional) declared->expected(0, 1);

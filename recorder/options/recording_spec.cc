@@ -44,6 +44,30 @@ bool RecordingSpec::HasWhat() const {
   return rest.capture != CaptureSpec{} || duty || emulate || !flight.when.empty();
 }
 
+Result<> RecordingSpec::CheckHistory() const {
+  if (!history.interval) {
+    if (!history.retain && history.labels.empty() && history.cost.empty() && !history.max_bytes)
+      return {};
+    const char* given = history.retain            ? "retain"
+                        : !history.labels.empty() ? "labels"
+                        : !history.cost.empty()   ? "cost"
+                                                  : "max_disk";
+    return Fail(ErrorKind::kUsage,
+                "`{}` is for kept profiles.\nAdd `profile` with an interval, such as 10s.", given);
+  }
+  if (!flight.when.empty() || capture.snapshot) {
+    return Fail(
+        ErrorKind::kUsage,
+        "`profile` needs all the events, and with `when` or `snapshot` most are overwritten.\n"
+        "Keep the profiles in a recording of their own.");
+  }
+  if (history.retain && *history.retain < *history.interval) {
+    return Fail(ErrorKind::kUsage,
+                "`retain` is shorter than the interval of `profile`.\nRaise it.");
+  }
+  return {};
+}
+
 void RecordingSpec::SelectInstead() {
   for (const CaptureSpec::Event& event : std::exchange(capture.events, {})) {
     AppendNames(event.text, filter.events);

@@ -14,6 +14,7 @@
 #include "decoder/pipeline/pipeline.h"
 #include "proto/event/capture_spec.h"
 #include "recorder/flight/condition.h"
+#include "recorder/options/history_spec.h"
 
 namespace auxreel {
 
@@ -59,6 +60,8 @@ struct RecordingSpec {
   FlightOptions flight;  // Triggers, for the flight recorder.
   DecodeSpec decode;     // For the decoder.
 
+  HistorySpec history;  // For the daemon.
+
   // For an encoder or a view.
   OutputOptions output;
   EventFilter filter;
@@ -70,6 +73,9 @@ struct RecordingSpec {
 
   // Whether it says anything about what to record, beyond what a filter could also mean.
   [[nodiscard]] bool HasWhat() const;
+
+  // Refuses the options of kept profiles without --profile, and --profile where it cannot work.
+  [[nodiscard]] Result<> CheckHistory() const;
 
   // Makes --event, --pid and --tid select, as they do after a recording's name or a file.
   void SelectInstead();

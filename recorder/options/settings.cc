@@ -12,10 +12,12 @@ namespace {
 using Type = Value::Type;
 
 constexpr std::string_view kEventsKey = "events";
+constexpr std::string_view kLabelsKey = "labels";
 constexpr std::size_t kLongestShownKey = 80;
 
 bool IsKey(const Value& member, const std::string& key) {
-  return member.key == key || (member.key == "event" && key == kEventsKey);
+  return member.key == key || (member.key == "event" && key == kEventsKey) ||
+         (member.key == "label" && key == kLabelsKey);
 }
 
 Result<> SetScalar(const Value& value, const Option& option) {
@@ -46,7 +48,25 @@ Result<> SetFilteredEvent(const Value& item, std::span<const Option> options) {
   return ApplySettings(item, allowed);
 }
 
+// {service = "api"}, as the value of `labels`. In TOML, service.name = "api" is a table too.
+Result<> SetLabels(const Value& table, const std::string& prefix, const Option& option) {
+  for (const Value& item : table.items) {
+    const std::string key = prefix + item.key;
+    if (item.type == Type::kObject) {
+      AUXREEL_TRY(SetLabels(item, key + '.', option));
+    } else if (const auto set = CheckLabel(key, item.text).and_then([&] {
+                 return option.set(key + '=' + item.text);
+               });
+               !set) {
+      return FailAt(item, "labels: " + set.error().message);
+    }
+  }
+  return {};
+}
+
 Result<> SetMember(const Value& member, const Option& option, std::span<const Option> options) {
+  if (member.type == Type::kObject && KeyOf(option) == kLabelsKey)
+    return SetLabels(member, "", option);
   const bool list = member.type == Type::kList && option.repeats;
   for (const Value& item : list ? std::span(member.items) : std::span(&member, 1)) {
     if (item.type == Type::kObject && list && KeyOf(option) == kEventsKey) {
@@ -63,6 +83,7 @@ Result<> SetMember(const Value& member, const Option& option, std::span<const Op
 std::string KeyOf(const Option& option) {
   std::string key = option.LongName().substr(2);
   std::ranges::replace(key, '-', '_');
+  if (key == "label") return std::string(kLabelsKey);
   return key == "event" ? std::string(kEventsKey) : key;
 }
 

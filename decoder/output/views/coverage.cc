@@ -32,10 +32,31 @@ std::string DescribeTrace(const TraceCoverage& trace) {
   return text + '.';
 }
 
+std::vector<std::string> DescribeMissing(std::span<const DateSpan> missing) {
+  constexpr std::size_t kMostListed = 8;
+  std::vector<std::string> sentences;
+  std::chrono::nanoseconds unlisted{};
+  for (const DateSpan& span : missing) {
+    if (sentences.size() == kMostListed) {
+      unlisted += span.length();
+    } else if (span.start == kAllTime.start) {
+      sentences.push_back(fmt::format("No data before {}.", FormatDate(span.end)));
+    } else {
+      sentences.push_back(
+          fmt::format("No data from {} ({}).", FormatDates(span), FormatDuration(span.length())));
+    }
+  }
+  if (missing.size() > kMostListed) {
+    sentences.push_back(fmt::format("No data for {} more, in {}.", FormatDuration(unlisted),
+                                    Counted(missing.size() - kMostListed, "part")));
+  }
+  return sentences;
+}
+
 // Where the view may differ from the truth.
 std::vector<std::string> Caveats(const Coverage& coverage) {
   const TraceCoverage& trace = coverage.trace;
-  std::vector<std::string> caveats;
+  std::vector<std::string> caveats = DescribeMissing(coverage.missing);
   if (trace.branches > 0 && !trace.has_jumps) {
     caveats.emplace_back(
         "The trace has only calls and returns, so tail calls show late or not at all; --itrace=be "
@@ -65,6 +86,7 @@ std::vector<std::string> Caveats(const Coverage& coverage) {
 std::vector<std::string> Sentences(const Coverage& coverage) {
   const TraceCoverage& trace = coverage.trace;
   std::vector<std::string> sentences;
+  if (coverage.dates) sentences.push_back(fmt::format("From {}.", FormatDates(*coverage.dates)));
   if (trace.branches > 0) sentences.push_back(DescribeTrace(trace));
   if (coverage.snapshot && !trace.timeless) {
     for (const auto& [cpu, part] : trace.cpus) {
@@ -77,8 +99,9 @@ std::vector<std::string> Sentences(const Coverage& coverage) {
   shown.samples = coverage.samples;
   const std::string branches =
       trace.branches > 0 ? FormatCount(trace.branches) + " branches, " : std::string();
-  sentences.push_back(fmt::format("{} recorded: {}{}.",
-                                  FormatNanoseconds(coverage.Offset(coverage.last)), branches,
+  const std::uint64_t recorded =
+      coverage.dates ? coverage.recorded : coverage.Offset(coverage.last);
+  sentences.push_back(fmt::format("{} recorded: {}{}.", FormatNanoseconds(recorded), branches,
                                   DescribeSummary(shown)));
   if (coverage.emulated)
     sentences.emplace_back("Emulated: the calls are exact, the times are simulated.");
@@ -92,9 +115,27 @@ void WriteSpent(JsonWriter& json, const Spent& spent) {
   }
 }
 
-void WriteCoverage(JsonWriter& json, const Coverage& coverage) {
+void WriteDates(JsonWriter& json, const DateSpan& dates) {
+  json.Word("start", std::to_string(dates.start.time_since_epoch().count()));
+  json.Word("end", std::to_string(dates.end.time_since_epoch().count()));
+}
+
+void WriteCoverage(JsonWriter& json, const Coverage& coverage, std::string_view name) {
   const TraceCoverage& trace = coverage.trace;
-  json.OpenGroup("coverage");
+  json.OpenGroup(name);
+  if (coverage.dates) {
+    WriteDates(json, *coverage.dates);
+    json.Number("recorded_ns", coverage.recorded);
+  }
+  if (coverage.dates || !coverage.missing.empty()) {
+    json.OpenList("missing");
+    for (const DateSpan& span : coverage.missing) {
+      json.OpenGroup("");
+      WriteDates(json, span);
+      json.Close();
+    }
+    json.Close();
+  }
   json.Time("first", coverage.first);
   json.Time("last", coverage.last);
   json.Flag("emulated", coverage.emulated);
@@ -117,6 +158,7 @@ void WriteCoverage(JsonWriter& json, const Coverage& coverage) {
     json.Close();
   }
   const LossLedger& losses = coverage.losses;
+  json.Number("trace_bytes", losses.trace_bytes);
   json.OpenGroup("gaps");
   for (std::size_t cause = 0; cause < losses.gaps.size(); ++cause) {
     if (losses.gaps[cause] > 0) json.Number(kGapCauseNames[cause], losses.gaps[cause]);

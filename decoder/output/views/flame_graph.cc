@@ -110,7 +110,7 @@ std::string Fit(const std::string& name, double width) {
 // A function has the same colour everywhere: warm in a program, yellow in a library, blue in the
 // kernel. Threads are grey.
 std::string ColourOf(const Routine* routine, std::uint32_t depth) {
-  if (depth <= 1) return "#d5d9de";
+  if (depth == 0) return "#d5d9de";
   unsigned hash = 0;
   for (const char c : routine->name) hash = hash * 31 + static_cast<unsigned char>(c);
   const std::string_view dso = routine->dso_name();
@@ -119,22 +119,31 @@ std::string ColourOf(const Routine* routine, std::uint32_t depth) {
   return fmt::format("hsl({},85%,{}%)", hue + hash % 20, 66 + hash / 20 % 12);
 }
 
+// `frame` is null for the one that holds them all.
+FlameGraphOptions::Paint PaintByCost(const Profile& profile, const Profile::Node* frame) {
+  const Profile::Node node = frame != nullptr ? *frame : Profile::Node{.total = profile.total};
+  std::string tip =
+      fmt::format("{} ({:.2f}%), of which {} its own", FormatCost(node.total, profile.unit),
+                  Percent(node.total, profile.total), FormatCost(node.self, profile.unit));
+  if (profile.traced && node.count > 0) tip += fmt::format("\ncalls: {}", FormatCount(node.count));
+  return {ColourOf(node.routine, node.depth), tip};
+}
+
 class FlameGraph {
  public:
-  FlameGraph(const Profile& profile, int top) : profile_(profile), top_(top) {}
+  FlameGraph(const Profile& profile, const FlameGraphOptions& options, int top)
+      : profile_(profile), options_(options), top_(top) {}
 
   [[nodiscard]] double WidthOf(std::uint64_t cost) const {
     return Percent(cost, profile_.total) * (kWidth - 2 * kMargin) / 100;
   }
 
-  [[nodiscard]] std::string Frame(const Profile::Node& node, std::uint32_t depth,
-                                  std::uint64_t start) const {
-    const std::string name = node.routine != nullptr ? TerminalText(node.routine->name) : "all";
-    std::string tip = fmt::format(
-        "{}\n{} ({:.2f}%), of which {} its own", Xml(name), FormatCost(node.total, profile_.unit),
-        Percent(node.total, profile_.total), FormatCost(node.self, profile_.unit));
-    if (profile_.traced && node.count > 0)
-      tip += fmt::format("\ncalls: {}", FormatCount(node.count));
+  [[nodiscard]] std::string Frame(const Profile::Node* frame, std::uint64_t start) const {
+    const Profile::Node node = frame != nullptr ? *frame : Profile::Node{.total = profile_.total};
+    const std::uint32_t depth = frame != nullptr ? node.depth + 1 : 0;
+    const std::string name = frame != nullptr ? TerminalText(node.routine->name) : "all";
+    const auto paint = options_.paint ? options_.paint(frame) : PaintByCost(profile_, frame);
+    std::string tip = Xml(name) + '\n' + paint.tip;
     if (depth > 1 && node.routine->named()) tip += '\n' + Xml(node.routine->dso());
     const double x = kMargin + WidthOf(start);
     const double width = WidthOf(node.total);
@@ -144,12 +153,13 @@ class FlameGraph {
         R"(<rect x="{:.2f}" y="{}" width="{:.2f}" height="{}" fill="{}"/>)"
         R"(<text x="{:.1f}" y="{}">{}</text></g>)"
         "\n",
-        Xml(name), depth, start, node.total, tip, x, y, width, kRow - 1,
-        ColourOf(node.routine, depth), x + 3, y + 12, Xml(Fit(name, width)));
+        Xml(name), depth, start, node.total, tip, x, y, width, kRow - 1, paint.colour, x + 3,
+        y + 12, Xml(Fit(name, width)));
   }
 
  private:
   const Profile& profile_;
+  const FlameGraphOptions& options_;
   int top_;
 };
 
@@ -196,36 +206,36 @@ Result<> WriteFolded(const Profile& profile, ByteSink& sink) {
   return out.Flush();
 }
 
-Result<> WriteFlameGraph(const Profile& profile, const Coverage& coverage, std::string_view title,
-                         double min_percent, ByteSink& sink) {
+Result<> WriteFlameGraph(const Profile& profile, FlameGraphOptions options, ByteSink& sink) {
+  const double min_percent = options.min_percent;
   const auto visible = [&](const Profile::Node& node) {
     return node.total > 0 && Percent(node.total, profile.total) >= min_percent;
   };
   std::uint64_t hidden = 0;
   for (const Profile::Node& node : profile.nodes) hidden += visible(node) ? 0 : node.self;
-  std::vector<std::string> notes = Sentences(coverage);
+  std::vector<std::string>& notes = options.notes;
   if (hidden > 0) {
     notes.push_back(fmt::format("Frames under {}% are not drawn. Together they hold {:.2f}%.",
                                 min_percent, Percent(hidden, profile.total)));
   }
   const int top = 40 + static_cast<int>(notes.size()) * kRow;
-  const FlameGraph graph(profile, top);
+  const FlameGraph graph(profile, options, top);
   std::uint32_t rows = 1;
   for (const Profile::Node& node : profile.nodes) {
     if (visible(node)) rows = std::max(rows, node.depth + 2);
   }
 
   ChunkWriter out(sink);
-  out.buffer().Put(Heading(title, notes, top + static_cast<int>(rows) * kRow + kMargin));
+  out.buffer().Put(Heading(options.title, notes, top + static_cast<int>(rows) * kRow + kMargin));
   out.buffer().Put("<g id=\"frames\">\n");
-  out.buffer().Put(graph.Frame({.total = profile.total}, 0, 0));
+  out.buffer().Put(graph.Frame(nullptr, 0));
   std::vector<std::uint64_t> next{0};  // Where the next frame of each depth starts.
   for (const Profile::Node& node : profile.nodes) {
     next.resize(node.depth + 1);
     const std::uint64_t start = next.back();
     next.back() += node.total;
     next.push_back(start);
-    if (visible(node)) out.buffer().Put(graph.Frame(node, node.depth + 1, start));
+    if (visible(node)) out.buffer().Put(graph.Frame(&node, start));
     out.AddedOther();
   }
   out.buffer().Put("</g>\n");

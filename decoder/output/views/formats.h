@@ -31,8 +31,11 @@ inline double Percent(std::uint64_t part, std::uint64_t whole) {
 std::vector<std::string> Sentences(const Coverage& coverage);
 
 // As the member "coverage", and as members such as "running_ns".
-void WriteCoverage(JsonWriter& json, const Coverage& coverage);
+void WriteCoverage(JsonWriter& json, const Coverage& coverage, std::string_view name = "coverage");
 void WriteSpent(JsonWriter& json, const Spent& spent);
+
+// As the members "start" and "end", in nanoseconds since 1970.
+void WriteDates(JsonWriter& json, const DateSpan& dates);
 
 // One line: an object with the members that `write` gives, and then "coverage".
 std::string JsonDocument(const Coverage& coverage, const std::function<void(JsonWriter&)>& write);
@@ -47,8 +50,9 @@ std::string ExplanationJson(const Explanation& explanation);
 struct ReportOptions {
   bool tree = false;
   CostOrder order = CostOrder::kSelf;
-  std::size_t limit = SIZE_MAX;  // Of rows for each event.
-  double min_percent = 0;        // Of the total.
+  std::size_t limit = SIZE_MAX;                    // Of rows for each event.
+  double min_percent = 0;                          // Of the total.
+  std::function<void(JsonWriter&)> first_members;  // Of the JSON object, if any.
 };
 
 // The lines of the table that `report` and `top` share, safe for a terminal.
@@ -64,15 +68,25 @@ void WriteReportJson(std::span<const Profile> profiles, const Coverage& coverage
 // "comm;outer;inner WEIGHT", a line for each path.
 Result<> WriteFolded(const Profile& profile, ByteSink& sink);
 
-// An SVG picture with a script for zoom and search. Frames with less of the total are left out.
-Result<> WriteFlameGraph(const Profile& profile, const Coverage& coverage, std::string_view title,
-                         double min_percent, ByteSink& sink);
+struct FlameGraphOptions {
+  struct Paint {
+    std::string colour;
+    std::string tip;  // Shown below the name, with the pointer on the frame. It is not escaped.
+  };
 
-// profile.proto, in gzip. It has every weight, and names `weight` as the one to show.
-Result<> WritePprof(const Profile& profile, const Coverage& coverage, Weight weight,
-                    std::chrono::system_clock::time_point ended, ByteSink& sink);
+  std::string title;
+  std::vector<std::string> notes;
+  double min_percent = 0.01;  // Frames with less of the total are left out.
 
-// Writes a Perfetto trace, on the thread of the Analysis.
-std::unique_ptr<TimelineSink> MakePerfettoWriter(ByteSink& sink);
+  // If given, it decides for each node; and for null, which is the frame that holds them all.
+  std::function<Paint(const Profile::Node*)> paint;
+};
+
+// An SVG picture with a script for zoom and search.
+Result<> WriteFlameGraph(const Profile& profile, FlameGraphOptions options, ByteSink& sink);
+
+// Writes a Perfetto trace, on the thread of the Analysis. Traces of different `sequence`, one after
+// another, are one trace.
+std::unique_ptr<TimelineSink> MakePerfettoWriter(ByteSink& sink, std::uint32_t sequence = 1);
 
 }  // namespace auxreel

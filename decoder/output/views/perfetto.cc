@@ -29,21 +29,10 @@ namespace interned {
 constexpr unsigned kEventName = 2, kId = 1, kName = 2;
 }
 
-auto WriterOf(const TimelineSink::Extras& extras) {
-  return [&extras](pbf_writer& out) {
-    if (extras.flow_out != 0) out.add_fixed64(event::kFlow, extras.flow_out);
-    if (extras.flow_in != 0) out.add_fixed64(event::kTerminatingFlow, extras.flow_in);
-    if (extras.key.empty()) return;
-    pbf_writer annotation(out, event::kAnnotation);
-    annotation.add_string(event::kAnnotationName, TerminalText(extras.key));
-    annotation.add_string(event::kAnnotationText, TerminalText(extras.value));
-  };
-}
-
 // Perfetto sorts track events by time, and keeps the order of writing among those of the same time.
 class PerfettoWriter final : public TimelineSink {
  public:
-  explicit PerfettoWriter(ByteSink& sink) : out_(sink) {
+  PerfettoWriter(ByteSink& sink, std::uint32_t sequence) : out_(sink), sequence_(sequence) {
     Packet([](pbf_writer& out) { out.add_uint32(packet::kSequenceFlags, packet::kStateCleared); });
   }
 
@@ -69,7 +58,7 @@ class PerfettoWriter final : public TimelineSink {
     const Track track = NewTrack();
     Describe(track, [&](pbf_writer& out) {
       out.add_string(descriptor::kName, TerminalText(name));
-      if (parent != 0) out.add_uint64(descriptor::kParent, parent);
+      if (parent != 0) out.add_uint64(descriptor::kParent, Unique(parent));
     });
     return track;
   }
@@ -84,15 +73,15 @@ class PerfettoWriter final : public TimelineSink {
   }
 
   void Begin(Track track, PerfTime time, const Routine& name, const Extras& extras) override {
-    Event(event::kBegin, track, time, &name, WriterOf(extras));
+    Event(event::kBegin, track, time, &name, [&](pbf_writer& out) { WriteExtras(extras, out); });
   }
 
   void End(Track track, PerfTime time, const Extras& extras) override {
-    Event(event::kEnd, track, time, nullptr, WriterOf(extras));
+    Event(event::kEnd, track, time, nullptr, [&](pbf_writer& out) { WriteExtras(extras, out); });
   }
 
   void Instant(Track track, PerfTime time, const Routine& name, const Extras& extras) override {
-    Event(event::kInstant, track, time, &name, WriterOf(extras));
+    Event(event::kInstant, track, time, &name, [&](pbf_writer& out) { WriteExtras(extras, out); });
   }
 
   void Count(Track track, PerfTime time, std::int64_t value) override {
@@ -109,12 +98,26 @@ class PerfettoWriter final : public TimelineSink {
   Result<> Flush() override { return out_.Flush(); }
 
  private:
+  // The ids of tracks and flows are the whole file's.
+  [[nodiscard]] std::uint64_t Unique(std::uint64_t id) const {
+    return id + (std::uint64_t{sequence_ - 1} << 44);
+  }
+
+  void WriteExtras(const Extras& extras, pbf_writer& out) const {
+    if (extras.flow_out != 0) out.add_fixed64(event::kFlow, Unique(extras.flow_out));
+    if (extras.flow_in != 0) out.add_fixed64(event::kTerminatingFlow, Unique(extras.flow_in));
+    if (extras.key.empty()) return;
+    pbf_writer annotation(out, event::kAnnotation);
+    annotation.add_string(event::kAnnotationName, TerminalText(extras.key));
+    annotation.add_string(event::kAnnotationText, TerminalText(extras.value));
+  }
+
   void Packet(auto write) {
     packet_.clear();
     {
       pbf_writer trace(packet_);
       pbf_writer out(trace, kTracePacket);
-      out.add_uint32(packet::kSequenceId, 1);
+      out.add_uint32(packet::kSequenceId, sequence_);
       write(out);
     }
     out_.buffer().Put(packet_);
@@ -124,7 +127,7 @@ class PerfettoWriter final : public TimelineSink {
   void Describe(Track track, auto write) {
     Packet([&](pbf_writer& out) {
       pbf_writer description(out, packet::kTrackDescriptor);
-      description.add_uint64(descriptor::kUuid, track);
+      description.add_uint64(descriptor::kUuid, Unique(track));
       write(description);
     });
   }
@@ -145,21 +148,22 @@ class PerfettoWriter final : public TimelineSink {
       }
       pbf_writer body(out, packet::kTrackEvent);
       body.add_uint32(event::kType, type);
-      body.add_uint64(event::kTrack, track);
+      body.add_uint64(event::kTrack, Unique(track));
       if (name != nullptr) body.add_uint64(event::kNameId, name->id + 1);
       write(body);
     });
   }
 
   ChunkWriter out_;
+  std::uint32_t sequence_;
   std::string packet_;
   std::vector<bool> interned_;  // By routine.
 };
 
 }  // namespace
 
-std::unique_ptr<TimelineSink> MakePerfettoWriter(ByteSink& sink) {
-  return std::make_unique<PerfettoWriter>(sink);
+std::unique_ptr<TimelineSink> MakePerfettoWriter(ByteSink& sink, std::uint32_t sequence) {
+  return std::make_unique<PerfettoWriter>(sink, sequence);
 }
 
 }  // namespace auxreel

@@ -72,6 +72,7 @@ void WriteReportJson(std::span<const Profile> profiles, const Coverage& coverage
   constexpr std::array<std::string_view, 3> kUnitNames{"ns", "instructions", "events"};
   JsonWriter json(out.buffer());
   json.OpenGroup("");
+  if (options.first_members) options.first_members(json);
   WriteCoverage(json, coverage);
   json.OpenList("events");
   for (const Profile& profile : profiles) {

@@ -189,7 +189,7 @@ TEST_F(Views, ATreeThatIsTooDeepSaysSoInThePictureItself) {
   ASSERT_TRUE(analysis->Finish(ledger));
   const Profile profile = profiler.Take(Weight::kCpu).at(0);
   MemorySink sink;
-  ASSERT_TRUE(WriteFlameGraph(profile, analysis->coverage(), "", 50, sink));
+  ASSERT_TRUE(WriteFlameGraph(profile, {.min_percent = 50}, sink));
   EXPECT_THAT(sink.text(), AllOf(HasSubstr("totals may fall short"), HasSubstr("not decoded"),
                                  HasSubstr("Frames under 50% are not drawn")));
 }
