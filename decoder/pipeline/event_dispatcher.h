@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <set>
+#include <utility>
 #include <vector>
 
 #include "base/result.h"
@@ -15,8 +17,9 @@ namespace auxreel {
 // Owned by the pipeline's thread.
 class EventDispatcher {
  public:
-  EventDispatcher(const Itrace& itrace, EventSink& sink, LossLedger& ledger)
-      : itrace_(itrace), sink_(sink), ledger_(ledger) {}
+  EventDispatcher(const Itrace& itrace, EventSink& sink, LossLedger& ledger,
+                  std::function<bool()> satisfied = {})
+      : itrace_(itrace), sink_(sink), ledger_(ledger), satisfied_(std::move(satisfied)) {}
 
   // Takes over a recorded Session, or what is new in it. Announce() tells the sink.
   void Adopt(const Session& recorded);
@@ -40,7 +43,9 @@ class EventDispatcher {
   // The sink's first error, which also ends all further work.
   Result<> Flush();
   Result<> Finish();
-  [[nodiscard]] bool failed() const { return !result_; }
+
+  // The sink has failed, or has all that it wants.
+  [[nodiscard]] bool done() const { return !result_ || (satisfied_ && satisfied_()); }
 
   [[nodiscard]] LossLedger& ledger() { return ledger_; }
 
@@ -59,6 +64,7 @@ class EventDispatcher {
   const Itrace& itrace_;
   EventSink& sink_;
   LossLedger& ledger_;
+  const std::function<bool()> satisfied_;
   Session session_;
   std::vector<std::size_t> indexes_;
   // Recorded and synthesized events differ in their fields, so a reader can tell their records

@@ -38,7 +38,7 @@ PerfTime Merger::WaitingFrom() const {
 
 Result<bool> Merger::DeliverBefore(PerfTime time) {
   while (!turns_.empty() && turns_.top().first < std::min(time, WaitingFrom()) &&
-         !dispatcher_.failed()) {
+         !dispatcher_.done()) {
     Lane& lane = *turns_.top().second;
     turns_.pop();
     PerfTime limit = std::min(time, WaitingFrom());
@@ -58,7 +58,7 @@ Result<> Merger::Drain(Lane& lane) {
 
 Result<> Merger::Run(Lane& lane, PerfTime limit) {
   ++turn_count_;
-  while (!dispatcher_.failed()) {
+  while (!dispatcher_.done()) {
     if (const auto next = DeliverDecoded(lane, limit)) {
       turns_.emplace(*next, &lane);
       return {};

@@ -26,7 +26,7 @@ class Pipeline::Stages {
       : options_(options),
         images_(images),
         tasks_(tasks),
-        dispatcher_(options_.itrace, sink, ledger),
+        dispatcher_(options_.itrace, sink, ledger, options_.satisfied),
         stacks_(tasks),
         samples_([this](SampleEvent& event) { DeliverSample(event); }) {}
 
@@ -122,14 +122,14 @@ class Pipeline::Stages {
   }
 
   Result<> DeliverRecords() {
-    while (!queue_.ready().empty() && !dispatcher_.failed()) AUXREEL_TRY(DeliverNext());
+    while (!queue_.ready().empty() && !dispatcher_.done()) AUXREEL_TRY(DeliverNext());
     return {};
   }
 
   Result<> DeliverWithTrace() {
     AUXREEL_TRY(trace_->Resume(records_until_));
     const PerfTime complete = std::min(records_until_, trace_until_);
-    while (!queue_.ready().empty() && !dispatcher_.failed()) {
+    while (!queue_.ready().empty() && !dispatcher_.done()) {
       const PerfTime time = queue_.ready().front().time;
       AUXREEL_ASSIGN(const bool caught_up, trace_->DeliverBefore(std::min(time, complete)));
       if ((!caught_up || time > complete) && queue_.bytes() <= kMaxWaitingBytes) return {};

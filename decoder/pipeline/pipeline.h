@@ -1,18 +1,21 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
 
 #include "base/result.h"
 #include "decoder/pipeline/itrace.h"
-#include "decoder/pt/config.h"
+#include "decoder/pt/engine.h"
+#include "decoder/pt/function_extent.h"
 #include "proto/event/events.h"
 #include "proto/event/source.h"
 
 namespace auxreel {
 
+class CountSink;
 class ImageStore;
 class TaskTable;
 
@@ -31,6 +34,21 @@ struct DecodeOptions {
   bool resume_early = false;
 
   bool bare = false;  // The Session only guesses how the trace was recorded.
+
+  // For call trees, with the letter b. If it is set, a direct jump within a function is left out,
+  // and its instructions count towards the next Branch. So that none are lost, a mark stands for
+  // those that are outstanding at a PSB, a gap, a change of thread and the end: a Branch with no
+  // flags, from the present address to itself.
+  pt::FunctionExtent function_extent;
+
+  // Such a jump stays if it is the first branch with a new time.
+  bool time_marks = true;
+
+  // Gets how often each block and edge ran, whatever the letters say.
+  CountSink* counts = nullptr;
+
+  // Asked between events. Once it is true nothing more is decoded or delivered, but for Finish().
+  std::function<bool()> satisfied;
 
   pt::Engine engine = pt::Engine::kFastest;
 };

@@ -7,17 +7,11 @@
 #include <string_view>
 #include <vector>
 
+#include "decoder/pt/engine.h"
 #include "proto/event/events.h"
 #include "proto/record/time.h"
 
 namespace auxreel::pt {
-
-// All give the same events. The others are there to hold the fastest to that.
-enum class Engine {
-  kFastest,   // The fast path, with the vector instructions that this CPU has.
-  kPortable,  // The fast path without them.
-  kWalker,    // No fast path.
-};
 
 // The errata that need to be known of, by Intel's names. BDM70, SKD010, SKL168 and APL11 are
 // harmless to tolerate on every CPU, and SKL014 is covered by knowing the address filters.
