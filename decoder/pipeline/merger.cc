@@ -9,6 +9,7 @@ namespace {
 std::optional<PerfTime> TimeOf(const pt::Decoded::Note& note) {
   if (const auto* step = std::get_if<pt::Step>(&note.what)) return step->at.time;
   if (const auto* fault = std::get_if<pt::Fault>(&note.what)) return fault->time;
+  if (const auto* mark = std::get_if<pt::CountMark>(&note.what)) return mark->time;
   const auto* skip = std::get_if<pt::Skip>(&note.what);
   if (skip != nullptr && skip->is_gap) return skip->time;
   return std::nullopt;
@@ -103,12 +104,23 @@ std::optional<PerfTime> Merger::DeliverDecoded(Lane& lane, PerfTime limit) {
     const auto time = TimeOf(note);
     if (time && !is_due(*time)) return time;
     lane.latest = time.value_or(lane.latest);
-    if (const auto* thread = std::get_if<pt::Thread>(&note.what)) lane.thread = *thread;
-    if (const auto* step = std::get_if<pt::Step>(&note.what)) OnStep(lane, *step);
-    if (const auto* fault = std::get_if<pt::Fault>(&note.what)) synthesizer_.OnFault(lane, *fault);
-    if (const auto* skip = std::get_if<pt::Skip>(&note.what)) OnSkip(lane, *skip);
-    if (const auto* line = std::get_if<pt::LogLine>(&note.what))
-      synthesizer_.OnLog(lane, line->text);
+    OnNote(lane, note);
+  }
+}
+
+void Merger::OnNote(Lane& lane, const pt::Decoded::Note& note) {
+  const auto* what = &note.what;
+  if (const auto* thread = std::get_if<pt::Thread>(what)) lane.thread = *thread;
+  if (const auto* step = std::get_if<pt::Step>(what)) OnStep(lane, *step);
+  if (const auto* fault = std::get_if<pt::Fault>(what)) synthesizer_.OnFault(lane, *fault);
+  if (const auto* skip = std::get_if<pt::Skip>(what)) OnSkip(lane, *skip);
+  if (const auto* line = std::get_if<pt::LogLine>(what)) synthesizer_.OnLog(lane, line->text);
+  if (const auto* mark = std::get_if<pt::CountMark>(what)) {
+    lane.counting = counts_->OnMark(lane.thread, mark->time);
+  }
+  if (const auto* counted = std::get_if<pt::Counted>(what)) {
+    counts_->Add(lane.counting, *counted,
+                 lane.decoded.runs().subspan(counted->first_run, counted->runs));
   }
 }
 

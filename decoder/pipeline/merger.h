@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/result.h"
+#include "decoder/pipeline/count_collector.h"
 #include "decoder/pipeline/event_dispatcher.h"
 #include "decoder/pipeline/synthesizer.h"
 #include "decoder/pipeline/trace_stream.h"
@@ -28,13 +29,15 @@ class Merger {
     std::size_t next_note = 0;
     PerfTime latest;  // Of the events that were delivered.
     bool active = false;
+    CountCollector::Lane counting;
   };
 
   Merger(SharedStreamState& shared, Synthesizer& synthesizer, EventDispatcher& dispatcher,
-         bool reports_breaks)
+         CountCollector* counts, bool reports_breaks)
       : shared_(shared),
         synthesizer_(synthesizer),
         dispatcher_(dispatcher),
+        counts_(counts),
         reports_breaks_(reports_breaks) {}
 
   // The lane has new bytes.
@@ -62,6 +65,7 @@ class Merger {
   // Delivers up to `limit`, then files the lane under the time of its next event.
   Result<> Run(Lane& lane, PerfTime limit);
   std::optional<PerfTime> DeliverDecoded(Lane& lane, PerfTime limit);
+  void OnNote(Lane& lane, const pt::Decoded::Note& note);
   void OnStep(Lane& lane, const pt::Step& step);
   void OnSkip(const Lane& lane, const pt::Skip& skip);
   void OnBreak(Lane& lane);
@@ -72,6 +76,7 @@ class Merger {
   SharedStreamState& shared_;
   Synthesizer& synthesizer_;
   EventDispatcher& dispatcher_;
+  CountCollector* const counts_;  // If the Config counts.
   const bool reports_breaks_;
   std::priority_queue<Turn, std::vector<Turn>, Later> turns_;
   std::vector<Lane*> woken_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <numeric>
 
 namespace auxreel {
 namespace {
@@ -65,6 +66,9 @@ pt::Config MakeDecoderConfig(const TraceRecording& recording, const Itrace& itra
                      std::ranges::all_of(recording.session.events, [](const EventInfo& event) {
                        return event.attr.Has(PERF_SAMPLE_TIME);
                      });
+  // Whole ratios, which most are, then take no division.
+  const std::uint32_t common =
+      std::max(std::gcd(info.tsc_ctc_numerator, info.tsc_ctc_denominator), 1U);
   pt::Config config{
       .has_branches = !has(pt_config::kPassThrough) || has(pt_config::kBranch),
       .has_cyc = has(pt_config::kCyc),
@@ -73,13 +77,14 @@ pt::Config MakeDecoderConfig(const TraceRecording& recording, const Itrace& itra
       .time = timed ? info.time : std::nullopt,
       .mtc_shift =
           static_cast<unsigned>((terms & pt_config::kMtcPeriod) >> pt_config::kMtcPeriodShift),
-      .tsc_ctc_numerator = info.tsc_ctc_numerator,
-      .tsc_ctc_denominator = info.tsc_ctc_numerator != 0 ? info.tsc_ctc_denominator : 0,
+      .tsc_ctc_numerator = info.tsc_ctc_numerator / common,
+      .tsc_ctc_denominator = info.tsc_ctc_numerator != 0 ? info.tsc_ctc_denominator / common : 0,
       .max_non_turbo_ratio = info.max_non_turbo_ratio,
       .errata = pt::Errata::Of(recording.session.cpu_id),
       .filters = pt::ParseFilters(info.filter),
-      .wanted_branches = ipc ? std::uint16_t{0} : SelectedBranches(itrace),
-      .wanted_steps = WantedSteps(itrace) | (ipc && itrace.branches ? kind::kBranch : 0),
+      .wanted_branches = SelectedBranches(itrace),
+      .wanted_steps = WantedSteps(itrace) | (ipc ? kind::kIpc : 0),
+      .ipc_branches = ipc ? SelectedBranches(itrace) : std::uint16_t{0},
       .quick = std::max(itrace.quick, has(pt_config::kNoTnt) ? 1U : 0U),
       .count_cycles = ipc || itrace.cycles,
       .approximate_ipc = itrace.approximate_ipc,

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdio>
+#include <utility>
 
 #include "decoder/pipeline/pebs.h"
 #include "decoder/pipeline/sample_kind.h"
@@ -20,11 +21,11 @@ std::size_t BranchesKept(const TraceRecording& recording, const Itrace& itrace) 
 }
 
 // Sets the sample's IPC, since `last`, if cycles have passed.
-void TakeIpc(const pt::Step& step, Synthesizer::Lane::Counts& last, SampleEvent& event) {
-  if (!step.cycles_are_sound || step.cycles == last.cycles) return;
-  event.ipc_instructions = step.retired - last.instructions;
-  event.ipc_cycles = step.cycles - last.cycles;
-  last = {step.retired, step.cycles};
+void TakeIpc(Synthesizer::Lane::Counts now, Synthesizer::Lane::Counts& last, SampleEvent& event) {
+  if (now.cycles == last.cycles) return;
+  event.ipc_instructions = now.instructions - last.instructions;
+  event.ipc_cycles = now.cycles - last.cycles;
+  last = now;
 }
 
 void PrintLog(const Itrace& itrace, const std::string& text) {
@@ -40,24 +41,28 @@ Synthesizer::Synthesizer(const TraceRecording& recording, const Itrace& itrace,
       dispatcher_(dispatcher),
       events_(SynthEvents::Declare(recording, itrace, config, dispatcher)),
       selected_branches_(SelectedBranches(itrace)),
-      keeps_history_(itrace.callchain || itrace.add_callchain || itrace.branch_stack ||
-                     itrace.add_branch_stack),
+      keeps_calls_(itrace.callchain || itrace.add_callchain),
       branches_kept_(BranchesKept(recording, itrace)),
       left_to_skip_(itrace.skip) {}
 
-void Synthesizer::OnBranches(const Lane& lane, std::span<const Branch> branches) {
-  if (!keeps_history_) return EmitBranches(lane, branches);
+void Synthesizer::OnBranches(Lane& lane, std::span<const Branch> branches) {
+  if (!keeps_calls_ && branches_kept_ == 0) return EmitBranches(lane, branches);
   ThreadHistory& history = histories_[KeyOf(lane.thread.tid, lane.cpu)];
-  const bool came_as_steps = (config_.wanted_steps & kind::kBranch) != 0;
+  if (keeps_calls_) history.FollowCalls(branches);
+  if (branches_kept_ != 0) history.KeepBranches(branches, branches_kept_);
+  if (selected_branches_ == 0) return;
   selected_.clear();
   for (const Branch& branch : branches) {
-    history.Follow(branch, branches_kept_);
-    if ((branch.flags & selected_branches_) != 0 && !came_as_steps) selected_.push_back(branch);
+    if ((branch.flags & selected_branches_) != 0) selected_.push_back(branch);
   }
-  EmitBranches(lane, selected_);
+  if (!selected_.empty()) EmitBranches(lane, selected_);
 }
 
-void Synthesizer::EmitBranches(const Lane& lane, std::span<const Branch> branches) {
+void Synthesizer::EmitBranches(Lane& lane, std::span<const Branch> branches) {
+  if (const auto counts = std::exchange(lane.at_next_branch, std::nullopt)) {
+    if (!Skips()) EmitBranchWithIpc(lane, branches.front(), *counts);
+    branches = branches.subspan(1);
+  }
   const std::uint64_t skipped = std::min<std::uint64_t>(left_to_skip_, branches.size());
   left_to_skip_ -= skipped;
   if (skipped == branches.size()) return;
@@ -78,7 +83,7 @@ void Synthesizer::OnStep(Lane& lane, const pt::Step& step) {
     dispatcher_.OnSample(MakeSample(lane, step, *events_.transactions));
   }
   if (has(kind::kPtwrite)) EmitPayload(lane, step, {kind::kPtwrite, *events_.ptwrite});
-  if (has(kind::kBranch)) EmitBranchWithIpc(lane, step);
+  if (has(kind::kIpc)) lane.at_next_branch = {step.retired, step.cycles};
 }
 
 void Synthesizer::EmitInstruction(Lane& lane, const pt::Step& step) {
@@ -86,12 +91,14 @@ void Synthesizer::EmitInstruction(Lane& lane, const pt::Step& step) {
     SampleEvent event = MakeSample(lane, step, *events_.instructions);
     const std::uint64_t before = std::exchange(lane.retired_at_sample, step.retired);
     event.sample.period = config_.quick != 0 ? 1 : step.retired - before;
-    if (config_.count_cycles) TakeIpc(step, lane.at_instruction, event);
+    if (config_.count_cycles && step.cycles_are_sound) {
+      TakeIpc({step.retired, step.cycles}, lane.at_instruction, event);
+    }
     dispatcher_.OnSample(event);
   }
   if (events_.cycles && step.cycles_are_sound && step.cycles != lane.at_cycles.cycles && !Skips()) {
     SampleEvent event = MakeSample(lane, step, *events_.cycles);
-    TakeIpc(step, lane.at_cycles, event);
+    TakeIpc({step.retired, step.cycles}, lane.at_cycles, event);
     event.sample.period = event.ipc_cycles;
     dispatcher_.OnSample(event);
   }
@@ -141,24 +148,25 @@ void Synthesizer::EmitPebs(const Lane& lane, const pt::Step& step) {
   }
 }
 
-void Synthesizer::EmitBranchWithIpc(Lane& lane, const pt::Step& step) {
-  if ((step.at.flags & selected_branches_) == 0 || Skips()) return;
-  SampleEvent event = MakeSample(lane, step, *events_.branches);
-  event.sample.callchain = {};
-  event.stack_cut = false;
-  event.sample.branch_stack = {};
-  event.sample.addr = step.at.to;
-  const std::uint32_t flags = step.at.flags;
+void Synthesizer::EmitBranchWithIpc(Lane& lane, const Branch& branch, Lane::Counts counts) {
+  SampleEvent event =
+      AsSample({*events_.branches, lane.cpu, lane.thread.pid, lane.thread.tid}, branch);
+  event.sample.id = event.sample.stream_id = IdOf(*events_.branches);
+  const std::uint32_t flags = branch.flags;
   event.sample.raw = std::as_bytes(std::span(&flags, 1));
-  TakeIpc(step, lane.at_branch, event);
+  TakeIpc(counts, lane.at_branch, event);
   dispatcher_.OnSample(event);
+}
+
+std::uint64_t Synthesizer::IdOf(std::size_t event) const {
+  const auto& instances = dispatcher_.session().events[event].instances;
+  return instances.empty() ? 0 : instances[0].id;
 }
 
 SampleEvent Synthesizer::MakeSample(const Lane& lane, const pt::Step& step, std::size_t index) {
   SampleEvent event = AsSample({index, lane.cpu, lane.thread.pid, lane.thread.tid}, step.at);
   event.sample.addr = 0;
-  const auto& instances = dispatcher_.session().events[index].instances;
-  event.sample.id = event.sample.stream_id = instances.empty() ? 0 : instances[0].id;
+  event.sample.id = event.sample.stream_id = IdOf(index);
   if (itrace_.callchain || itrace_.branch_stack) AddStacks(lane, event);
   return event;
 }
@@ -171,8 +179,7 @@ void Synthesizer::AddStacks(const Lane& lane, SampleEvent& event) {
     sample.callchain = callchain_;
   }
   if (itrace_.branch_stack) {
-    history.BranchStack(itrace_.branch_stack_size, branch_stack_);
-    sample.branch_stack = branch_stack_;
+    sample.branch_stack = history.BranchStack(itrace_.branch_stack_size);
     sample.branch_hw_index = UINT64_MAX;
   }
 }

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <deque>
 #include <map>
+#include <optional>
 #include <span>
 #include <string>
 #include <unordered_map>
@@ -31,6 +32,7 @@ class Synthesizer {
     pt::Thread thread;
     std::uint64_t retired_at_sample = 0;
     Counts at_branch;
+    std::optional<Counts> at_next_branch;  // If that one has an IPC.
     Counts at_instruction;
     Counts at_cycles;
     std::map<std::uint64_t, std::uint64_t> pebs_ids;  // Of the event on each counter.
@@ -40,7 +42,7 @@ class Synthesizer {
   Synthesizer(const TraceRecording& recording, const Itrace& itrace, const pt::Config& config,
               EventDispatcher& dispatcher);
 
-  void OnBranches(const Lane& lane, std::span<const Branch> branches);
+  void OnBranches(Lane& lane, std::span<const Branch> branches);
   void OnStep(Lane& lane, const pt::Step& step);
   void OnFault(Lane& lane, const pt::Fault& fault);
   void OnLog(Lane& lane, const std::string& text) const;
@@ -59,12 +61,13 @@ class Synthesizer {
     return tid == 0 ? -2 - std::int64_t{cpu} : tid;
   }
 
-  void EmitBranches(const Lane& lane, std::span<const Branch> branches);
+  void EmitBranches(Lane& lane, std::span<const Branch> branches);
   void EmitInstruction(Lane& lane, const pt::Step& step);
   void EmitPayload(const Lane& lane, const pt::Step& step, SynthEvents::WithPayload which);
   void EmitPebs(const Lane& lane, const pt::Step& step);
-  void EmitBranchWithIpc(Lane& lane, const pt::Step& step);
+  void EmitBranchWithIpc(Lane& lane, const Branch& branch, Lane::Counts counts);
   SampleEvent MakeSample(const Lane& lane, const pt::Step& step, std::size_t event);
+  [[nodiscard]] std::uint64_t IdOf(std::size_t event) const;
   void AddStacks(const Lane& lane, SampleEvent& event);
   bool Skips();
 
@@ -73,7 +76,7 @@ class Synthesizer {
   EventDispatcher& dispatcher_;
   const SynthEvents events_;
   const std::uint16_t selected_branches_;
-  const bool keeps_history_;
+  const bool keeps_calls_;
   const std::size_t branches_kept_;
   std::uint64_t left_to_skip_;
 

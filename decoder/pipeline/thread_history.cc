@@ -13,14 +13,31 @@ std::uint64_t ContextOf(std::uint64_t address) {
 
 }  // namespace
 
-void ThreadHistory::Follow(const Branch& branch, std::size_t branches_kept) {
-  const auto has = [&](std::uint16_t flag) { return (branch.flags & flag) != 0; };
-  if (branches_kept > 0) {
-    const std::uint64_t flags =
-        (has(branch_flag::kInTransaction) ? 4U : 0U) | (has(branch_flag::kAbort) ? 8U : 0U);
-    branches_.push_front({branch.from, branch.to, flags});
-    if (branches_.size() > branches_kept) branches_.pop_back();
+void ThreadHistory::KeepBranches(std::span<const Branch> branches, std::size_t most) {
+  branches = branches.last(std::min(branches.size(), most));
+  const std::size_t staying = std::min(kept_, most - branches.size());
+  if (newest_ < branches.size()) {
+    branches_.resize(2 * most);
+    const std::span<const BranchEntry> old = BranchStack(staying);
+    std::copy_backward(old.begin(), old.end(), branches_.end());
+    newest_ = branches_.size() - staying;
   }
+  BranchEntry* entry = branches_.data() + newest_;
+  for (const Branch& branch : branches) {
+    const std::uint64_t flags = ((branch.flags & branch_flag::kInTransaction) != 0 ? 4U : 0U) |
+                                ((branch.flags & branch_flag::kAbort) != 0 ? 8U : 0U);
+    *--entry = {branch.from, branch.to, flags};
+  }
+  newest_ -= branches.size();
+  kept_ = staying + branches.size();
+}
+
+void ThreadHistory::FollowCalls(std::span<const Branch> branches) {
+  for (const Branch& branch : branches) FollowCall(branch);
+}
+
+void ThreadHistory::FollowCall(const Branch& branch) {
+  const auto has = [&](std::uint16_t flag) { return (branch.flags & flag) != 0; };
   if (has(branch_flag::kCall)) {
     const std::uint64_t returns_to = branch.from + branch.length;
     if (branch.to == 0 || branch.to == returns_to) return;
@@ -76,16 +93,15 @@ bool ThreadHistory::AppendCallers(std::size_t depth, std::uint64_t context, std:
   return depth == 0 && !forgot_oldest_;
 }
 
-void ThreadHistory::BranchStack(std::size_t size, std::vector<BranchEntry>& out) const {
-  out.assign(branches_.begin(),
-             branches_.begin() + static_cast<std::ptrdiff_t>(std::min(size, branches_.size())));
+std::span<const BranchEntry> ThreadHistory::BranchStack(std::size_t size) const {
+  return std::span(branches_).subspan(newest_, std::min(size, kept_));
 }
 
 void ThreadHistory::BranchStackBefore(std::uint64_t ip, std::size_t size,
                                       std::vector<BranchEntry>& out) const {
   out.clear();
   const BranchEntry* later = nullptr;
-  for (const BranchEntry& entry : branches_) {
+  for (const BranchEntry& entry : BranchStack(kept_)) {
     const bool into_user_space = entry.to != 0 && !IsKernelAddress(entry.to);
     const bool led_to_ip = later != nullptr && entry.to <= ip && ip <= later->from;
     const bool precedes =

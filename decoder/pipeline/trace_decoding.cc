@@ -13,6 +13,10 @@ pt::Config MakeConfig(const TraceRecording& recording, const DecodeOptions& opti
   config.resume_early = options.resume_early;
   config.bare = options.bare;
   config.engine = options.engine;
+  config.function_extent = options.function_extent;
+  config.time_marks = options.function_extent && options.time_marks && config.time;
+  config.counts = options.counts != nullptr;
+  config.counts_all_edges = config.counts && options.counts->WantsAllEdges();
   return config;
 }
 
@@ -30,7 +34,10 @@ TraceDecoding::TraceDecoding(const TraceRecording& recording, const DecodeOption
                options.cache_bytes),
       shared_{config_, config_.time ? ahead_ : present, workers_},
       synthesizer_(recording, options.itrace, config_, dispatcher),
-      merger_(shared_, synthesizer_, dispatcher, options.gaps_between_snapshots) {}
+      counts_(config_.counts ? std::make_unique<CountCollector>(config_, present, *options.counts,
+                                                                workers_.count())
+                             : nullptr),
+      merger_(shared_, synthesizer_, dispatcher, counts_.get(), options.gaps_between_snapshots) {}
 
 Result<> TraceDecoding::AddChunk(const AuxChunk& chunk, bool stored) {
   using enum TraceBuffer::Kind;
@@ -175,6 +182,7 @@ Result<> TraceDecoding::OnDelivered(const Sideband& sideband, Record record) {
     }
     exits_.emplace_back(sideband.id.time, exit->tid);
   }
+  if (counts_) counts_->BeforeRecord(sideband);
   // An AUX record says who wrote which bytes, and that they have all run by now.
   const auto* aux = std::get_if<AuxRecord>(&sideband.body);
   if (aux == nullptr || config_.time) return {};
@@ -221,6 +229,7 @@ Result<> TraceDecoding::Resume(PerfTime time) {
 
 void TraceDecoding::Pause(PerfTime delivered) {
   workers_.Quiesce();
+  if (counts_) counts_->BeforeForgetting(delivered);
   if (info_.snapshot || has_aux_samples_) delivered.ns -= std::min(delivered.ns, kLookBackNs);
   ahead_.Forget(delivered);
   for (auto& [cpu, timeline] : timelines_) timeline.Forget(delivered);
@@ -259,8 +268,10 @@ void TraceDecoding::End(Lane& lane) {
 }
 
 Result<> TraceDecoding::Finish() {
-  if (config_.time) return {};
-  for (auto& [number, lane] : lanes_) AUXREEL_TRY(DrainAll(lane));
+  for (auto& [number, lane] : lanes_) {
+    if (!config_.time) AUXREEL_TRY(DrainAll(lane));
+  }
+  if (counts_) counts_->Flush();
   return {};
 }
 

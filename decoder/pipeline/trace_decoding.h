@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <optional>
 #include <set>
 #include <unordered_map>
@@ -96,6 +97,7 @@ class TraceDecoding {
   Workers workers_;
   SharedStreamState shared_;
   Synthesizer synthesizer_;
+  std::unique_ptr<CountCollector> counts_;
   Merger merger_;
   std::map<std::uint32_t, Lane> lanes_;
   std::set<std::pair<std::int32_t, std::uint32_t>> lanes_by_tid_;

@@ -15,9 +15,13 @@ constexpr std::size_t kWeightShared = 256 << 10;
 constexpr std::size_t kSplitBytes = 32 << 10;
 constexpr std::size_t kJobsPerWorker = 3;
 
+// Enough for eight segments at perf's default PSB period.
+constexpr std::size_t kMostAhead = 128 << 10;
+
 // What all streams may hold together, when there are many.
 constexpr std::size_t kWeightOfAll = 1 << 18;
 constexpr std::size_t kInputOfAll = 4 << 20;
+constexpr std::size_t kAheadOfAll = 2 << 20;
 
 std::optional<std::size_t> FindPsbFrom(ByteSpan bytes, std::size_t from) {
   const auto found = pt::FindPsb(bytes.subspan(std::min(from, bytes.size())));
@@ -84,10 +88,11 @@ Result<> TraceStream::AddJob(std::uint64_t from, std::optional<std::uint64_t> jo
   const std::size_t lead_in = join_offset.value_or(from) - from;
   const std::size_t size =
       Splits() ? lead_in + 2 * kSplitBytes
-               : std::clamp<std::size_t>(kInputOfAll / shared_.active, 4 << 10, 128 << 10);
+               : std::clamp<std::size_t>(kInputOfAll / shared_.active, 4 << 10, 4 * kMostAhead);
   auto job = std::make_unique<Job>();
   AUXREEL_ASSIGN(job->input, buffer_.Read(from, std::max(size, least_input_)));
   job->input_offset = from;
+  job->limits.input_id = ++shared_.jobs_made;
   job->join_offset = join_offset;
   if (join_offset) {
     job->state.offset = from;
@@ -137,6 +142,7 @@ void TraceStream::Prepare(Job& job) {
                  .known_until = shared_.known_until};
   const std::size_t most = shared_.workers.count() > 1 ? kWeightShared : kWeightAlone;
   job.limits.weight = std::clamp<std::size_t>(kWeightOfAll / shared_.active, 256, most);
+  job.limits.ahead = std::min(kAheadOfAll / shared_.active, kMostAhead);
 }
 
 bool TraceStream::Join(Job& job) {

@@ -23,6 +23,7 @@ struct SharedStreamState {
   std::size_t active = 1;          // How many streams have bytes to decode.
   std::vector<pt::Decoded> spare;  // Output buffers, to be used again.
   bool live = false;
+  std::uint64_t jobs_made = 0;
 
   void Recycle(pt::Decoded buffer);
 };

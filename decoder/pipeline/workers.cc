@@ -7,12 +7,14 @@
 namespace auxreel {
 
 void Job::Run(pt::Decoder& decoder) {
-  const auto decode = [&](const pt::Decoder::Limits& within) {
+  const auto decode = [&](const pt::Limits& within) {
     const ByteSpan rest = ByteSpan(input.bytes).subspan(state.offset - input_offset);
     stop = decoder.Decode(context, {rest, input.ends_here}, within, state, out);
   };
   if (join_offset && !at_join) {
-    decode({.weight = limits.weight, .stop_offset = *join_offset});
+    pt::Limits lead_in = limits;
+    lead_in.stop_offset = *join_offset;
+    decode(lead_in);
     out.Clear();
     if (stop != pt::Decoder::Stop::kAfterPsb) return;
     at_join = state;

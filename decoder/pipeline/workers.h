@@ -21,7 +21,7 @@ struct Job {
   TraceBuffer::Window input;
   std::uint64_t input_offset = 0;
   pt::StreamContext context;
-  pt::Decoder::Limits limits;
+  pt::Limits limits;
   pt::State state;
 
   // A job may start before the one ahead of it has ended, knowing nothing. It then guesses that the

@@ -80,6 +80,16 @@ BlockShape BlockGraph::ShapeAt(const CodeSpace& space, std::uint64_t address, un
   return Disassemble(tasks_.CodeAt(space.pid, address, space.as_of), space.mode, limit);
 }
 
+bool BlockGraph::InOneFunction(const CodeSpace& space, std::uint64_t from, std::uint64_t to) {
+  if (!function_extent_) return false;
+  KnownFunction& known = functions_[(from >> 10) % functions_.size()];
+  if (known.space != space.id || !known.extent.Holds(from)) {
+    const auto mapping = tasks_.MappingAt(space.pid, from, space.as_of);
+    known = {mapping ? function_extent_(*mapping, from) : pt::Extent{}, space.id};
+  }
+  return known.extent.Holds(to);
+}
+
 std::size_t BlockGraph::bytes() const {
   constexpr std::size_t kBytesPerSpace = 64;
   return count_ * sizeof(Block) + count_ * 2 * sizeof(IndexEntry) + spaces_.size() * kBytesPerSpace;
@@ -90,6 +100,7 @@ void BlockGraph::Clear() {
   count_ = 1;
   std::fill(index_.begin(), index_.end(), 0);
   for (Page& page : pages_) page.space = 0;
+  functions_ = {};
 }
 
 }  // namespace auxreel

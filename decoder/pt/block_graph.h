@@ -8,6 +8,7 @@
 
 #include "base/arrays.h"
 #include "decoder/program/block_shape.h"
+#include "decoder/pt/function_extent.h"
 #include "decoder/trace/task_table.h"
 
 namespace auxreel {
@@ -52,7 +53,8 @@ struct Block {
 // the old blocks are never found again. Owned by one thread.
 class BlockGraph {
  public:
-  explicit BlockGraph(const TaskTable& tasks) : tasks_(tasks) {}
+  BlockGraph(const TaskTable& tasks, const pt::FunctionExtent& function_extent)
+      : tasks_(tasks), function_extent_(function_extent) {}
 
   CodeSpace SpaceOf(std::int32_t pid, const CodeVersion& version, ExecMode mode);
 
@@ -79,10 +81,11 @@ class BlockGraph {
 
   [[nodiscard]] std::uint64_t AddressOf(BlockId id) const { return blocks_[id].address; }
 
-  // Of the instruction at `address`, or zero.
-  unsigned LengthAt(const CodeSpace& space, std::uint64_t address) {
-    return ShapeAt(space, address, 1).first_length;
-  }
+  // Of the first `limit` instructions at `address`, or fewer.
+  BlockShape ShapeAt(const CodeSpace& space, std::uint64_t address, unsigned limit);
+
+  // False unless there is a FunctionExtent to ask.
+  bool InOneFunction(const CodeSpace& space, std::uint64_t from, std::uint64_t to);
 
   [[nodiscard]] std::size_t bytes() const;
   void Clear();
@@ -101,6 +104,11 @@ class BlockGraph {
     std::array<std::byte, kSize + 112> bytes;  // They run on into the next page.
   };
 
+  struct KnownFunction {
+    pt::Extent extent;
+    std::uint32_t space = 0;
+  };
+
   struct Place {
     IndexEntry* entry;
     IndexEntry tag;
@@ -109,15 +117,16 @@ class BlockGraph {
   void Grow();
 
   const Page& PageOf(const CodeSpace& space, std::uint64_t address);
-  BlockShape ShapeAt(const CodeSpace& space, std::uint64_t address, unsigned limit);
   BlockId Link(BlockId id, std::uint64_t address, bool falls_through);
 
   const TaskTable& tasks_;
+  const pt::FunctionExtent& function_extent_;
   std::map<std::pair<std::uint64_t, ExecMode>, std::uint32_t> spaces_;
   LargeArray<Block> blocks_{1024};
   BlockId count_ = 1;
   LargeArray<IndexEntry> index_{2048};  // Open addressing, at most half full.
   LargeArray<Page> pages_{256};
+  std::array<KnownFunction, 1024> functions_{};  // Recent ones, by an address in them.
 };
 
 }  // namespace auxreel

@@ -9,22 +9,20 @@
 #include "base/bytes.h"
 #include "decoder/pt/framing.h"
 
-// What a PacketScan does to 64 bytes at a time, with and without AVX2 and BMI2.
+// What a PacketScanner does to 64 bytes at a time, with and without AVX2 and BMI2.
 namespace auxreel::pt {
 
-// Where Select() writes. `tnts` gets each eight bytes as a word with the first byte highest, each
-// TIP turned into a TNT of one zero and all else cleared. `masks` gets which bits of those are
-// outcomes, and `decided` for each byte how many outcomes are before it among its eight.
+// Where Select() writes. `tnts` gets each eight bytes as a word with the first byte highest, and
+// all but short TNTs cleared. `masks` gets which bits of those are outcomes, and `decided` for each
+// byte how many outcomes and TIPs there are among its eight, up to and with it.
 struct Selection {
   std::uint64_t* tnts;
   std::uint64_t* masks;
   std::uint8_t* decided;
 };
 
-inline constexpr std::uint8_t kOneNotTaken = 0x04;
-
 constexpr std::uint8_t MaskOfOutcomes(unsigned tnt) {
-  return static_cast<std::uint8_t>(tnt < kOneNotTaken ? 0 : std::bit_floor(tnt) - 2);
+  return static_cast<std::uint8_t>(tnt < 4 ? 0 : std::bit_floor(tnt) - 2);
 }
 constexpr std::uint8_t CountOfOutcomes(unsigned tnt) {
   return static_cast<std::uint8_t>(std::popcount(MaskOfOutcomes(tnt)));
@@ -60,9 +58,19 @@ struct PortableBytes {
         classes.in[static_cast<unsigned>(i)] |=
             top_bits(_mm_slli_epi64(Load<__m128i>(&of[at]), 7 - i));
       }
-      classes.zeros |= top_bits(_mm_cmpeq_epi8(Load<__m128i>(block + at), _mm_setzero_si128()));
     }
+    classes.zeros = Find(block, 0);
     return classes;
+  }
+
+  static std::uint64_t Find(const std::uint8_t* block, std::uint8_t byte) {
+    std::uint64_t found = 0;
+    for (std::size_t at = 0; at < 64; at += 16) {
+      const __m128i equal =
+          _mm_cmpeq_epi8(Load<__m128i>(block + at), _mm_set1_epi8(static_cast<char>(byte)));
+      found |= std::uint64_t{static_cast<unsigned>(_mm_movemask_epi8(equal))} << at;
+    }
+    return found;
   }
 
   static void Select(const std::uint8_t* block, std::uint64_t tnts, std::uint64_t tips,
@@ -71,12 +79,11 @@ struct PortableBytes {
       out.tnts[group] = out.masks[group] = 0;
       std::uint8_t decided = 0;
       for (std::size_t at = 8 * group; at < 8 * group + 8; ++at) {
-        const auto tnt =
-            static_cast<unsigned>((tnts >> at & 1) * block[at] | (tips >> at & 1) * kOneNotTaken);
+        const auto tnt = static_cast<unsigned>((tnts >> at & 1) * block[at]);
         out.tnts[group] = out.tnts[group] << 8 | tnt;
         out.masks[group] = out.masks[group] << 8 | kMasks[tnt];
+        decided = static_cast<std::uint8_t>(decided + kCounts[tnt] + (tips >> at & 1));
         out.decided[at] = decided;
-        decided = static_cast<std::uint8_t>(decided + kCounts[tnt]);
       }
     }
   }
@@ -109,9 +116,15 @@ struct Avx2Bytes {
       for (int i = 0; i < 8; ++i) {
         classes.in[static_cast<unsigned>(i)] |= TopBits(_mm256_slli_epi64(of, 7 - i)) << at;
       }
-      classes.zeros |= TopBits(_mm256_cmpeq_epi8(bytes, _mm256_setzero_si256())) << at;
     }
+    classes.zeros = Find(block, 0);
     return classes;
+  }
+
+  [[gnu::target("avx2")]] static std::uint64_t Find(const std::uint8_t* block, std::uint8_t byte) {
+    const __m256i wanted = _mm256_set1_epi8(static_cast<char>(byte));
+    return TopBits(_mm256_cmpeq_epi8(LoadVector(block), wanted)) |
+           TopBits(_mm256_cmpeq_epi8(LoadVector(block + 32), wanted)) << 32;
   }
 
   [[gnu::target("avx2")]] static void Select(const std::uint8_t* block, std::uint64_t tnts,
@@ -121,14 +134,13 @@ struct Avx2Bytes {
         _mm256_setr_epi64x(kReversed, kReversed + 8 * kOnes, kReversed, kReversed + 8 * kOnes);
 #pragma GCC unroll 2
     for (std::size_t at = 0; at < 64; at += 32) {
-      const __m256i kept = (LoadVector(block + at) & Spread(tnts >> at)) |
-                           (_mm256_set1_epi8(kOneNotTaken) & Spread(tips >> at));
+      const __m256i kept = LoadVector(block + at) & Spread(tnts >> at);
       const __m256i counts = _mm256_max_epu8(LookUp(kLowCounts, LowHalves(kept)),
                                              LookUp(kHighCounts, HighHalves(kept)));
       StoreVector(out.tnts + at / 8, _mm256_shuffle_epi8(kept, reverse));
       StoreVector(out.masks + at / 8, _mm256_shuffle_epi8(LookUp(kMaskByCount, counts), reverse));
 
-      auto sums = reinterpret_cast<__v4du>(counts) << 8;
+      auto sums = reinterpret_cast<__v4du>(_mm256_sub_epi8(counts, Spread(tips >> at)));
       sums += sums << 8;
       sums += sums << 16;
       sums += sums << 32;

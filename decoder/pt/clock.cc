@@ -7,6 +7,7 @@ constexpr std::uint64_t kTscWrap = std::uint64_t{1} << 56;
 
 std::uint64_t CrystalToTicks(const Config& config, std::uint64_t count) {
   const std::uint64_t denominator = config.tsc_ctc_denominator;
+  if (denominator == 1) return count * config.tsc_ctc_numerator;
   if (count <= UINT32_MAX) return count * config.tsc_ctc_numerator / denominator;
   return count / denominator * config.tsc_ctc_numerator +
          count % denominator * config.tsc_ctc_numerator / denominator;

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "decoder/pt/engine.h"
+#include "decoder/pt/function_extent.h"
 #include "proto/event/events.h"
 #include "proto/record/time.h"
 
@@ -58,6 +59,11 @@ struct Config {
 
   std::uint16_t wanted_branches = 0;  // Those with any of these flags become Branches.
   std::uint32_t wanted_steps = 0;     // Those of any of these kinds become Steps.
+  std::uint16_t ipc_branches = 0;     // Wanted ones that have a Step first, if cycles have passed.
+  FunctionExtent function_extent;     // See DecodeOptions, for this and the next.
+  bool time_marks = false;
+  bool counts = false;  // Tell what ran: blocks, and edges but for returns and indirect jumps.
+  bool counts_all_edges = false;
   std::uint64_t instruction_period = 0;
   std::uint64_t tick_period = 0;  // A power of two. At most one of the periods is set.
   unsigned quick = 0;             // 1: no code is walked. 2: only PSB+ is read.
@@ -69,6 +75,11 @@ struct Config {
 
   [[nodiscard]] PerfTime PerfTimeOf(Tsc tsc) const {
     return time && tsc.ticks != 0 ? time->ToPerfTime(tsc) : PerfTime{};
+  }
+
+  // Whether counts are wanted of where a branch went that the code does not settle.
+  [[nodiscard]] bool CountsTargetsOf(std::uint16_t flags) const {
+    return counts_all_edges || (flags & ~branch_flag::kReturn) != branch_flag::kBranch;
   }
 
   // Whether a branch changes neither the code space nor the thread.

@@ -1,7 +1,6 @@
 #include "decoder/pt/decision_times.h"
 
 #include <algorithm>
-#include <cstring>
 
 #include "base/avx2.h"
 
@@ -9,7 +8,7 @@ namespace auxreel::pt {
 namespace {
 
 // Of a CYC with one or two bytes.
-std::uint32_t CyclesOf(const std::uint8_t* cyc) {
+std::uint32_t CountOf(const std::uint8_t* cyc) {
   const std::uint32_t first = cyc[0];
   return first >> 3 | ((cyc[1] & 0xfeU) << 4 & -(first >> 2 & 1));
 }
@@ -19,117 +18,154 @@ std::uint32_t CyclesOf(const std::uint8_t* cyc) {
 // Once it is inlined, its members are the variables of one function.
 class DecisionTimes::Maker {
  public:
-  Maker(DecisionTimes& table, const State& state, const Input& input, Tsc until)
-      : table_(table), state_(state), input_(input), until_(until) {}
+  Maker(DecisionTimes& table, const PacketScan& scan, const State& state, const Input& input,
+        Tsc until)
+      : table_(table), scan_(scan), state_(state), input_(input), until_(until) {}
 
   std::optional<std::uint32_t> Make() {
     clock_ = state_.clock;
     table_.times_[0] = config_.PerfTimeOf(state_.shown);
-    table_.times_[1] = config_.PerfTimeOf(std::max(clock_.now(), state_.shown));
-    const auto due =
-        static_cast<std::size_t>(std::ranges::lower_bound(ticks_, scan_.bytes()) - ticks_.begin());
+    table_.times_[1] = Shown();
+    table_.begins_[1] = static_cast<std::uint16_t>(begun_);
+    table_.cycles_[1] = {cycles_.total(), cycles_.Settle()};
+    const auto due = static_cast<std::size_t>(
+        std::ranges::lower_bound(ticks_, scan_.size, {}, &Tick::offset) - ticks_.begin());
 
-    for (std::size_t first = 0, mtc = CountCycles(0); first < due;) {
-      if (!TakeCycs(first, std::min(mtc, due))) return since_;
+    for (std::size_t first = 0, mtc = SumCycles(0); first < due;) {
+      if (!TakeCycs(first, std::min(mtc, due))) return told_->decided;
       if (mtc >= due) break;
-      const std::size_t next = CountCycles(first = mtc + 1);
-      if (clock_.has_crystal() && !TakeMtc(mtc, next)) return DecisionsBefore(mtc);
+      const std::size_t next = SumCycles(first = mtc + 1);
+      if (clock_.has_crystal() && !TakeMtc(mtc, next)) return ticks_[mtc].decided;
       mtc = next;
     }
-    table_.told_after_ = latest_ > 1 ? std::optional(since_) : std::nullopt;
-    HoldUntil(scan_.decisions());
+    table_.last_told_ = told_;
+    table_.last_period_ = period_;
+    if (stamps_) MarkPeriods();
     return std::nullopt;
   }
 
  private:
   // Returns the next MTC, or the end.
-  std::size_t CountCycles(std::size_t tick) {
+  std::size_t SumCycles(std::size_t tick) {
     for (std::uint32_t sum = 0; tick < ticks_.size() && !IsMtc(tick); ++tick) {
-      table_.cycles_[tick] = sum += CyclesOf(bytes_ + ticks_[tick]);
+      table_.sums_[tick] = sum += CountOf(bytes_ + ticks_[tick].offset);
     }
     return tick;
   }
 
   bool TakeCycs(std::size_t first, std::size_t end) {
     if (first == end) return true;
-    const std::uint32_t all = table_.cycles_[end - 1];
+    const std::uint32_t all = table_.sums_[end - 1];
     auto line = clock_.LineFor(all);
-    if (!line || !config_.time) {
-      for (std::size_t tick = first; tick < end; ++tick) {
-        if (clock_.OnCyc(CyclesOf(bytes_ + ticks_[tick])) && !Tell(tick)) return false;
-      }
-      return true;
-    }
+    if (!line || !config_.time || config_.count_cycles) return TakeCycsOneByOne(first, end);
     const TimeConversion conversion = *config_.time;
     line->least = std::max(line->least, state_.shown.ticks);
+    if (!stamps_ && line->After(all) < until_) first = end - 1;
     for (std::size_t tick = first; tick < end; ++tick) {
-      const Tsc now = line->After(table_.cycles_[tick]);
-      if (!Tell(tick, now, conversion.ToPerfTime(now))) return false;
+      const Tsc now = line->After(table_.sums_[tick]);
+      Begin(tick, conversion.ToPerfTime(now));
+      told_ = &ticks_[tick];
+      if (now >= until_) return false;
     }
     return clock_.OnCyc(all);
   }
 
+  bool TakeCycsOneByOne(std::size_t first, std::size_t end) {
+    for (std::size_t tick = first; tick < end; ++tick) {
+      const std::uint32_t count = CountOf(bytes_ + ticks_[tick].offset);
+      cycles_.OnCyc(count, /*tracing=*/true);
+      if (clock_.OnCyc(count)) told_ = &ticks_[tick];
+      if (!Tell(tick)) return false;
+    }
+    return true;
+  }
+
   // The next MTC has nearly always been scanned too, which spares reading ahead for the rate.
   bool TakeMtc(std::size_t tick, std::size_t next) {
-    const std::uint8_t mtc = bytes_[ticks_[tick] + 1];
+    const std::size_t offset = ticks_[tick].offset;
+    const std::uint8_t mtc = bytes_[offset + 1];
     if (!FollowsCyc(tick)) {
       clock_.OnMtc(config_, mtc);
+      if (config_.count_cycles) cycles_.OnCrystal(config_, clock_, /*tracing=*/true);
     } else if (next < ticks_.size() && FollowsCyc(next)) {
-      clock_.OnAnchoringMtc(config_, mtc, table_.cycles_[next - 1], bytes_[ticks_[next] + 1]);
+      clock_.OnAnchoringMtc(config_, mtc, table_.sums_[next - 1], bytes_[ticks_[next].offset + 1]);
     } else if (!clock_.OnAnchoringMtc(config_, mtc, state_.position.parser,
-                                      input_.bytes.subspan(ticks_[tick] + 2U), input_.ends_here)) {
+                                      input_.bytes.subspan(offset + 2), input_.ends_here)) {
       return false;
     }
+    told_ = &ticks_[tick];
     return Tell(tick);
   }
 
   bool Tell(std::size_t tick) {
-    return Tell(tick, clock_.now(), config_.PerfTimeOf(std::max(clock_.now(), state_.shown)));
-  }
-
-  bool Tell(std::size_t tick, Tsc now, PerfTime shown) {
-    HoldUntil(DecisionsBefore(tick));
-    table_.times_[++latest_] = shown;
-    return now < until_;
-  }
-
-  // What is written past `decided`, the next call overwrites.
-  void HoldUntil(std::uint32_t decided) {
-    using Indexes = std::uint16_t __attribute__((vector_size(2 * kIndexesAtOnce)));
-    const Indexes indexes = Indexes{} + static_cast<std::uint16_t>(latest_);
-    std::memcpy(&table_.indexes_[since_ + std::size_t{1}], &indexes, sizeof indexes);
-    for (std::size_t at = since_ + kIndexesAtOnce; at < decided; at += kIndexesAtOnce)
-        [[unlikely]] {
-      std::memcpy(&table_.indexes_[at + 1], &indexes, sizeof indexes);
+    const std::size_t before = period_;
+    if (stamps_) Begin(tick, Shown());
+    if (config_.count_cycles) {
+      const bool told = cycles_.Settle() || (period_ == before && table_.cycles_[period_].told);
+      table_.cycles_[period_] = {cycles_.total(), told};
     }
-    since_ = decided;
+    return clock_.now() < until_;
   }
 
-  [[nodiscard]] bool FollowsCyc(std::size_t tick) const {
-    if (tick == 0) return state_.position.after_cyc && DecisionsBefore(tick) == 0;
-    return !IsMtc(tick - 1) && DecisionsBefore(tick - 1) == DecisionsBefore(tick);
+  // Of several packets between two decisions, the last one counts.
+  void Begin(std::size_t tick, PerfTime time) {
+    const std::uint16_t after = ticks_[tick].holds_after;
+    period_ += after != begun_ ? 1 : 0;
+    table_.begins_[period_] = after;
+    table_.times_[period_] = time;
+    begun_ = after;
   }
-  [[nodiscard]] bool IsMtc(std::size_t tick) const { return bytes_[ticks_[tick]] == kMtcOpcode; }
-  [[nodiscard]] std::uint32_t DecisionsBefore(std::size_t tick) const {
-    return scan_.DecisionsBefore(ticks_[tick]);
+
+  void MarkPeriods() {
+    const auto marks = std::span(table_.marks_).first(scan_.decisions() / 32 + 1);
+    std::ranges::fill(marks, Marks{});
+    for (const std::uint16_t after : std::span(table_.begins_).subspan(1, period_)) {
+      marks[after / 32].bits |= 1U << after % 32;
+    }
+    std::uint32_t count = 0;
+    for (Marks& some : marks)
+      some.up_to_end = count += static_cast<unsigned>(std::popcount(some.bits));
+  }
+
+  [[nodiscard]] PerfTime Shown() const {
+    return config_.PerfTimeOf(std::max(clock_.now(), state_.shown));
+  }
+
+  // With nothing but padding between.
+  [[nodiscard]] bool FollowsCyc(std::size_t tick) const {
+    if (tick == 0 ? !state_.position.after_cyc : IsMtc(tick - 1)) return false;
+    const std::uint8_t* from = bytes_;
+    if (tick > 0) {
+      from += ticks_[tick - 1].offset;
+      from += IsOneByteCyc(*from) ? 1 : 2;
+    }
+    return std::all_of(from, bytes_ + ticks_[tick].offset,
+                       [](std::uint8_t byte) { return byte == 0; });
+  }
+  [[nodiscard]] bool IsMtc(std::size_t tick) const {
+    return bytes_[ticks_[tick].offset] == kMtcOpcode;
   }
 
   DecisionTimes& table_;
+  const PacketScan& scan_;
   const State& state_;
   const Input& input_;
   const Tsc until_;
   const Config& config_ = table_.config_;
-  const PacketScan& scan_ = table_.scan_;
+  const bool stamps_ =
+      config_.wanted_branches != 0 || config_.instruction_period != 0 || config_.count_cycles;
   Clock& clock_ = table_.clock_;
-  const std::span<const std::uint16_t> ticks_ = scan_.ticks();
-  const std::uint8_t* const bytes_ = reinterpret_cast<const std::uint8_t*>(input_.bytes.data());
-  std::size_t latest_ = 1;   // Of the times.
-  std::uint32_t since_ = 0;  // The decisions before it.
+  CycleCounter cycles_ = state_.cycles;
+  const std::span<const Tick> ticks_ = scan_.ticks();
+  const std::uint8_t* const bytes_ = scan_.bytes;
+  const Tick* told_ = nullptr;
+  std::size_t period_ = 1;
+  std::uint32_t begun_ = scan_.start_holds_after;  // The decisions before that period.
 };
 
-std::optional<std::uint32_t> DecisionTimes::Make(const State& state, const Input& input,
-                                                 Tsc until) {
-  return WithAvx2If(has_avx2_, [&] { return Maker(*this, state, input, until).Make(); });
+std::optional<std::uint32_t> DecisionTimes::Make(const PacketScan& scan, const State& state,
+                                                 const Input& input, Tsc until) {
+  return WithAvx2If(has_avx2_, [&] { return Maker(*this, scan, state, input, until).Make(); });
 }
 
 }  // namespace auxreel::pt

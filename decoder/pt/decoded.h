@@ -2,12 +2,14 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <string>
 #include <variant>
 #include <vector>
 
 #include "base/arrays.h"
+#include "decoder/pt/run_book.h"
 #include "proto/event/events.h"
 #include "proto/event/gap.h"
 
@@ -28,6 +30,8 @@ inline constexpr std::uint32_t kPwrx = 1 << 9;
 inline constexpr std::uint32_t kPebs = 1 << 10;
 inline constexpr std::uint32_t kEvent = 1 << 11;
 inline constexpr std::uint32_t kIflag = 1 << 12;
+inline constexpr std::uint32_t kIpc = 1 << 13;  // The Branch that follows has this Step's counts.
+inline constexpr std::uint32_t kDirect = 1 << 14;  // With kBranch: the code gives its target.
 }  // namespace step_kind
 
 // The value of a BIP or an EVD packet.
@@ -86,21 +90,39 @@ struct LogLine {
   std::string text;
 };
 
+// What is counted after this belongs to this time.
+struct CountMark {
+  PerfTime time;
+};
+
+// Code that ran, for counting: a path of the fast path's, or else one block or edge of the
+// walker's.
+struct Counted {
+  std::int32_t pid = -1;
+  PerfTime code_as_of;
+  PerfTime until;
+  std::shared_ptr<const RunBook> book;
+  std::size_t first_run = 0;  // In Decoded::runs().
+  std::size_t runs = 0;
+  Edge edge;  // Of a path, only `to`: where it ends.
+};
+
 // Branches, which are nearly all there is, and notes on what came between them. From one note to
 // the next, time never goes back.
 class Decoded {
  public:
   struct Note {
     std::size_t position;  // How many branches came before it.
-    std::variant<Thread, Step, Fault, Skip, LogLine> what;
+    std::variant<Thread, Step, Fault, Skip, LogLine, CountMark, Counted> what;
   };
 
   [[nodiscard]] std::span<const Branch> branches() const { return {storage_.get(), count_}; }
   [[nodiscard]] const std::vector<Note>& notes() const { return notes_; }
+  [[nodiscard]] std::span<const RunId> runs() const { return runs_; }
 
   // For budgets, in units of a Branch's size.
   [[nodiscard]] std::size_t weight() const {
-    return count_ + notes_.size() * sizeof(Note) / sizeof(Branch);
+    return count_ + (notes_.size() * sizeof(Note) + runs_.size() * sizeof(RunId)) / sizeof(Branch);
   }
 
   void AddBranch(const Branch& branch) {
@@ -111,6 +133,13 @@ class Decoded {
   void AddNote(What what) {
     notes_.push_back({count_, std::move(what)});
   }
+
+  // Before branches that have been added already, and after all other notes.
+  void InsertStep(std::size_t position, Step step) {
+    notes_.push_back({position, std::move(step)});
+  }
+
+  void AddRuns(std::span<const RunId> runs) { runs_.insert(runs_.end(), runs.begin(), runs.end()); }
 
   // Room for that many more branches. Commit() takes the end of those that were written.
   Branch* Reserve(std::size_t count) {
@@ -128,6 +157,7 @@ class Decoded {
   void Clear() {
     count_ = 0;
     notes_.clear();
+    runs_.clear();
   }
 
  private:
@@ -143,6 +173,7 @@ class Decoded {
   std::size_t capacity_ = 0;
   std::size_t count_ = 0;
   std::vector<Note> notes_;
+  std::vector<RunId> runs_;
 };
 
 }  // namespace auxreel::pt

@@ -6,9 +6,9 @@ namespace auxreel::pt {
 
 Decoder::Decoder(const Config& config, const TaskTable& tasks, std::size_t cache_bytes)
     : config_(config),
-      graph_bytes_(cache_bytes / 2),
-      graph_(tasks),
-      fast_path_(config, graph_, cache_bytes / 2) {}
+      graph_bytes_(cache_bytes / 4),
+      graph_(tasks, config.function_extent),
+      fast_path_(config, graph_, cache_bytes - graph_bytes_) {}
 
 Decoder::Stop Decoder::Decode(const StreamContext& context, Input input, const Limits& limits,
                               State& state, Decoded& out) {
@@ -16,6 +16,13 @@ Decoder::Stop Decoder::Decode(const StreamContext& context, Input input, const L
     fast_path_.Forget();
     graph_.Clear();
   }
+  const Stop stop = Run(context, input, limits, state, out);
+  if (stop == Stop::kNeedsBytes || stop == Stop::kAfterPsb) fast_path_.Release(limits.input_id);
+  return stop;
+}
+
+Decoder::Stop Decoder::Run(const StreamContext& context, Input input, const Limits& limits,
+                           State& state, Decoded& out) {
   Reporter reporter(config_, context, graph_, state, out);
   Flow flow(config_, graph_, state, reporter);
   Walker walker(config_, context, state, flow, reporter);
@@ -27,7 +34,7 @@ Decoder::Stop Decoder::Decode(const StreamContext& context, Input input, const L
   for (std::uint64_t walk_until = 0; out.weight() < limits.weight;) {
     const std::uint64_t offset = state.offset;
     if (offset >= walk_until) {
-      const std::size_t to_walk = fast_path_.Advance(rest(), limits.weight, state, reporter, out);
+      const std::size_t to_walk = fast_path_.Advance(rest(), limits, state, reporter, out);
       walk_until = state.offset + to_walk;
       continue;
     }

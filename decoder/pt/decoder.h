@@ -16,11 +16,6 @@ namespace auxreel::pt {
 // Owned by one worker.
 class Decoder {
  public:
-  struct Limits {
-    std::size_t weight = SIZE_MAX;           // See Decoded::weight().
-    std::uint64_t stop_offset = UINT64_MAX;  // Stops after a PSB+ that starts here or later.
-  };
-
   enum class Stop { kNeedsBytes, kNeedsRecords, kFull, kAfterPsb };
 
   Decoder(const Config& config, const TaskTable& tasks, std::size_t cache_bytes);
@@ -31,6 +26,9 @@ class Decoder {
               Decoded& out);
 
  private:
+  Stop Run(const StreamContext& context, Input input, const Limits& limits, State& state,
+           Decoded& out);
+
   const Config& config_;
   const std::size_t graph_bytes_;
   BlockGraph graph_;

@@ -1,5 +1,7 @@
 #include "decoder/pt/flow.h"
 
+#include <utility>
+
 namespace auxreel::pt {
 namespace {
 
@@ -85,8 +87,12 @@ bool Flow::TakeOutcome(const Exit& exit) {
     at.ip = branch.to = *return_to;
   } else if (taken) {
     at.ip = branch.to = exit.block.target_address();
+    kinds |= step_kind::kDirect;
   } else {
     at.ip = exit.block.next_address();
+    if (config_.counts) {
+      reporter_.Count({branch.from, at.ip, exit.block.shape.flags, branch.length});
+    }
     kinds &= ~step_kind::kBranch;
   }
   if (kinds != 0) {
@@ -172,6 +178,7 @@ bool Flow::AtVmEntry() {
 
 void Flow::Fail(TraceError error) {
   Position& at = state_.position;
+  CountUnfinishedBlock();
   reporter_.ReportFault(error, at.ip);
   at.phase = Position::Phase::kSeekingIp;
   at.outcomes = {};
@@ -191,6 +198,7 @@ Flow::Outcome Flow::RunToExit(Exit& exit, When when, std::optional<std::uint64_t
   std::uint64_t& ip = state_.position.ip;
   while (ip != address) {
     exit = BlockAt(ip);
+    if (state_.retired == state_.retired_at_count) state_.uncounted_from = ip;
     const Block& block = exit.block;
     if (block.shape.ending == BlockEnd::kUnknown) {
       if (!reporter_.IsUprobeSlot(ip)) {
@@ -209,11 +217,12 @@ Flow::Outcome Flow::RunToExit(Exit& exit, When when, std::optional<std::uint64_t
     }
     // One instruction at a time, to the address or the sample. The rest is another block.
     for (unsigned length = block.shape.first_length; length != 0;
-         length = graph_.LengthAt(reporter_.SpaceAt(ip), ip)) {
+         length = graph_.ShapeAt(reporter_.SpaceAt(ip), ip, 1).first_length) {
       const Branch here{
           .from = ip, .flags = ContextFlags(), .length = static_cast<std::uint16_t>(length)};
       ++state_.retired;
       ip += length;
+      if (countdown == 1 || ip == address) CountBlock(here.from);
       if (--countdown == 0) {
         Sample();
         reporter_.Report(when, step_kind::kInstruction, here);
@@ -272,15 +281,17 @@ bool Flow::TakeDirect(const Exit& exit, When when, LoopWatch& watch) {
     Fail(TraceError::kEndlessLoop);
     return false;
   }
-  reporter_.Report(when, kinds, branch);
+  reporter_.Report(when, kinds | step_kind::kDirect, branch);
   return true;
 }
 
 Flow::PendingBranch Flow::Retire(const Exit& exit, std::optional<std::uint64_t>* return_to) {
   const Block& block = exit.block;
   ++state_.retired;
+  CountBlock(block.last_address());
   if (exit.sampled) Sample();
-  if (block.pushes_return()) state_.returns.Push(block.next_address());
+  if (block.pushes_return() && config_.return_compression)
+    state_.returns.Push(block.next_address());
   if (block.shape.ending == BlockEnd::kReturn) {
     const auto caller = state_.returns.Pop();
     if (return_to != nullptr) *return_to = caller;
@@ -289,6 +300,22 @@ Flow::PendingBranch Flow::Retire(const Exit& exit, std::optional<std::uint64_t>*
           .branch = {.from = block.last_address(),
                      .flags = static_cast<std::uint16_t>(block.shape.flags | ContextFlags()),
                      .length = block.shape.last_length}};
+}
+
+void Flow::CountUnfinishedBlock() {
+  const auto count = static_cast<unsigned>(state_.retired - state_.retired_at_count);
+  if (count == 0) return;
+  const std::uint64_t from = state_.uncounted_from;
+  CountBlock(from + graph_.ShapeAt(reporter_.SpaceAt(from), from, count).last_offset);
+}
+
+void Flow::CountBlock(std::uint64_t last_address) {
+  const std::uint64_t before = std::exchange(state_.retired_at_count, state_.retired);
+  if (!config_.counts) return;
+  reporter_.Count({.from = last_address,
+                   .instructions = static_cast<std::uint32_t>(state_.retired - before),
+                   .last_offset = static_cast<std::uint16_t>(last_address - state_.uncounted_from),
+                   .mode = state_.position.mode});
 }
 
 void Flow::Sample() { state_.period.OnSample(config_, state_.retired, Ticks()); }

@@ -43,6 +43,9 @@ class Flow {
   // Whether the next instruction is a VMLAUNCH or a VMRESUME.
   bool AtVmEntry();
 
+  // Counts the instructions that have run of a block whose end has not.
+  void CountUnfinishedBlock();
+
   // Reports it, and seeks the next address.
   void Fail(TraceError error);
 
@@ -74,6 +77,7 @@ class Flow {
 
   // Runs the exit's instruction. Sets `return_to` if that is a return.
   PendingBranch Retire(const Exit& exit, std::optional<std::uint64_t>* return_to = nullptr);
+  void CountBlock(std::uint64_t last_address);
   void Sample();
   [[nodiscard]] std::uint64_t Ticks() const;
   [[nodiscard]] std::uint16_t ContextFlags() const;

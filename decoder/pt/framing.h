@@ -26,6 +26,10 @@ constexpr std::uint8_t Of(unsigned byte) {
 struct Classes {
   std::array<std::uint64_t, 8> in;
   std::uint64_t zeros;
+
+  // The two packets of eight bytes, which their second byte tells.
+  std::uint64_t long_tnts;
+  std::uint64_t pips;
 };
 
 // Where the common packets start in 64 bytes, as a bit for each byte. Whether a byte starts a
@@ -37,7 +41,8 @@ struct Classes {
 //   payloads                x         x    x
 //   starts        TNT  MTC       TIP
 struct Framing {
-  std::uint64_t tnts;
+  std::uint64_t short_tnts;
+  std::uint64_t long_tnts;
   std::uint64_t tips;
   std::uint64_t ticks;     // MTC and CYC.
   std::uint64_t others;    // Nothing is known from the first of these on.
@@ -55,19 +60,26 @@ inline Framing Framing::Of(const Classes& classes, std::uint64_t inherited) {
   const std::uint64_t two_byte_ticks =
       in[kMtc] | (in[kLongCyc] & in[kEven] >> 1 & ~(in[kShortCyc] >> 2));
   const std::uint64_t ticks = two_byte_ticks | in[kShortCyc];
+  const std::uint64_t eights = classes.long_tnts | classes.pips;
 
   // Each round is right for at least one more packet, and few payloads look like a long packet.
-  std::uint64_t payloads = inherited;
-  for (std::uint64_t before = ~payloads; before != payloads;) {
-    before = payloads;
-    const std::uint64_t pairs =
-        (in[kTip] & ~before) | (in[kLongerTip] & ~before) << 2 | (in[kLongestTip] & ~before) << 4;
-    payloads = inherited | ((two_byte_ticks & ~before) | pairs) << 1 | pairs << 2;
-  }
-  return {.tnts = tnts & ~payloads,
+  const auto improve = [&](std::uint64_t payloads) {
+    const std::uint64_t pairs = ((in[kTip] | eights) & ~payloads) |
+                                ((in[kLongerTip] | eights) & ~payloads) << 2 |
+                                ((in[kLongestTip] | eights) & ~payloads) << 4;
+    return inherited | ((two_byte_ticks & ~payloads) | pairs) << 1 | pairs << 2 |
+           (eights & ~payloads) << 7;
+  };
+  // A round costs less than a mispredicted end of the loop.
+  std::uint64_t before = improve(improve(inherited));
+  std::uint64_t payloads = improve(before);
+  while (payloads != before) payloads = improve(before = payloads);
+
+  return {.short_tnts = tnts & ~payloads,
+          .long_tnts = classes.long_tnts & ~payloads,
           .tips = in[kTip] & ~payloads,
           .ticks = ticks & ~payloads,
-          .others = ~(tnts | in[kTip] | ticks | classes.zeros | payloads),
+          .others = ~(tnts | in[kTip] | ticks | eights | classes.zeros | payloads),
           .payloads = payloads};
 }
 

@@ -137,7 +137,7 @@ Packet WithFupBit(ByteSpan bytes) {
 Packet Extended(ByteSpan bytes, bool tma_may_be_junk) {
   if (bytes.size() < 2) return {};
   switch (At(bytes, 1)) {
-    case 0xa3: {
+    case kLongTntOpcode: {
       const Packet packet = Fixed(kTnt, bytes, 2, 8);
       return packet.payload == 0 ? packet : Tnt(Outcomes::FromMarked(packet.payload), 8);
     }
@@ -153,7 +153,7 @@ Packet Extended(ByteSpan bytes, bool tma_may_be_junk) {
       return Fixed(kCbr, bytes, 2, 4);
     case 0x73:
       return Tma(bytes, tma_may_be_junk);
-    case 0x43:
+    case kPipOpcode:
       return Fixed(kPip, bytes, 2, 8);
     case 0xc8:
       return Fixed(kVmcs, bytes, 2, 7);
@@ -200,7 +200,7 @@ Packet PacketParser::Peek(ByteSpan bytes) const {
   switch (first) {
     case 0x00:
       return {.type = kPad, .size = 1};
-    case 0x02:
+    case kExtendedOpcode:
       return Extended(bytes, tma_may_be_junk);
     case 0x19:
       return Fixed(kTsc, bytes, 1, 8);

@@ -98,6 +98,11 @@ inline constexpr std::uint8_t kIpOpcodeMask = 0x1f;
 inline constexpr std::uint8_t kTipOpcode = 0x0d;
 inline constexpr std::uint8_t kMtcOpcode = 0x59;
 
+// The first byte of the packets with a longer opcode, and the second of two that have eight bytes.
+inline constexpr std::uint8_t kExtendedOpcode = 0x02;
+inline constexpr std::uint8_t kLongTntOpcode = 0xa3;
+inline constexpr std::uint8_t kPipOpcode = 0x43;
+
 // By IPBytes, an IP packet's top three bits (SDM, "IP Compression"). Forms 5 and 7 are reserved.
 inline constexpr std::array<std::uint8_t, 8> kIpSize{0, 2, 4, 6, 6, 0, 8, 0};
 inline constexpr std::array<std::uint64_t, 8> kIpMask{

@@ -1,6 +1,7 @@
 #include "decoder/pt/packet_scan.h"
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
 
 #include "base/avx2.h"
@@ -11,45 +12,136 @@ namespace auxreel::pt {
 namespace {
 
 constexpr std::size_t kLongestPayload = 8;
+constexpr std::size_t kLongTntSize = 8;
+constexpr std::size_t kBlockBytes = PacketScan::kBlockBytes;
 
-// Appends `base` plus the place of each bit. Up to four more are written, which spares most
+// Appends `base` plus the place of each bit. Up to `kAtOnce` more are written, which spares most
 // mispredicted loops.
+template <int kAtOnce>
 std::uint16_t* ListBits(std::uint64_t bits, std::size_t base, std::uint16_t* out) {
   std::uint16_t* const end = out + std::popcount(bits);
   do {
-#pragma GCC unroll 4
-    for (int i = 0; i < 4; ++i, bits &= bits - 1) {
+#pragma GCC unroll 8
+    for (int i = 0; i < kAtOnce; ++i, bits &= bits - 1) {
       *out++ = static_cast<std::uint16_t>(base + static_cast<unsigned>(std::countr_zero(bits)));
     }
   } while (out < end);
   return end;
 }
 
+template <typename Ops, bool kAllKinds>
+Classes ClassesOf(const std::uint8_t* block, bool takes_cyc) {
+  using namespace byte_class;  // NOLINT(google-build-using-namespace)
+  Classes classes = Ops::Classify(block);
+  auto& in = classes.in;
+  // Addresses are full of bytes that look like a CYC, and each costs a round of framing.
+  if (!kAllKinds || !takes_cyc) in[kShortCyc] = in[kLongCyc] = 0;
+  if (kAllKinds) {
+    const std::uint64_t extended = in[kTiny] & ~classes.zeros;
+    classes.long_tnts = extended & Ops::Find(block, kLongTntOpcode) >> 1;
+    // A PIP changes nothing for us, unless its lowest bit says that a virtual machine runs.
+    classes.pips = extended & Ops::Find(block, kPipOpcode) >> 1 & in[kEven] >> 2;
+  }
+  return classes;
+}
+
+bool HasEightBytes(const std::uint8_t* packet) {
+  return packet[0] == kExtendedOpcode && (packet[1] == kLongTntOpcode || packet[1] == kPipOpcode);
+}
+
+bool IsTnt(std::uint8_t first_byte) { return first_byte % 2 == 0; }
+
+// Appends outcomes to a string of bits.
+class BitWriter {
+ public:
+  explicit BitWriter(std::uint8_t* bits) : bits_(bits) {}
+
+  // Up to 56, with the oldest highest.
+  void Append(std::uint64_t outcomes, std::size_t count) {
+    recent_ = recent_ << count | outcomes;
+    const std::size_t unwritten = written_ % 8 + count;
+    Store(bits_ + written_ / 8, __builtin_bswap64(recent_ << (-unwritten & 63)));
+    written_ += count;
+  }
+
+ private:
+  std::uint8_t* const bits_;
+  std::uint64_t recent_ = 0;  // The latest is the lowest bit.
+  std::size_t written_ = 0;
+};
+
 }  // namespace
 
-void PacketScan::Scan(const State& state, const Input& input, std::size_t most) {
-  start_ = reinterpret_cast<const std::uint8_t*>(input.bytes.data());
-  const std::size_t whole = input.bytes.size() - std::min(input.bytes.size(), kLongestPayload);
-  const std::size_t size = std::min({whole, AlignUp(most, kBlockBytes), kMaxBytes});
-  if (has_avx2_) {
-    WithAvx2([this, size] { Frame<Avx2Bytes>(size); });
-    WithAvx2([this] { GatherDecisions<Avx2Bytes>(); });
-  } else {
-    Frame<PortableBytes>(size);
-    GatherDecisions<PortableBytes>();
+std::size_t PacketScan::DecisionBefore(std::size_t offset) const {
+  for (std::size_t word = (offset - 1) / 64, wanted = offset - 64 * word;; --word, wanted = 64) {
+    const std::uint64_t before = Load<std::uint64_t>(&starts[8 * word]) << (64 - wanted);
+    if (before != 0)
+      return 64 * word + wanted - 1 - static_cast<unsigned>(std::countl_zero(before));
   }
-  Cut(WithAvx2If(has_avx2_, [&] { return ReadTips(state.position); }));
+}
+
+// Counting cycles goes by whether there has been a CYC, so one must not come as a surprise.
+PacketScanner::PacketScanner(const Config& config, bool has_avx2)
+    : config_(config),
+      has_avx2_(has_avx2),
+      takes_cyc_(config.has_cyc || (config.bare && !config.count_cycles)) {}
+
+void PacketScanner::Scan(const Range& range, PacketScan& scan) {
+  const std::size_t whole = range.bytes.size() - std::min(range.bytes.size(), kLongestPayload);
+  const std::size_t size =
+      std::min(whole, AlignUp(std::min(range.most_bytes, PacketScan::kMaxBytes), kBlockBytes));
+  scan.bytes = reinterpret_cast<const std::uint8_t*>(range.bytes.data());
+  scan.ip = range.ip;
+  scan.last_ip_before = range.last_ip;
+  scan.start_holds_after = 0;
+  scan.ticks_moved = false;
+  scan.starts.resize(kGroups + 8);
+
+  FindPackets(size, scan);
+  if (expects_eight_bytes_ == 0 && scan.framed < size && HasEightBytes(scan.bytes + scan.framed)) {
+    constexpr unsigned kScansToExpect = 1024;
+    expects_eight_bytes_ = kScansToExpect;
+    FindPackets(size, scan);
+  }
+  if (expects_eight_bytes_ != 0 && any_long_tnts_ == 0) --expects_eight_bytes_;
+
+  FitRoom(scan.bits, scan.framed + 32);
+  FitRoom(scan.tips, scan.tip_count + 1);
+  FitRoom(scan.tip_offsets, scan.tip_count);
+  FitRoom(scan.tick_room, scan.tick_count);
+  if (!has_avx2_) {
+    GatherOutcomes<PortableBytes, true>(scan);
+  } else if (any_long_tnts_ != 0) {
+    WithAvx2([&] { GatherOutcomes<Avx2Bytes, true>(scan); });
+  } else {
+    WithAvx2([&] { GatherOutcomes<Avx2Bytes, false>(scan); });
+  }
+  WithAvx2If(has_avx2_, [&] { ReadTips(scan); });
+  ReadTicks(scan);
+  Cut(scan.framed == size ? BeforeLastTnt(scan) : scan.framed, range.most_decisions, scan);
+}
+
+void PacketScanner::FindPackets(std::size_t size, PacketScan& scan) {
+  if (!has_avx2_) {
+    Frame<PortableBytes, true>(size, scan);
+  } else if (takes_cyc_ || expects_eight_bytes_ != 0) {
+    WithAvx2([&] { Frame<Avx2Bytes, true>(size, scan); });
+  } else {
+    WithAvx2([&] { Frame<Avx2Bytes, false>(size, scan); });
+  }
 }
 
 // Packets may start in the first `size` bytes.
-template <typename Ops>
-void PacketScan::Frame(std::size_t size) {
+template <typename Ops, bool kAllKinds>
+void PacketScanner::Frame(std::size_t size, PacketScan& scan) {
+  const std::uint8_t* const bytes = scan.bytes;
+  std::uint8_t* const starts = scan.starts.data();
   std::uint16_t* tips = tip_offsets_.data();
   std::uint16_t* ticks = tick_offsets_.data();
-  masks_[0] = decided_within_[0] = 0;
+  std::uint64_t any_long_tnts = 0;
   std::size_t offset = 0;
   for (std::uint64_t inherited = 0; offset < size;) {
-    const std::uint8_t* block = start_ + offset;
+    const std::uint8_t* block = bytes + offset;
     std::array<std::uint8_t, kBlockBytes + kLongestPayload> last;
     std::uint64_t ends = std::uint64_t{1} << kBlockBytes;
     if (size - offset < kBlockBytes) [[unlikely]] {
@@ -58,70 +150,118 @@ void PacketScan::Frame(std::size_t size) {
       block = last.data();
       ends = std::uint64_t{1} << (size - offset);
     }
-    const Framing framing = Framing::Of(Ops::Classify(block), inherited);
+    const Framing framing = Framing::Of(ClassesOf<Ops, kAllKinds>(block, takes_cyc_), inherited);
     ends |= framing.others;
     const std::uint64_t known = (ends & -ends) - 1;
-    Ops::Select(block, framing.tnts & known, framing.tips & known,
+    Ops::Select(block, framing.short_tnts & known, framing.tips & known,
                 {&tnts_[offset / 8], &masks_[offset / 8], &decided_within_[offset]});
-    tips = ListBits(framing.tips & known, offset, tips);
-    ticks = ListBits(framing.ticks & known, offset, ticks);
-    const auto count = static_cast<std::size_t>(std::countr_zero(ends));
-    offset += count;
-    if (count < kBlockBytes) break;
+    Store(starts + offset / 8, (framing.short_tnts | framing.long_tnts | framing.tips) & known);
+    if (kAllKinds) Store(&long_tnts_[offset / 8], framing.long_tnts & known);
+    any_long_tnts |= framing.long_tnts & known;
+    if ((framing.tips & known) != 0) tips = ListBits<8>(framing.tips & known, offset, tips);
+    ticks = ListBits<kAllKinds ? 8 : 3>(framing.ticks & known, offset, ticks);
+    if ((known >> (kBlockBytes - 1)) == 0) {
+      offset += static_cast<std::size_t>(std::popcount(known));
+      break;
+    }
+    offset += kBlockBytes;
     inherited = framing.payloads >> kBlockBytes;
   }
-  bytes_ = framed_ = offset;
-  tip_count_ = static_cast<std::size_t>(tips - tip_offsets_.data());
-  tick_count_ = static_cast<std::size_t>(ticks - tick_offsets_.data());
+  any_long_tnts_ = any_long_tnts;
+  scan.framed = offset;
+  scan.tip_count = static_cast<std::uint32_t>(tips - tip_offsets_.data());
+  scan.tick_count = static_cast<std::uint32_t>(ticks - tick_offsets_.data());
 }
 
-template <typename Ops>
-void PacketScan::GatherDecisions() {
-  const std::size_t groups = bytes_ / 8 + 1;
-  std::uint64_t recent = 0;  // The latest decision is the lowest bit.
+// A long TNT fills the rest of the group that it starts in, so its outcomes are that group's last.
+template <typename Ops, bool kLongTnts>
+void PacketScanner::GatherOutcomes(PacketScan& scan) {
+  static constexpr std::array<std::uint8_t, kLongTntSize> kNoOutcomes{};
+  const std::uint8_t* const bytes = scan.bytes;
+  const std::size_t groups = (scan.framed + 7) / 8;
+  BitWriter writer(scan.bits.data());
   std::size_t decided = 0;
 #pragma GCC unroll 4
   for (std::size_t group = 0; group < groups; ++group) {
     const std::uint64_t mask = masks_[group];
     decided_before_[group] = static_cast<std::uint16_t>(decided);
-    const auto count = static_cast<std::size_t>(std::popcount(mask));
-    recent = recent << count | Ops::Gather(tnts_[group], mask);
-    const std::size_t unwritten = decided % 8 + count;
-    Store(&bits_[decided / 8], __builtin_bswap64(recent << (-unwritten & 63)));
-    decided += count;
-  }
-}
-
-// Returns the decisions before a TIP that is the walker's business, or all.
-std::uint32_t PacketScan::ReadTips(const Position& position) {
-  const std::uint8_t* const start = start_;
-  const std::uint64_t ip = position.ip;
-  std::uint64_t last_ip = position.last_ip;
-  for (std::size_t i = 0, count = tip_count_; i < count; ++i) {
-    const std::size_t offset = tip_offsets_[i];
-    last_ip = ExpandIp(start[offset] >> 5, Load<std::uint64_t>(start + offset + 1), last_ip);
-    if (!config_.KeepsContext(ip, last_ip)) [[unlikely]] {
-      tip_count_ = i;
-      while (tick_count_ > 0 && tick_offsets_[tick_count_ - 1] > offset) --tick_count_;
-      bytes_ = framed_ = offset;
-      return DecisionsBefore(offset);
+    decided += decided_within_[8 * group + 7];
+    writer.Append(Ops::Gather(tnts_[group], mask), static_cast<std::size_t>(std::popcount(mask)));
+    if constexpr (kLongTnts) {
+      const unsigned start = long_tnts_[group];
+      const std::array places{kNoOutcomes.data(),
+                              bytes + 8 * group + std::countr_zero(start | 0x100) % 8};
+      const Outcomes outcomes = LongTntAt(places[start != 0 ? 1 : 0]);
+      writer.Append(outcomes.bits, outcomes.count);
+      decided += outcomes.count;
     }
-    tips_[i].address = last_ip;
-    tips_[i].decided = DecisionsBefore(offset) + 1;
   }
-  return DecisionsBefore(bytes_);
+  decided_before_[groups] = static_cast<std::uint16_t>(decided);
 }
 
-void PacketScan::Cut(std::uint32_t decisions) {
-  // Nearly always, the cut is at the end.
-  std::size_t end = std::min(bytes_, framed_);
-  while (end >= 8 && DecisionsBefore(end - 8) > decisions) end -= 8;
-  while (DecisionsBefore(end) > decisions) --end;
-  decisions_ = DecisionsBefore(end);
-  while (end > 0 && DecisionsBefore(end - 1) == decisions_) --end;
-  bytes_ = end == 0 || IsShortTnt(start_[end - 1]) ? end : end + kIpSize[start_[end - 1] >> 5];
-  while (tip_count_ > 0 && tips_[tip_count_ - 1].decided > decisions_) --tip_count_;
-  tips_[tip_count_] = {.decided = UINT32_MAX};
+// Ends the scan at a TIP that is the walker's business.
+void PacketScanner::ReadTips(PacketScan& scan) {
+  const std::uint64_t ip = scan.ip;
+  const std::uint8_t* const bytes = scan.bytes;
+  Tip* const tips = scan.tips.data();
+  std::uint64_t last_ip = scan.last_ip_before;
+  std::copy_n(tip_offsets_.begin(), scan.tip_count, scan.tip_offsets.begin());
+  for (std::uint32_t i = 0, count = scan.tip_count; i < count; ++i) {
+    const std::size_t offset = tip_offsets_[i];
+    last_ip = ExpandIp(bytes[offset] >> 5, Load<std::uint64_t>(bytes + offset + 1), last_ip);
+    if (!config_.KeepsContext(ip, last_ip)) [[unlikely]] {
+      scan.tip_count = i;
+      scan.framed = offset;
+      return;
+    }
+    tips[i].address = last_ip;
+    tips[i].position = static_cast<std::int16_t>(DecisionsUpTo(offset) - i - 1);
+  }
+}
+
+void PacketScanner::ReadTicks(PacketScan& scan) const {
+  while (scan.tick_count > 0 && tick_offsets_[scan.tick_count - 1] > scan.framed) --scan.tick_count;
+  Tick* const ticks = scan.tick_room.data();
+  for (std::size_t i = 0, count = scan.tick_count; i < count; ++i) {
+    const std::uint64_t offset = tick_offsets_[i];
+    Store(ticks + i, offset + DecisionsUpTo(offset) * 0x1'0001'0000U);  // A Tick, at once.
+  }
+}
+
+// The TIPs that were deferred behind the last TNT may lie past the end.
+std::size_t PacketScanner::BeforeLastTnt(const PacketScan& scan) const {
+  constexpr int kMostDeferredTips = 64;
+  std::size_t offset = scan.framed;
+  for (int tips = 0;
+       tips < kMostDeferredTips && offset >= 16 && decided_before_[offset / 8 - 1] > 0; ++tips) {
+    offset = scan.DecisionBefore(offset);
+    if (IsTnt(scan.bytes[offset])) return decided_before_[offset / 8] > 0 ? offset : scan.framed;
+  }
+  return scan.framed;
+}
+
+// Keeps the whole packets that start before `end`, and are among the first decisions.
+void PacketScanner::Cut(std::size_t end, std::uint32_t most_decisions, PacketScan& scan) const {
+  while (end > 8 && decided_before_[(end - 1) / 8] > most_decisions) end = (end - 1) / 8 * 8;
+  const auto has_decisions_before = [&](std::size_t offset) {
+    const unsigned in_its_group = scan.starts[offset / 8] & ((1U << offset % 8) - 1);
+    return decided_before_[offset / 8] > 0 || in_its_group != 0;
+  };
+  std::uint32_t decisions = 0;
+  scan.size = 0;
+  while (scan.size == 0 && has_decisions_before(end)) {
+    end = scan.DecisionBefore(end);
+    const std::uint8_t first = scan.bytes[end];
+    const bool is_long = first == kExtendedOpcode;
+    const std::uint32_t with_it = is_long ? decided_before_[end / 8 + 1] : DecisionsUpTo(end);
+    // Time that is told after the last decision is not for this scan to take.
+    if (with_it > most_decisions || (is_long && LongTntAt(scan.bytes + end).count == 0)) continue;
+    decisions = with_it;
+    scan.size = end + (is_long ? kLongTntSize : IsTnt(first) ? 1 : 1U + kIpSize[first >> 5]);
+  }
+  while (scan.tip_count > 0 && tip_offsets_[scan.tip_count - 1] >= scan.size) --scan.tip_count;
+  scan.outcomes = decisions - scan.tip_count;
+  scan.last_ip = scan.tip_count > 0 ? scan.tips[scan.tip_count - 1].address : scan.last_ip_before;
 }
 
 }  // namespace auxreel::pt

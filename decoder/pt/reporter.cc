@@ -1,6 +1,7 @@
 #include "decoder/pt/reporter.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "decoder/trace/uprobe_page.h"
 
@@ -16,6 +17,12 @@ bool EntersUserSpace(const Branch& branch) {
   return from_outside && branch.to != 0 && !IsKernelAddress(branch.to);
 }
 
+// Whether much time may pass at this branch, or the process's maps may change.
+bool LeavesOrComesBack(const Branch& branch) {
+  return (branch.flags & (branch_flag::kSyscall | branch_flag::kInterrupt | branch_flag::kAsync |
+                          branch_flag::kTraceBegin)) != 0;
+}
+
 }  // namespace
 
 Reporter::Reporter(const Config& config, const StreamContext& context, BlockGraph& graph,
@@ -29,11 +36,16 @@ Reporter::Reporter(const Config& config, const StreamContext& context, BlockGrap
   // Covers the instructions that a packet itself may add to an estimate.
   constexpr std::uint64_t kMargin = 1024;
   if (wait_from_.ticks != UINT64_MAX) wait_from_.ticks -= std::min(wait_from_.ticks, kMargin);
-  out_.AddNote(state_.thread);
+  const Thread before = state_.thread;
+  out_.AddNote(before);
   LookUpThreadAndCode();
+  if (state_.thread != before) MarkCounts();
 }
 
 void Reporter::Report(When when, std::uint32_t kinds, Branch at, Payloads* payloads) {
+  const bool stays_in_function = (kinds & step_kind::kDirect) != 0 &&
+                                 (at.flags & branch_flag::kCall) == 0 && config_.function_extent &&
+                                 graph_.InOneFunction(SpaceAt(at.from), at.from, at.to);
   bool cycles_are_sound = !state_.cycles.has_cyc();
   if (when == When::kAtPacket) {
     TakeClock();
@@ -54,35 +66,96 @@ void Reporter::Report(When when, std::uint32_t kinds, Branch at, Payloads* paylo
   if (std::exchange(state_.shown_ratio, state_.clock.ratio()) != state_.clock.ratio()) {
     kinds |= step_kind::kCbr;
   }
-  if ((kinds & config_.wanted_steps) != 0) {
-    Step step{
-        .kinds = kinds,
-        .at = at,
-        .retired = state_.retired,
-        .cycles = config_.approximate_ipc ? state_.cycles_at_settled : state_.cycles.settled(),
-        .cycles_are_sound = cycles_are_sound || config_.approximate_ipc,
-        .payloads = payloads != nullptr ? std::move(*payloads) : Payloads{}};
-    step.payloads.cbr = state_.clock.cbr_payload();
-    step.payloads.interrupts_enabled = state_.position.interrupts_enabled;
-    out_.AddNote(std::move(step));
+  if (config_.count_cycles || (kinds & config_.wanted_steps) != 0) {
+    AddStep(kinds, at, cycles_are_sound || config_.approximate_ipc, payloads);
   }
+  if ((kinds & step_kind::kPsb) != 0 || LeavesOrComesBack(at)) MarkCounts();
   if ((kinds & step_kind::kBranch) == 0) return;
-  if ((at.flags & config_.wanted_branches) != 0) {
-    at.instructions = static_cast<std::uint32_t>(
-        state_.retired - std::exchange(state_.retired_at_branch, state_.retired));
-    out_.AddBranch(at);
-  }
+  if (config_.counts) CountEdge(kinds, at);
+  if ((at.flags & config_.wanted_branches) != 0) AddBranch(at, stays_in_function);
   if (config_.switch_address != 0) FollowSwitches(at);
 }
 
+void Reporter::AddStep(std::uint32_t kinds, const Branch& at, bool cycles_are_sound,
+                       Payloads* payloads) {
+  const std::uint64_t cycles =
+      config_.approximate_ipc ? state_.cycles_at_settled : state_.cycles.settled();
+  const bool has_ipc = (kinds & step_kind::kBranch) != 0 &&
+                       (at.flags & config_.ipc_branches) != 0 && cycles_are_sound &&
+                       std::exchange(state_.cycles_at_ipc, cycles) != cycles;
+  if (has_ipc) kinds |= step_kind::kIpc;
+  if ((kinds & config_.wanted_steps) == 0) return;
+  Step step{.kinds = kinds,
+            .at = at,
+            .retired = state_.retired,
+            .cycles = cycles,
+            .cycles_are_sound = cycles_are_sound,
+            .payloads = payloads != nullptr ? std::move(*payloads) : Payloads{}};
+  step.payloads.cbr = state_.clock.cbr_payload();
+  step.payloads.interrupts_enabled = state_.position.interrupts_enabled;
+  out_.AddNote(std::move(step));
+}
+
+void Reporter::AddBranch(Branch branch, bool stays_in_function) {
+  const bool marks_time =
+      config_.time_marks && std::exchange(state_.branch_time, branch.time) != branch.time;
+  if (stays_in_function && !marks_time) return;
+  branch.instructions = static_cast<std::uint32_t>(
+      state_.retired - std::exchange(state_.retired_at_branch, state_.retired));
+  out_.AddBranch(branch);
+}
+
+void Reporter::MarkInstructions() {
+  if (!config_.function_extent) return;
+  if (state_.retired != state_.retired_at_branch) {
+    const PerfTime time =
+        state_.branch_time.ns != 0 ? state_.branch_time : config_.PerfTimeOf(state_.shown);
+    AddBranch({.from = state_.position.ip, .to = state_.position.ip, .time = time}, false);
+  }
+  state_.branch_time = {};
+}
+
+void Reporter::Count(const Edge& edge) {
+  const bool in_kernel =
+      (edge.from == 0 || IsKernelAddress(edge.from)) && (edge.to == 0 || IsKernelAddress(edge.to));
+  out_.AddNote(Counted{.pid = in_kernel ? TaskTable::kKernel : state_.thread.pid,
+                       .code_as_of = LastMomentOf(in_kernel ? kernel_version_ : user_version_),
+                       .until = config_.PerfTimeOf(state_.shown),
+                       .edge = edge});
+}
+
+void Reporter::Count(const CodeSpace& space, std::shared_ptr<const RunBook> book,
+                     std::span<const RunId> runs) {
+  out_.AddNote(Counted{.pid = space.pid,
+                       .code_as_of = space.as_of,
+                       .until = config_.PerfTimeOf(state_.shown),
+                       .book = std::move(book),
+                       .first_run = out_.runs().size(),
+                       .runs = runs.size(),
+                       .edge = {.to = state_.position.ip}});
+  out_.AddRuns(runs);
+}
+
+void Reporter::CountEdge(std::uint32_t kinds, const Branch& at) {
+  constexpr std::uint16_t kContext = branch_flag::kInTransaction | branch_flag::kInterruptsDisabled;
+  const auto flags = static_cast<std::uint16_t>(at.flags & ~kContext);
+  if ((kinds & step_kind::kDirect) == 0 && !config_.CountsTargetsOf(flags)) return;
+  Count({.from = at.from, .to = at.to, .flags = flags, .length = at.length, .taken = true});
+}
+
+void Reporter::MarkCounts() {
+  if (config_.counts) out_.AddNote(CountMark{config_.PerfTimeOf(state_.shown)});
+}
+
 void Reporter::ReportFault(TraceError error, std::uint64_t ip) {
+  MarkInstructions();
   TakeClock();
   const Tsc time = Estimate(state_.settled, state_.retired_at_settled);
   out_.AddNote(Fault{error, ip, config_.PerfTimeOf(time)});
   Show(time);
   if (config_.switch_address != 0 && IsKernelAddress(ip)) {
     state_.switches.lost = true;
-    LookUpThreadAndCode();
+    ChangeContext();
   }
 }
 
@@ -171,7 +244,12 @@ Tsc Reporter::ToTscBound(PerfTime time) const {
 void Reporter::Show(Tsc time) {
   if (!config_.time) return;
   if (std::exchange(state_.shown, time) > time) out_.AddNote(state_.thread);
-  if (time >= next_change_tsc_ && config_.PerfTimeOf(time) >= next_change_) LookUpThreadAndCode();
+  if (time >= next_change_tsc_ && config_.PerfTimeOf(time) >= next_change_) ChangeContext();
+}
+
+void Reporter::ChangeContext() {
+  LookUpThreadAndCode();
+  MarkCounts();
 }
 
 void Reporter::LookUpThreadAndCode() {
@@ -184,7 +262,10 @@ void Reporter::LookUpThreadAndCode() {
     const auto pid = context_.tasks->PidOf(thread.tid, time);
     thread.pid = pid ? *pid : context_.tasks->PidOf(thread.tid).value_or(-1);
   }
-  if (std::exchange(state_.thread, thread) != thread) out_.AddNote(thread);
+  if (std::exchange(state_.thread, thread) != thread) {
+    MarkInstructions();
+    out_.AddNote(thread);
+  }
 
   user_version_ = context_.tasks->VersionOf(thread.pid, time);
   kernel_version_ = context_.tasks->VersionOf(TaskTable::kKernel, time);
@@ -239,7 +320,7 @@ void Reporter::FollowSwitches(const Branch& branch) {
     state_.shown = std::max(state_.shown, ToTscBound(switches.taken));
   }
   switches.phase = kTracing;
-  LookUpThreadAndCode();
+  ChangeContext();
 }
 
 }  // namespace auxreel::pt

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
+#include <span>
 
 #include "decoder/pt/block_graph.h"
 #include "decoder/pt/config.h"
@@ -37,6 +39,14 @@ class Reporter {
   void ReportSkip(std::uint64_t bytes, bool is_gap, const Clock& clock);
   void Log(std::string text) { out_.AddNote(LogLine{std::move(text)}); }
 
+  // Where jumps are left out: a mark for the instructions that no Branch has told of.
+  void MarkInstructions();
+
+  // For Config::counts. A block without a branch has no flags, and an edge alone no instructions.
+  void Count(const Edge& edge);
+  void Count(const CodeSpace& space, std::shared_ptr<const RunBook> book,
+             std::span<const RunId> runs);
+
   // The latest timing packet holds from here on.
   void Settle();
 
@@ -71,8 +81,13 @@ class Reporter {
   [[nodiscard]] std::optional<Mapping> MappingAt(std::uint64_t address) const;
   [[nodiscard]] Tsc Estimate(Tsc from, std::uint64_t retired_then) const;
   [[nodiscard]] Tsc ToTscBound(PerfTime time) const;
+  void AddStep(std::uint32_t kinds, const Branch& at, bool cycles_are_sound, Payloads* payloads);
+  void AddBranch(Branch branch, bool stays_in_function);
+  void CountEdge(std::uint32_t kinds, const Branch& at);
+  void MarkCounts();
   void TakeClock();
   void Show(Tsc time);
+  void ChangeContext();
   void LookUpThreadAndCode();
   Thread FindThread(PerfTime time);
   void FollowSwitches(const Branch& branch);

@@ -2,241 +2,131 @@
 
 #include <algorithm>
 #include <bit>
-
-#include "proto/event/events.h"
+#include <cstdlib>
 
 namespace auxreel::pt {
 namespace {
 
-constexpr unsigned kFirstWidth = 2;
-constexpr unsigned kWidening = 2;
-static_assert((TableId::kMaxWidth - kFirstWidth) % kWidening == 0);
+unsigned Knob(const char* name, unsigned usual) {
+  const char* v = getenv(name);
+  return v ? static_cast<unsigned>(atoi(v)) : usual;
+}
 
-// A table is hot if it comes up twice within this many samples.
-constexpr std::uint32_t kRecentSamples = 64;
+const unsigned kFirstWidth = Knob("FW", 3);
+const unsigned kWidening = Knob("WD", 2);
 
-// In a long trace every table comes up twice by chance, so widening has a budget. With that spent,
-// the cache starts afresh now and then, since other code may have become hot.
-constexpr std::size_t kMostWideLinks = 3 << 17;
-constexpr std::uint32_t kSamplesPerStart = 1 << 22;
+// A table is hot if it comes up this often within so many samples.
+const std::uint32_t kHotSamples = Knob("HS", 4);
+const std::uint32_t kRecentSamples = Knob("RS", 4096);
 
-// The two empty tables come first, and the place for an uncached run.
-constexpr std::uint32_t kFirstLink = 4;
-constexpr std::uint32_t kCellsPerRun = 1 + RunCell::kMostInARun;
-constexpr std::uint32_t kFirstCell = kCellsPerRun;
+// In a long trace many a table is hot for a while, so widening has a budget. With that spent, the
+// cache starts afresh now and then, since other code may have become hot.
+const std::size_t kMostWideLinks = Knob("MW", 3 << 17);
+constexpr std::uint32_t kSamplesPerStart = 1 << 24;
 
-// The most that one call can need, and the most that the ids have bits for.
+constexpr std::uint32_t kFirstLink = 2;  // After kNoTable's.
+
+// The most that one call can need, and the most that are of any use.
 constexpr std::size_t kSpareLinks = 2 << TableId::kMaxWidth;
-constexpr std::size_t kSpareCells = 2 * kCellsPerRun;
-constexpr std::size_t kMostItems = 1 << 21;
+constexpr std::size_t kMostLinks = 1 << 24;
 
-// Follows the graph through some decisions, and writes the run's cells.
-class RunBuilder {
- public:
-  RunBuilder(const Config& config, BlockGraph& graph, const CodeSpace& space, BlockId first,
-             std::uint64_t decisions, RunCell* cells)
-      : config_(config),
-        graph_(graph),
-        space_(space),
-        cells_(cells),
-        block_(first),
-        start_(graph.AddressOf(first)),
-        decisions_(decisions) {}
+// Large programs have about this many links for each run.
+constexpr std::size_t kLinksPerRun = 4;
+constexpr std::size_t kBytesPerRun =
+    sizeof(RunSummary) + sizeof(RunBranches) + sizeof(Edge) + kLinksPerRun * sizeof(Link);
 
-  // Stops at once after `count` decisions. False if it meets the walker's business.
-  bool Build(unsigned count) {
-    constexpr unsigned kMaxBlocks = 128;
-    for (unsigned blocks = 1;; ++blocks) {
-      const Block& block = graph_.Disassembled(space_, block_);
-      if (!Follow(block)) return false;
-      if (end_ != 0 || used_ == count) return true;
-      // A run that neither decides nor pushes a return address might be an endless loop.
-      if (block.shape.ending == BlockEnd::kCall || blocks == kMaxBlocks ||
-          branches_ == RunCell::kMostInARun) {
-        return used_ > 0;
-      }
-      block_ = Successor();
-    }
-  }
-
-  Link Finish(std::uint32_t first_cell) {
-    if (end_ == 0 && branches_ == 0) return Link::Quiet(instructions_, used_);
-    cells_->run_instructions = static_cast<std::uint16_t>(instructions_);
-    cells_->run_branches = static_cast<std::uint8_t>(branches_);
-    return Link::WithCells(first_cell, end_ | (branches_ != 0 ? Link::kHasBranches : 0), used_);
-  }
-
-  [[nodiscard]] std::uint32_t end() const { return end_; }
-  [[nodiscard]] RunCell& last_cell() const { return cells_[std::max(branches_, 1U) - 1]; }
-
-  // Where the last block leads, if the code says so, and where its call returns.
-  BlockId Successor() { return graph_.Successor(block_, next_); }
-  BlockId ReturnSite() { return graph_.Successor(block_, last_cell().return_address()); }
-
- private:
-  bool Follow(const Block& block) {
-    instructions_ += block.shape.instructions;
-    if (block.pushes_return()) {
-      end_ = Link::kCalls;
-      if (!config_.KeepsContext(start_, block.next_address())) return false;
-    }
-    switch (block.shape.ending) {
-      case BlockEnd::kConditional: {
-        const bool taken = Decide();
-        return GoTo(block, taken ? block.target_address() : block.next_address(), taken);
-      }
-      case BlockEnd::kPlain:
-      case BlockEnd::kPageSwitch:
-        return GoTo(block, block.next_address(), false);
-      case BlockEnd::kJump:
-      case BlockEnd::kCall:
-        return GoTo(block, block.target_address(), true);
-      case BlockEnd::kReturn:
-        end_ = Link::kReturns | (Decide() ? 0 : Link::kTakesTip);
-        Emit(block, true);
-        return end_ != Link::kReturns || config_.return_compression;
-      case BlockEnd::kIndirectJump:
-      case BlockEnd::kIndirectCall:
-        if (Decide()) return false;
-        end_ |= Link::kTakesTip;
-        Emit(block, true);
-        return true;
-      default:
-        return false;
-    }
-  }
-
-  bool Decide() { return (decisions_ << used_++) >> 63 != 0; }
-
-  bool GoTo(const Block& block, std::uint64_t address, bool is_branch) {
-    next_ = address;
-    Emit(block, is_branch);
-    return config_.KeepsContext(start_, address);
-  }
-
-  // Writes it either way, since whether it is wanted cannot be predicted.
-  void Emit(const Block& block, bool is_branch) {
-    cells_[branches_] = {.from = block.last_address(),
-                         .to = next_,
-                         .flags = block.shape.flags,
-                         .length = block.shape.last_length,
-                         .instructions = instructions_ - counted_,
-                         .decisions = static_cast<std::uint8_t>(used_)};
-    const bool wanted = (is_branch ? block.shape.flags & config_.wanted_branches : 0) != 0;
-    branches_ += wanted ? 1 : 0;
-    counted_ = wanted ? instructions_ : counted_;
-  }
-
-  const Config& config_;
-  BlockGraph& graph_;
-  const CodeSpace& space_;
-  RunCell* const cells_;
-  BlockId block_;
-  const std::uint64_t start_;
-  const std::uint64_t decisions_;
-  unsigned used_ = 0;
-  std::uint32_t end_ = 0;
-  std::uint64_t next_ = 0;
-  std::uint32_t instructions_ = 0;
-  std::uint32_t counted_ = 0;  // By the branches so far.
-  std::uint32_t branches_ = 0;
-};
+std::size_t RunsIn(std::size_t bytes) {
+  return std::clamp(bytes / kBytesPerRun, kSpareLinks / 2, kMostLinks / kLinksPerRun);
+}
 
 }  // namespace
 
 RunCache::RunCache(const Config& config, BlockGraph& graph, std::size_t max_bytes)
-    : config_(config),
-      graph_(graph),
-      links_(std::clamp(max_bytes / 3 / sizeof(Link), 2 * kSpareLinks, kMostItems)),
-      cells_(std::clamp(max_bytes / 3 * 2 / sizeof(RunCell), 2 * kSpareLinks, kMostItems)),
+    : graph_(graph),
+      builder_(config, graph, RunsIn(max_bytes)),
+      links_(RunsIn(max_bytes) * kLinksPerRun),
       most_wide_links_(std::min(kMostWideLinks, links_.size() / 3)),
-      links_used_(kFirstLink),
-      cells_used_(kFirstCell) {}
+      links_used_(kFirstLink) {}
 
-TableId RunCache::Find(const CodeSpace& space, std::uint64_t address, TableId known) {
-  if (known == kForbiddenTable || full()) return kForbiddenTable;
-  return TableOf(known == kUnknownTable ? graph_.At(space.id, address) : HeaderOf(known).block);
+TableId RunCache::TableOf(BlockId block) {
+  if (block >= tables_.size()) tables_.Resize(std::bit_ceil(std::size_t{block} + 1));
+  if (tables_[block] != TableId{}) return tables_[block];
+  return full() ? kNoTable : NewTable(block, kFirstWidth);
 }
 
-std::uint64_t RunCache::AddressOf(TableId table) const {
-  return graph_.AddressOf(HeaderOf(table).block);
+TableId RunCache::AddTarget(std::uint32_t space, std::uint64_t address) {
+  const TableId table = TableOf(graph_.At(space, address));
+  targets_[SlotOf(address)] = {address, space, table};
+  return table;
 }
 
-bool RunCache::Add(const CodeSpace& space, TableId table, std::uint64_t decisions) {
-  const auto link = Build(space, table, decisions, table.width(), cells_used_);
-  if (!link) return false;
-  if (!link->quiet()) cells_used_ += std::max<std::uint32_t>(cells_[cells_used_].run_branches, 1);
-
-  // It also serves for all that differ only in decisions that it did not use.
-  const unsigned unused = table.width() - link->decisions();
-  const std::size_t first = (table.IndexOf(decisions) - table.first()) >> unused << unused;
-  std::fill_n(&links_[table.first() + first], std::size_t{1} << unused, *link);
-  return true;
-}
-
-std::optional<Link> RunCache::BuildUncached(const CodeSpace& space, TableId table,
-                                            std::uint64_t decisions, unsigned count) {
-  return Build(space, table, decisions, count, /*cell=*/0);
-}
-
-[[gnu::flatten]] std::optional<Link> RunCache::Build(const CodeSpace& space, TableId table,
-                                                     std::uint64_t decisions, unsigned count,
-                                                     std::uint32_t cell) {
-  if (full()) return std::nullopt;
-  RunBuilder builder(config_, graph_, space, HeaderOf(table).block, decisions, &cells_[cell]);
-  if (!builder.Build(count)) return std::nullopt;
-  Link link = builder.Finish(cell);
-  if ((builder.end() & (Link::kReturns | Link::kTakesTip)) == 0) {
-    link.next = TableOf(builder.Successor());
+void RunCache::Add(const CodeSpace& space, TableId table, std::uint64_t outcomes) {
+  const auto run = builder_.Build(space, BlockOf(table), outcomes, table.width());
+  if (!run) return;
+  Link link{.next = run->next != 0 ? TableOf(run->next) : kNoTable,
+            .return_site = run->return_site != 0 ? TableOf(run->return_site) : kNoTable,
+            .run = run->id,
+            .outcomes = static_cast<std::uint8_t>(run->outcomes),
+            .depth_change = static_cast<std::int8_t>(run->return_site != 0 ? 1 : 0),
+            .tips = static_cast<std::uint8_t>(run->takes_tip ? 1 : 0),
+            .source = run->takes_tip ? Link::kTip : Link::kLink};
+  if (full()) return;
+  if (run->pops) {
+    link.depth_change = -1;
+    link.source = Link::kStack;
+    if ((outcomes << (run->outcomes - 1)) >> 63 == 0) link.run = -link.run;
   }
-  if ((builder.end() & Link::kCalls) != 0) {
-    builder.last_cell().return_table = TableOf(builder.ReturnSite());
-  }
-  return link;
+
+  // It also serves for all that differ only in outcomes that it did not use.
+  const unsigned unused = table.width() - run->outcomes;
+  const std::size_t first = (table.IndexOf(outcomes) - table.first()) >> unused << unused;
+  std::fill_n(&links_[table.first() + first], std::size_t{1} << unused, link);
 }
 
-void RunCache::Sample(TableId table, std::uint64_t decisions) {
+void RunCache::Sample(TableId table, Link& link) {
   ++samples_;
-  const Link link = links_[table.IndexOf(decisions)];
-  const bool cut_short =
-      link.decisions() == table.width() && !link.Ends(Link::kReturns | Link::kTakesTip);
-  if (!cut_short || table.width() == TableId::kMaxWidth) return;
-  if (wide_links_ >= most_wide_links_ || full()) return;
-  const Header header = HeaderOf(table);
-  Store(&links_[table.first() - 1], Header{header.block, samples_});
-  if (header.sampled_at == 0 || samples_ - header.sampled_at > kRecentSamples) return;
+  if (link.run <= 0) return;
+  if (link.depth_change > 0) link.return_site = HeaderOf(link.return_site).latest;
+  if (link.source != Link::kLink) return;
+  link.next = HeaderOf(link.next).latest;
 
-  // Whatever still leads to the old table then finds it empty, and asks again.
-  std::fill_n(&links_[table.first()], std::size_t{1} << table.width(), Link{});
-  wide_links_ += 1U << NewTable(header.block, table.width() + kWidening).width();
+  if (link.outcomes < table.width() || table.width() + kWidening > TableId::kMaxWidth) return;
+  Header header = HeaderOf(table);
+  if (header.latest != table || wide_links_ >= most_wide_links_ || full()) return;
+  if (header.samples == 0 || samples_ - header.warm_since > kRecentSamples) {
+    header.warm_since = samples_;
+    header.samples = 0;
+  }
+  if (++header.samples == kHotSamples) header.latest = Widen(table);
+  Store(&links_[table.first() - 1], header);
+}
+
+TableId RunCache::Widen(TableId table) {
+  const BlockId block = BlockOf(table);
+  const TableId wider = NewTable(block, table.width() + kWidening);
+  wide_links_ += 1U << wider.width();
+  Target& target = targets_[SlotOf(graph_.AddressOf(block))];
+  if (target.table == table) target.table = wider;
+  return wider;
 }
 
 bool RunCache::full() const {
-  return links_used_ + kSpareLinks > links_.size() || cells_used_ + kSpareCells > cells_.size() ||
+  return links_used_ + kSpareLinks > links_.size() || builder_.full() ||
          (wide_links_ >= most_wide_links_ && samples_ >= kSamplesPerStart);
 }
 
 void RunCache::Clear() {
+  builder_.Clear();
   std::fill_n(links_.begin(), links_used_, Link{});
   std::fill(tables_.begin(), tables_.end(), TableId{});
   targets_ = {};
   links_used_ = kFirstLink;
-  cells_used_ = kFirstCell;
   wide_links_ = samples_ = 0;
 }
 
-RunCache::Header RunCache::HeaderOf(TableId table) const {
-  return Load<Header>(&links_[table.first() - 1]);
-}
-
-TableId RunCache::TableOf(BlockId block) {
-  if (block >= tables_.size()) tables_.Resize(std::bit_ceil(std::size_t{block} + 1));
-  return tables_[block] != TableId{} ? tables_[block] : NewTable(block, kFirstWidth);
-}
-
 TableId RunCache::NewTable(BlockId block, unsigned width) {
-  Store(&links_[links_used_], Header{.block = block});
   const TableId table = TableId::At(links_used_ + 1, width);
+  Store(&links_[links_used_], Header{.block = block, .latest = table});
   links_used_ += 1 + (1U << width);
   return tables_[block] = table;
 }

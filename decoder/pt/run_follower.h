@@ -2,95 +2,117 @@
 
 #include <array>
 #include <cstdint>
+#include <functional>
+#include <optional>
+#include <span>
+#include <vector>
 
-#include "decoder/pt/decision_times.h"
-#include "decoder/pt/decoded.h"
 #include "decoder/pt/packet_scan.h"
 #include "decoder/pt/run_cache.h"
 #include "decoder/pt/state.h"
 
 namespace auxreel::pt {
 
-// Follows the code through a PacketScan's decisions, a run at a time. It works on a copy of what it
-// needs of the State, so that a scan with a fault in it can be dropped. For 1 1 1 0 0:
+// A place in the code, with all that following it further depends on.
+struct CodePoint {
+  std::uint64_t ip = 0;
+  std::vector<std::uint64_t> returns;
+
+  [[nodiscard]] bool IsThatOf(const State& state) const;
+  void TakeFrom(const State& state);
+  void GiveTo(State& state) const;
+};
+
+// The way through the code that a scan's decisions give. It knows nothing of time or threads.
+struct Path {
+  enum class Status { kNotFollowed, kFollowed, kFailed };
+
+  [[nodiscard]] std::span<const RunId> runs() const { return {run_room.data(), run_count}; }
+
+  PacketScan scan;
+  CodeSpace space;
+  CodePoint start;
+  bool continues = false;  // Its start is known only when the path before it has been followed.
+
+  Status status = Status::kNotFollowed;
+  CodePoint end;                     // Just after the last decision.
+  std::uint32_t good_decisions = 0;  // If it failed: how many may be good. Fewer than all.
+  std::vector<RunId> run_room;
+  std::size_t run_count = 0;
+};
+
+// Follows the code through scans, a run at a time. For the outcomes 1 1 1 0 and a TIP, with tables
+// of two bits:
 //
-//   table    takes   run                        return stack afterwards
-//   401000           mov, mov, call work        40100f
-//   401013   1       dec, ret
-//   40100f   1       jnz taken, call work       40100f
-//   401013   1       dec, ret
-//   40100f   0 0     jnz not taken, jmp *%rcx
+//   table    takes    run                                     next table
+//   401000   1 1      mov, mov, call, dec, ret, jnz, call     401013, and pushes 40100f
+//   401013   1        dec, ret                                from the stack
+//   40100f   0, TIP   jnz not taken, jmp *%rcx                the TIP's
 //
-// Only the first run of each kind reads the block graph. After that, its branches are copied.
+// A step must wait for its link, which is seldom in the nearest cache, before the next can begin.
+// So up to eight paths take turns, each in a lane, and a lane's link is fetched while the others
+// step. One misprediction would stall them all, so a step has no branch that depends on the trace:
+// it assumes that a return is compressed, and what is rare is left to slower code.
+// Owned by one worker.
 class RunFollower {
  public:
-  RunFollower(const Config& config, BlockGraph& graph, std::size_t cache_bytes, bool has_avx2)
-      : config_(config),
-        has_avx2_(has_avx2),
-        runs_(config, graph, cache_bytes),
-        scan_(config, has_avx2),
-        times_(config, scan_, has_avx2) {}
+  // Sets the start of a path that continues another.
+  using Continuation = std::function<void(const Path& before, Path& next)>;
 
-  // They are members so that the hot loop reaches all from one register.
-  RunCache& runs() { return runs_; }
-  PacketScan& scan() { return scan_; }
-  DecisionTimes& times() { return times_; }
+  RunFollower(const Config& config, BlockGraph& graph, RunCache& runs, bool has_avx2)
+      : config_(config), graph_(graph), runs_(runs), has_avx2_(has_avx2) {}
 
-  // At most `instructions` may run.
-  void Start(const State& state, const CodeSpace& space, std::uint64_t instructions, Decoded& out);
-
-  // Goes on until that many decisions are made, and no further.
-  bool GoTo(std::uint32_t decided);
-
-  [[nodiscard]] std::uint64_t instructions() const { return at_.instructions; }
-
-  // After GoTo() has failed: how many decisions may be good. It is fewer than were asked for.
-  [[nodiscard]] std::uint32_t good_decisions() const { return good_decisions_; }
-
-  // Hands over the branches, and moves the address, the return stack and the counts on.
-  void Finish(State& state);
+  // Paths that continue one that failed are not followed.
+  void Follow(std::span<Path> paths, const Continuation& continuation = {});
 
  private:
-  // What changes at each step.
-  struct Cursor {
+  static constexpr std::size_t kLanes = 8;
+
+  // Two below the bottom, for a return too many, and one above the top.
+  using Stack = std::array<TableId, ReturnStack::kCapacity + 3>;
+
+  struct alignas(64) Lane {
+    // By Link::Source: the link to take next, the stack's top and the next TIP. Each starts with a
+    // TableId.
+    std::array<void*, 3> sources;
+    RunId* out;
+    const std::uint8_t* bits;
+    std::int32_t position;  // Of the next outcome.
     TableId table;
-    std::uint32_t decided;
-    std::uint32_t instructions;
-    std::uint32_t counted;  // The instructions at the last branch that was written.
-    const PacketScan::Tip* tip;
-    RunCell** top;  // Past the innermost of `calls_`.
-    Branch* out;
-    Link* last_link;
+    Path* path;
+    TableId* bottom;  // The top of an empty stack.
+
+    [[nodiscard]] Link* link() const { return static_cast<Link*>(sources[Link::kLink]); }
+    [[nodiscard]] TableId* top() const { return static_cast<TableId*>(sources[Link::kStack]); }
+    [[nodiscard]] Tip* tip() const { return static_cast<Tip*>(sources[Link::kTip]); }
+    [[nodiscard]] std::ptrdiff_t depth() const { return top() - bottom; }
+    [[nodiscard]] std::ptrdiff_t tips_left() const;
+    [[nodiscard]] bool has_outcome() const;
+    [[nodiscard]] bool arrived() const;
+
+    void Aim(Link* links, TableId next);
+    bool Step(Link* links);
+    bool Decide();
+    TableId TakeTip();
+    TableId Pop();
+    void MakeRoom(std::size_t runs);
   };
 
-  template <bool kAllBranches>
-  class Stepper;
-
-  bool Advance(std::uint32_t decided);
-  bool Steps(std::uint32_t until, Link* only);
-  bool Locate();
-  Link* LinkFor(std::uint64_t decisions, std::uint32_t count);
-  void MakeRoom();
+  Lane* TakeTurns(std::size_t rounds);
+  [[gnu::noinline]] bool Mend(Lane& lane);
+  bool StepSlowly(Lane& lane);
+  BlockId StepOneBlock(Lane& lane, BlockId id);
+  void Start(Lane& lane, Path& path);
+  void Finish(Lane& lane, bool arrived);
+  [[nodiscard]] std::optional<std::uint32_t> FindDeferredReturn(const Path& path) const;
 
   const Config& config_;
+  BlockGraph& graph_;
+  RunCache& runs_;
   const bool has_avx2_;
-  RunCache runs_;
-  PacketScan scan_;
-  DecisionTimes times_;
-
-  CodeSpace space_;
-  Decoded* out_ = nullptr;
-  Branch* first_out_ = nullptr;
-  Branch* out_end_ = nullptr;
-  std::uint32_t most_instructions_ = 0;
-  std::uint32_t good_decisions_ = 0;
-  Cursor at_{};
-  std::uint64_t start_ = 0;
-  Link uncached_{};  // A run that is not in a table.
-
-  // The return stack. Calls that have no cell in the cache have one here, at their own depth.
-  std::array<RunCell*, ReturnStack::kCapacity> calls_{};
-  std::array<RunCell, ReturnStack::kCapacity> uncached_calls_{};
+  std::array<Lane, kLanes> lanes_{};
+  std::size_t active_ = 0;
+  std::array<Stack, kLanes> stacks_{};
 };
 
 }  // namespace auxreel::pt

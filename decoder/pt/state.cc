@@ -43,7 +43,7 @@ bool State::EquivalentTo(const State& other, const Config& config) const {
   return offset == other.offset && position == other.position && returns == other.returns &&
          nothing_held && clock.EquivalentTo(other.clock, config) && settled == other.settled &&
          shown == other.shown && shown_ratio == other.shown_ratio && thread == other.thread &&
-         (same_estimates || !config.time);
+         branch_time == other.branch_time && (same_estimates || !config.time);
 }
 
 bool Splittable(const Config& config) {

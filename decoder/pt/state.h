@@ -23,11 +23,9 @@ class SamplePeriod {
   // stream's count so far, and `ticks` the time with the instructions since it was told.
   std::uint64_t Countdown(const Config& config, std::uint64_t retired, std::uint64_t ticks);
 
-  // How many instructions can run without a sample and without a call to Countdown().
-  [[nodiscard]] std::uint64_t Quiet(const Config& config, std::uint64_t retired,
-                                    std::uint64_t ticks) const {
-    if (config.instruction_period != 0) return config.instruction_period - (retired - last_) - 1;
-    if (config.tick_period == 0) return kNever / 2;
+  // With a time period: how many instructions can run without a sample and without a call to
+  // Countdown().
+  [[nodiscard]] std::uint64_t Quiet(const Config& config, std::uint64_t ticks) const {
     const std::uint64_t end = last_ + config.tick_period;
     return ticks + 2 >= end ? 0 : std::min(end - ticks, config.tick_period) - 2;
   }
@@ -56,6 +54,12 @@ class CycleCounter {
 
   // At an event whose time is known. Returns whether the event is a sound place to take IPC at.
   bool Settle();
+
+  // In place of the packets, which a copy of this counter has taken.
+  void Reach(std::uint64_t total) {
+    total_ = total;
+    fresh_ = true;
+  }
 
   [[nodiscard]] std::uint64_t total() const { return total_; }
   [[nodiscard]] std::uint64_t settled() const { return settled_; }
@@ -177,11 +181,15 @@ struct State {
   std::uint64_t retired_at_clock = 0;
   std::uint64_t retired_at_settled = 0;
   std::uint64_t retired_at_branch = 0;
-  std::uint64_t retired_at_sync = 0;  // The last PSB+ or OVF.
+  std::uint64_t retired_at_sync = 0;   // The last PSB+ or OVF.
+  std::uint64_t retired_at_count = 0;  // Those since then are in a row, from `uncounted_from`.
+  std::uint64_t uncounted_from = 0;
+  PerfTime branch_time;  // Of the last Branch since the PSB, where jumps are left out.
 
   SamplePeriod period;
   CycleCounter cycles;
   std::uint64_t cycles_at_settled = 0;
+  std::uint64_t cycles_at_ipc = 0;  // At the last branch that had a Step.
   Thread thread;
   PerfTime looked_up_at;  // The time that the thread and its code were last looked up for.
   SwitchTracking switches;

@@ -54,6 +54,10 @@ Walker::Progress Walker::Advance(const Input& input) {
 
   const Packet packet = at_.parser.Peek(input.bytes);
   if (packet.type == kIncomplete) return WaitForBytes(input);
+  if (input.bytes[0] == std::byte{0}) {
+    state_.offset += std::min(AsText(input.bytes).find_first_not_of('\0'), input.bytes.size());
+    return Progress::kPacket;
+  }
   // After a byte that starts no packet, any of the next could pass for outcomes or an address.
   if (packet.type == kBad || IsFromTheFuture(packet)) return SkipToNextPsb(packet);
   const bool tip_is_due = at_.tip_deferred || at_.phase == Phase::kInterrupted;
@@ -101,6 +105,8 @@ Walker::Progress Walker::SeekPsb(const Input& input) {
 // Where no more will come, what is left of a packet or of its outcomes is lost.
 Walker::Progress Walker::WaitForBytes(const Input& input) {
   if (!input.ends_here) return Progress::kNeedsBytes;
+  flow_.CountUnfinishedBlock();
+  reporter_.MarkInstructions();
   if (std::exchange(at_.outcomes, {}).count > 0) ++state_.skipped;  // At least their TNT.
   state_.offset += input.bytes.size();
   state_.skipped += input.bytes.size();
@@ -142,6 +148,7 @@ Walker::Progress Walker::TakePsb(const Input& input) {
   if (walks && !address && packet.type == kPsbEnd && HasRunSinceSync()) {
     flow_.Fail(TraceError::kMismatch);
   }
+  reporter_.MarkInstructions();
   state_.retired_at_sync = state_.retired;
   at_.in_guest = at_.next_in_guest = false;
   Payloads payloads{.psb_offset = state_.offset};

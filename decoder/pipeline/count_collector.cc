@@ -1,0 +1,176 @@
+#include "decoder/pipeline/count_collector.h"
+
+#include <algorithm>
+#include <bit>
+#include <utility>
+#include <variant>
+
+#include "base/hash.h"
+
+namespace auxreel {
+namespace {
+
+// The task table keeps a process for seconds after its last thread's exit, and for thousands of
+// other exits.
+constexpr std::uint64_t kExitDelayNs = 1'000'000'000;
+constexpr std::size_t kMostExits = 256;
+
+}  // namespace
+
+CountCollector::EdgeTable::Entry& CountCollector::EdgeTable::Find(const pt::Edge& edge) {
+  const std::uint64_t hash = Scatter(Scatter(edge.from) + edge.to + edge.last_offset);
+  for (std::size_t slot = hash >> (std::countl_zero(slots_.size()) + 1);; ++slot) {
+    Entry& entry = slots_[slot & (slots_.size() - 1)];
+    if (entry.count == 0 || entry.edge == edge) return entry;
+  }
+}
+
+void CountCollector::EdgeTable::Add(const pt::Edge& edge) {
+  Entry& entry = Find(edge);
+  if (entry.count++ != 0) return;
+  entry.edge = edge;
+  if (2 * ++used_ < slots_.size()) return;
+  for (const Entry& old : std::exchange(slots_, std::vector<Entry>(2 * slots_.size()))) {
+    if (old.count != 0) Find(old.edge) = old;
+  }
+}
+
+void CountCollector::Add(const Lane& lane, const pt::Counted& counted,
+                         std::span<const pt::RunId> runs) {
+  if (!lane.taken) return;
+  Counters* const counters = counted.book ? &CountersOf(counted.book) : nullptr;
+  // JIT code takes the place of other code without a record.
+  const auto known = processes_.find(counted.pid);
+  if (known != processes_.end() && known->second.code_as_of != counted.code_as_of) {
+    Flush(counted.pid);
+  }
+  Process& process = processes_[counted.pid];
+  process.code_as_of = counted.code_as_of;
+  process.first = std::min(process.first, lane.since);
+  process.last = std::max(process.last, counted.until);
+  if (counters != nullptr) {
+    AddPath(*counters, process, runs, counted.edge.to);
+  } else {
+    process.edges.Add(counted.edge);
+  }
+}
+
+// A worker starts a new book when its cache is full, and the old one is then kept only by us.
+CountCollector::Counters& CountCollector::CountersOf(
+    const std::shared_ptr<const pt::RunBook>& book) {
+  if (counters_.size() > workers_ && !counters_.contains(book.get())) {
+    Flush();
+    counters_.clear();
+  }
+  return counters_.try_emplace(book.get(), book).first->second;
+}
+
+void CountCollector::AddPath(Counters& counters, Process& process, std::span<const pt::RunId> runs,
+                             std::uint64_t end) {
+  const pt::RunBook& book = *counters.book;
+  std::vector<pt::RunId>& counted = process.runs[&counters];
+  std::uint64_t* const counts = counters.runs.begin();
+  if (indirect_.size() <= runs.size()) indirect_.resize(2 * runs.size());
+  std::uint32_t* indirect = indirect_.data();
+  for (std::uint32_t i = 0; i < runs.size(); ++i) {
+    const pt::RunId run = runs[i];
+    std::uint64_t count = counts[run];
+    if (count == 0) [[unlikely]] {
+      counted.push_back(run);
+      count = CountsTargets(book, run) ? 1 : 0;
+    }
+    counts[run] = count + 2;
+    *indirect = i;
+    indirect += count & 1;
+  }
+  for (const std::uint32_t i : std::span(indirect_.data(), indirect)) {
+    const pt::Edge& last = book.edges[book.EdgesOf(runs[i]).back()];
+    const std::uint64_t to =
+        i + 1 == runs.size() ? end : book.edges[book.EdgesOf(runs[i + 1]).front()].block_address();
+    process.edges.Add(
+        {.from = last.from, .to = to, .flags = last.flags, .length = last.length, .taken = true});
+  }
+}
+
+bool CountCollector::CountsTargets(const pt::RunBook& book, pt::RunId run) const {
+  return (book[run].returns || book[run].is_indirect) &&
+         config_.CountsTargetsOf(book.edges[book.EdgesOf(run).back()].flags);
+}
+
+void CountCollector::BeforeRecord(const Sideband& record) {
+  const SidebandBody& body = record.body;
+  if (const auto* map = std::get_if<MmapRecord>(&body); map && processes_.contains(map->pid)) {
+    const auto is_replaced = [&](const Mapping& old) {
+      return old.executable && old.start < map->start + map->size && map->start < old.end;
+    };
+    if (map->pid == TaskTable::kKernel ||
+        std::ranges::any_of(tasks_.MappingsOf(map->pid), is_replaced)) {
+      Flush(map->pid);
+    }
+  } else if (const auto* comm = std::get_if<CommRecord>(&body); comm && comm->exec) {
+    Flush(comm->pid);
+  } else if (const auto* fork = std::get_if<ForkRecord>(&body); fork && fork->pid == fork->tid) {
+    Flush(fork->pid);
+  } else if (const auto* exit = std::get_if<ExitRecord>(&body)) {
+    if (exits_++ == 0) exiting_since_ = record.id.time;
+    exiting_.insert(exit->pid);
+  } else if (std::holds_alternative<KsymbolRecord>(body) ||
+             std::holds_alternative<TextPokeRecord>(body)) {
+    Flush(TaskTable::kKernel);
+  }
+}
+
+void CountCollector::BeforeForgetting(PerfTime delivered) {
+  if (exits_ < kMostExits && delivered.ns < exiting_since_.ns + kExitDelayNs) return;
+  for (const std::int32_t pid : std::exchange(exiting_, {})) Flush(pid);
+  exits_ = 0;
+}
+
+void CountCollector::Flush() {
+  while (!processes_.empty()) Flush(processes_.begin()->first);
+}
+
+void CountCollector::Flush(std::int32_t pid) {
+  const auto taken = processes_.extract(pid);
+  if (!taken) return;
+  const Process& process = taken.mapped();
+  blocks_.clear();
+  edges_.clear();
+  for (const auto& [counters, runs] : process.runs) ListRuns(*counters, runs);
+  for (const EdgeTable::Entry& entry : process.edges.slots()) {
+    if (entry.count != 0) List(entry.edge, entry.count, /*with_its_branch=*/true);
+  }
+  sink_.OnCounts({pid, process.first, process.last, blocks_, edges_});
+}
+
+void CountCollector::ListRuns(Counters& counters, std::span<const pt::RunId> runs) {
+  const pt::RunBook& book = *counters.book;
+  std::vector<pt::EdgeId> used;
+  for (const pt::RunId run : runs) {
+    const std::uint64_t count = std::exchange(counters.runs[static_cast<std::size_t>(run)], 0) / 2;
+    for (const pt::EdgeId edge : book.EdgesOf(run)) {
+      if (counters.edges[edge] == 0) used.push_back(edge);
+      counters.edges[edge] += count;
+    }
+  }
+  blocks_.reserve(blocks_.size() + used.size());
+  edges_.reserve(edges_.size() + used.size());
+  for (const pt::EdgeId id : used) {
+    const pt::Edge& edge = book.edges[id];
+    // A run knows where some returns go, but it is all of them or none.
+    const bool returns = (edge.flags & branch_flag::kReturn) != 0;
+    List(edge, std::exchange(counters.edges[id], 0),
+         edge.to != 0 && (!returns || config_.counts_all_edges));
+  }
+}
+
+void CountCollector::List(const pt::Edge& edge, std::uint64_t count, bool with_its_branch) {
+  if (edge.instructions != 0) {
+    blocks_.push_back({edge.block_address(), edge.from, edge.instructions, edge.mode, count});
+  }
+  if (edge.flags != 0 && with_its_branch) {
+    edges_.push_back({edge.from, edge.to, edge.flags, edge.length, edge.taken, count});
+  }
+}
+
+}  // namespace auxreel

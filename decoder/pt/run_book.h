@@ -1,0 +1,99 @@
+// What each run is made of. A run is the way from a block through a few decisions; run_cache.h says
+// how they are found. One worker appends. Nothing is ever changed or moved, so any thread may read
+// the runs that a job has told it of.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <span>
+
+#include "base/arrays.h"
+#include "decoder/program/block_shape.h"
+
+namespace auxreel::pt {
+
+using RunId = std::int32_t;    // From 1.
+using EdgeId = std::uint32_t;  // The same.
+
+// A block, and one way out of it. It begins as a Branch does, so that one is made by copying it.
+struct Edge {
+  std::uint64_t from = 0;  // The block's last instruction.
+  std::uint64_t to = 0;    // Zero if only the trace tells.
+  std::uint16_t flags = 0;
+  std::uint16_t length = 0;
+  std::uint32_t instructions = 0;
+  std::uint16_t last_offset = 0;
+  ExecMode mode = ExecMode::k64;
+  bool taken = false;
+  bool decides = false;            // It uses an outcome or a TIP.
+  bool stays_in_function = false;  // A direct jump, and only if that was asked.
+
+  [[nodiscard]] std::uint64_t block_address() const { return from - last_offset; }
+  bool operator==(const Edge&) const = default;
+};
+static_assert(sizeof(Edge) == 32);
+
+// Decisions and instructions in one word, so that one addition moves both on. The sum of
+// kMostRuns runs fits.
+struct Progress {
+  static constexpr std::size_t kMostRuns = 128;
+  static constexpr unsigned kInstructionBits = 20;
+  static constexpr std::uint32_t kMostInARun = (1U << kInstructionBits) / kMostRuns - 1;
+
+  static constexpr Progress Of(std::uint32_t decisions, std::uint32_t instructions) {
+    return {decisions << kInstructionBits | instructions};
+  }
+  [[nodiscard]] std::uint32_t decisions() const { return bits >> kInstructionBits; }
+  [[nodiscard]] std::uint32_t instructions() const { return bits & ((1U << kInstructionBits) - 1); }
+
+  std::uint32_t bits;
+};
+
+struct RunSummary {
+  Progress length;
+  std::uint32_t first_block;  // In the worker's graph, which with `outcomes` gives all the others.
+  std::uint16_t outcomes;     // From the highest bit.
+  bool returns;               // It ends in a return, with its call in another run.
+  bool is_indirect;           // It ends in a jump or a call that has a TIP.
+  std::uint32_t edges_end;    // Its edges follow those of the run before, if edges are counted.
+};
+
+// The branches of a run that are wanted. Each half is copied as one vector, whatever the count.
+struct alignas(64) RunBranches {
+  static constexpr std::size_t kMost = 6;
+
+  std::array<Progress, kMost> at;  // From the run's start, up to and with the branch.
+  std::uint16_t count;
+  std::uint16_t last;  // Its index, or 0 if there is none.
+  Progress length;
+
+  // Where each Edge is, in bytes. One more than that for a jump that stays in its function.
+  std::array<std::uint32_t, kMost> edges;
+  std::uint64_t start;  // The run's first address.
+};
+static_assert(sizeof(RunBranches) == 64);
+
+struct RunBook {
+  static constexpr std::size_t kEdgesPerRun = 8;  // On average, in `edge_lists`.
+
+  explicit RunBook(std::size_t most_runs)
+      : runs(most_runs),
+        branches(most_runs),
+        edges(most_runs),
+        edge_lists(most_runs * kEdgesPerRun) {}
+
+  [[nodiscard]] const RunSummary& operator[](RunId run) const {
+    return runs[static_cast<std::size_t>(run)];
+  }
+  [[nodiscard]] std::span<const EdgeId> EdgesOf(RunId run) const {
+    return {&edge_lists[(*this)[run - 1].edges_end], &edge_lists[(*this)[run].edges_end]};
+  }
+
+  // Only what the Config asks for is written, and the rest takes no memory.
+  LargeArray<RunSummary> runs;
+  LargeArray<RunBranches> branches;
+  LargeArray<Edge> edges;
+  LargeArray<EdgeId> edge_lists;
+};
+
+}  // namespace auxreel::pt
