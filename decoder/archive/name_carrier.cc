@@ -2,6 +2,9 @@
 
 #include <sys/mman.h>
 
+#include <algorithm>
+#include <utility>
+
 #include "base/hash.h"
 #include "decoder/pipeline/sample_kind.h"
 #include "decoder/program/clock_reading.h"
@@ -12,6 +15,8 @@ namespace {
 
 constexpr int kMaxSlotBits = 19;
 constexpr int kFunctionBits = 15;
+constexpr int kRangeBits = 13;
+constexpr int kRangeShift = 9;
 constexpr std::size_t kMaxToldBytes = 16 << 20;  // Past this we start afresh, to bound our memory.
 
 bool HasOwnNames(const Image& image) {
@@ -48,7 +53,8 @@ NameCarrier::NameCarrier(const TaskTable& tasks, Symbolizer& symbols, Scope scop
       symbols_(symbols),
       scope_(scope),
       settled_(1U << slot_bits_),
-      functions_(1U << kFunctionBits) {}
+      functions_(1U << kFunctionBits),
+      ranges_(1U << kRangeBits) {}
 
 std::uint64_t NameCarrier::SaltOf(std::int32_t pid, std::uint64_t use) const {
   const auto mix = [](std::uint64_t word) { return Scatter(word) ^ Scatter(word) >> 32; };
@@ -65,10 +71,7 @@ void NameCarrier::Note(const Sample& sample) {
   };
   note(sample.ip);
   note(sample.addr);
-  for (const BranchEntry& entry : sample.branch_stack) {
-    note(entry.from);
-    note(entry.to);
-  }
+  NotePairs(sample.pid, sample.branch_stack, [&](const BranchEntry&) { return sample.time; });
   const std::uint64_t unwound = sample.user_stack.empty() ? kPlain : kUnwound;
   ForEachFrame(sample, [&](const ChainFrame& frame) {
     if (frame.foreign) return;
@@ -78,24 +81,51 @@ void NameCarrier::Note(const Sample& sample) {
 }
 
 void NameCarrier::Note(std::int32_t pid, std::span<const Branch> branches) {
-  if (misses_ > settled_.size() / 4 && slot_bits_ < kMaxSlotBits) {
-    settled_.assign(1U << (slot_bits_ += 2), 0);
-    misses_ = 0;
-  }
+  NotePairs(pid, branches, [](const Branch& branch) { return branch.time; });
+}
+
+template <typename Pair, typename TimeOf>
+void NameCarrier::NotePairs(std::int32_t pid, std::span<const Pair> pairs, TimeOf time_of) {
+  if (misses_ > settled_.size() / 2 && slot_bits_ < kMaxSlotBits) Grow();
   const int shift = 65 - slot_bits_;
   const std::uint64_t salt = SaltOf(pid, kPlain);
   std::uint64_t* const settled = settled_.data();
-  for (const Branch& branch : branches) {
-    const std::uint64_t key = Scatter(Scatter(branch.from) + branch.to + salt);
-    // Two slots for each hash, so that two hot branches do not push each other out for ever.
-    std::uint64_t* const pair = settled + 2 * (key >> shift);
-    if (pair[0] == key || pair[1] == key) [[likely]] {
+  for (const Pair& pair : pairs) {
+    const std::uint64_t key = Scatter(Scatter(pair.from) + pair.to + salt);
+    // Two slots for each hash, so that two hot branches do not push each other out for ever. Which
+    // of them has it cannot be predicted, so one test is for both.
+    std::uint64_t* const slots = settled + 2 * (key >> shift);
+    if (std::min(slots[0] ^ key, slots[1] ^ key) == 0) [[likely]] {
       continue;
     }
     ++misses_;
-    const bool from_lasts = Carry({pid, branch.from, branch.time});
-    if (Carry({pid, branch.to, branch.time}) && from_lasts) pair[1] = std::exchange(pair[0], key);
+    const bool from_lasts = CarryOnce({pid, pair.from, time_of(pair)}, salt);
+    if (CarryOnce({pid, pair.to, time_of(pair)}, salt) && from_lasts) {
+      slots[1] = std::exchange(slots[0], key);
+    }
   }
+}
+
+void NameCarrier::Grow() {
+  slot_bits_ += 2;
+  misses_ = 0;
+  for (const std::uint64_t key :
+       std::exchange(settled_, std::vector<std::uint64_t>(1U << slot_bits_))) {
+    std::uint64_t* const slots = &settled_[2 * (key >> (65 - slot_bits_))];
+    if (key != 0) slots[1] = std::exchange(slots[0], key);
+  }
+}
+
+// A function has many branches, and they lie close together.
+bool NameCarrier::CarryOnce(const Mention& mention, std::uint64_t salt) {
+  Range& near = ranges_[(mention.address >> kRangeShift) % ranges_.size()];
+  const auto holds = [&](const Range& range) {
+    return range.salt == salt && mention.address - range.start < range.size;
+  };
+  if (holds(near)) return true;
+  const bool lasts = holds(last_range_) || Carry(mention);
+  if (holds(last_range_)) near = last_range_;
+  return lasts;
 }
 
 bool NameCarrier::Carry(const Mention& mention) {
@@ -112,6 +142,9 @@ bool NameCarrier::Carry(const Mention& mention) {
   std::uint64_t& slot = functions_[key >> (64 - kFunctionBits)];
   const bool whole = mention.use == kPlain && image.kind() == Image::Kind::kFile &&
                      (symbol.start == 0 || mention.address - symbol.start < symbol.function->size);
+  if (whole && symbol.start != 0) {
+    last_range_ = {symbol.start, symbol.function->size, SaltOf(mention.pid, kPlain)};
+  }
   if (whole && slot == key) return true;
   CarryName(mention, *mapping, symbol);
   if (whole && (symbol.start != 0 || told_.BuildIdOf(image.record()).size != 0)) slot = key;

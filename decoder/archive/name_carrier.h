@@ -44,6 +44,17 @@ class NameCarrier {
     std::uint64_t use = kPlain;
   };
 
+  // Of a function that needs nothing more.
+  struct Range {
+    std::uint64_t start = 0;
+    std::uint64_t size = 0;
+    std::uint64_t salt = 0;
+  };
+
+  template <typename Pair, typename TimeOf>
+  void NotePairs(std::int32_t pid, std::span<const Pair> pairs, TimeOf time_of);
+  void Grow();
+  bool CarryOnce(const Mention& mention, std::uint64_t salt);
   [[nodiscard]] std::uint64_t SaltOf(std::int32_t pid, std::uint64_t use) const;
   bool Carry(const Mention& mention);  // Whether that holds until the mappings change.
   void CarryName(const Mention& mention, const Mapping& mapping, const Symbol& symbol);
@@ -61,6 +72,8 @@ class NameCarrier {
   std::size_t misses_ = 0;
   std::vector<std::uint64_t> settled_;
   std::vector<std::uint64_t> functions_;  // The same for functions.
+  std::vector<Range> ranges_;             // By an address in them.
+  Range last_range_;
   std::uint64_t generation_ = 0;
 
   CarriedNames told_;  // What the reader will make of all that it has been given.

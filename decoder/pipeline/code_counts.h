@@ -46,8 +46,8 @@ class CountSink {
  public:
   virtual ~CountSink() = default;
 
-  // Whether edges are wanted for returns and indirect jumps, at a hash look-up for each one that
-  // runs. All other edges are always counted. Asked once.
+  // Whether edges are wanted for indirect jumps, at a hash look-up for each one that runs. Those
+  // of near returns are never counted, and all others always. Asked once.
   [[nodiscard]] virtual bool WantsAllEdges() const = 0;
 
   // Whether to count what a thread runs from `time` on, with the task table as of then. It is asked

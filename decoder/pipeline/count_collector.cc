@@ -6,6 +6,7 @@
 #include <variant>
 
 #include "base/hash.h"
+#include "decoder/pt/in_groups.h"
 
 namespace auxreel {
 namespace {
@@ -72,17 +73,16 @@ void CountCollector::AddPath(Counters& counters, Process& process, std::span<con
   std::uint64_t* const counts = counters.runs.begin();
   if (indirect_.size() <= runs.size()) indirect_.resize(2 * runs.size());
   std::uint32_t* indirect = indirect_.data();
-  for (std::uint32_t i = 0; i < runs.size(); ++i) {
-    const pt::RunId run = runs[i];
-    std::uint64_t count = counts[run];
-    if (count == 0) [[unlikely]] {
-      counted.push_back(run);
-      count = CountsTargets(book, run) ? 1 : 0;
-    }
-    counts[run] = count + 2;
-    *indirect = i;
-    indirect += count & 1;
-  }
+  std::uint32_t place = 0;
+  pt::InGroups<8>(
+      runs.size(), [&](std::size_t i) { return runs[i]; },
+      [&](pt::RunId run) {
+        if (counts[run.index()]++ == 0) [[unlikely]] {
+          counted.push_back(run);
+        }
+        *indirect = place++;
+        indirect += run.counts_target() ? 1 : 0;
+      });
   for (const std::uint32_t i : std::span(indirect_.data(), indirect)) {
     const pt::Edge& last = book.edges[book.EdgesOf(runs[i]).back()];
     const std::uint64_t to =
@@ -90,11 +90,6 @@ void CountCollector::AddPath(Counters& counters, Process& process, std::span<con
     process.edges.Add(
         {.from = last.from, .to = to, .flags = last.flags, .length = last.length, .taken = true});
   }
-}
-
-bool CountCollector::CountsTargets(const pt::RunBook& book, pt::RunId run) const {
-  return (book[run].returns || book[run].is_indirect) &&
-         config_.CountsTargetsOf(book.edges[book.EdgesOf(run).back()].flags);
 }
 
 void CountCollector::BeforeRecord(const Sideband& record) {
@@ -147,7 +142,7 @@ void CountCollector::ListRuns(Counters& counters, std::span<const pt::RunId> run
   const pt::RunBook& book = *counters.book;
   std::vector<pt::EdgeId> used;
   for (const pt::RunId run : runs) {
-    const std::uint64_t count = std::exchange(counters.runs[static_cast<std::size_t>(run)], 0) / 2;
+    const std::uint64_t count = std::exchange(counters.runs[run.index()], 0);
     for (const pt::EdgeId edge : book.EdgesOf(run)) {
       if (counters.edges[edge] == 0) used.push_back(edge);
       counters.edges[edge] += count;
@@ -157,10 +152,9 @@ void CountCollector::ListRuns(Counters& counters, std::span<const pt::RunId> run
   edges_.reserve(edges_.size() + used.size());
   for (const pt::EdgeId id : used) {
     const pt::Edge& edge = book.edges[id];
-    // A run knows where some returns go, but it is all of them or none.
+    // A run knows where some returns go, but not all.
     const bool returns = (edge.flags & branch_flag::kReturn) != 0;
-    List(edge, std::exchange(counters.edges[id], 0),
-         edge.to != 0 && (!returns || config_.counts_all_edges));
+    List(edge, std::exchange(counters.edges[id], 0), edge.to != 0 && !returns);
   }
 }
 

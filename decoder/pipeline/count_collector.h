@@ -17,7 +17,6 @@
 
 #include "base/arrays.h"
 #include "decoder/pipeline/code_counts.h"
-#include "decoder/pt/config.h"
 #include "decoder/pt/decoded.h"
 #include "decoder/trace/task_table.h"
 
@@ -32,9 +31,8 @@ class CountCollector {
   };
 
   // `tasks` is the table that the sink looks names up in.
-  CountCollector(const pt::Config& config, const TaskTable& tasks, CountSink& sink,
-                 unsigned workers)
-      : config_(config), tasks_(tasks), sink_(sink), workers_(workers) {}
+  CountCollector(const TaskTable& tasks, CountSink& sink, unsigned workers)
+      : tasks_(tasks), sink_(sink), workers_(workers) {}
 
   Lane OnMark(pt::Thread thread, PerfTime time) {
     return {sink_.Takes(thread.pid, thread.tid, time), time};
@@ -71,7 +69,7 @@ class CountCollector {
         : book(std::move(of)), runs(book->runs.size()), edges(book->edges.size()) {}
 
     std::shared_ptr<const pt::RunBook> book;
-    LargeArray<std::uint64_t> runs;   // Twice the count, and 1 if its targets are counted.
+    LargeArray<std::uint64_t> runs;
     LargeArray<std::uint64_t> edges;  // Zero, except while counts are handed over.
   };
 
@@ -86,12 +84,10 @@ class CountCollector {
   Counters& CountersOf(const std::shared_ptr<const pt::RunBook>& book);
   void AddPath(Counters& counters, Process& process, std::span<const pt::RunId> runs,
                std::uint64_t end);
-  [[nodiscard]] bool CountsTargets(const pt::RunBook& book, pt::RunId run) const;
   void Flush(std::int32_t pid);
   void ListRuns(Counters& counters, std::span<const pt::RunId> runs);
   void List(const pt::Edge& edge, std::uint64_t count, bool with_its_branch);
 
-  const pt::Config& config_;
   const TaskTable& tasks_;
   CountSink& sink_;
   const unsigned workers_;

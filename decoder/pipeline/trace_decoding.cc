@@ -16,7 +16,7 @@ pt::Config MakeConfig(const TraceRecording& recording, const DecodeOptions& opti
   config.function_extent = options.function_extent;
   config.time_marks = options.function_extent && options.time_marks && config.time;
   config.counts = options.counts != nullptr;
-  config.counts_all_edges = config.counts && options.counts->WantsAllEdges();
+  config.counts_indirect_jumps = config.counts && options.counts->WantsAllEdges();
   return config;
 }
 
@@ -34,9 +34,9 @@ TraceDecoding::TraceDecoding(const TraceRecording& recording, const DecodeOption
                options.cache_bytes),
       shared_{config_, config_.time ? ahead_ : present, workers_},
       synthesizer_(recording, options.itrace, config_, dispatcher),
-      counts_(config_.counts ? std::make_unique<CountCollector>(config_, present, *options.counts,
-                                                                workers_.count())
-                             : nullptr),
+      counts_(config_.counts
+                  ? std::make_unique<CountCollector>(present, *options.counts, workers_.count())
+                  : nullptr),
       merger_(shared_, synthesizer_, dispatcher, counts_.get(), options.gaps_between_snapshots) {}
 
 Result<> TraceDecoding::AddChunk(const AuxChunk& chunk, bool stored) {

@@ -15,7 +15,8 @@ constexpr std::size_t kWeightShared = 256 << 10;
 constexpr std::size_t kSplitBytes = 32 << 10;
 constexpr std::size_t kJobsPerWorker = 3;
 
-// Enough for eight segments at perf's default PSB period.
+// What is followed ahead: up to eight segments at perf's default PSB period.
+constexpr std::size_t kLeastAhead = 16 << 10;
 constexpr std::size_t kMostAhead = 128 << 10;
 
 // What all streams may hold together, when there are many.
@@ -142,7 +143,8 @@ void TraceStream::Prepare(Job& job) {
                  .known_until = shared_.known_until};
   const std::size_t most = shared_.workers.count() > 1 ? kWeightShared : kWeightAlone;
   job.limits.weight = std::clamp<std::size_t>(kWeightOfAll / shared_.active, 256, most);
-  job.limits.ahead = std::min(kAheadOfAll / shared_.active, kMostAhead);
+  const std::size_t ahead = std::min(kAheadOfAll / shared_.active, kMostAhead);
+  job.limits.ahead = ahead < kLeastAhead ? 0 : ahead;
 }
 
 bool TraceStream::Join(Job& job) {

@@ -63,7 +63,7 @@ struct Config {
   FunctionExtent function_extent;     // See DecodeOptions, for this and the next.
   bool time_marks = false;
   bool counts = false;  // Tell what ran: blocks, and edges but for returns and indirect jumps.
-  bool counts_all_edges = false;
+  bool counts_indirect_jumps = false;
   std::uint64_t instruction_period = 0;
   std::uint64_t tick_period = 0;  // A power of two. At most one of the periods is set.
   unsigned quick = 0;             // 1: no code is walked. 2: only PSB+ is read.
@@ -79,7 +79,8 @@ struct Config {
 
   // Whether counts are wanted of where a branch went that the code does not settle.
   [[nodiscard]] bool CountsTargetsOf(std::uint16_t flags) const {
-    return counts_all_edges || (flags & ~branch_flag::kReturn) != branch_flag::kBranch;
+    if (flags == branch_flag::kBranch) return counts_indirect_jumps;
+    return counts && flags != (branch_flag::kBranch | branch_flag::kReturn);
   }
 
   // Whether a branch changes neither the code space nor the thread.

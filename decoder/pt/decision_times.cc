@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/avx2.h"
+#include "decoder/pt/in_groups.h"
 
 namespace auxreel::pt {
 namespace {
@@ -26,7 +27,6 @@ class DecisionTimes::Maker {
     clock_ = state_.clock;
     table_.times_[0] = config_.PerfTimeOf(state_.shown);
     table_.times_[1] = Shown();
-    table_.begins_[1] = static_cast<std::uint16_t>(begun_);
     table_.cycles_[1] = {cycles_.total(), cycles_.Settle()};
     const auto due = static_cast<std::size_t>(
         std::ranges::lower_bound(ticks_, scan_.size, {}, &Tick::offset) - ticks_.begin());
@@ -35,12 +35,12 @@ class DecisionTimes::Maker {
       if (!TakeCycs(first, std::min(mtc, due))) return told_->decided;
       if (mtc >= due) break;
       const std::size_t next = SumCycles(first = mtc + 1);
-      if (clock_.has_crystal() && !TakeMtc(mtc, next)) return ticks_[mtc].decided;
+      if (!(clock_.has_crystal() ? TakeMtc(mtc, next) : Tell(mtc))) return ticks_[mtc].decided;
       mtc = next;
     }
     table_.last_told_ = told_;
-    table_.last_period_ = period_;
-    if (stamps_) MarkPeriods();
+    if (stamps_) MakePeriods(due);
+    if (config_.count_cycles) GiveCyclesToPeriods(due);
     return std::nullopt;
   }
 
@@ -63,7 +63,7 @@ class DecisionTimes::Maker {
     if (!stamps_ && line->After(all) < until_) first = end - 1;
     for (std::size_t tick = first; tick < end; ++tick) {
       const Tsc now = line->After(table_.sums_[tick]);
-      Begin(tick, conversion.ToPerfTime(now));
+      table_.tick_times_[tick] = conversion.ToPerfTime(now);
       told_ = &ticks_[tick];
       if (now >= until_) return false;
     }
@@ -98,33 +98,41 @@ class DecisionTimes::Maker {
   }
 
   bool Tell(std::size_t tick) {
-    const std::size_t before = period_;
-    if (stamps_) Begin(tick, Shown());
-    if (config_.count_cycles) {
-      const bool told = cycles_.Settle() || (period_ == before && table_.cycles_[period_].told);
-      table_.cycles_[period_] = {cycles_.total(), told};
-    }
+    if (stamps_) table_.tick_times_[tick] = Shown();
+    if (config_.count_cycles) table_.tick_cycles_[tick] = {cycles_.total(), cycles_.Settle()};
     return clock_.now() < until_;
   }
 
   // Of several packets between two decisions, the last one counts.
-  void Begin(std::size_t tick, PerfTime time) {
-    const std::uint16_t after = ticks_[tick].holds_after;
-    period_ += after != begun_ ? 1 : 0;
-    table_.begins_[period_] = after;
-    table_.times_[period_] = time;
-    begun_ = after;
-  }
-
-  void MarkPeriods() {
+  void MakePeriods(std::size_t ticks) {
     const auto marks = std::span(table_.marks_).first(scan_.decisions() / 32 + 1);
     std::ranges::fill(marks, Marks{});
-    for (const std::uint16_t after : std::span(table_.begins_).subspan(1, period_)) {
-      marks[after / 32].bits |= 1U << after % 32;
-    }
-    std::uint32_t count = 0;
+    std::uint32_t begun = table_.begins_[1] = scan_.start_holds_after;
+    std::uint32_t bits = marks[begun / 32].bits = 1U << begun % 32;
+    std::size_t period = 1;
+    const PerfTime* time = table_.tick_times_.data();
+    const auto holds_after = [&](std::size_t tick) { return ticks_[tick].holds_after; };
+    InGroups<4>(ticks, holds_after, [&](std::uint32_t after) {
+      period += after != begun ? 1 : 0;
+      bits = (bits & -std::uint32_t{(after ^ begun) < 32}) | 1U << after % 32;
+      begun = after;
+      table_.begins_[period] = static_cast<std::uint16_t>(after);
+      table_.times_[period] = *time++;
+      marks[after / 32].bits = bits;
+    });
+    table_.last_period_ = period;
+    unsigned count = 0;
     for (Marks& some : marks)
       some.up_to_end = count += static_cast<unsigned>(std::popcount(some.bits));
+  }
+
+  void GiveCyclesToPeriods(std::size_t ticks) {
+    std::size_t period = 1;
+    for (std::size_t tick = 0; tick < ticks; ++tick) {
+      if (ticks_[tick].holds_after != table_.begins_[period]) table_.cycles_[++period] = {};
+      Cycles& cycles = table_.cycles_[period];
+      cycles = {table_.tick_cycles_[tick].total, cycles.told || table_.tick_cycles_[tick].told};
+    }
   }
 
   [[nodiscard]] PerfTime Shown() const {
@@ -159,8 +167,6 @@ class DecisionTimes::Maker {
   const std::span<const Tick> ticks_ = scan_.ticks();
   const std::uint8_t* const bytes_ = scan_.bytes;
   const Tick* told_ = nullptr;
-  std::size_t period_ = 1;
-  std::uint32_t begun_ = scan_.start_holds_after;  // The decisions before that period.
 };
 
 std::optional<std::uint32_t> DecisionTimes::Make(const PacketScan& scan, const State& state,

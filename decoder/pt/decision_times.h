@@ -76,6 +76,10 @@ class DecisionTimes {
 
   // For each CYC: the cycles since the MTC before it, or the scan's start.
   std::array<std::uint32_t, PacketScan::kMaxBytes> sums_{};
+
+  // For each tick.
+  std::array<PerfTime, PacketScan::kMaxBytes> tick_times_{};
+  std::array<Cycles, PacketScan::kMaxBytes> tick_cycles_{};
 };
 
 }  // namespace auxreel::pt

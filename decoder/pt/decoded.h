@@ -153,6 +153,11 @@ class Decoded {
     storage_[0].instructions += static_cast<std::uint32_t>(instructions);
   }
 
+  void Truncate(std::size_t branches, std::size_t notes) {
+    count_ = branches;
+    notes_.resize(notes);
+  }
+
   // Keeps the memory.
   void Clear() {
     count_ = 0;

@@ -12,8 +12,7 @@ namespace {
 constexpr std::uint64_t kFewestInstructions = 64;
 constexpr std::uint64_t kInstructionsPerByte = 16;
 
-// With fewer bytes there are too few segments for lanes.
-constexpr std::size_t kLeastAhead = 8 << 10;
+constexpr std::size_t kLeastAhead = 64;
 constexpr std::size_t kMostInputs = 128;
 
 // How many instructions can run before a sample by time, which is the walker's business.
@@ -161,16 +160,15 @@ std::optional<std::uint32_t> FastPath::Take(const Call& call, Path& path) {
   const std::uint64_t before_waiting = call.reporter.RetiredBeforeWaiting(times_.clock());
   const std::uint64_t most = std::min(QuietAt(config_, state, times_.clock().now()),
                                       before_waiting - std::min(before_waiting, state.retired));
-  if (const auto within = PathWriter::DecisionsWithin(*book, path, most)) return within;
+  if (const auto within = writer_.Write(*book, path, most, state, call.out)) return within;
 
-  writer_.Write(*book, path, state, call.out);
   path.end.GiveTo(state);
   state.offset += scan.size;
   state.position.after_cyc = false;
   state.position.last_ip = scan.last_ip;
   state.clock = times_.clock();
   call.reporter.Settle();
-  if (config_.counts) call.reporter.Count(space, book, path.runs());
+  if (config_.counts) call.reporter.Count(space, book, path.runs);
   return std::nullopt;
 }
 

@@ -3,10 +3,12 @@
 #include <algorithm>
 #include <bit>
 #include <cstring>
+#include <utility>
 
 #include "base/avx2.h"
 #include "decoder/pt/byte_vectors.h"
 #include "decoder/pt/framing.h"
+#include "decoder/pt/in_groups.h"
 
 namespace auxreel::pt {
 namespace {
@@ -15,18 +17,22 @@ constexpr std::size_t kLongestPayload = 8;
 constexpr std::size_t kLongTntSize = 8;
 constexpr std::size_t kBlockBytes = PacketScan::kBlockBytes;
 
-// Appends `base` plus the place of each bit. Up to `kAtOnce` more are written, which spares most
+// Lists the offset of each bit in each block. Up to `kAtOnce` more are written, which spares most
 // mispredicted loops.
-template <int kAtOnce>
-std::uint16_t* ListBits(std::uint64_t bits, std::size_t base, std::uint16_t* out) {
-  std::uint16_t* const end = out + std::popcount(bits);
-  do {
-#pragma GCC unroll 8
-    for (int i = 0; i < kAtOnce; ++i, bits &= bits - 1) {
-      *out++ = static_cast<std::uint16_t>(base + static_cast<unsigned>(std::countr_zero(bits)));
-    }
-  } while (out < end);
-  return end;
+template <int kAtOnce, typename BitsOf>
+void ListBits(std::size_t blocks, BitsOf bits_of, std::uint16_t* out) {
+  unsigned base = 0;
+  InGroups<2>(blocks, bits_of, [&](std::uint64_t bits) {
+    std::uint16_t* const end = out + std::popcount(bits);
+    do {
+#pragma GCC unroll 14
+      for (int i = 0; i < kAtOnce; ++i, bits &= bits - 1) {
+        *out++ = static_cast<std::uint16_t>(base + static_cast<unsigned>(std::countr_zero(bits)));
+      }
+    } while (out < end);
+    out = end;
+    base += kBlockBytes;
+  });
 }
 
 template <typename Ops, bool kAllKinds>
@@ -116,6 +122,7 @@ void PacketScanner::Scan(const Range& range, PacketScan& scan) {
   } else {
     WithAvx2([&] { GatherOutcomes<Avx2Bytes, false>(scan); });
   }
+  WithAvx2If(has_avx2_, [&] { ListPackets(scan); });
   WithAvx2If(has_avx2_, [&] { ReadTips(scan); });
   ReadTicks(scan);
   Cut(scan.framed == size ? BeforeLastTnt(scan) : scan.framed, range.most_decisions, scan);
@@ -136,8 +143,10 @@ template <typename Ops, bool kAllKinds>
 void PacketScanner::Frame(std::size_t size, PacketScan& scan) {
   const std::uint8_t* const bytes = scan.bytes;
   std::uint8_t* const starts = scan.starts.data();
-  std::uint16_t* tips = tip_offsets_.data();
-  std::uint16_t* ticks = tick_offsets_.data();
+  const bool takes_cyc = takes_cyc_;
+  Starts* found = starts_.data();
+  int tips = 0;
+  int ticks = 0;
   std::uint64_t any_long_tnts = 0;
   std::size_t offset = 0;
   for (std::uint64_t inherited = 0; offset < size;) {
@@ -150,7 +159,7 @@ void PacketScanner::Frame(std::size_t size, PacketScan& scan) {
       block = last.data();
       ends = std::uint64_t{1} << (size - offset);
     }
-    const Framing framing = Framing::Of(ClassesOf<Ops, kAllKinds>(block, takes_cyc_), inherited);
+    const Framing framing = Framing::Of(ClassesOf<Ops, kAllKinds>(block, takes_cyc), inherited);
     ends |= framing.others;
     const std::uint64_t known = (ends & -ends) - 1;
     Ops::Select(block, framing.short_tnts & known, framing.tips & known,
@@ -158,8 +167,9 @@ void PacketScanner::Frame(std::size_t size, PacketScan& scan) {
     Store(starts + offset / 8, (framing.short_tnts | framing.long_tnts | framing.tips) & known);
     if (kAllKinds) Store(&long_tnts_[offset / 8], framing.long_tnts & known);
     any_long_tnts |= framing.long_tnts & known;
-    if ((framing.tips & known) != 0) tips = ListBits<8>(framing.tips & known, offset, tips);
-    ticks = ListBits<kAllKinds ? 8 : 3>(framing.ticks & known, offset, ticks);
+    *found++ = {framing.tips & known, framing.ticks & known};
+    tips += std::popcount(framing.tips & known);
+    ticks += std::popcount(framing.ticks & known);
     if ((known >> (kBlockBytes - 1)) == 0) {
       offset += static_cast<std::size_t>(std::popcount(known));
       break;
@@ -169,34 +179,56 @@ void PacketScanner::Frame(std::size_t size, PacketScan& scan) {
   }
   any_long_tnts_ = any_long_tnts;
   scan.framed = offset;
-  scan.tip_count = static_cast<std::uint32_t>(tips - tip_offsets_.data());
-  scan.tick_count = static_cast<std::uint32_t>(ticks - tick_offsets_.data());
+  scan.tip_count = static_cast<std::uint32_t>(tips);
+  scan.tick_count = static_cast<std::uint32_t>(ticks);
+}
+
+void PacketScanner::ListPackets(PacketScan& scan) {
+  const std::size_t blocks = (scan.framed + kBlockBytes - 1) / kBlockBytes;
+  const auto list = [&](std::uint64_t Starts::* kind, std::size_t count, std::uint16_t* out) {
+    const auto load = [&](std::size_t block) { return starts_[block].*kind; };
+    if (count > 7 * blocks) return ListBits<14>(blocks, load, out);
+    if (count > 2 * blocks) return ListBits<8>(blocks, load, out);
+    if (count > 0) ListBits<3>(blocks, load, out);
+  };
+  list(&Starts::tips, scan.tip_count, tip_offsets_.data());
+  list(&Starts::ticks, scan.tick_count, tick_offsets_.data());
 }
 
 // A long TNT fills the rest of the group that it starts in, so its outcomes are that group's last.
 template <typename Ops, bool kLongTnts>
 void PacketScanner::GatherOutcomes(PacketScan& scan) {
-  static constexpr std::array<std::uint8_t, kLongTntSize> kNoOutcomes{};
   const std::uint8_t* const bytes = scan.bytes;
   const std::size_t groups = (scan.framed + 7) / 8;
   BitWriter writer(scan.bits.data());
-  std::size_t decided = 0;
-#pragma GCC unroll 4
-  for (std::size_t group = 0; group < groups; ++group) {
-    const std::uint64_t mask = masks_[group];
-    decided_before_[group] = static_cast<std::uint16_t>(decided);
-    decided += decided_within_[8 * group + 7];
-    writer.Append(Ops::Gather(tnts_[group], mask), static_cast<std::size_t>(std::popcount(mask)));
+  std::uint16_t* before = decided_before_.data();
+  const std::uint8_t* within = &decided_within_[7];
+  unsigned decided = 0;
+  struct Group {
+    std::uint64_t outcomes;
+    int count;
+    std::uint64_t long_tnt;
+  };
+  const auto load = [&](std::size_t at) {
+    Group group{Ops::Gather(tnts_[at], masks_[at]), std::popcount(masks_[at]), 0};
     if constexpr (kLongTnts) {
-      const unsigned start = long_tnts_[group];
-      const std::array places{kNoOutcomes.data(),
-                              bytes + 8 * group + std::countr_zero(start | 0x100) % 8};
-      const Outcomes outcomes = LongTntAt(places[start != 0 ? 1 : 0]);
+      const unsigned start = long_tnts_[at];
+      const auto packet = Load<std::uint64_t>(bytes + 8 * at + std::countr_zero(start | 0x100) % 8);
+      group.long_tnt = packet & -std::uint64_t{start != 0};
+    }
+    return group;
+  };
+  InGroups<kLongTnts ? 3 : 4>(groups, load, [&](const Group& group) {
+    *before++ = static_cast<std::uint16_t>(decided);
+    decided += *std::exchange(within, within + 8);
+    writer.Append(group.outcomes, static_cast<std::size_t>(group.count));
+    if constexpr (kLongTnts) {
+      const Outcomes outcomes = OutcomesOfLongTnt(group.long_tnt);
       writer.Append(outcomes.bits, outcomes.count);
       decided += outcomes.count;
     }
-  }
-  decided_before_[groups] = static_cast<std::uint16_t>(decided);
+  });
+  *before = static_cast<std::uint16_t>(decided);
 }
 
 // Ends the scan at a TIP that is the walker's business.

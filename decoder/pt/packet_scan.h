@@ -109,6 +109,7 @@ class PacketScanner {
  private:
   static constexpr std::size_t kGroups = PacketScan::kMaxBytes / 8 + 2;
 
+  void ListPackets(PacketScan& scan);
   void FindPackets(std::size_t size, PacketScan& scan);
   template <typename Ops, bool kAllKinds>
   void Frame(std::size_t size, PacketScan& scan);
@@ -137,13 +138,22 @@ class PacketScanner {
   std::array<std::uint16_t, kGroups + 1> decided_before_{};
   std::array<std::uint8_t, 8 * kGroups> decided_within_{};
 
-  std::array<std::uint16_t, PacketScan::kMaxBytes / 3 + 16> tip_offsets_{};
-  std::array<std::uint16_t, PacketScan::kMaxBytes + 16> tick_offsets_{};
+  // For each block, a bit for each byte that starts one.
+  struct Starts {
+    std::uint64_t tips;
+    std::uint64_t ticks;
+  };
+  std::array<Starts, PacketScan::kMaxBytes / PacketScan::kBlockBytes> starts_{};
+
+  std::array<std::uint16_t, PacketScan::kMaxBytes / 3 + 32> tip_offsets_{};
+  std::array<std::uint16_t, PacketScan::kMaxBytes + 32> tick_offsets_{};
 };
 
-// Of the long TNT that starts there.
+inline Outcomes OutcomesOfLongTnt(std::uint64_t packet) {
+  return Outcomes::FromMarked(std::max<std::uint64_t>(packet >> 16, 1));
+}
 inline Outcomes LongTntAt(const std::uint8_t* packet) {
-  return Outcomes::FromMarked(std::max<std::uint64_t>(Load<std::uint64_t>(packet) >> 16, 1));
+  return OutcomesOfLongTnt(Load<std::uint64_t>(packet));
 }
 
 }  // namespace auxreel::pt

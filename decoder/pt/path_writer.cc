@@ -1,12 +1,16 @@
 #include "decoder/pt/path_writer.h"
 
+#include <emmintrin.h>
+
 #include <algorithm>
+#include <bit>
 #include <cstddef>
-#include <cstring>
 #include <ranges>
+#include <tuple>
 #include <utility>
 
 #include "base/avx2.h"
+#include "decoder/pt/in_groups.h"
 #include "decoder/pt/step_writer.h"
 
 namespace auxreel::pt {
@@ -18,52 +22,20 @@ constexpr std::size_t kBranchesAhead = 128;
 static_assert(offsetof(Edge, instructions) == offsetof(Branch, instructions) &&
               sizeof(Edge) == sizeof(Branch));
 
-const RunBranches& BranchesOf(const RunBook& book, RunId run) {
-  return book.branches[static_cast<std::size_t>(run)];
-}
-
 }  // namespace
 
-std::optional<std::uint32_t> PathWriter::DecisionsWithin(const RunBook& book, const Path& path,
-                                                         std::uint64_t most) {
-  if (path.run_count * Progress::kMostInARun <= most) return std::nullopt;
-  std::uint32_t decided = 0;
-  std::uint64_t instructions = 0;
-  for (const RunId run : path.runs()) {
-    instructions += book[run].length.instructions();
-    if (instructions > most) return decided;
-    decided += book[run].length.decisions();
+std::optional<std::uint32_t> PathWriter::Write(const RunBook& book, const Path& path,
+                                               std::uint64_t most, State& state, Decoded& out) {
+  auto counts = std::tie(state.retired, state.retired_at_branch, state.branch_time, state.period,
+                         state.cycles, state.cycles_at_settled, state.cycles_at_ipc);
+  const auto counts_before = std::apply([](auto... each) { return std::tuple(each...); }, counts);
+  const std::size_t branches = out.branches().size();
+  const std::size_t notes = out.notes().size();
+  if (const auto within = WriteRuns(book, path, most, state, out)) {
+    counts = counts_before;
+    out.Truncate(branches, notes);
+    return within;
   }
-  return std::nullopt;
-}
-
-void PathWriter::Write(const RunBook& book, const Path& path, State& state, Decoded& out) {
-  StepWriter steps(config_, graph_, book, path, times_, state, out);
-  std::uint32_t decided = 0;
-  for (auto rest = path.runs(); !rest.empty();) {
-    const auto runs = rest.first(std::min(rest.size(), Progress::kMostRuns));
-    rest = rest.subspan(runs.size());
-    std::size_t count = 0;
-    if (config_.wanted_branches == 0) {
-      Measure(book, runs);
-    } else {
-      const std::uint64_t next_ip = rest.empty() ? path.end.ip : BranchesOf(book, rest[0]).start;
-      count = WithAvx2If(has_avx2_, [&] { return ListBranches(book, runs, next_ip); });
-      if (config_.time_marks) {
-        count = WithAvx2If(has_avx2_,
-                           [&] { return DropInnerJumps(count, decided, state.branch_time); });
-      }
-      WithAvx2If(has_avx2_, [&] { MakeBranches(book, count, decided, state, out); });
-    }
-    if (config_.instruction_period != 0 || config_.ipc_branches != 0) {
-      steps.Write({runs, std::span(starts_).first(runs.size() + 1), decided,
-                   std::span(at_).first(count), edges_.data()});
-    }
-    decided += starts_[runs.size()].decisions();
-    state.retired += starts_[runs.size()].instructions();
-  }
-  steps.Finish();
-
   state.retired_at_count = state.retired;
   if (const Tick* told = times_.last_told()) {
     // A deferred TIP is awaited just before its branch.
@@ -72,6 +44,45 @@ void PathWriter::Write(const RunBook& book, const Path& path, State& state, Deco
                                     : InstructionsAfter(book, path, told->decided);
     state.retired_at_clock = state.retired - since;
   }
+  return std::nullopt;
+}
+
+std::optional<std::uint32_t> PathWriter::WriteRuns(const RunBook& book, const Path& path,
+                                                   std::uint64_t most, State& state, Decoded& out) {
+  StepWriter steps(config_, graph_, book, path, times_, state, out);
+  std::uint32_t decided = 0;
+  for (std::span<const RunId> rest = path.runs; !rest.empty();) {
+    const auto runs = rest.first(std::min(rest.size(), Progress::kMostRuns));
+    const auto starts = std::span(starts_).first(runs.size() + 1);
+    rest = rest.subspan(runs.size());
+    std::size_t count = 0;
+    if (config_.wanted_branches == 0) {
+      Measure(book, runs);
+    } else {
+      const std::uint64_t next_ip =
+          rest.empty() ? path.end.ip : book.branches[rest[0].index()].start;
+      count = WithAvx2If(has_avx2_, [&] { return ListBranches(book, runs, next_ip); });
+    }
+    if (starts.back().instructions() > most) {
+      const auto past = std::ranges::upper_bound(starts, most, {}, &Progress::instructions);
+      return decided + past[-1].decisions();
+    }
+    if (config_.time_marks) {
+      count = WithAvx2If(has_avx2_, [&] {
+        KeepTimeMarks(count, decided, state.branch_time);
+        return DropInnerJumps(count);
+      });
+    }
+    if (count > 0) WithAvx2If(has_avx2_, [&] { MakeBranches(book, count, decided, state, out); });
+    if (config_.instruction_period != 0 || config_.ipc_branches != 0) {
+      steps.Write({runs, starts, decided, std::span(at_).first(count), edges_.data()});
+    }
+    decided += starts.back().decisions();
+    state.retired += starts.back().instructions();
+    most -= starts.back().instructions();
+  }
+  steps.Finish();
+  return std::nullopt;
 }
 
 void PathWriter::Measure(const RunBook& book, std::span<const RunId> runs) {
@@ -79,7 +90,7 @@ void PathWriter::Measure(const RunBook& book, std::span<const RunId> runs) {
   Progress* start = starts_.data();
   std::uint32_t sum = 0;
 #pragma GCC unroll 4
-  for (const RunId run : runs) (++start)->bits = sum += summaries[run].length.bits;
+  for (const RunId run : runs) (++start)->bits = sum += summaries[run.index()].length.bits;
 }
 
 // What is written past the count, the next run overwrites.
@@ -91,27 +102,27 @@ std::size_t PathWriter::ListBranches(const RunBook& book, std::span<const RunId>
   Words sum{};
   std::size_t count = 0;
   std::size_t last = 0;
-#pragma GCC unroll 2
-  for (const RunId id : runs) {
-    const RunBranches& run = all[id];
-    targets_[last] = run.start;
-    *reinterpret_cast<Words*>(&at_[count]) = *reinterpret_cast<const Words*>(&run.at) + sum;
-    *reinterpret_cast<Words*>(&edges_[count]) = *reinterpret_cast<const Words*>(&run.edges);
-    sum += run.length.bits;
-    (++start)->bits = sum[0];
-    last = count + run.last;
-    count += run.count;
-  }
+  InGroups<4>(
+      runs.size(), [&](std::size_t i) { return runs[i]; },
+      [&](RunId id) {
+        const RunBranches& run = all[id.index()];
+        targets_[last] = run.start;
+        *reinterpret_cast<Words*>(&at_[count]) = *reinterpret_cast<const Words*>(&run.at) + sum;
+        *reinterpret_cast<Words*>(&edges_[count]) = *reinterpret_cast<const Words*>(&run.edges);
+        sum += run.length.bits;
+        (++start)->bits = sum[0];
+        count += id.branches();
+        last = count - (id.branches() != 0 ? 1 : 0);
+      });
   targets_[last] = next_ip;
   return count;
 }
 
-// Keeps the first of them that has a new time.
-std::size_t PathWriter::DropInnerJumps(std::size_t count, std::uint32_t decided,
-                                       PerfTime& last_time) {
+// A jump within its function stays if it is the first branch with a new time.
+void PathWriter::KeepTimeMarks(std::size_t count, std::uint32_t decided, PerfTime& last_time) {
   constexpr std::uint32_t kFarOff = UINT32_MAX >> Progress::kInstructionBits;
-  std::array<std::uint16_t, kRoom> kept;
-  std::size_t keeping = 0;
+  constexpr std::size_t kStride = 8;
+  std::fill_n(&at_[count], kStride, Progress{UINT32_MAX});
   for (std::size_t i = 0; i < count;) {
     const std::size_t period = times_.PeriodAt(decided + at_[i].decisions());
     const PerfTime time = times_.TimeOf(period);
@@ -119,24 +130,36 @@ std::size_t PathWriter::DropInnerJumps(std::size_t count, std::uint32_t decided,
     const std::uint32_t next_period =
         period < times_.last_period() ? times_.DecidedBefore(period + 1) + 1 - decided : kFarOff;
     const std::uint32_t end = Progress::Of(std::min(next_period, kFarOff), 0).bits;
-    at_[count].bits = UINT32_MAX;
-    do {
-      kept[keeping] = static_cast<std::uint16_t>(i);
-      keeping += ~edges_[i] & 1;
-    } while (at_[++i].bits < end);
+    while (at_[i + kStride - 1].bits < end) i += kStride;
+    for (std::size_t half = kStride / 2; half > 0; half /= 2) {
+      i += half & -std::size_t{at_[i + half - 1].bits < end};
+    }
   }
-  for (std::size_t i = 0; i < keeping; ++i) {
-    at_[i] = at_[kept[i]];
-    edges_[i] = edges_[kept[i]];
-    targets_[i] = targets_[kept[i]];
+}
+
+std::size_t PathWriter::DropInnerJumps(std::size_t count) {
+  std::fill_n(&edges_[count], 64, 1);
+  std::size_t kept = 0;
+  for (std::size_t first = 0; first < count; first += 64) {
+    std::uint64_t inner = 0;
+#pragma GCC unroll 16
+    for (unsigned i = 0; i < 64; i += 4) {
+      const __m128i lowest = _mm_slli_epi32(Load<__m128i>(&edges_[first + i]), 31);
+      inner |= std::uint64_t{static_cast<unsigned>(_mm_movemask_ps(_mm_castsi128_ps(lowest)))} << i;
+    }
+    for (std::uint64_t left = ~inner; left != 0; left &= left - 1, ++kept) {
+      const std::size_t i = first + static_cast<unsigned>(std::countr_zero(left));
+      at_[kept] = at_[i];
+      edges_[kept] = edges_[i];
+      targets_[kept] = targets_[i];
+    }
   }
-  return keeping;
+  return kept;
 }
 
 void PathWriter::MakeBranches(const RunBook& book, std::size_t count, std::uint32_t decided,
                               State& state, Decoded& out) {
   using Whole = char __attribute__((vector_size(sizeof(Branch)), aligned(1), may_alias));
-  if (count == 0) return;
   const char* const edges = reinterpret_cast<const char*>(book.edges.begin());
   const DecisionTimes& times = times_;
   Branch* branch = out.Reserve(count + kBranchesAhead);
@@ -163,7 +186,7 @@ std::uint64_t PathWriter::InstructionsAfter(const RunBook& book, const Path& pat
                                             std::uint32_t decided) {
   std::uint64_t after = 0;
   std::uint32_t before_run = path.scan.decisions();
-  for (const RunId id : path.runs() | std::views::reverse) {
+  for (const RunId id : path.runs | std::views::reverse) {
     const RunSummary& run = book[id];
     after += run.length.instructions();
     before_run -= run.length.decisions();

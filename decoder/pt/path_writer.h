@@ -28,20 +28,20 @@ class PathWriter {
   PathWriter(const Config& config, BlockGraph& graph, const DecisionTimes& times, bool has_avx2)
       : config_(config), graph_(graph), times_(times), has_avx2_(has_avx2) {}
 
-  // If the path has more than `most` instructions: how many decisions come before that.
-  [[nodiscard]] static std::optional<std::uint32_t> DecisionsWithin(const RunBook& book,
-                                                                    const Path& path,
-                                                                    std::uint64_t most);
-
-  // Adds the events, and moves the State's counts on.
-  void Write(const RunBook& book, const Path& path, State& state, Decoded& out);
+  // Adds the events, and moves the State's counts on. If the path has more than `most`
+  // instructions it does neither, and returns how many decisions come before that.
+  std::optional<std::uint32_t> Write(const RunBook& book, const Path& path, std::uint64_t most,
+                                     State& state, Decoded& out);
 
  private:
-  static constexpr std::size_t kRoom = Progress::kMostRuns * RunBranches::kMost + 8;
+  static constexpr std::size_t kRoom = Progress::kMostRuns * RunBranches::kMost + 64;
 
+  std::optional<std::uint32_t> WriteRuns(const RunBook& book, const Path& path, std::uint64_t most,
+                                         State& state, Decoded& out);
   void Measure(const RunBook& book, std::span<const RunId> runs);
   std::size_t ListBranches(const RunBook& book, std::span<const RunId> runs, std::uint64_t next_ip);
-  std::size_t DropInnerJumps(std::size_t count, std::uint32_t decided, PerfTime& last_time);
+  void KeepTimeMarks(std::size_t count, std::uint32_t decided, PerfTime& last_time);
+  std::size_t DropInnerJumps(std::size_t count);
   void MakeBranches(const RunBook& book, std::size_t count, std::uint32_t decided, State& state,
                     Decoded& out);
   std::uint64_t InstructionsAfter(const RunBook& book, const Path& path, std::uint32_t decided);

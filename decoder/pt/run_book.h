@@ -12,8 +12,21 @@
 
 namespace auxreel::pt {
 
-using RunId = std::int32_t;    // From 1.
-using EdgeId = std::uint32_t;  // The same.
+using EdgeId = std::uint32_t;  // From 1.
+
+// A run's index, from 1, and beside it what must be known before the run itself is loaded.
+struct RunId {
+  static constexpr RunId Of(std::size_t index, unsigned branches, bool counts_target) {
+    return {static_cast<std::int32_t>(index << 6 | (counts_target ? 8 : 0) | branches)};
+  }
+  [[nodiscard]] std::size_t index() const { return static_cast<std::uint32_t>(bits) >> 6; }
+  [[nodiscard]] unsigned branches() const { return bits & 7; }  // That are wanted.
+
+  // Whether it ends in a TIP, and the edge to that address is to be counted.
+  [[nodiscard]] bool counts_target() const { return (bits & 8) != 0; }
+
+  std::int32_t bits;  // Zero is no run.
+};
 
 // A block, and one way out of it. It begins as a Branch does, so that one is made by copying it.
 struct Edge {
@@ -60,11 +73,10 @@ struct RunSummary {
 
 // The branches of a run that are wanted. Each half is copied as one vector, whatever the count.
 struct alignas(64) RunBranches {
-  static constexpr std::size_t kMost = 6;
+  static constexpr unsigned kMost = 6;
 
   std::array<Progress, kMost> at;  // From the run's start, up to and with the branch.
-  std::uint16_t count;
-  std::uint16_t last;  // Its index, or 0 if there is none.
+  std::uint32_t unused;
   Progress length;
 
   // Where each Edge is, in bytes. One more than that for a jump that stays in its function.
@@ -82,11 +94,9 @@ struct RunBook {
         edges(most_runs),
         edge_lists(most_runs * kEdgesPerRun) {}
 
-  [[nodiscard]] const RunSummary& operator[](RunId run) const {
-    return runs[static_cast<std::size_t>(run)];
-  }
+  [[nodiscard]] const RunSummary& operator[](RunId run) const { return runs[run.index()]; }
   [[nodiscard]] std::span<const EdgeId> EdgesOf(RunId run) const {
-    return {&edge_lists[(*this)[run - 1].edges_end], &edge_lists[(*this)[run].edges_end]};
+    return {&edge_lists[runs[run.index() - 1].edges_end], &edge_lists[runs[run.index()].edges_end]};
   }
 
   // Only what the Config asks for is written, and the rest takes no memory.

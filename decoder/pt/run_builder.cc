@@ -22,7 +22,7 @@ class RunBuilder::Draft {
 
   // Takes in the next block. False, and nothing changes, if the run has to end before it.
   bool Extend() {
-    if (run_.next == 0 || branches_.count == RunBranches::kMost) return false;
+    if (run_.next == 0 || wanted_ == RunBranches::kMost) return false;
     const Block block = graph_.Disassembled(space_, run_.next);
     const bool pushes = block.pushes_return() && config_.return_compression;
     if (pushes && (call_ != 0 || !KeepsContext(block.next_address()))) return false;
@@ -41,7 +41,6 @@ class RunBuilder::Draft {
   Run Finish() {
     const std::size_t index = builder_.runs_++;
     branches_.length = Progress::Of(decisions_, instructions_);
-    branches_.last = static_cast<std::uint16_t>(std::max<unsigned>(branches_.count, 1) - 1);
     if (config_.wanted_branches != 0) book_.branches[index] = branches_;
     book_.runs[index] = {.length = branches_.length,
                          .first_block = first_,
@@ -49,7 +48,7 @@ class RunBuilder::Draft {
                          .returns = returns_,
                          .is_indirect = run_.takes_tip && !returns_,
                          .edges_end = listed_};
-    run_.id = static_cast<RunId>(index);
+    run_.id = RunId::Of(index, wanted_, counts_target_);
     if (call_ != 0) run_.return_site = graph_.Successor(call_, return_address_);
     return run_;
   }
@@ -97,6 +96,7 @@ class RunBuilder::Draft {
   bool End(const Block& block) {
     Add(block, 0, /*taken=*/true, /*decides=*/true, {run_.next, true});
     run_.next = 0;
+    counts_target_ = config_.CountsTargetsOf(block.shape.flags);
     return true;
   }
 
@@ -117,8 +117,8 @@ class RunBuilder::Draft {
     if (config_.counts) book_.edge_lists[listed_++] = id;
     const bool inner = config_.function_extent && book_.edges[id].stays_in_function;
     if (!wanted || (inner && !config_.time_marks)) return;
-    branches_.at[branches_.count] = Progress::Of(decisions_, instructions_);
-    branches_.edges[branches_.count++] = id * std::uint32_t{sizeof(Edge)} + (inner ? 1 : 0);
+    branches_.at[wanted_] = Progress::Of(decisions_, instructions_);
+    branches_.edges[wanted_++] = id * std::uint32_t{sizeof(Edge)} + (inner ? 1 : 0);
   }
 
   Edge MakeEdge(const Block& block, std::uint64_t to, bool taken, bool decides) {
@@ -153,12 +153,14 @@ class RunBuilder::Draft {
 
   Run run_;
   RunBranches branches_{};
+  unsigned wanted_ = 0;
   std::uint32_t decisions_ = 0;
   std::uint32_t instructions_ = 0;
   std::uint32_t listed_ = config_.counts ? book_.runs[builder_.runs_ - 1].edges_end : 0;
   BlockId call_ = 0;
   std::uint64_t return_address_ = 0;
   bool returns_ = false;
+  bool counts_target_ = false;
 };
 
 RunBuilder::RunBuilder(const Config& config, BlockGraph& graph, std::size_t most_runs)
@@ -176,9 +178,9 @@ RunBuilder::RunBuilder(const Config& config, BlockGraph& graph, std::size_t most
 
 RunId RunBuilder::OneBlock(const CodeSpace& space, BlockId block, bool taken) {
   const std::size_t way = taken ? 1 : 0;
-  if (const RunId known = KnownOf(block).runs[way]; known != 0 || full()) return known;
+  if (const RunId known = KnownOf(block).runs[way]; known.bits != 0 || full()) return known;
   Draft draft(*this, space, block, std::uint64_t{way} << 63, 1);
-  const RunId run = draft.Extend() ? draft.Finish().id : 0;
+  const RunId run = draft.Extend() ? draft.Finish().id : RunId{};
   return KnownOf(block).runs[way] = run;
 }
 

@@ -23,7 +23,7 @@ class RunBuilder {
   static_assert(kMostBlocks * kMaxBlockInstructions <= Progress::kMostInARun);
 
   struct Run {
-    RunId id = 0;
+    RunId id{};
     unsigned outcomes = 0;    // How many it used. That of its last return counts, whatever it is.
     BlockId next = 0;         // Unless it ends in one of these two ways:
     bool pops = false;        // a return, with return compression;
@@ -38,7 +38,7 @@ class RunBuilder {
   std::optional<Run> Build(const CodeSpace& space, BlockId first, std::uint64_t outcomes,
                            unsigned count);
 
-  // The run of just this block, which is made once. Zero if it is the walker's business.
+  // The run of just this block, which is made once. No run if it is the walker's business.
   RunId OneBlock(const CodeSpace& space, BlockId block, bool taken);
 
   [[nodiscard]] const std::shared_ptr<RunBook>& book() const { return book_; }

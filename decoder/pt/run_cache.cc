@@ -2,26 +2,20 @@
 
 #include <algorithm>
 #include <bit>
-#include <cstdlib>
 
 namespace auxreel::pt {
 namespace {
 
-unsigned Knob(const char* name, unsigned usual) {
-  const char* v = getenv(name);
-  return v ? static_cast<unsigned>(atoi(v)) : usual;
-}
-
-const unsigned kFirstWidth = Knob("FW", 3);
-const unsigned kWidening = Knob("WD", 2);
+constexpr unsigned kFirstWidth = 2;
+constexpr unsigned kWidening = 2;
 
 // A table is hot if it comes up this often within so many samples.
-const std::uint32_t kHotSamples = Knob("HS", 4);
-const std::uint32_t kRecentSamples = Knob("RS", 4096);
+constexpr std::uint32_t kHotSamples = 4;
+constexpr std::uint32_t kRecentSamples = 4096;
 
 // In a long trace many a table is hot for a while, so widening has a budget. With that spent, the
 // cache starts afresh now and then, since other code may have become hot.
-const std::size_t kMostWideLinks = Knob("MW", 3 << 17);
+constexpr std::size_t kMostWideLinks = 3 << 17;
 constexpr std::uint32_t kSamplesPerStart = 1 << 24;
 
 constexpr std::uint32_t kFirstLink = 2;  // After kNoTable's.
@@ -74,7 +68,7 @@ void RunCache::Add(const CodeSpace& space, TableId table, std::uint64_t outcomes
   if (run->pops) {
     link.depth_change = -1;
     link.source = Link::kStack;
-    if ((outcomes << (run->outcomes - 1)) >> 63 == 0) link.run = -link.run;
+    if ((outcomes << (run->outcomes - 1)) >> 63 == 0) link.run.bits = -link.run.bits;
   }
 
   // It also serves for all that differ only in outcomes that it did not use.
@@ -85,7 +79,7 @@ void RunCache::Add(const CodeSpace& space, TableId table, std::uint64_t outcomes
 
 void RunCache::Sample(TableId table, Link& link) {
   ++samples_;
-  if (link.run <= 0) return;
+  if (link.run.bits <= 0) return;
   if (link.depth_change > 0) link.return_site = HeaderOf(link.return_site).latest;
   if (link.source != Link::kLink) return;
   link.next = HeaderOf(link.next).latest;

@@ -24,7 +24,7 @@ namespace auxreel::pt {
 
 // Where a table is, and how many outcomes index it.
 struct TableId {
-  static constexpr unsigned kMaxWidth = 11;
+  static constexpr unsigned kMaxWidth = 10;
 
   static constexpr TableId At(std::uint32_t first, unsigned width) {
     return {first << 6 | (64 - width)};
@@ -51,7 +51,7 @@ struct Link {
   TableId next;
   TableId return_site;  // Always written above the return stack's top.
 
-  // Negative if the run ends in a return and that outcome is "not taken". Then the outcome is a
+  // Negated if the run ends in a return and that outcome is "not taken". Then the outcome is a
   // later branch's, and the return has a TIP.
   RunId run;
 

@@ -11,9 +11,6 @@
 namespace auxreel::pt {
 namespace {
 
-// Between two looks at the lanes' room, which is also how often their links are sampled.
-constexpr std::ptrdiff_t kRounds = 128;
-
 constexpr auto kDeepest = static_cast<std::ptrdiff_t>(ReturnStack::kCapacity);
 
 // The walker has the rules for endless loops.
@@ -59,21 +56,20 @@ inline void RunFollower::Lane::Aim(Link* links, TableId next) {
 
 // The hot loop's body. False, and nothing changes, if the link is empty or would use an outcome
 // from past the next TIP.
-inline bool RunFollower::Lane::Step(Link* links) {
-  const Link& taken = *link();
-  Tip* const next_tip = tip();
-  const RunId run = taken.run;
-  const std::int32_t reached = position + taken.outcomes;
-  if (run <= 0 || reached > next_tip->position) [[unlikely]] {
+inline bool RunFollower::Lane::Step(Link* links, std::size_t round, TableId* old_top,
+                                    Tip* next_tip) {
+  const Link& now = *link();
+  const RunId run = now.run;
+  const std::int32_t reached = position + now.outcomes;
+  if (run.bits <= 0 || reached > next_tip->position) [[unlikely]] {
     return false;
   }
-  const TableId next = *static_cast<const TableId*>(sources[taken.source]);
-  TableId* const old_top = top();
-  sources[Link::kStack] = old_top + taken.depth_change;
-  sources[Link::kTip] = next_tip + taken.tips;
-  old_top[1] = taken.return_site;
+  const TableId next = *static_cast<const TableId*>(sources[now.source]);
+  sources[Link::kStack] = old_top + now.depth_change;
+  sources[Link::kTip] = next_tip + now.tips;
+  old_top[1] = now.return_site;
   next_tip->taken_at = static_cast<std::int16_t>(reached);
-  *out++ = run;
+  taken[round] = run;
   position = reached;
   Aim(links, next);
   return true;
@@ -96,14 +92,6 @@ TableId RunFollower::Lane::Pop() {
   return popped;
 }
 
-void RunFollower::Lane::MakeRoom(std::size_t runs) {
-  std::vector<RunId>& room = path->run_room;
-  const auto used = static_cast<std::size_t>(out - room.data());
-  if (used + runs <= room.size()) return;
-  room.resize(used + used / 2 + runs);
-  out = room.data() + used;
-}
-
 void RunFollower::Follow(std::span<Path> paths, const Continuation& continuation) {
   Path* const end = paths.data() + paths.size();
   Path* waiting = paths.data();
@@ -120,14 +108,9 @@ void RunFollower::Follow(std::span<Path> paths, const Continuation& continuation
 
   while (active_ > 0) {
     // A step pushes one address at most, and a full stack is the walker's business.
-    Lane* deepest = lanes_.data();
-    for (Lane& lane : std::span(lanes_).first(active_)) {
-      lane.MakeRoom(kRounds);
-      if (lane.depth() > deepest->depth()) deepest = &lane;
-    }
-    const auto rounds = static_cast<std::size_t>(std::min(kRounds, kDeepest - deepest->depth()));
-    Lane* const stuck =
-        rounds == 0 ? deepest : WithAvx2If(has_avx2_, [&] { return TakeTurns(rounds); });
+    Lane& deepest = *std::ranges::max_element(std::span(lanes_).first(active_), {}, &Lane::depth);
+    const auto room = static_cast<std::size_t>(kDeepest - deepest.depth());
+    Lane* const stuck = room == 0 ? &deepest : TakeTurns(std::min(room, kRounds));
     if (stuck == nullptr) continue;
     const bool went_on = StepSlowly(*stuck);
     if (went_on && !stuck->arrived()) continue;
@@ -146,35 +129,57 @@ void RunFollower::Follow(std::span<Path> paths, const Continuation& continuation
 
 // Returns early with a lane that cannot go on by its tables.
 RunFollower::Lane* RunFollower::TakeTurns(std::size_t rounds) {
-  Link* const links = runs_.links();
-  Lane* const end = lanes_.data() + active_;
-  for (; rounds > 0; --rounds) {
-    Lane* lane = lanes_.data();
-    do {
-      if (!lane->Step(links) && !Mend(*lane)) [[unlikely]] {
-        return lane;
-      }
-    } while (++lane != end);
+  const Turn end = active_ == 1 ? WithAvx2If(has_avx2_, [&] { return StepLanes<true>(rounds); })
+                                : WithAvx2If(has_avx2_, [&] { return StepLanes<false>(rounds); });
+  for (const Lane& lane : std::span(lanes_).first(active_)) {
+    const std::size_t steps = end.round + (end.stuck != nullptr && &lane < end.stuck ? 1 : 0);
+    lane.path->runs.insert(lane.path->runs.end(), lane.taken.begin(), lane.taken.begin() + steps);
+    if (end.stuck == nullptr) runs_.Sample(lane.table, *lane.link());
   }
-  for (const Lane& lane : std::span(lanes_.data(), end)) runs_.Sample(lane.table, *lane.link());
-  return nullptr;
+  return end.stuck;
+}
+
+// The addresses that a step stores to are loaded a step early, for the reason in in_groups.h.
+template <bool kAlone>
+RunFollower::Turn RunFollower::StepLanes(std::size_t rounds) {
+  Link* const links = runs_.links();
+  Lane* const first = lanes_.data();
+  Lane* const last = first + active_ - 1;
+  TableId* top = first->top();
+  Tip* tip = first->tip();
+  const auto step = [&](Lane& lane, const Lane& next, std::size_t round) {
+    TableId* const own_top = kAlone ? lane.top() : std::exchange(top, next.top());
+    Tip* const own_tip = kAlone ? lane.tip() : std::exchange(tip, next.tip());
+    return lane.Step(links, round, own_top, own_tip) || Mend(lane, round);
+  };
+  for (std::size_t round = 0; round < rounds; ++round) {
+    for (Lane* lane = first; !kAlone && lane != last; ++lane) {
+      if (!step(*lane, lane[1], round)) [[unlikely]] {
+        return {round, lane};
+      }
+    }
+    if (!step(*last, *first, round)) [[unlikely]] {
+      return {round, last};
+    }
+  }
+  return {rounds, nullptr};
 }
 
 // Takes the two common causes of a failed step: a link that has not been worked out, and a return
 // that has a TIP, as those do whose call came before the PSB.
-bool RunFollower::Mend(Lane& lane) {
+bool RunFollower::Mend(Lane& lane, std::size_t round) {
   if (lane.table == kNoTable || lane.arrived()) return false;
   const Link& link = *lane.link();
-  if (link.run == 0) {
+  if (link.run.bits == 0) {
     runs_.Add(lane.path->space, lane.table,
               PacketScan::OutcomesFrom(lane.bits, static_cast<std::uint32_t>(lane.position)));
-    if (lane.Step(runs_.links())) return true;
+    if (lane.Step(runs_.links(), round, lane.top(), lane.tip())) return true;
   }
   if (link.source != Link::kStack || lane.tips_left() == 0 ||
       lane.position + link.outcomes - 1 != lane.tip()->position) {
     return false;
   }
-  *lane.out++ = std::abs(link.run);
+  lane.taken[round] = {std::abs(link.run.bits)};
   lane.position = lane.tip()->position;
   lane.Pop();
   lane.Aim(runs_.links(), lane.TakeTip());
@@ -215,9 +220,8 @@ BlockId RunFollower::StepOneBlock(Lane& lane, BlockId id) {
   }
   const bool taken = uses_outcome ? lane.Decide() : ending >= BlockEnd::kJump;
   const RunId run = runs_.builder().OneBlock(space, id, taken);
-  if (run == 0) return 0;
-  lane.MakeRoom(1);
-  *lane.out++ = run;
+  if (run.bits == 0) return 0;
+  lane.path->runs.push_back(run);
 
   if (pushes) {
     lane.sources[Link::kStack] = lane.top() + 1;
@@ -248,9 +252,9 @@ void RunFollower::Start(Lane& lane, Path& path) {
     *++top =
         config_.KeepsContext(path.start.ip, address) ? runs_.TableAt(space, address) : kNoTable;
   }
-  FitRoom(path.run_room, scan.decisions() / 4 + kRounds);
+  if (path.runs.capacity() > 8 * scan.decisions() + 1024) path.runs = std::vector<RunId>();
+  path.runs.clear();
   lane.sources = {nullptr, top, scan.tips.data()};
-  lane.out = path.run_room.data();
   lane.bits = scan.bits.data();
   lane.position = 0;
   lane.path = &path;
@@ -260,7 +264,6 @@ void RunFollower::Start(Lane& lane, Path& path) {
 void RunFollower::Finish(Lane& lane, bool arrived) {
   Path& path = *lane.path;
   const std::uint32_t all = path.scan.decisions();
-  path.run_count = static_cast<std::size_t>(lane.out - path.run_room.data());
   std::optional<std::uint32_t> good;
   if (!arrived) {
     // The last decision may be to blame.
@@ -291,7 +294,7 @@ std::optional<std::uint32_t> RunFollower::FindDeferredReturn(const Path& path) c
   if (std::ranges::none_of(tips, is_deferred)) return std::nullopt;
   const RunBook& book = *runs_.builder().book();
   std::uint32_t index = 0;
-  for (const RunId id : path.runs()) {
+  for (const RunId id : path.runs) {
     const RunSummary& run = book[id];
     if (run.returns && is_deferred(tips[index])) {
       return static_cast<std::uint32_t>(tips[index].taken_at) + index;

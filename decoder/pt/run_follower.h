@@ -27,8 +27,6 @@ struct CodePoint {
 struct Path {
   enum class Status { kNotFollowed, kFollowed, kFailed };
 
-  [[nodiscard]] std::span<const RunId> runs() const { return {run_room.data(), run_count}; }
-
   PacketScan scan;
   CodeSpace space;
   CodePoint start;
@@ -37,8 +35,7 @@ struct Path {
   Status status = Status::kNotFollowed;
   CodePoint end;                     // Just after the last decision.
   std::uint32_t good_decisions = 0;  // If it failed: how many may be good. Fewer than all.
-  std::vector<RunId> run_room;
-  std::size_t run_count = 0;
+  std::vector<RunId> runs;
 };
 
 // Follows the code through scans, a run at a time. For the outcomes 1 1 1 0 and a TIP, with tables
@@ -68,6 +65,9 @@ class RunFollower {
  private:
   static constexpr std::size_t kLanes = 8;
 
+  // Between two looks at the lanes' stacks, which is also how often their links are sampled.
+  static constexpr std::size_t kRounds = 128;
+
   // Two below the bottom, for a return too many, and one above the top.
   using Stack = std::array<TableId, ReturnStack::kCapacity + 3>;
 
@@ -75,12 +75,12 @@ class RunFollower {
     // By Link::Source: the link to take next, the stack's top and the next TIP. Each starts with a
     // TableId.
     std::array<void*, 3> sources;
-    RunId* out;
     const std::uint8_t* bits;
     std::int32_t position;  // Of the next outcome.
     TableId table;
     Path* path;
-    TableId* bottom;  // The top of an empty stack.
+    TableId* bottom;                   // The top of an empty stack.
+    std::array<RunId, kRounds> taken;  // By round, on their way to the path.
 
     [[nodiscard]] Link* link() const { return static_cast<Link*>(sources[Link::kLink]); }
     [[nodiscard]] TableId* top() const { return static_cast<TableId*>(sources[Link::kStack]); }
@@ -91,15 +91,22 @@ class RunFollower {
     [[nodiscard]] bool arrived() const;
 
     void Aim(Link* links, TableId next);
-    bool Step(Link* links);
+    bool Step(Link* links, std::size_t round, TableId* old_top, Tip* next_tip);
     bool Decide();
     TableId TakeTip();
     TableId Pop();
-    void MakeRoom(std::size_t runs);
+  };
+
+  // Where the turns have ended.
+  struct Turn {
+    std::size_t round;
+    Lane* stuck;  // Or null, at the end of a round.
   };
 
   Lane* TakeTurns(std::size_t rounds);
-  [[gnu::noinline]] bool Mend(Lane& lane);
+  template <bool kAlone>
+  Turn StepLanes(std::size_t rounds);
+  [[gnu::noinline]] bool Mend(Lane& lane, std::size_t round);
   bool StepSlowly(Lane& lane);
   BlockId StepOneBlock(Lane& lane, BlockId id);
   void Start(Lane& lane, Path& path);

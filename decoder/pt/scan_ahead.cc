@@ -1,14 +1,12 @@
 #include "decoder/pt/scan_ahead.h"
 
-#include <cstdlib>
-#include <utility>
+#include <span>
 
 namespace auxreel::pt {
 namespace {
 
 // More would keep the lanes no busier, and leave the second-level cache.
-const std::size_t kMostSegments =
-    getenv("SEG") ? static_cast<std::size_t>(atoi(getenv("SEG"))) : 16;
+constexpr std::size_t kMostSegments = 12;
 constexpr std::size_t kMostPaths = 256;
 
 }  // namespace

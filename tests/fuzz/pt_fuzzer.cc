@@ -9,6 +9,7 @@
 #include "decoder/pt/packet.h"
 #include "tests/decoder/program/fixture.h"
 #include "tests/fuzz/fuzzer.h"
+#include "tests/traces/counts.h"
 #include "tests/traces/decode.h"
 #include "tests/traces/random_run.h"
 
@@ -17,7 +18,7 @@ namespace {
 
 // The input starts with this, and the trace follows.
 struct Choices {
-  std::uint8_t program = 0;
+  std::uint8_t program = 0;  // Its upper bits ask for counts, and for fewer jumps.
   std::uint8_t letters = 0;
   std::uint8_t recording = 0;
   std::uint8_t decoding = 0;
@@ -102,7 +103,8 @@ class Transcript final : public EventSink {
   std::array<std::int32_t, 3> thread_{};
 };
 
-Bytes Transcribe(FileOpener& files, const DecodeOptions& options, Batch batch) {
+Bytes Transcribe(FileOpener& files, DecodeOptions options, Batch batch, SummedCounts* counts) {
+  options.counts = counts;
   ImageStore images(files);
   TaskTable tasks(images);
   Transcript transcript;
@@ -158,6 +160,17 @@ std::vector<std::string> Seeds() {
                           UINT16_MAX};
     seeds.push_back(Packed(choices).append(AsText(run.trace.bytes())));
   }
+  for (std::uint8_t i = 0; i < 8; ++i) {
+    const auto program = static_cast<std::uint8_t>(2 + i % 2 + i / 2 * 16);
+    const RandomRun run = MakeRandomRun(program % kPrograms, 1000, QuirksOf(18U + i % 2));
+    const Choices choices{program,
+                          static_cast<std::uint8_t>(i / 4),
+                          static_cast<std::uint8_t>(i % 2),
+                          static_cast<std::uint8_t>((i % 3 == 0 ? 32 : 0) | (i < 6 ? 128 : 0)),
+                          0,
+                          UINT16_MAX};
+    seeds.push_back(Packed(choices).append(AsText(run.trace.bytes())));
+  }
   Trace rare;
   rare.Psb(kCodeStart, Recording::kStart).Mode(64, true).Fup(kCodeStart);
   rare.Block(4).Item(0, kCodeStart).Item(2, 1).BlockEnd(true).Fup(kCodeStart);
@@ -194,18 +207,31 @@ void Fuzz(ByteSpan input) {
   split.trace[1].offset = cut;
 
   const std::string_view letters = kLetters[choices.letters % kLetters.size()];
-  const DecodeOptions plain{.itrace = ParseItrace(letters).value(),
-                            .ipc = chosen(5),
-                            .cache_bytes = chosen(1) ? 0 : std::size_t{1} << 20,
-                            .resume_early = chosen(2),
-                            .bare = chosen(6),
-                            .engine = pt::Engine::kWalker};
+  DecodeOptions plain{.itrace = ParseItrace(letters).value(),
+                      .ipc = chosen(5),
+                      .cache_bytes = chosen(1) ? 0 : std::size_t{1} << 20,
+                      .resume_early = chosen(2),
+                      .bare = chosen(6),
+                      .engine = pt::Engine::kWalker};
+  if ((choices.program & 32) != 0) {
+    plain.function_extent = [](const Mapping& /*mapping*/, std::uint64_t address) {
+      return pt::Extent{address / 64 * 64, address / 64 * 64 + 64};
+    };
+    plain.time_marks = chosen(7);
+  }
   DecodeOptions fast = plain;
   fast.engine = chosen(0) ? pt::Engine::kPortable : pt::Engine::kFastest;
-  const Bytes expected = Transcribe(files, plain, whole);
-  const Bytes actual = Transcribe(files, fast, split);
+  // The walker cuts a block at a sampled instruction.
+  const bool counts =
+      (choices.program & 16) != 0 && !plain.itrace.instructions && !plain.itrace.cycles;
+  SummedCounts plain_counts;
+  SummedCounts fast_counts;
+  const Bytes expected = Transcribe(files, plain, whole, counts ? &plain_counts : nullptr);
+  const Bytes actual = Transcribe(files, fast, split, counts ? &fast_counts : nullptr);
   if (actual != expected) ShowDifference(code, letters, {{{plain, whole}, {fast, split}}});
   AUXREEL_CHECK(actual == expected);
+  AUXREEL_CHECK(fast_counts.blocks == plain_counts.blocks &&
+                fast_counts.edges == plain_counts.edges);
 }
 
 }  // namespace auxreel::test

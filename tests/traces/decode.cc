@@ -43,9 +43,10 @@ std::vector<std::string> Brief(const std::vector<Event>& events) {
 }
 
 std::ostream& operator<<(std::ostream& out, const Event& event) {
-  return out << fmt::format("{} flags {:#x} time {} tid {} cpu {} instructions {} period {}",
-                            Brief(event), event.at.flags, event.at.time.ns, event.tid, event.cpu,
-                            event.at.instructions, event.period);
+  return out << fmt::format(
+             "{} flags {:#x} time {} tid {} cpu {} instructions {} period {} ipc {}/{}",
+             Brief(event), event.at.flags, event.at.time.ns, event.tid, event.cpu,
+             event.at.instructions, event.period, event.ipc[0], event.ipc[1]);
 }
 
 Decoding::Decoding(std::string_view letters, DecodeOptions options, StoredFilesOptions files)
@@ -74,6 +75,10 @@ void Decoding::OnSample(const SampleEvent& event) {
        sample.period,
        {sample.raw.begin(), sample.raw.end()},
        {sample.callchain.begin(), sample.callchain.end()}});
+  for (const BranchEntry& entry : sample.branch_stack) {
+    events_.back().branch_stack.insert(events_.back().branch_stack.end(), {entry.from, entry.to});
+  }
+  events_.back().ipc = {event.ipc_instructions, event.ipc_cycles};
 }
 
 void Decoding::OnBranches(const BranchRun& run) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <ostream>
 #include <string>
@@ -23,6 +24,8 @@ struct Event {
   std::uint64_t period = 0;  // Or a gap's count or bytes.
   Bytes raw;
   std::vector<std::uint64_t> callchain;
+  std::vector<std::uint64_t> branch_stack;  // From and to of each.
+  std::array<std::uint64_t, 2> ipc{};       // Instructions and cycles.
 
   bool operator==(const Event&) const = default;
 };
@@ -45,6 +48,7 @@ class Decoding final : private EventSink {
   [[nodiscard]] std::uint64_t CountTurns() const { return pipeline_.CountTurns(); }
 
  private:
+  using EventSink::Finish;
   void OnSession(const Session& session) override { session_ = &session; }
   void OnSample(const SampleEvent& event) override;
   void OnBranches(const BranchRun& run) override;

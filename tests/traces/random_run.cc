@@ -97,6 +97,7 @@ class Machine {
 
   void Execute() {
     const Instruction now = code_[at_++];
+    ++run_.times_run[now.address];
     switch (now.op) {
       case Op::kNop:
         return;
@@ -113,7 +114,7 @@ class Machine {
       case Op::kCall:
       case Op::kCallIndirect:
         calls_.push_back(at_);
-        ++compressible_;
+        compressible_ += quirks_.return_compression ? 1 : 0;
         if (now.op == Op::kCallIndirect) Tip(now.target);
         return Take(now, now.target, kCall);
       case Op::kJumpIndirect:
@@ -166,13 +167,22 @@ class Machine {
     if (!outcomes_.empty())
       outcomes_.size() > 6 ? Cycles().LongTnt(outcomes_) : Cycles().Tnt(outcomes_);
     outcomes_.clear();
-    for (const std::uint64_t target : std::exchange(deferred_, {})) trace().Tip(target);
+    for (const std::uint64_t target : std::exchange(deferred_, {})) {
+      if (quirks_.fillers && OneIn(3)) {
+        Tick();
+        Cycles();
+      }
+      trace().Tip(target);
+    }
+    if (quirks_.fillers && OneIn(20)) {
+      OneIn(2) ? trace().Raw({0x02, 0x43, 0x2c, 0x59, 0x2d, 0, 0, 0}) : trace().LongTnt("");
+    }
     if (OneIn(50)) trace().Raw({0});
     return trace();
   }
 
   void Tick() {
-    const std::uint64_t cycles = OneIn(30) ? random_() % 200 : random_() % 4;
+    const std::uint64_t cycles = OneIn(quirks_.fillers ? 4 : 30) ? random_() % 200 : random_() % 4;
     const std::uint64_t period = tsc_ / Trace::kTicksPerMtc;
     cycles_ += cycles;
     tsc_ += cycles;
