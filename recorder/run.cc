@@ -86,7 +86,10 @@ Result<Playback> Playback::Of(Result<Input> input, const RecordingSpec& options,
 
 Result<> Playback::Into(EventSink& sink, const NoticeSink& notice) {
   reader_->Attach(sink, decode_, filter_);
-  Run run(input_, {.notice = notice});
+  const auto stop_if_satisfied = [this](const Batch& /*next*/) {
+    if (decode_.satisfied && decode_.satisfied()) input_.source->Stop();
+  };
+  Run run(input_, {.notice = notice, .peek = stop_if_satisfied});
   run.Add(*reader_);
   Result<> played = run.Pump();
   reader_->Detach();

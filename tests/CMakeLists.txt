@@ -63,6 +63,7 @@ foreach(folder ${e2e_folders})
 endforeach()
 
 target_link_libraries(e2e_decoder_test PRIVATE test_traces)
+add_dependencies(e2e_views_test careful_view libipt_blocks)
 target_link_libraries(e2e_manual_test PRIVATE auxreel_cli)
 
 add_subdirectory(vm)

@@ -23,7 +23,7 @@ class LatencyCommand final : public Command {
     }
     AUXREEL_ASSIGN(Playback playback, input_.OpenWithCallees());
     Analysis analysis = input_.Analyze(playback);
-    auto& times = analysis.Add<CallTimes>(input_.function);
+    auto& times = analysis.Add<CallTimes>(input_.function, CallTimes::Keeps::kCallees);
     AUXREEL_TRY(input_.PlayThenWrite(playback, analysis, [&](ByteSink& sink) {
       return times.Summarize().and_then([&](const Latencies& found) {
         return sink.Write(

@@ -163,6 +163,7 @@ class TopCommand final : public Command {
     DecodeForCallStacks(playback.decode_options());
     Analysis analysis = input_.Analyze(playback);
     auto& profile = analysis.Add<LiveProfile>(input_.weight);
+    analysis.Configure(playback.decode_options());
     const auto play = [&](int /*wake*/) {
       return playback.Into(analysis, [this](std::string_view text) { KeepNotice(text); });
     };

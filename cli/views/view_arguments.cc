@@ -60,6 +60,7 @@ RecordingSpec ViewArguments::SettleView() {
   view.code = {.dsos = filter.dsos, .symbols = filter.symbols};
   view.threads = {.pids = filter.pids, .tids = filter.tids, .comms = filter.comms};
   view.wall = weight == Weight::kWall;
+  view.instructions = weight == Weight::kInstructions;
   view.itrace = recording.decode.itrace.has_value();
   RecordingSpec played = recording;
   played.filter = {.events = filter.events};
@@ -99,6 +100,7 @@ Result<Playback> FunctionArguments::OpenWithCallees() {
 }
 
 Result<> PlayThen(Playback& playback, Analysis& analysis, const std::function<Result<>()>& write) {
+  analysis.Configure(playback.decode_options());
   Result<> played = Play(playback, analysis);
   if (!played && played.error().kind != ErrorKind::kDamaged) return played;
   Result<> written = write();
@@ -113,9 +115,9 @@ Result<> PlayThen(Playback& playback, Analysis& analysis, const std::function<Re
 
 void ViewArguments::DeclareWeight(Arguments& arguments) {
   DeclareEnum<Weight>(
-      arguments, "--cost", "cpu|wall|count", weight,
+      arguments, "--cost", "cpu|wall|count|instructions", weight,
       "traced time or the periods of samples (default); with time off the CPU and in the "
-      "kernel, for a trace; or calls or samples");
+      "kernel, for a trace; calls or samples; or exact counts of instructions, for a raw trace");
 }
 
 void DeclareOrder(Arguments& arguments, std::optional<CostOrder>& order) {

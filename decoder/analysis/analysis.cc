@@ -28,6 +28,7 @@ class ObserverList final : public StackObserver {
   void Spend(Activity activity, PerfTime from, PerfTime to) override {
     Tell(&Base::Spend, activity, from, to);
   }
+  void Pass(std::span<const Branch> branches) override { Tell(&Base::Pass, branches); }
   void Suspend(PerfTime time) override { Tell(&Base::Suspend, time); }
   void Resume(PerfTime time) override { Tell(&Base::Resume, time); }
   void Rename() override { Tell(&Base::Rename); }
@@ -68,7 +69,46 @@ Analysis::Analysis(const TaskTable& tasks, Symbolizer& symbols, const LossLedger
       source_lines_(tasks),
       states_(sched_, *this),
       calls_(tasks, symbols, routines_, *this),
-      range_(options_.window) {}
+      range_(options_.window),
+      following_{.careful = options_.careful,
+                 .counted = options_.instructions ? &range_ : nullptr} {
+  calls_.set_options(following_);
+}
+
+void Analysis::Serve(AnalysisListener& view, StackObserverFactory* stacks) {
+  const std::optional<Detail> needs = view.Needs();
+  if (stacks != nullptr) {
+    stack_views_.push_back(stacks);
+    detail_ = std::max(detail_, std::optional(needs.value_or(Detail::kCalls)));
+    following_.every_branch |= needs == Detail::kEveryBranch;
+    calls_.set_options(following_);
+  } else if (needs) {
+    branch_views_.push_back(&view);
+    detail_ = std::max(detail_, needs);
+  }
+}
+
+void Analysis::Configure(DecodeOptions& decode) {
+  const bool has_range =
+      options_.from || options_.to || range_.from.ns != 0 || range_.to != kEndOfTime;
+  if (has_range) decode.satisfied = [this] { return satisfied_; };
+  Itrace& itrace = decode.itrace;
+  if (!detail_ || !itrace.branches || itrace.calls || itrace.returns) return;
+  following_.raw_has_jumps = true;
+  calls_.set_options(following_);
+  if (options_.careful || options_.inlined) return;
+
+  if (detail_ == Detail::kCounts && !has_range && !options_.itrace) {
+    decode.counts = this;
+    itrace.branches = false;
+  } else if (!following_.every_branch && branch_views_.empty()) {
+    decode.function_extent = [&symbols = symbols_](const Mapping& mapping, std::uint64_t address) {
+      const AddressRange extent = symbols.ExtentOf(mapping, address);
+      return pt::Extent{extent.start, std::max(extent.start, extent.end)};
+    };
+    decode.time_marks = !options_.instructions || has_range;
+  }
+}
 
 void Analysis::OnSession(const Session& session) {
   session_ = &session;
@@ -90,7 +130,7 @@ std::unique_ptr<StackObserver> Analysis::Observe(const ThreadInfo& thread) {
 }
 
 void Analysis::OnSideband(const SidebandEvent& event) {
-  Saw(event.sideband.id.time);
+  if (!Reads(event.sideband.id.time)) return;
   states_.OnSideband(event);
   const auto* comm = std::get_if<CommRecord>(&event.sideband.body);
   if (comm != nullptr && !Selects({comm->pid, comm->tid, event.sideband.id.time})) {
@@ -101,11 +141,17 @@ void Analysis::OnSideband(const SidebandEvent& event) {
 }
 
 void Analysis::OnSample(const SampleEvent& event) {
-  Saw(event.sample.time);
+  if (!Reads(event.sample.time)) return;
   states_.OnSample(event);
   if (!Selects(event.sample)) return;
-  if (!stack_views_.empty() && KindOf(session_->events[event.event].attr) == SampleKind::kBranch) {
+  if (detail_ && KindOf(session_->events[event.event].attr) == SampleKind::kBranch) {
     calls_.OnSample(event);
+    const Sample& sample = event.sample;
+    if (branch_views_.empty() || IsGuestMode(sample.misc)) return;
+    const Branch branch = BranchOf(event, symbols_);
+    for (AnalysisListener* view : branch_views_) {
+      view->OnBranches({event.event, sample.cpu, sample.pid, sample.tid, {&branch, 1}});
+    }
     return;
   }
   ++coverage_.samples;
@@ -113,11 +159,59 @@ void Analysis::OnSample(const SampleEvent& event) {
   for (const auto& listener : listeners_) listener->OnSample(event);
 }
 
+// A run is cut at the horizon, so that where reading stops does not depend on how runs were cut.
 void Analysis::OnBranches(const BranchRun& run) {
-  if (run.branches.empty() || stack_views_.empty()) return;
-  Saw(run.branches.front().time);
-  Saw(run.branches.back().time);
-  if (Selects({run.pid, run.tid, run.branches.front().time})) calls_.OnBranches(run);
+  BranchRun part = run;
+  for (auto rest = run.branches; detail_ && !rest.empty() && Reads(rest.front().time);
+       rest = rest.subspan(part.branches.size())) {
+    part.branches = rest;
+    if (rest.back().time > horizon_) {
+      part.branches = {rest.begin(),
+                       std::ranges::upper_bound(rest.subspan(1), horizon_, {}, &Branch::time)};
+    }
+    Saw(part.branches.back().time);
+    if (!Selects({run.pid, run.tid, rest.front().time})) continue;
+    calls_.OnBranches(part);
+    for (AnalysisListener* view : branch_views_) view->OnBranches(part);
+  }
+}
+
+bool Analysis::WantsAllEdges() const {
+  return std::ranges::any_of(listeners_, &AnalysisListener::WantsAllEdges);
+}
+
+bool Analysis::Takes(std::int32_t pid, std::int32_t tid, PerfTime time) {
+  return Selects({pid, tid, time});
+}
+
+void Analysis::OnCounts(const CodeCounts& counts) {
+  Saw(counts.last);
+  if (counts.first.ns != 0) coverage_.first = std::min(coverage_.first, counts.first);
+  TraceCoverage& trace = coverage_.trace;
+  trace.timeless = counts.last.ns == 0;
+  trace.times_ignored = trace.has_jumps = true;
+  for (const BlockCount& block : counts.blocks)
+    trace.instructions += block.instructions * block.count;
+  for (const EdgeCount& edge : counts.edges) trace.branches += edge.taken ? edge.count : 0;
+  trace.spent[Activity::kRunning] = trace.instructions;
+  for (const auto& listener : listeners_) listener->OnCounts(counts);
+}
+
+// Past the range, reading goes on only while a view or a thread needs it. Each time that one does,
+// the next question comes twice as far out.
+bool Analysis::Reads(PerfTime time) {
+  if (satisfied_) return false;
+  Saw(time);
+  if (time <= horizon_ || time == kEndOfTime) return true;
+  horizon_.ns = time.ns + std::min(time.ns - range_.to.ns, kEndOfTime.ns - time.ns);
+  satisfied_ =
+      !calls_.IsBehind(range_.to) &&
+      std::ranges::none_of(listeners_, [&](const auto& view) { return view->Awaits(time); });
+  return !satisfied_;
+}
+
+const TraceCoverage& Analysis::trace_coverage() const {
+  return coverage_.trace.instructions > 0 ? coverage_.trace : calls_.coverage();
 }
 
 void Analysis::OnChange(std::int32_t tid, Activity activity, PerfTime since) {
@@ -142,6 +236,7 @@ bool Analysis::Selects(const SampleId& id) const {
 }
 
 void Analysis::OnGap(const Gap& gap) {
+  if (satisfied_) return;
   calls_.OnGap(gap);
   for (const auto& listener : listeners_) listener->OnGap(gap);
 }
@@ -154,6 +249,7 @@ Result<> Analysis::Flush() {
 
 Result<> Analysis::Finish(const LossLedger& ledger) {
   states_.EndAll(coverage_.last);
+  if (satisfied_) calls_.StopAt(coverage_.last);
   AUXREEL_TRY(calls_.Finish(ledger));
   AUXREEL_TRY(CheckOptions(/*ended=*/true));
   for (const auto& listener : listeners_) AUXREEL_TRY(listener->Finish(ledger));
@@ -161,7 +257,7 @@ Result<> Analysis::Finish(const LossLedger& ledger) {
 }
 
 Result<> Analysis::CheckOptions(bool ended) const {
-  const TraceCoverage& trace = calls_.coverage();
+  const TraceCoverage& trace = trace_coverage();
   const bool only_samples =
       coverage_.samples > 0 && trace.branches == 0 && (ended || !may_have_branches_);
   if ((options_.inlined || options_.srcline) && trace.branches > 0) {
@@ -176,6 +272,14 @@ Result<> Analysis::CheckOptions(bool ended) const {
         ErrorKind::kUsage,
         "--cost wall needs a trace: samples are taken only while a thread runs.\n"
         "Record with -e intel_pt//u or --emulate; or with --sched, for 'auxreel timechart'.");
+  }
+  if (options_.instructions &&
+      (trace.branches > 0 ? !session_->pt : only_samples && (ended || !session_->pt))) {
+    return Fail(ErrorKind::kUsage,
+                "--cost instructions needs a raw trace: {}.\n"
+                "Record with 'auxreel capture -e intel_pt//u' or --emulate, without --itrace.",
+                trace.branches > 0 ? "decoded branches do not say how many instructions ran"
+                                   : "samples give no exact counts");
   }
   if (options_.itrace && (coverage_.samples > 0 || trace.branches > 0) && !session_->pt) {
     return Fail(ErrorKind::kUsage,
@@ -199,7 +303,7 @@ Result<> Analysis::CheckOptions(bool ended) const {
 
 Coverage Analysis::coverage() const {
   Coverage coverage = coverage_;
-  coverage.trace = calls_.coverage();
+  coverage.trace = trace_coverage();
   coverage.losses = ledger_;
   coverage.losses.cut_stacks += coverage.trace.doubts.cut;
   const bool shows_states = std::ranges::any_of(listeners_, &AnalysisListener::ShowsStates);
@@ -210,6 +314,10 @@ Coverage Analysis::coverage() const {
   }
   if (other_cpus_ && (shows_states || coverage.trace.branches > 0)) {
     coverage.notes.push_back(*other_cpus_);
+  }
+  if (satisfied_) {
+    coverage.notes.emplace_back(
+        "The recording goes on, but was read only as far as the selected time needs.");
   }
   if (lineless_samples_ > 0) {
     coverage.notes.push_back(
@@ -239,6 +347,7 @@ void Analysis::Saw(PerfTime time) {
   };
   if (options_.from) range_.from = range_.Clamp(after(*options_.from));
   if (options_.to) range_.to = range_.Clamp(after(*options_.to));
+  horizon_ = range_.to;
 }
 
 void Analysis::PushFrame(const Sample& sample, std::uint64_t address) {

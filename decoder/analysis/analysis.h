@@ -23,6 +23,8 @@
 #include "decoder/analysis/call_tracker.h"
 #include "decoder/analysis/coverage.h"
 #include "decoder/analysis/thread_states.h"
+#include "decoder/analysis/time_range.h"
+#include "decoder/pipeline/code_counts.h"
 #include "decoder/pipeline/filter.h"
 #include "decoder/resolve/source_lines.h"
 
@@ -36,15 +38,11 @@ inline constexpr std::string_view kViewItrace = "be";
 // Makes the decoder report every gap, and resume after one as soon as it can.
 void DecodeForCallStacks(DecodeOptions& decode);
 
-struct TimeRange {
-  PerfTime from;
-  PerfTime to = kEndOfTime;
-
-  [[nodiscard]] bool Holds(PerfTime time) const { return from <= time && time <= to; }
-  [[nodiscard]] PerfTime Clamp(PerfTime time) const { return std::clamp(time, from, to); }
-  [[nodiscard]] std::uint64_t Overlap(PerfTime start, PerfTime end) const {
-    return Clamp(end).ns - Clamp(start).ns;
-  }
+// How much of a trace a view needs. Each is dearer than the one before.
+enum class Detail {
+  kCounts,       // How often each block ran.
+  kCalls,        // Calls, returns, and jumps from one function to another.
+  kEveryBranch,  // See StackObserver::Pass() and AnalysisListener::OnBranches().
 };
 
 struct ViewOptions {
@@ -67,6 +65,10 @@ struct ViewOptions {
   // These need a trace.
   bool wall = false;
   bool itrace = false;
+  bool instructions = false;  // They are the cost, in place of time. It needs raw trace.
+
+  bool children = true;  // Otherwise a profile needs no totals.
+  bool careful = false;  // Every branch goes through the stacks' full rules, for comparing.
 };
 
 // Whether --dso and --symbol let a frame through. A label goes with the function below it.
@@ -79,15 +81,24 @@ struct Selection {
 inline constexpr std::string_view kCutStack = "[cut stack]";
 
 // A view, as the Analysis sees it. It hears of each event after the Analysis has taken it in, but
-// gets only the samples of selected threads, and no branches. A view that is also a
-// StackObserverFactory is given the calls that the branches make.
+// gets only the samples and branches of selected threads. A view that is also a
+// StackObserverFactory is given the calls that the branches make, in place of the branches.
 class AnalysisListener : public EventSink, public ThreadStates::Listener {
  public:
   // Whether it shows threads as blocked and waiting even without a trace.
   [[nodiscard]] virtual bool ShowsStates() const { return false; }
+
+  // A StackObserverFactory gets calls anyway. Counts come only if the trace is raw, all of its time
+  // is selected and no view needs more; otherwise calls or else all branches come in their place.
+  [[nodiscard]] virtual std::optional<Detail> Needs() const { return std::nullopt; }
+  [[nodiscard]] virtual bool WantsAllEdges() const { return false; }
+  virtual void OnCounts(const CodeCounts& /*counts*/) {}
+
+  // Whether it needs the events from `time` on, which is past the range.
+  [[nodiscard]] virtual bool Awaits(PerfTime /*time*/) const { return false; }
 };
 
-class Analysis final : public EventSink, StackObserverFactory, ThreadStates::Listener {
+class Analysis final : public EventSink, StackObserverFactory, ThreadStates::Listener, CountSink {
  public:
   // The first three are those of the Reader that gives the events.
   Analysis(const TaskTable& tasks, Symbolizer& symbols, const LossLedger& ledger,
@@ -99,9 +110,17 @@ class Analysis final : public EventSink, StackObserverFactory, ThreadStates::Lis
     auto owned = std::make_unique<View>(*this, std::forward<Args>(args)...);
     View& view = *owned;
     listeners_.push_back(std::move(owned));
-    if constexpr (std::derived_from<View, StackObserverFactory>) stack_views_.push_back(&view);
+    if constexpr (std::derived_from<View, StackObserverFactory>) {
+      Serve(view, &view);
+    } else {
+      Serve(view, nullptr);
+    }
     return view;
   }
+
+  // Asks the decoder for no more than the views need, and to stop past the range. Call it after
+  // Add(). It changes no result. `decode` then points to this object.
+  void Configure(DecodeOptions& decode);
 
   void OnSession(const Session& session) override;
   void OnSideband(const SidebandEvent& event) override;
@@ -146,9 +165,15 @@ class Analysis final : public EventSink, StackObserverFactory, ThreadStates::Lis
   // --from and --to. Known from the first event on.
   [[nodiscard]] const TimeRange& range() const { return range_; }
 
+  // The same on the clock that StackObservers are told, which may count instructions.
+  [[nodiscard]] const TimeRange& stack_range() const {
+    return options_.instructions ? CallTracker::kCounted : range_;
+  }
+
   // A note, if the recording has the switches of only some of the host's CPUs.
   [[nodiscard]] const std::optional<std::string>& other_cpus() const { return other_cpus_; }
 
+  [[nodiscard]] const ViewOptions& options() const { return options_; }
   [[nodiscard]] const Session& session() const { return *session_; }
   [[nodiscard]] const TaskTable& tasks() const { return tasks_; }
   [[nodiscard]] const SchedEvents& sched() const { return sched_; }
@@ -161,7 +186,13 @@ class Analysis final : public EventSink, StackObserverFactory, ThreadStates::Lis
   void OnChange(std::int32_t tid, Activity activity, PerfTime since) override;
   void OnInterval(const ThreadInterval& interval) override;
   void OnWakeup(const Sample& waker, std::int32_t woken_tid) override;
+  [[nodiscard]] bool WantsAllEdges() const override;
+  bool Takes(std::int32_t pid, std::int32_t tid, PerfTime time) override;
+  void OnCounts(const CodeCounts& counts) override;
 
+  void Serve(AnalysisListener& view, StackObserverFactory* stacks);
+  bool Reads(PerfTime time);
+  [[nodiscard]] const TraceCoverage& trace_coverage() const;  // Of the counts, or of the stacks.
   [[nodiscard]] Result<> CheckOptions(bool ended) const;
   void PushFrame(const Sample& sample, std::uint64_t address);
 
@@ -177,6 +208,10 @@ class Analysis final : public EventSink, StackObserverFactory, ThreadStates::Lis
   CallTracker calls_;
   Coverage coverage_;
   TimeRange range_;
+  PerfTime horizon_ = kEndOfTime;  // Past it, the views are asked whether they need more.
+  bool satisfied_ = false;
+  std::optional<Detail> detail_;  // With none, branches are not followed.
+  CallTracker::Options following_;
   bool may_have_branches_ = false;
   bool has_timeless_samples_ = false;
   std::optional<std::string> other_cpus_;
@@ -184,7 +219,8 @@ class Analysis final : public EventSink, StackObserverFactory, ThreadStates::Lis
   std::uint64_t lineless_samples_ = 0;
   std::vector<const Routine*> stack_;
   std::vector<std::uint64_t> stack_addresses_;
-  std::vector<StackObserverFactory*> stack_views_;  // With none, branches are not followed.
+  std::vector<StackObserverFactory*> stack_views_;
+  std::vector<AnalysisListener*> branch_views_;
   std::vector<std::unique_ptr<AnalysisListener>> listeners_;
 };
 

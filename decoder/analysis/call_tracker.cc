@@ -4,13 +4,11 @@
 #include <utility>
 #include <variant>
 
+#include "decoder/analysis/traced_thread.h"
 #include "decoder/pipeline/sample_kind.h"
 
 namespace auxreel {
 namespace {
-
-// More steps than this without a timing packet are timed by estimate.
-constexpr std::size_t kMaxQueued = 1 << 15;
 
 constexpr unsigned kMoreThanAJump =
     branch_flag::kCall | branch_flag::kReturn | branch_flag::kTraceBegin | branch_flag::kTraceEnd;
@@ -28,61 +26,43 @@ std::string ThreadName(const TaskTable& tasks, std::int32_t tid, PerfTime time) 
   return tid == 0 ? "swapper" : ':' + std::to_string(tid);
 }
 
-struct CallTracker::Thread {
-  enum class State {
-    kNew,
-    kTracing,
-    kPaused,       // Its trace has ended.
-    kSwitchedOut,  // Its CPU's trace has gone on with another thread.
-    kLost,
-  };
-
-  struct Queued {
-    CallStep step;
-    std::uint64_t instructions;  // From `now` up to and with this branch.
-  };
-
-  Thread(ThreadInfo who, CallTracker& tracker)
-      : info(std::move(who)),
-        calls(info, tracker.observers_, tracker.untraced_callers_, tracker.coverage_.doubts) {}
-
-  [[nodiscard]] bool idle() const { return info.tid == 0; }
-  [[nodiscard]] bool away() const {
-    return state == State::kPaused || state == State::kSwitchedOut;
-  }
-
-  ThreadInfo info;
-  ShadowStack calls;
-  State state = State::kNew;
-  TraceCoverage::Cpu* cpu = nullptr;
-  Symbol position;  // The function that the last branch went to.
-  bool in_kernel = false;
-  bool halted = false;  // An idle task, in the code that puts its CPU to sleep.
-  bool exited = false;  // By its record, which comes while it still runs.
-  bool dead = false;    // It is leaving its CPU for the last time.
-
-  Activity scheduled = Activity::kRunning;  // What the scheduler's records last said.
-  PerfTime scheduled_since;
-  int switches_unseen = 0;  // Records of a switch out, less those in its trace. Either comes first.
-
-  PerfTime now;          // As far as the observers have been told.
-  PerfTime packet_time;  // That of the queued steps.
-  std::vector<Queued> queue;
-  std::uint64_t instructions = 0;  // Since `now`.
-};
+Branch BranchOf(const SampleEvent& event, Symbolizer& symbols) {
+  const Sample& sample = event.sample;
+  Branch branch{sample.ip, sample.addr, event.flags, event.instruction_length, 1, sample.time};
+  if (branch.flags != 0) return branch;
+  // `perf inject` keeps no flags, which leaves the addresses to go by.
+  const Symbol target = symbols.Resolve(sample, sample.addr);
+  const bool leaves = target.function != symbols.Resolve(sample, sample.ip).function;
+  branch.flags = branch.from == 0            ? branch_flag::kTraceBegin
+                 : branch.to == 0            ? branch_flag::kTraceEnd
+                 : branch.to == target.start ? branch_flag::kCall
+                 : leaves                    ? branch_flag::kReturn
+                                             : branch_flag::kBranch;
+  return branch;
+}
 
 CallTracker::CallTracker(const TaskTable& tasks, Symbolizer& symbols, Routines& routines,
                          StackObserverFactory& observers)
     : tasks_(tasks),
       symbols_(symbols),
-      routines_(routines),
+      targets_(tasks, symbols, routines),
       observers_(observers),
       untraced_callers_(routines.Label("[callers not traced]")),
       handover_(tasks, [this](const BranchRun& run) { Follow(run); }) {}
 
 CallTracker::~CallTracker() = default;
 
+void CallTracker::set_options(const Options& options) {
+  options_ = options;
+  coverage_.times_ignored = options.counted != nullptr;
+}
+
 void CallTracker::OnSession(const Session& session) {
+  coverage_.has_jumps |= session.pt && options_.raw_has_jumps;
+  handover_.set_traces_kernel(
+      !session.pt || std::ranges::any_of(session.events, [&](const EventInfo& event) {
+        return event.attr.type == session.pt->pmu_type && !event.attr.exclude_kernel;
+      }));
   starts_untraced_ = session.pt && session.pt->snapshot;
   whole_cpus_ |= session.pt && session.pt->switches == SwitchSource::kCpuWide;
 }
@@ -120,7 +100,8 @@ void CallTracker::OnExit(std::int32_t tid) {
   Thread* thread = Find(tid);
   if (thread == nullptr) return;
   // The record is written in do_exit(), and a CPU's trace has the rest of that.
-  const bool runs_on = whole_cpus_ && thread->in_kernel && thread->state == Thread::State::kTracing;
+  const bool runs_on =
+      whole_cpus_ && thread->in_kernel() && thread->state == Thread::State::kTracing;
   if (std::exchange(thread->exited, true) || !runs_on) Forget(tid);
 }
 
@@ -142,17 +123,8 @@ void CallTracker::OnSwitch(const SwitchRecord& change, const SampleId& id) {
 void CallTracker::OnSample(const SampleEvent& event) {
   const Sample& sample = event.sample;
   if (IsGuestMode(sample.misc)) return;
-  Branch branch{sample.ip, sample.addr, event.flags, event.instruction_length, 1, sample.time};
-  if (branch.flags == 0) {
-    // `perf inject` keeps no flags, which leaves the addresses to go by.
-    const Symbol target = symbols_.Resolve(sample, sample.addr);
-    const bool leaves = target.function != symbols_.Resolve(sample, sample.ip).function;
-    branch.flags = branch.from == 0            ? branch_flag::kTraceBegin
-                   : branch.to == 0            ? branch_flag::kTraceEnd
-                   : branch.to == target.start ? branch_flag::kCall
-                   : leaves                    ? branch_flag::kReturn
-                                               : branch_flag::kBranch;
-  }
+  const Branch branch = BranchOf(event, symbols_);
+  has_samples_ = true;
   OnBranches({event.event, sample.cpu, sample.pid, sample.tid, {&branch, 1}});
 }
 
@@ -167,7 +139,11 @@ void CallTracker::Follow(const BranchRun& run) {
   coverage_.timeless = run.branches.front().time.ns == 0 && thread.packet_time.ns == 0;
   if (run.cpu >= 0) TakeCpu(thread, run);
   thread.info.cpu = run.cpu;
-  for (const Branch& branch : run.branches) Add(thread, branch);
+  for (std::span<const Branch> rest = run.branches; !rest.empty();) {
+    std::size_t taken = RunsPlainly(thread) ? AddPlain(thread, rest) : 0;
+    if (taken == 0) Add(thread, rest[taken++]);
+    rest = rest.subspan(taken);
+  }
   if (thread.dead && thread.away()) {
     Cut(&thread);
     threads_.erase(KeyOf(run.tid, run.cpu));
@@ -190,7 +166,7 @@ void CallTracker::TakeCpu(Thread& thread, const BranchRun& run) {
 
 void CallTracker::SwitchOut(Thread& thread) {
   if (thread.state != Thread::State::kTracing) return;
-  if (thread.idle()) Spread(thread, thread.packet_time);
+  if (thread.idle() && !coverage_.counts_instructions()) Spread(thread, thread.packet_time);
   Settle(thread);
   thread.state = Thread::State::kSwitchedOut;
   --thread.switches_unseen;
@@ -200,12 +176,14 @@ void CallTracker::SwitchOut(Thread& thread) {
 // In the kernel a thread's trace goes on before the record of its switch in is written, so the
 // interval that this ends has not come yet.
 void CallTracker::ComeBack(Thread& thread, PerfTime time) {
-  time = std::max({time, thread.now, PerfTime{1}});
-  if (thread.cpu != nullptr && thread.in_kernel && !coverage_.timeless)
+  const bool timed = !coverage_.counts_instructions();
+  time = std::max({timed ? time : thread.now, thread.now, PerfTime{1}});
+  if (thread.cpu != nullptr && thread.in_kernel() && timed) {
     time = std::max(time, thread.cpu->busy_until);
+  }
   if (thread.state == Thread::State::kSwitchedOut && thread.idle()) {
     thread.calls.Continue(time);
-  } else if (thread.away() && !coverage_.timeless) {
+  } else if (thread.away() && timed) {
     const bool off_cpu = thread.scheduled != Activity::kRunning;
     Advance(thread, Activity::kUntraced, off_cpu ? std::min(thread.scheduled_since, time) : time);
     if (off_cpu) Advance(thread, thread.scheduled, time);
@@ -241,7 +219,8 @@ void CallTracker::OnChange(std::int32_t tid, Activity activity, PerfTime since) 
 
 void CallTracker::OnInterval(const ThreadInterval& interval) {
   Thread* thread = Find(interval.tid);
-  if (thread == nullptr || interval.activity == Activity::kRunning || coverage_.timeless) return;
+  if (thread == nullptr || interval.activity == Activity::kRunning) return;
+  if (coverage_.counts_instructions()) return;
   // The records are written while the thread runs. Where the trace shows that, it is the more
   // exact.
   const bool silent =
@@ -250,6 +229,18 @@ void CallTracker::OnInterval(const ThreadInterval& interval) {
   Settle(*thread);
   Advance(*thread, silent ? Activity::kRunning : Activity::kUntraced, interval.from);
   Advance(*thread, interval.activity, interval.to);
+}
+
+bool CallTracker::IsBehind(PerfTime time) const {
+  return std::ranges::any_of(threads_, [&](const auto& entry) {
+    return entry.second->state == Thread::State::kTracing && entry.second->packet_time <= time;
+  });
+}
+
+void CallTracker::StopAt(PerfTime time) {
+  for (const auto& [key, thread] : threads_) {
+    if (thread->away() && !thread->idle()) ComeBack(*thread, time);
+  }
 }
 
 Result<> CallTracker::Finish(const LossLedger& /*ledger*/) {
@@ -262,7 +253,8 @@ CallTracker::Thread& CallTracker::ThreadOf(const BranchRun& run) {
   std::unique_ptr<Thread>& thread = threads_[KeyOf(run.tid, run.cpu)];
   if (!thread) {
     const std::string name = ThreadName(tasks_, run.tid, run.branches.front().time);
-    thread = std::make_unique<Thread>(ThreadInfo{run.pid, run.tid, run.cpu, name}, *this);
+    thread = std::make_unique<Thread>(ThreadInfo{run.pid, run.tid, run.cpu, name}, observers_,
+                                      untraced_callers_, coverage_.doubts);
   }
   return *thread;
 }
@@ -277,58 +269,77 @@ CallTracker::Thread* CallTracker::Find(std::int64_t key) {
 }
 
 void CallTracker::Add(Thread& thread, const Branch& branch) {
+  QueueHeld(thread);
   if ((branch.flags & branch_flag::kTraceBegin) != 0) {
     Begin(thread, branch);
     return;
   }
-  const auto resolve = [&](std::uint64_t address) {
-    return symbols_.Resolve(thread.info.pid, address, OrLatest(branch.time));
+  const auto goes_on = [&] {
+    return InOneFunction(thread, branch.from, thread.position, branch.time);
   };
-  if (thread.state == Thread::State::kSwitchedOut &&
-      resolve(branch.from).function == thread.position.function) {
+  if (thread.state == Thread::State::kSwitchedOut && goes_on()) {
     ComeBack(thread, branch.time);
   } else if (thread.state != Thread::State::kTracing) {
     Begin(thread, {.to = branch.from, .flags = branch_flag::kTraceBegin, .time = branch.time});
   }
-  const bool jump = (branch.flags & kMoreThanAJump) == 0;
-  coverage_.has_jumps |= jump;
-  if (!coverage_.has_jumps) {
-    const Symbol source = resolve(branch.from);
-    if (source.function != thread.position.function) {
-      Queue(thread, {.to = branch.from, .time = branch.time}, source, true);
-    }
+  coverage_.has_jumps |= (branch.flags & kMoreThanAJump) == 0;
+  if (!coverage_.has_jumps && !goes_on()) {
+    thread.queue.push_back(
+        {StepOf(thread, {.to = branch.from, .time = branch.time}, true), thread.instructions});
   }
 
   thread.instructions += branch.instructions;
-  if (thread.idle()) {
+  if (options_.every_branch) thread.queue.push_back({{branch}, thread.instructions});
+  if (thread.idle() && !coverage_.counts_instructions()) {
     PassIdleTime(thread, branch.time);
-  } else if (branch.time > thread.packet_time) {
+  } else if (branch.time > IntervalEnd(thread)) {
     PassTime(thread, branch.time);
   }
+  if (branch.to != 0) thread.position = branch.to;
 
-  // Most branches stay in their function, and so only count instructions.
-  if (jump && branch.to - thread.position.start < thread.position.function->size) return;
-  const Symbol target = resolve(branch.to);
-  if (jump && target.function == thread.position.function) return;
-  Queue(thread, branch, target);
-  const CallStep& step = thread.queue.back().step;
-  if (step.Has(branch_flag::kTraceEnd)) {
-    Settle(thread);
-    thread.state = Thread::State::kPaused;
-  } else if (step.code->role == Routine::Role::kTaskSwitch && step.at_start && !step.far()) {
-    SwitchOut(thread);
-  } else if (thread.queue.size() >= kMaxQueued) {
-    Settle(thread);
+  if (IsStep(thread, branch)) {
+    const CallStep step = StepOf(thread, branch);
+    thread.queue.push_back({step, thread.instructions});
+    if (step.Has(branch_flag::kTraceEnd)) {
+      Settle(thread);
+      thread.state = Thread::State::kPaused;
+    } else if (step.code->role == Routine::Role::kTaskSwitch && step.at_start && !step.far()) {
+      SwitchOut(thread);
+    }
   }
+  // With no instructions since the packet, there is nothing to wait for.
+  if (thread.instructions == 0 || thread.queue.size() >= kMaxQueued) Settle(thread);
 }
 
-void CallTracker::PassTime(Thread& thread, PerfTime until) {
-  thread.packet_time = until;
-  if (until > thread.now) {
-    timed_ns_ += static_cast<double>(until.ns - thread.now.ns);
-    timed_instructions_ += static_cast<double>(thread.instructions);
+// The first branch that is later than this ends the thread's interval. Where instructions are
+// counted, times tell only where the counted range begins and ends.
+PerfTime CallTracker::IntervalEnd(const Thread& thread) const {
+  if (options_.counted == nullptr) return thread.packet_time;
+  const auto [from, to] = *options_.counted;
+  return thread.packet_time < from  ? PerfTime{from.ns - 1}
+         : thread.packet_time <= to ? to
+                                    : kEndOfTime;
+}
+
+void CallTracker::StartInterval(Thread& thread, PerfTime packet_time) const {
+  thread.packet_time = packet_time;
+  if (options_.counted == nullptr || packet_time < options_.counted->from) return;
+  const bool past = packet_time > options_.counted->to;
+  thread.now = std::max(thread.now, past ? PerfTime{kCounted.to.ns + 1} : kCounted.from);
+}
+
+// `latest` are plain branches that follow those which wait. The last of them has the new time.
+void CallTracker::PassTime(Thread& thread, PerfTime until, std::span<const Branch> latest) {
+  if (options_.counted != nullptr) {
+    Settle(thread);
+  } else {
+    if (until > thread.now) {
+      timed_ns_ += static_cast<double>(until.ns - thread.now.ns);
+      timed_instructions_ += static_cast<double>(thread.instructions);
+    }
+    Spread(thread, until, latest);
   }
-  Spread(thread, until);
+  StartInterval(thread, until);
 }
 
 // The last branches before a halt wait in a TNT packet that is not full, and so come with the time
@@ -347,45 +358,56 @@ void CallTracker::PassIdleTime(Thread& thread, PerfTime until) {
 
 void CallTracker::Begin(Thread& thread, const Branch& branch) {
   // It never ended, so a part is missing. Only a task's own trace ends while it is switched out.
-  const bool own_trace = thread.in_kernel && !whole_cpus_;
+  const bool own_trace = thread.in_kernel() && !whole_cpus_;
   if (thread.state == Thread::State::kTracing ||
       (thread.state == Thread::State::kSwitchedOut && !own_trace)) {
     Cut(&thread);
   }
   ComeBack(thread, branch.time);
-  thread.packet_time = branch.time;
-  Queue(thread, branch, symbols_.Resolve(thread.info.pid, branch.to, OrLatest(branch.time)));
+  StartInterval(thread, branch.time);
+  if (branch.to != 0) thread.position = branch.to;
+  thread.queue.push_back({StepOf(thread, branch), thread.instructions});
 }
 
-// Names are looked up now, while the task table is as of this branch.
-void CallTracker::Queue(Thread& thread, const Branch& branch, const Symbol& target, bool guessed) {
-  const Routine& code = routines_.Of(*target.function);
+bool CallTracker::InOneFunction(Thread& thread, std::uint64_t a, std::uint64_t b, PerfTime time) {
+  const Routine* function = targets_.At(thread.space, a, time).code;
+  return function == targets_.At(thread.space, b, time).code;
+}
+
+bool CallTracker::IsStep(Thread& thread, const Branch& branch) {
+  return (branch.flags & kMoreThanAJump) != 0 ||
+         !InOneFunction(thread, branch.from, branch.to, branch.time);
+}
+
+// Names go by the task table as it is now. A thread's own maps change only in a system call, which
+// is no plain branch, so they are those that the branch ran with.
+CallStep CallTracker::StepOf(Thread& thread, const Branch& branch, bool guessed) {
   const bool may_enter = branch.to != 0 && (branch.flags & branch_flag::kReturn) == 0 && !guessed;
-  const Routine& entry =
-      code.bounded() || !may_enter
-          ? code
-          : routines_.CalledAt(*target.function, thread.info.pid, branch.to, OrLatest(branch.time));
-  const bool at_start = code.bounded() && branch.to == target.start;
-  thread.queue.push_back({{branch, &code, &entry, at_start, guessed}, thread.instructions});
-  thread.position = target;
-  if (branch.to != 0) thread.in_kernel = IsKernelAddress(branch.to);
-  if (!code.stub()) thread.halted = code.role == Routine::Role::kHalt && thread.idle();
+  const CallTarget& target = may_enter ? targets_.WithEntry(thread.space, branch.to, branch.time)
+                                       : targets_.At(thread.space, branch.to, branch.time);
+  const Routine& code = *target.code;
+  if (thread.idle() && !code.stub()) thread.halted = code.role == Routine::Role::kHalt;
   thread.dead |= code.role == Routine::Role::kTaskEnd;
+  return {branch, &code, may_enter ? target.entry : &code, target.at_start, guessed, target.reach};
 }
 
-void CallTracker::Spread(Thread& thread, PerfTime until) {
-  const PerfTime from = thread.now;
-  const std::uint64_t span = std::max(from, until).ns - from.ns;
-  const double rate = static_cast<double>(span) /
-                      static_cast<double>(std::max<std::uint64_t>(thread.instructions, 1));
+// Tells the observers of all the branches that wait, and then of `latest`.
+void CallTracker::Spread(Thread& thread, PerfTime until, std::span<const Branch> latest) {
+  Progress progress{{thread.now, until, thread.instructions}, thread.instructions_before_held};
   for (const auto& [step, instructions] : thread.queue) {
-    const auto offset = static_cast<std::uint64_t>(rate * static_cast<double>(instructions));
-    Advance(thread, Activity::kRunning, {from.ns + std::min(offset, span)});
-    thread.calls.Take(step, thread.now);
+    if (step.code == nullptr) {
+      thread.calls.Pass(step.branch);
+    } else {
+      Take(thread, step, progress.pace.After(instructions));
+    }
   }
+  if (!thread.held.empty()) TakePlain(thread, thread.held, progress);
+  TakePlain(thread, latest, progress);
   Advance(thread, Activity::kRunning, until);
+  if (!has_samples_) coverage_.instructions += thread.instructions;
   thread.queue.clear();
-  thread.instructions = 0;
+  thread.held.clear();
+  thread.instructions = thread.instructions_before_held = 0;
 }
 
 // For when no timing packet closes the interval. An estimate that overshoots is taken out of the
@@ -393,20 +415,36 @@ void CallTracker::Spread(Thread& thread, PerfTime until) {
 void CallTracker::Settle(Thread& thread) {
   constexpr double kSlowestRate = 4;  // An idle CPU takes any time for its one instruction.
   const double rate =
-      coverage_.timeless ? 1 : std::min(timed_ns_ / timed_instructions_, kSlowestRate);
+      coverage_.counts_instructions() ? 1 : std::min(timed_ns_ / timed_instructions_, kSlowestRate);
   const auto span = static_cast<std::uint64_t>(rate * static_cast<double>(thread.instructions));
   Spread(thread, {thread.now.ns + span});
 }
 
+void CallTracker::Take(Thread& thread, const CallStep& step, PerfTime time) {
+  Advance(thread, Activity::kRunning, time);
+  const std::uint64_t turn = thread.calls.turn();
+  thread.calls.Take(step, thread.now);
+  if (options_.every_branch &&
+      (step.Has(branch_flag::kTraceBegin) || thread.calls.turn() != turn)) {
+    thread.calls.Pass(
+        {.to = step.branch.to, .flags = branch_flag::kTraceBegin, .time = step.branch.time});
+  }
+}
+
 void CallTracker::Advance(Thread& thread, Activity activity, PerfTime until) {
   if (until <= thread.now) return;
-  const std::uint64_t span = until.ns - thread.now.ns;
+  thread.calls.Spend(activity, thread.now, until);
+  Account(thread, activity, until);
+}
+
+void CallTracker::Account(Thread& thread, Activity activity, PerfTime until) {
+  if (until <= thread.now) return;
+  const std::uint64_t span = until.ns - std::exchange(thread.now, until).ns;
   coverage_.spent[activity] += span;
   if (activity == Activity::kRunning && thread.cpu != nullptr) {
     thread.cpu->traced += span;
     thread.cpu->busy_until = until;
   }
-  thread.calls.Spend(activity, std::exchange(thread.now, until), until);
 }
 
 void CallTracker::Cut(Thread* thread) {

@@ -5,48 +5,47 @@
 #include <ranges>
 #include <utility>
 
-#include "base/hash.h"
-
 namespace auxreel {
 
 void CallTree::Clear() {
+  ResetSlots(std::bit_ceil(2 * used_slots_ + 4));
   nodes_.assign(1, Node{});
-  slots_.assign(16, kRoot);
   used_slots_ = 0;
   outermost_.clear();
   hit_limit_ = false;
 }
 
-std::size_t CallTree::SlotOf(NodeId parent, const Routine& routine) const {
-  const std::size_t mask = slots_.size() - 1;
-  std::size_t slot = Scatter(std::uint64_t{parent} << 24 ^ routine.id) >> 36 & mask;
-  for (; slots_[slot] != kRoot; slot = (slot + 1) & mask) {
-    const Node& node = nodes_[slots_[slot]];
-    if (node.parent == parent && node.routine == &routine) break;
-  }
-  return slot;
+void CallTree::ResetSlots(std::size_t count) {
+  slots_.assign(count, Slot{});
+  shift_ = 32 - static_cast<unsigned>(std::countr_zero(count));
 }
 
-CallTree::NodeId CallTree::Find(NodeId parent, const Routine& routine) const {
-  return slots_[SlotOf(parent, routine)];
+void CallTree::Place(Slot slot) {
+  std::uint32_t at = slot.hash >> shift_;
+  while (slots_[at].node != kRoot) at = Next(at);
+  slots_[at] = slot;
+}
+
+void CallTree::Index(NodeId id) {
+  if (2 * ++used_slots_ > slots_.size()) {
+    const HugeVector<Slot> old = std::exchange(slots_, {});
+    ResetSlots(2 * old.size());
+    for (const Slot slot : old) {
+      if (slot.node != kRoot) Place(slot);
+    }
+  }
+  Place({HashOf(nodes_[id].parent, *nodes_[id].routine), id});
 }
 
 CallTree::NodeId CallTree::Append(NodeId parent, const Routine& routine) {
   const auto id = static_cast<NodeId>(nodes_.size());
   nodes_.push_back({.routine = &routine, .parent = parent, .depth = nodes_[parent].depth + 1});
   if (parent == kRoot) outermost_.push_back(id);
-  if (2 * ++used_slots_ < slots_.size()) {
-    slots_[SlotOf(parent, routine)] = id;
-    return id;
-  }
-  slots_.assign(std::bit_ceil(3 * nodes_.size()), kRoot);
-  used_slots_ = nodes_.size();
-  for (NodeId i = 1; i <= id; ++i) slots_[SlotOf(nodes_[i].parent, *nodes_[i].routine)] = i;
+  Index(id);
   return id;
 }
 
-CallTree::NodeId CallTree::Child(NodeId parent, const Routine& routine) {
-  if (const NodeId known = Find(parent, routine); known != kRoot) return known;
+CallTree::NodeId CallTree::AddChild(NodeId parent, const Routine& routine) {
   const std::uint32_t deepest = size() < kMaxNodes ? kMaxDepth : 2;
   if (nodes_[parent].depth < deepest) return Append(parent, routine);
   hit_limit_ = true;
@@ -55,18 +54,19 @@ CallTree::NodeId CallTree::Child(NodeId parent, const Routine& routine) {
 }
 
 CallTree::NodeId CallTree::AddCaller(const Routine& routine) {
-  // The callees move first, in case one of them is the same routine. Their depths stay as they are.
+  // The callees' depths stay as they are.
   const std::vector<NodeId> callees = std::exchange(outermost_, {});
-  const auto caller = static_cast<NodeId>(nodes_.size());
-  for (const NodeId callee : callees) nodes_[callee].parent = caller;
-  used_slots_ += callees.size();
-  Append(kRoot, routine);
-  for (const NodeId callee : callees) slots_[SlotOf(caller, *nodes_[callee].routine)] = callee;
+  const NodeId caller = Append(kRoot, routine);
+  for (const NodeId callee : callees) {
+    nodes_[callee].parent = caller;
+    Index(callee);
+  }
   return caller;
 }
 
 std::vector<CallTree::NodeId> CallTree::TopDown() const {
   std::vector<NodeId> order;
+  order.reserve(size());
   std::vector<bool> listed(size());
   listed[kRoot] = true;
   for (NodeId id = 1; id < size(); ++id) {

@@ -6,6 +6,8 @@
 #include <cstdint>
 #include <vector>
 
+#include "base/hash.h"
+#include "base/huge_pages.h"
 #include "decoder/analysis/activity.h"
 #include "decoder/analysis/routines.h"
 
@@ -30,13 +32,28 @@ class CallTree {
   };
 
   CallTree() { Clear(); }
+
+  // Keeps the memory, for a tree that is filled again and again.
   void Clear();
 
   // Adds it if it is new.
-  NodeId Child(NodeId parent, const Routine& routine);
+  NodeId Child(NodeId parent, const Routine& routine) {
+    const NodeId known = Find(parent, routine);
+    return known != kRoot ? known : AddChild(parent, routine);
+  }
 
   // kRoot if there is none.
-  [[nodiscard]] NodeId Find(NodeId parent, const Routine& routine) const;
+  [[nodiscard]] NodeId Find(NodeId parent, const Routine& routine) const {
+    const std::uint32_t hash = HashOf(parent, routine);
+    for (std::uint32_t at = hash >> shift_;; at = Next(at)) {
+      const Slot slot = slots_[at];
+      if (slot.hash == hash && nodes_[slot.node].routine == &routine &&
+          nodes_[slot.node].parent == parent) [[likely]] {
+        return slot.node;
+      }
+      if (slot.node == kRoot) return kRoot;
+    }
+  }
 
   // Puts all that the tree holds under a new outermost routine.
   NodeId AddCaller(const Routine& routine);
@@ -57,11 +74,29 @@ class CallTree {
   [[nodiscard]] bool hit_limit() const { return hit_limit_; }
 
  private:
-  [[nodiscard]] std::size_t SlotOf(NodeId parent, const Routine& routine) const;
-  NodeId Append(NodeId parent, const Routine& routine);
+  // The hash spares a look at other nodes, each of which is a cache miss in a large tree.
+  struct Slot {
+    std::uint32_t hash = 0;
+    NodeId node = kRoot;  // kRoot marks a free one.
+  };
 
-  std::vector<Node> nodes_;
-  std::vector<NodeId> slots_;      // Open addressing by parent and routine. kRoot marks a free one.
+  static std::uint32_t HashOf(NodeId parent, const Routine& routine) {
+    const auto key = reinterpret_cast<std::uintptr_t>(&routine) + (std::uint64_t{parent} << 29);
+    return static_cast<std::uint32_t>(Scatter(key) >> 32);
+  }
+  [[nodiscard]] std::uint32_t Next(std::uint32_t slot) const {
+    return (slot + 1) & (UINT32_MAX >> shift_);
+  }
+
+  NodeId AddChild(NodeId parent, const Routine& routine);
+  NodeId Append(NodeId parent, const Routine& routine);
+  void Index(NodeId id);
+  void Place(Slot slot);
+  void ResetSlots(std::size_t count);
+
+  HugeVector<Node> nodes_;
+  HugeVector<Slot> slots_;         // Open addressing by parent and routine, at most half full.
+  unsigned shift_ = 0;             // From a hash to its slot.
   std::size_t used_slots_ = 0;     // AddCaller() leaves some behind.
   std::vector<NodeId> outermost_;  // The root's children.
   bool hit_limit_ = false;

@@ -38,7 +38,7 @@ struct Coverage {
 
   // Of times in call stacks from trace.
   [[nodiscard]] CostUnit unit() const {
-    return trace.timeless ? CostUnit::kInstructions : CostUnit::kNanoseconds;
+    return trace.counts_instructions() ? CostUnit::kInstructions : CostUnit::kNanoseconds;
   }
 
   // Since the first event, as --from and --to count.

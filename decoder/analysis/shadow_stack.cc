@@ -9,15 +9,13 @@ namespace {
 
 using Role = Routine::Role;
 
-// Functions that reach each other by tail calls would otherwise nest without end.
-constexpr std::size_t kMaxTailCalls = 6;
-
 // How deep in a parked fiber, or under the top of a stack, the code that leaves it is looked for.
 constexpr std::size_t kNearTop = 8;
 
 }  // namespace
 
 void ShadowStack::Take(const CallStep& step, PerfTime time) {
+  if (step.jump() && !stack_.frames.empty() && stack_.frames.back().Covers(step.branch.to)) return;
   now_ = time;
   if (stack_.frames.size() >= kMaxDepth || stack_.revealed >= kMaxDepth) StartOver();
   const Branch& branch = step.branch;
@@ -135,7 +133,7 @@ void ShadowStack::Jump(const CallStep& step) {
   }
   if (JumpWithinCall(step)) return;
 
-  const bool unwinding = Unwinding();
+  const bool unwinding = (!step.at_start || step.guessed) && Unwinding();
   const bool switching = frames.back().running->role == Role::kSwitcher;
   // Such code has helpers without names in its own file.
   const bool goes_elsewhere =
@@ -199,7 +197,6 @@ ShadowStack::Site ShadowStack::SiteAfter(const CallStep& step) {
 }
 
 bool ShadowStack::IsInnerCall(const CallStep& step) const {
-  constexpr std::uint64_t kRetpolineSize = 17;
   if (stack_.frames.empty()) return false;
   const Frame& top = stack_.frames.back();
   // With retpolines, a PLT entry calls the thunk at the head of its table.
@@ -274,6 +271,7 @@ bool ShadowStack::ReturnTo(std::uint64_t address) {
       Park();
       stack_ = std::move(next);
       stack_.observer->Resume(now_);
+      ++turn_;
       found = FindSite(stack_, address, kNearTop);
     }
   }
@@ -394,6 +392,7 @@ void ShadowStack::Open(Kind kind, Site site, const CallStep& step, const Routine
   }
   const bool shown = !step.code->stub();
   frames.push_back({kind, shown, site, &routine, step.code, step.code, step.branch.to});
+  frames.back().reach = step.reach;
   if (!shown) return;
   ++stack_.shown;
   Observer().Enter(routine, now_);
@@ -403,6 +402,7 @@ void ShadowStack::Reveal(const CallStep& step) {
   const bool shown = !step.code->stub();
   stack_.frames.push_back(
       {Kind::kEntry, shown, {}, step.code, step.code, step.code, step.branch.to});
+  stack_.frames.back().reach = step.reach;
   if (!shown) return;
   ++stack_.shown;
   ++stack_.revealed;
@@ -436,7 +436,10 @@ void ShadowStack::Close(Stack& stack, PerfTime time) {
 }
 
 StackObserver& ShadowStack::Observer() {
-  if (!stack_.observer) stack_.observer = observers_.Observe(thread_);
+  if (!stack_.observer) {
+    stack_.observer = observers_.Observe(thread_);
+    ++turn_;
+  }
   return *stack_.observer;
 }
 

@@ -7,8 +7,11 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <span>
 #include <vector>
 
+#include "decoder/analysis/call_targets.h"
+#include "decoder/analysis/pace.h"
 #include "decoder/analysis/stack_observer.h"
 #include "proto/event/events.h"
 
@@ -21,8 +24,13 @@ struct CallStep {
   const Routine* entry = nullptr;  // What to show if it is called; differs only without a name.
   bool at_start = false;           // The target is that function's first instruction.
   bool guessed = false;  // A jump that the stream left out: only the function is known, not where.
+  std::uint32_t reach = 0;  // See CallTarget.
 
   [[nodiscard]] bool Has(unsigned flags) const { return (branch.flags & flags) != 0; }
+  [[nodiscard]] bool jump() const {
+    return !Has(branch_flag::kCall | branch_flag::kReturn | branch_flag::kTraceBegin |
+                branch_flag::kTraceEnd);
+  }
   [[nodiscard]] bool far() const {
     return Has(branch_flag::kSyscall | branch_flag::kInterrupt | branch_flag::kAsync);
   }
@@ -54,6 +62,18 @@ class ShadowStack {
   // The first step, and the first after Cut(), must be a trace begin.
   void Take(const CallStep& step, PerfTime time);
 
+  // The same for branches that are neither far nor the ends of a trace, many times as fast. Stops
+  // at one that needs Take(), and returns how many it took. With `passes`, it also does Pass().
+  std::size_t TakePlain(std::span<const Branch> branches, const CallTargets::Known& targets,
+                        bool passes, Progress& progress);
+
+  void Pass(const Branch& branch) const {
+    if (stack_.observer) stack_.observer->Pass({&branch, 1});
+  }
+
+  // Changes whenever another observer is the one that is told.
+  [[nodiscard]] std::uint64_t turn() const { return turn_; }
+
   void Spend(Activity activity, PerfTime from, PerfTime to) const {
     if (stack_.shown > 0) stack_.observer->Spend(activity, from, to);
   }
@@ -67,6 +87,12 @@ class ShadowStack {
   void Continue(PerfTime time) const;
 
  private:
+  // Functions that reach each other by tail calls would otherwise nest without end.
+  static constexpr std::size_t kMaxTailCalls = 6;
+
+  // How far ahead the call goes that a retpoline makes to itself.
+  static constexpr std::uint64_t kRetpolineSize = 17;
+
   // Where control comes back to. A range, because some streams lack the lengths of instructions.
   struct Site {
     std::uint64_t first = 0;
@@ -93,7 +119,12 @@ class ShadowStack {
     std::uint64_t address = 0;         // Where it began.
     std::uint64_t setjmp_site = 0;
     std::uint64_t landed_at = 0;  // Where it last caught an exception.
+    std::uint64_t reach = 0;      // How far its function goes on from `address`.
 
+    // Whether a jump there leaves the stack as it is, whatever labels the function has inside.
+    [[nodiscard]] bool Covers(std::uint64_t target) const {
+      return target - address < reach && running == code;
+    }
     [[nodiscard]] bool IsIn(const Routine* other) const {
       return other == code || other == running;
     }
@@ -120,6 +151,12 @@ class ShadowStack {
   void Return(const CallStep& step);
   void Jump(const CallStep& step);
   void Resume(const CallStep& step);
+
+  // In shadow_stack_plain.cc.
+  class PlainLoop;
+  [[nodiscard]] bool TakesShortcuts() const {
+    return stack_.shown > 0 && stack_.frames.size() < kMaxDepth && stack_.revealed < kMaxDepth;
+  }
 
   // In shadow_stack_kernel.cc.
   void StopInKernel();
@@ -158,6 +195,7 @@ class ShadowStack {
   Stack stack_;
   std::vector<Stack> parked_;  // Oldest first.
   PerfTime now_;
+  std::uint64_t turn_ = 0;
 };
 
 }  // namespace auxreel

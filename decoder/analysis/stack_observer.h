@@ -3,13 +3,47 @@
 
 #include <cstdint>
 #include <memory>
+#include <span>
 #include <string>
+#include <utility>
 
 #include "decoder/analysis/activity.h"
 #include "decoder/analysis/routines.h"
-#include "proto/record/time.h"
+#include "proto/event/events.h"
 
 namespace auxreel {
+
+// The thread has run since the change before, and now calls or returns.
+struct StackChange {
+  const Routine* entered;  // Null if the innermost call is left.
+  PerfTime time;
+  const Branch* branch;  // That does it.
+};
+
+// Nearly all that happens to a stack comes like this, many changes at a time.
+struct StackChanges {
+  PerfTime from;
+  const Branch* first = nullptr;  // If branches are passed on: the first that leads to a change.
+  std::span<const StackChange> changes;  // Never empty.
+};
+
+// Tells them one by one. For a final class, that takes no virtual call.
+template <typename Observer>
+void Replay(const StackChanges& run, Observer& observer) {
+  PerfTime from = run.from;
+  const Branch* unpassed = run.first;
+  for (const auto& [entered, time, branch] : run.changes) {
+    if (unpassed != nullptr && unpassed <= branch) {
+      observer.Pass({std::exchange(unpassed, branch + 1), branch + 1});
+    }
+    observer.Spend(Activity::kRunning, std::exchange(from, time), time);
+    if (entered != nullptr) {
+      observer.Enter(*entered, time);
+    } else {
+      observer.Leave(time, /*cut_short=*/false);
+    }
+  }
+}
 
 // Follows one call stack for as long as it is unbroken. Time never goes back, and every Enter(),
 // Join() and Reveal() gets its Leave().
@@ -31,6 +65,14 @@ class StackObserver {
 
   // By the innermost open call.
   virtual void Spend(Activity activity, PerfTime from, PerfTime to) = 0;
+
+  // Override it only for speed.
+  virtual void Follow(const StackChanges& run) { Replay(run, *this); }
+
+  // If some view needs Detail::kEveryBranch: the stack's branches in order, with the times of their
+  // packets. They come before the time that they took is spent, and before the Enter() or Leave()
+  // of the last. Where the stack begins or gets its thread back, a trace begin says where it is.
+  virtual void Pass(std::span<const Branch> /*branches*/) {}
 
   // The thread goes on with another fiber, or an idle task gives up its CPU; and they come back.
   virtual void Suspend(PerfTime /*time*/) {}

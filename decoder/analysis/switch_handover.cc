@@ -28,7 +28,7 @@ void SwitchHandover::OnSideband(const Sideband& sideband) {
 }
 
 void SwitchHandover::OnBranches(BranchRun run) {
-  if (records_ == SwitchSource::kNone || run.cpu < 0) return deliver_(run);
+  if (records_ == SwitchSource::kNone || run.cpu < 0 || !traces_kernel_) return deliver_(run);
   if (Hold(run)) return;
 
   const auto left = left_.find(run.cpu);
@@ -50,10 +50,14 @@ void SwitchHandover::OnBranches(BranchRun run) {
   if (!run.branches.empty()) deliver_(run);
 }
 
-bool SwitchHandover::SwitchesTask(const Branch& branch) {
-  if (!IsKernelAddress(branch.to)) return false;
+std::uint64_t SwitchHandover::SwitchAddress() {
   if (!switch_address_) switch_address_ = tasks_.KernelSymbolAddress("__switch_to").value_or(0);
-  return branch.to == *switch_address_ && (branch.flags & branch_flag::kInterrupt) == 0;
+  return *switch_address_;
+}
+
+bool SwitchHandover::SwitchesTask(const Branch& branch) {
+  return IsKernelAddress(branch.to) && branch.to == SwitchAddress() &&
+         (branch.flags & branch_flag::kInterrupt) == 0;
 }
 
 // What a task outside the cgroup runs up to the switch is nobody's that was asked for.

@@ -28,11 +28,17 @@ class SwitchHandover {
   SwitchHandover(const TaskTable& tasks, Deliver deliver)
       : tasks_(tasks), deliver_(std::move(deliver)) {}
 
+  // All of these switches are in the kernel, so without its trace nothing is held back.
+  void set_traces_kernel(bool traces) { traces_kernel_ = traces; }
+
   void OnSideband(const Sideband& sideband);
   void OnBranches(BranchRun run);
 
   // Gives up waiting: on one CPU, or with -1 on all.
   void Drop(std::int32_t cpu);
+
+  // Of __switch_to, or 0. Asking reads the kernel's symbols.
+  std::uint64_t SwitchAddress();
 
  private:
   struct Waiting {
@@ -48,6 +54,7 @@ class SwitchHandover {
 
   const TaskTable& tasks_;
   Deliver deliver_;
+  bool traces_kernel_ = true;
   SwitchSource records_ = SwitchSource::kNone;
   std::optional<std::uint64_t> switch_address_;  // Looked up once the trace is in the kernel.
   std::map<std::int32_t, Waiting> waiting_;      // By CPU.

@@ -12,57 +12,85 @@ Spent CallRecord::Split() const {
   return spent;
 }
 
+// Outside the function's calls it only counts the depth.
 class CallTimes::Timer final : public StackObserver {
  public:
   Timer(CallTimes& times, const ThreadInfo& thread) : times_(times), thread_(thread) {}
 
   void Enter(const Routine& routine, PerfTime time) override {
-    const bool wanted = times_.IsWanted(routine);
-    open_.push_back(wanted ? std::optional(time) : std::nullopt);
-    if (!path_.empty()) {
-      path_.push_back(call_.callees.Child(path_.back(), routine));
-      ++call_.callees[path_.back()].count;
-    } else if (wanted) {
-      call_.callees.Clear();
-      path_.push_back(CallTree::kRoot);
-    }
+    ++depth_;
+    if (!path_.empty()) Descend(routine, 1);
+    if (times_.IsWanted(routine)) [[unlikely]]
+      Start(time);
   }
 
   void Join(const Routine& routine, PerfTime time) override {
     Reveal(routine, time);
-    if (!path_.empty()) path_.push_back(call_.callees.Child(path_.back(), routine));
+    if (!path_.empty()) Descend(routine, 0);
   }
 
   void Reveal(const Routine& routine, PerfTime time) override {
     if (times_.IsWanted(routine) && times_.Counts(thread_, time, time)) ++times_.totals_.incomplete;
-    open_.emplace_back();
+    ++depth_;
   }
 
   void Leave(PerfTime time, bool cut_short) override {
-    const std::optional<PerfTime> start = open_.back();
-    open_.pop_back();
-    if (!path_.empty()) path_.pop_back();
-    if (!start || !times_.Counts(thread_, *start, time)) return;
-    if (cut_short) {
-      ++times_.totals_.incomplete;
-      return;
-    }
-    times_.totals_.durations.Add(time.ns - start->ns);
-    if (!path_.empty()) return;
-    call_.thread = thread_;
-    call_.start = *start;
-    call_.duration = time.ns - start->ns;
-    times_.AddOutermost(call_);
+    const std::size_t depth = depth_--;
+    if (path_.empty()) return;
+    path_.pop_back();
+    if (open_.back().depth == depth) End(time, cut_short);
   }
 
   void Spend(Activity activity, PerfTime from, PerfTime to) override {
     if (!path_.empty()) call_.callees[path_.back()].self[activity] += to.ns - from.ns;
   }
 
+  [[gnu::flatten]] void Follow(const StackChanges& run) override { Replay(run, *this); }
+
  private:
+  struct OpenCall {
+    std::size_t depth = 0;
+    PerfTime start;
+  };
+
+  void Descend(const Routine& routine, std::uint64_t calls) {
+    CallTree::NodeId node = path_.back();
+    if (times_.keeps_ != Keeps::kCallees || path_.size() == 1) {
+      node = call_.callees.Child(node, routine);
+      call_.callees[node].count += calls;
+    }
+    path_.push_back(node);
+  }
+
+  [[gnu::noinline]] void Start(PerfTime time) {
+    open_.push_back({depth_, time});
+    if (times_.analysis_.range().Holds(time)) ++times_.open_calls_;
+    if (!path_.empty()) return;
+    call_.callees.Clear();
+    path_.push_back(CallTree::kRoot);
+  }
+
+  [[gnu::noinline]] void End(PerfTime time, bool cut_short) {
+    const PerfTime start = open_.back().start;
+    open_.pop_back();
+    if (times_.analysis_.range().Holds(start)) --times_.open_calls_;
+    if (!times_.Counts(thread_, start, time)) return;
+    if (cut_short) {
+      ++times_.totals_.incomplete;
+      return;
+    }
+    times_.totals_.durations.Add(time.ns - start.ns);
+    if (!path_.empty()) return;
+    call_.thread = thread_;
+    call_.start = start;
+    call_.duration = time.ns - start.ns;
+    times_.AddOutermost(call_);
+  }
+
   CallTimes& times_;
   const ThreadInfo& thread_;
-  std::vector<std::optional<PerfTime>> open_;  // With their starts, if they are to be timed.
+  std::size_t depth_ = 0;
+  std::vector<OpenCall> open_;  // Of the function.
   CallRecord call_;
   std::vector<CallTree::NodeId> path_;  // Empty outside the outermost call.
 };
@@ -71,11 +99,9 @@ std::unique_ptr<StackObserver> CallTimes::Observe(const ThreadInfo& thread) {
   return std::make_unique<Timer>(*this, thread);
 }
 
-bool CallTimes::IsWanted(const Routine& routine) {
+[[gnu::noinline]] bool CallTimes::LearnIfWanted(const Routine& routine) {
   if (routine.id >= wanted_.size()) wanted_.resize(routine.id + 1);
-  std::optional<bool>& wanted = wanted_[routine.id];
-  if (!wanted) wanted = IsNamed(routine, totals_.function);
-  return *wanted;
+  return wanted_[routine.id].emplace(IsNamed(routine, totals_.function));
 }
 
 bool CallTimes::Counts(const ThreadInfo& thread, PerfTime start, PerfTime end) const {
@@ -89,13 +115,17 @@ void CallTimes::AddOutermost(const CallRecord& call) {
   outermost_.Add(call.duration);
   totals_.spent += call.Split();
   totals_.own_time += tree[CallTree::kRoot].self.sum();
-  const std::vector<Spent> totals = tree.Totals();
-  for (CallTree::NodeId id = 1; id < tree.size(); ++id) {
+  // In this tree each node comes after its parent.
+  node_times_.assign(tree.size(), 0);
+  for (auto id = static_cast<CallTree::NodeId>(tree.size() - 1); id != CallTree::kRoot; --id) {
+    const std::uint64_t time = node_times_[id] + tree[id].self.sum();
+    node_times_[tree[id].parent] += time;
     if (tree[id].parent != CallTree::kRoot) continue;
     Latencies::Callee& callee = totals_.callees[tree[id].routine];
     callee.calls += tree[id].count;
-    callee.time += totals[id].sum();
+    callee.time += time;
   }
+  if (keeps_ == Keeps::kCallees) return;
 
   if (!slowest_ || call.duration > slowest_->duration) slowest_ = call;
   // The latest of its length is kept, since a first call has start-up work that others lack.

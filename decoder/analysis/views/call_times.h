@@ -95,15 +95,24 @@ struct Latencies {
 
 class CallTimes final : public AnalysisListener, public StackObserverFactory {
  public:
-  CallTimes(Analysis& analysis, std::string function)
-      : analysis_(analysis), totals_{.function = std::move(function)} {}
+  // What is kept of each call.
+  enum class Keeps {
+    kCallees,  // The direct ones, which is enough for Summarize().
+    kPaths,
+  };
+
+  CallTimes(Analysis& analysis, std::string function, Keeps keeps = Keeps::kPaths)
+      : analysis_(analysis), keeps_(keeps), totals_{.function = std::move(function)} {}
 
   // Leaves out the call that a thread is in at some time of `when`.
   void Exclude(std::int32_t tid, const TimeRange& when) { excluded_ = {tid, when}; }
 
   std::unique_ptr<StackObserver> Observe(const ThreadInfo& thread) override;
 
-  bool IsWanted(const Routine& routine);
+  bool IsWanted(const Routine& routine) {
+    const bool known = routine.id < wanted_.size() && wanted_[routine.id].has_value();
+    return known ? *wanted_[routine.id] : LearnIfWanted(routine);
+  }
 
   // After Finish(). If there is no complete call, they say why and what to do.
   [[nodiscard]] Result<Latencies> Summarize() const;
@@ -118,11 +127,16 @@ class CallTimes final : public AnalysisListener, public StackObserverFactory {
   // Of the nodes in the calls that are kept as candidates for the typical one.
   static constexpr std::size_t kMaxKeptNodes = 1 << 20;
 
+  [[nodiscard]] bool Awaits(PerfTime /*time*/) const override { return open_calls_ > 0; }
+  bool LearnIfWanted(const Routine& routine);
   [[nodiscard]] Result<> CheckAny() const;
   [[nodiscard]] bool Counts(const ThreadInfo& thread, PerfTime start, PerfTime end) const;
   void AddOutermost(const CallRecord& call);
 
   Analysis& analysis_;
+  const Keeps keeps_;
+  std::size_t open_calls_ = 0;             // That began within the range.
+  std::vector<std::uint64_t> node_times_;  // For AddOutermost(), which runs for every call.
   std::optional<std::pair<std::int32_t, TimeRange>> excluded_;
   std::vector<std::optional<bool>> wanted_;  // By routine.
 

@@ -46,21 +46,30 @@ constexpr std::uint64_t kClearExcessNs = 50'000;
 
 class OutlierFinder::Timer final : public StackObserver {
  public:
-  Timer(OutlierFinder& finder, const ThreadInfo& thread) : finder_(finder), thread_(thread) {}
+  Timer(OutlierFinder& finder, const ThreadInfo& thread) : finder_(finder), thread_(thread) {
+    finder.timers_.insert(this);
+  }
+  void Close() override { finder_.timers_.erase(this); }
+
+  // Whether a call from within the range is open that may yet be chosen.
+  [[nodiscard]] bool HasCandidate() const {
+    return std::ranges::any_of(open_, [&](const Call& call) {
+      return call.whole && finder_.analysis_.range().Holds(call.start) &&
+             finder_.times_[call.routine->id].wall.calls + 1 >= kLeastCalls;
+    });
+  }
 
   void Enter(const Routine& routine, PerfTime time) override {
-    Call call{
-        .routine = &routine, .start = time, .waiter = &routine, .wait = finder_.WaitOf(routine)};
-    if (!open_.empty()) {
-      Call& caller = open_.back();
-      call.wait = std::max(call.wait, caller.wait);
-      if (routine.in_kernel() || caller.waiter != caller.routine) call.waiter = caller.waiter;
-      // A read() that finds its data still shows where the function usually waits.
-      if (routine.in_kernel() && caller.waiter == caller.routine) {
-        caller.waits.try_emplace({caller.routine->id, caller.wait}, 0);
-      }
+    const Times& times = finder_.TimesOf(routine);
+    Call& call = open_.emplace_back(&routine, time, &routine, times.wait);
+    if (open_.size() == 1) return;
+    Call& caller = open_[open_.size() - 2];
+    call.wait = std::max(call.wait, caller.wait);
+    if (times.in_kernel || caller.waiter != caller.routine) call.waiter = caller.waiter;
+    // A read() that finds its data still shows where the function usually waits.
+    if (times.in_kernel && caller.waiter == caller.routine) {
+      caller.WaitIn({caller.routine->id, caller.wait}, 0);
     }
-    open_.push_back(std::move(call));
   }
 
   void Join(const Routine& routine, PerfTime time) override { Reveal(routine, time); }
@@ -74,28 +83,23 @@ class OutlierFinder::Timer final : public StackObserver {
     if (activity == Activity::kRunning) {
       call.running += to.ns - from.ns;
     } else if (call.wait != Wait::kIdle) {
-      call.waits[{call.waiter->id, call.wait}] += to.ns - from.ns;
+      call.WaitIn({call.waiter->id, call.wait}, to.ns - from.ns);
     }
   }
 
   void Leave(PerfTime time, bool cut_short) override {
-    const Call call = std::move(open_.back());
-    open_.pop_back();
-    if (!open_.empty()) {
-      open_.back().running += call.running;
-      for (const auto& [waiter, waited] : call.waits) open_.back().waits[waiter] += waited;
+    const Call& call = open_.back();
+    if (open_.size() > 1) {
+      Call& caller = open_[open_.size() - 2];
+      caller.running += call.running;
+      for (const auto& [waiter, waited] : call.waits) caller.WaitIn(waiter, waited);
     }
     const TimeRange& range = finder_.analysis_.range();
-    if (!call.whole || cut_short || thread_.tid == 0 || !range.Holds(call.start)) return;
-    Times& times = finder_.TimesOf(*call.routine);
-    times.wall.Add(time.ns - call.start.ns);
-    times.running.Add(call.running);
-    // Nearly all of the kernel's functions that sleep do so only now and then, for whatever reason.
-    if (call.routine->in_kernel() || call.waiter != call.routine) return;
-    for (const auto& [waiter, waited] : call.waits) {
-      times.with_wait[waiter].Add(call.running + waited);
-    }
+    if (call.whole && !cut_short && thread_.tid != 0 && range.Holds(call.start)) Count(call, time);
+    open_.pop_back();
   }
+
+  void Follow(const StackChanges& run) override { Replay(run, *this); }
 
  private:
   struct Call {
@@ -105,8 +109,25 @@ class OutlierFinder::Timer final : public StackObserver {
     Wait wait = Wait::kBusy;          // What time off the CPU is, in it and below it.
     bool whole = true;
     std::uint64_t running = 0;  // These two include its callees'.
-    std::map<Waiter, std::uint64_t> waits;
+    std::vector<std::pair<Waiter, std::uint64_t>> waits;
+
+    [[gnu::noinline]] void WaitIn(Waiter where, std::uint64_t time) {
+      auto found = std::ranges::find(waits, where, &decltype(waits)::value_type::first);
+      if (found == waits.end()) found = waits.insert(found, {where, 0});
+      found->second += time;
+    }
   };
+
+  void Count(const Call& call, PerfTime end) {
+    Times& times = finder_.times_[call.routine->id];
+    times.wall.Add(end.ns - call.start.ns);
+    times.running.Add(call.running);
+    // Nearly all of the kernel's functions that sleep do so only now and then, for whatever reason.
+    if (times.in_kernel || call.waiter != call.routine) return;
+    for (const auto& [waiter, waited] : call.waits) {
+      times.with_wait[waiter].Add(call.running + waited);
+    }
+  }
 
   OutlierFinder& finder_;
   const ThreadInfo& thread_;
@@ -139,19 +160,25 @@ std::unique_ptr<StackObserver> OutlierFinder::Observe(const ThreadInfo& thread) 
   return std::make_unique<Timer>(*this, thread);
 }
 
+bool OutlierFinder::Awaits(PerfTime /*time*/) const {
+  return std::ranges::any_of(timers_, &Timer::HasCandidate);
+}
+
 OutlierFinder::Times& OutlierFinder::TimesOf(const Routine& routine) {
-  if (routine.id >= times_.size()) times_.resize(routine.id + 1);
+  if (routine.id >= times_.size() || !times_[routine.id].known) [[unlikely]]
+    Learn(routine);
   return times_[routine.id];
 }
 
-OutlierFinder::Wait OutlierFinder::WaitOf(const Routine& routine) {
-  std::optional<Wait>& wait = TimesOf(routine).wait;
-  if (wait) return *wait;
+[[gnu::noinline]] void OutlierFinder::Learn(const Routine& routine) {
+  if (routine.id >= times_.size()) times_.resize(routine.id + 1);
   const auto named = [&](std::string_view name) { return IsNamed(routine, name); };
-  wait = std::ranges::any_of(kEventWaits, named)      ? Wait::kIdle
-         : std::ranges::any_of(kDoubtfulWaits, named) ? Wait::kDoubtful
-                                                      : Wait::kBusy;
-  return *wait;
+  Times& times = times_[routine.id];
+  times.known = true;
+  times.in_kernel = routine.in_kernel();
+  times.wait = std::ranges::any_of(kEventWaits, named)      ? Wait::kIdle
+               : std::ranges::any_of(kDoubtfulWaits, named) ? Wait::kDoubtful
+                                                            : Wait::kBusy;
 }
 
 Result<OutlierFinder::Choice> OutlierFinder::Choose() const {

@@ -7,7 +7,7 @@
 #include <cstdint>
 #include <map>
 #include <memory>
-#include <optional>
+#include <set>
 #include <utility>
 #include <vector>
 
@@ -47,20 +47,24 @@ class OutlierFinder final : public AnalysisListener, public StackObserverFactory
   };
 
   struct Times {
+    bool known = false;  // The next two.
+    bool in_kernel = false;
+    Wait wait = Wait::kBusy;
     Tally wall;
     Tally running;
     std::map<Waiter, Tally> with_wait;  // The running time and that one wait.
-    std::optional<Wait> wait;
 
     [[nodiscard]] std::uint64_t Excess() const;
     [[nodiscard]] std::uint64_t BusyExcess(Wait counted) const;
   };
 
   std::unique_ptr<StackObserver> Observe(const ThreadInfo& thread) override;
+  [[nodiscard]] bool Awaits(PerfTime time) const override;
   Times& TimesOf(const Routine& routine);
-  Wait WaitOf(const Routine& routine);
+  void Learn(const Routine& routine);
 
   Analysis& analysis_;
+  std::set<const Timer*> timers_;
   std::vector<Times> times_;  // By routine.
 };
 

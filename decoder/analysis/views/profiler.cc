@@ -2,27 +2,60 @@
 
 #include <algorithm>
 #include <array>
+#include <numeric>
 #include <ranges>
 #include <tuple>
-#include <unordered_map>
 #include <utility>
 
+#include "decoder/analysis/views/totals_builder.h"
 #include "decoder/analysis/views/tree_builder.h"
 #include "decoder/pipeline/sample_kind.h"
 
 namespace auxreel {
 
-class Profiler::ThreadTree final : public TreeBuilder {
+// A stack whose costs the Profiler can fetch, from when it begins until it closes.
+class Profiler::Stack {
+ public:
+  explicit Stack(Profiler& profiler) : profiler_(profiler), number_(profiler.stacks_++) {
+    profiler.open_[number_] = this;
+  }
+  virtual ~Stack() = default;
+  virtual void HandOver() = 0;
+
+ protected:
+  [[nodiscard]] Profiler& profiler() const { return profiler_; }
+  void HandOverAll() {
+    HandOver();
+    profiler_.open_.erase(number_);
+  }
+
+ private:
+  Profiler& profiler_;
+  std::uint64_t number_;
+};
+
+class Profiler::ThreadTotals final : public TotalsBuilder, Stack {
+ public:
+  explicit ThreadTotals(Profiler& profiler)
+      : TotalsBuilder(profiler.analysis_.stack_range(), profiler.wall_), Stack(profiler) {}
+
+  void HandOver() override { MoveInto(profiler().totals_); }
+  void Close() override { HandOverAll(); }
+};
+
+class Profiler::ThreadTree final : public TreeBuilder, Stack {
  public:
   ThreadTree(Profiler& profiler, const ThreadInfo& thread)
-      : TreeBuilder(profiler.analysis_.range()),
-        profiler_(profiler),
+      : TreeBuilder(profiler.analysis_.stack_range()),
+        Stack(profiler),
         thread_(thread),
         name_(&profiler.analysis_.Label(thread.comm)) {}
 
+  [[gnu::flatten]] void Follow(const StackChanges& run) override { Replay(run, *this); }
+
   void Rename() override {
     MoveInto(earlier_[name_->id], CallTree::kRoot);
-    name_ = &profiler_.analysis_.Label(thread_.comm);
+    name_ = &profiler().analysis_.Label(thread_.comm);
   }
 
   void Reveal(const Routine& routine, PerfTime time) override {
@@ -30,30 +63,39 @@ class Profiler::ThreadTree final : public TreeBuilder {
     TreeBuilder::Reveal(routine, time);
   }
 
-  void HandOver() {
-    CallTree& total = profiler_.traced_;
+  void HandOver() override {
+    CallTree& total = profiler().traced_;
     for (const auto& [name, tree] : std::exchange(earlier_, {})) {
-      total.Merge(tree, total.Child(CallTree::kRoot, profiler_.analysis_.routines()[name]));
+      total.Merge(tree, total.Child(CallTree::kRoot, profiler().analysis_.routines()[name]));
     }
     MoveInto(total, total.Child(CallTree::kRoot, *name_));
   }
 
-  void Close() override {
-    HandOver();
-    profiler_.open_.erase(this);
-  }
+  void Close() override { HandOverAll(); }
 
  private:
-  Profiler& profiler_;
   const ThreadInfo& thread_;
   const Routine* name_;
   std::map<std::uint32_t, CallTree> earlier_;  // What it did under other names, by their labels.
 };
 
+Profiler::Profiler(Analysis& analysis)
+    : analysis_(analysis), counter_(analysis.tasks(), analysis.symbols(), analysis.routines()) {}
+
+// Which code is selected depends on the callers, and the total of calls is no span of any clock.
+Profiler::Profiler(Analysis& analysis, Weight only) : Profiler(analysis) {
+  flat_ = only != Weight::kCount && analysis.options().code.empty();
+  wall_ = only == Weight::kWall;
+}
+
+std::optional<Detail> Profiler::Needs() const {
+  const ViewOptions& options = analysis_.options();
+  return options.instructions && !options.children ? Detail::kCounts : Detail::kCalls;
+}
+
 std::unique_ptr<StackObserver> Profiler::Observe(const ThreadInfo& thread) {
-  auto tree = std::make_unique<ThreadTree>(*this, thread);
-  open_.insert(tree.get());
-  return tree;
+  if (flat_) return std::make_unique<ThreadTotals>(*this);
+  return std::make_unique<ThreadTree>(*this, thread);
 }
 
 void Profiler::OnSample(const SampleEvent& event) {
@@ -76,8 +118,10 @@ void Profiler::OnSample(const SampleEvent& event) {
 }
 
 std::vector<Profile> Profiler::Take(Weight weight) {
-  for (ThreadTree* tree : open_) tree->HandOver();
+  for (const auto& [number, stack] : open_) stack->HandOver();
   std::vector<Profile> profiles;
+  if (!counter_.empty()) totals_ = counter_.Take();
+  if (!totals_.empty()) profiles.push_back(Flatten(std::exchange(totals_, {})));
   if (traced_.hit_limit()) analysis_.NoteTreeLimit();
   if (!traced_.empty()) {
     profiles.push_back(
@@ -85,10 +129,25 @@ std::vector<Profile> Profiler::Take(Weight weight) {
   }
   for (auto& [key, event] : sampled_) {
     if (event.tree.hit_limit()) analysis_.NoteTreeLimit();
-    if (weight != Weight::kWall) profiles.push_back(Arrange(event, false, weight));
+    if (weight != Weight::kWall && weight != Weight::kInstructions) {
+      profiles.push_back(Arrange(event, false, weight));
+    }
     event.tree.Clear();
   }
   return profiles;
+}
+
+Profile Profiler::Flatten(const std::vector<RoutineCost>& costs) const {
+  const CostUnit unit = analysis_.coverage().unit();
+  Profile profile{.event = "trace", .traced = true, .flat = true, .spent_unit = unit, .unit = unit};
+  for (const RoutineCost& cost : costs) {
+    if ((cost.total == 0 && cost.count == 0) || !analysis_.Select(*cost.routine, {}).taken)
+      continue;
+    profile.nodes.push_back({cost.routine, 1, cost.self, cost.total, cost.count});
+    profile.nodes.back().spent[Activity::kRunning] = cost.self;
+    profile.total += cost.self;
+  }
+  return profile;
 }
 
 Profile Profiler::Arrange(const EventTree& event, bool traced, Weight weight) const {
@@ -116,17 +175,22 @@ Profile Profiler::Arrange(const EventTree& event, bool traced, Weight weight) co
     if (kept[id] || node.count > 0 || node.spent.sum() > 0) kept[id] = kept[tree[id].parent] = true;
   }
 
-  // Each node's callees lie together, the lightest first, as a stack wants them.
+  // Each node's callees lie together, from `ends[id]` to `ends[id + 1]`.
   std::erase_if(order, [&](CallTree::NodeId id) { return !kept[id]; });
-  std::ranges::sort(order, [&](CallTree::NodeId a, CallTree::NodeId b) {
-    return std::tie(tree[a].parent, nodes[a].total, nodes[b].routine->name, b) <
-           std::tie(tree[b].parent, nodes[b].total, nodes[a].routine->name, a);
-  });
-  std::vector<CallTree::NodeId> pending;
+  std::vector<std::uint32_t> ends(tree.size() + 1);
+  for (const CallTree::NodeId id : order) ++ends[tree[id].parent];
+  std::partial_sum(ends.begin(), ends.end(), ends.begin());
+  std::vector<CallTree::NodeId> callees(order.size());
+  for (const CallTree::NodeId id : order) callees[--ends[tree[id].parent]] = id;
+
+  std::vector<CallTree::NodeId> pending;  // The lightest callee first, as a stack wants them.
   const auto push_callees = [&](CallTree::NodeId parent) {
-    const auto callees =
-        std::ranges::equal_range(order, parent, {}, [&](auto id) { return tree[id].parent; });
-    pending.insert(pending.end(), callees.begin(), callees.end());
+    const auto first = pending.insert(pending.end(), callees.begin() + ends[parent],
+                                      callees.begin() + ends[parent + 1]);
+    std::sort(first, pending.end(), [&](CallTree::NodeId a, CallTree::NodeId b) {
+      return std::tie(nodes[a].total, nodes[b].routine->name, b) <
+             std::tie(nodes[b].total, nodes[a].routine->name, a);
+    });
   };
 
   Profile profile{.event = event.name,
@@ -146,22 +210,26 @@ Profile Profiler::Arrange(const EventTree& event, bool traced, Weight weight) co
 
 std::vector<RoutineCost> CostsByRoutine(const Profile& profile) {
   struct Tally {
-    std::size_t row = 0;
+    std::size_t row = SIZE_MAX;
     std::size_t open = 0;  // How often it is on the path.
   };
   std::vector<RoutineCost> costs;
-  std::unordered_map<const Routine*, Tally> tallies;
-  std::vector<Tally*> path;
+  std::vector<Tally> tallies;       // By routine.
+  std::vector<std::uint32_t> path;  // Of routines.
   for (const Profile::Node& node : profile.nodes) {
-    for (; !path.empty() && path.size() >= node.depth; path.pop_back()) --path.back()->open;
+    for (; !path.empty() && path.size() >= node.depth; path.pop_back()) --tallies[path.back()].open;
     if (node.depth == 0) continue;
-    const auto [found, added] = tallies.try_emplace(node.routine, costs.size());
-    if (added) costs.push_back({node.routine});
-    RoutineCost& cost = costs[found->second.row];
+    if (node.routine->id >= tallies.size()) tallies.resize(node.routine->id + 1);
+    Tally& tally = tallies[node.routine->id];
+    if (tally.row == SIZE_MAX) {
+      tally.row = costs.size();
+      costs.push_back({node.routine});
+    }
+    RoutineCost& cost = costs[tally.row];
     cost.self += node.self;
     cost.count += node.count;
-    if (found->second.open++ == 0) cost.total += node.total;
-    path.push_back(&found->second);
+    if (tally.open++ == 0) cost.total += node.total;
+    path.push_back(node.routine->id);
   }
   return costs;
 }

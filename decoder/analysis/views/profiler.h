@@ -8,20 +8,22 @@
 #include <memory>
 #include <mutex>
 #include <optional>
-#include <set>
 #include <string>
 #include <vector>
 
 #include "decoder/analysis/analysis.h"
 #include "decoder/analysis/call_tree.h"
+#include "decoder/analysis/views/instruction_counter.h"
+#include "decoder/analysis/views/routine_cost.h"
 
 namespace auxreel {
 
 // What a profile is weighed by.
 enum class Weight {
-  kCpu,    // Traced time, or the periods of samples.
-  kWall,   // With the time that traced threads spent off the CPU and outside the trace.
-  kCount,  // Calls, or samples.
+  kCpu,           // Traced time, or the periods of samples.
+  kWall,          // With the time that traced threads spent off the CPU and outside the trace.
+  kCount,         // Calls, or samples.
+  kInstructions,  // With ViewOptions::instructions.
 };
 
 // The costs of one event by call path, as a list in which callees follow their caller.
@@ -37,6 +39,7 @@ struct Profile {
 
   std::string event;
   bool traced = false;  // From branches rather than samples.
+  bool flat = false;    // It has no paths: a node of depth 1 for each routine, in any order.
   CostUnit spent_unit = CostUnit::kEvents;
   CostUnit unit = CostUnit::kEvents;  // Of the weight.
   std::uint64_t total = 0;
@@ -45,13 +48,6 @@ struct Profile {
   [[nodiscard]] std::string_view count_name() const { return traced ? "calls" : "samples"; }
 };
 
-// The costs of a routine, wherever it was called. Recursion counts once in the total.
-struct RoutineCost {
-  const Routine* routine = nullptr;
-  std::uint64_t self = 0;
-  std::uint64_t total = 0;
-  std::uint64_t count = 0;
-};
 std::vector<RoutineCost> CostsByRoutine(const Profile& profile);
 
 enum class CostOrder { kSelf, kTotal, kCount };
@@ -59,14 +55,20 @@ void SortCosts(std::vector<RoutineCost>& costs, CostOrder order);
 
 class Profiler final : public AnalysisListener, public StackObserverFactory {
  public:
-  explicit Profiler(Analysis& analysis) : analysis_(analysis) {}
+  explicit Profiler(Analysis& analysis);
+
+  // For CostsByRoutine() alone, and only by this weight. A trace's profile can then be flat, which
+  // is faster and takes memory only for each routine.
+  Profiler(Analysis& analysis, Weight only);
 
   // All since the last call. The trace comes first, then counters, then tracepoints. Only a trace
   // has wall time.
   std::vector<Profile> Take(Weight weight);
 
  private:
+  class Stack;
   class ThreadTree;
+  class ThreadTotals;
 
   struct EventTree {
     std::string name;
@@ -76,11 +78,22 @@ class Profiler final : public AnalysisListener, public StackObserverFactory {
 
   std::unique_ptr<StackObserver> Observe(const ThreadInfo& thread) override;
   void OnSample(const SampleEvent& event) override;
+  [[nodiscard]] std::optional<Detail> Needs() const override;
+  void OnCounts(const CodeCounts& counts) override { counter_.Add(counts); }
+  [[nodiscard]] Profile Flatten(const std::vector<RoutineCost>& costs) const;
   [[nodiscard]] Profile Arrange(const EventTree& event, bool traced, Weight weight) const;
 
   Analysis& analysis_;
+  bool flat_ = false;
+  bool wall_ = false;
+
+  // The trace's costs are in one of these three.
   CallTree traced_;
-  std::set<ThreadTree*> open_;
+  std::vector<RoutineCost> totals_;  // By routine.
+  InstructionCounter counter_;
+
+  std::map<std::uint64_t, Stack*> open_;  // In the order that they began.
+  std::uint64_t stacks_ = 0;
   std::map<std::pair<bool, std::size_t>, EventTree> sampled_;  // By "is a tracepoint", and event.
 };
 
@@ -102,7 +115,7 @@ class LiveProfile final : public AnalysisListener {
   };
 
   LiveProfile(Analysis& analysis, Weight weight)
-      : analysis_(analysis), profiler_(analysis.Add<Profiler>()), weight_(weight) {}
+      : analysis_(analysis), profiler_(analysis.Add<Profiler>(weight)), weight_(weight) {}
 
   Result<> Flush() override;
   Result<> Finish(const LossLedger& ledger) override;

@@ -52,6 +52,8 @@ class Timeline::Slices final : public StackObserver {
   }
 
   void Leave(PerfTime time, bool cut_short) override {
+    // Past the range, where reading stops, every call is cut short.
+    cut_short &= time <= timeline_.analysis_.range().to;
     if (!suspended_) Write(open_.size(), time, cut_short ? "cut_short" : "");
     open_.pop_back();
   }

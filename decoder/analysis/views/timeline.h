@@ -72,6 +72,11 @@ class Timeline final : public AnalysisListener, public StackObserverFactory {
   void OnWakeup(const Sample& waker, std::int32_t woken_tid) override;
   [[nodiscard]] bool ShowsStates() const override { return true; }
 
+  // A slice that begins within the range has then shown whether it is long enough.
+  [[nodiscard]] bool Awaits(PerfTime time) const override {
+    return time.ns - analysis_.range().to.ns <= min_duration_;
+  }
+
   Thread& ThreadOf(const ThreadInfo& info);
   Thread& ThreadOf(const SampleId& id);
   Track TrackOf(Thread& thread, Track& track, std::string_view name);

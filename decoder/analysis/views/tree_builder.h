@@ -3,6 +3,7 @@
 // Owned by an Analysis, on its thread.
 #pragma once
 
+#include <span>
 #include <vector>
 
 #include "decoder/analysis/analysis.h"
@@ -16,8 +17,9 @@ class TreeBuilder : public StackObserver {
   explicit TreeBuilder(const TimeRange& range) : range_(range) {}
 
   void Enter(const Routine& routine, PerfTime time) override {
-    path_.push_back(tree_.Child(innermost(), routine));
-    if (range_.Holds(time)) ++tree_[innermost()].count;
+    const CallTree::NodeId callee = tree_.Child(innermost(), routine);
+    path_.emplace_back() = callee;
+    tree_[callee].count += range_.Holds(time) ? 1 : 0;
   }
   void Join(const Routine& routine, PerfTime /*time*/) override {
     path_.push_back(tree_.Child(innermost(), routine));
@@ -35,20 +37,20 @@ class TreeBuilder : public StackObserver {
     total.Merge(tree_, under);
     CallTree fresh;
     CallTree::NodeId parent = CallTree::kRoot;
-    for (CallTree::NodeId& node : path_) node = parent = fresh.Child(parent, *tree_[node].routine);
+    for (CallTree::NodeId& node : std::span(path_).subspan(1)) {
+      node = parent = fresh.Child(parent, *tree_[node].routine);
+    }
     tree_ = std::move(fresh);
   }
 
  protected:
   [[nodiscard]] const CallTree& tree() const { return tree_; }
-  [[nodiscard]] CallTree::NodeId innermost() const {
-    return path_.empty() ? CallTree::kRoot : path_.back();
-  }
+  [[nodiscard]] CallTree::NodeId innermost() const { return path_.back(); }
 
  private:
   const TimeRange& range_;
   CallTree tree_;
-  std::vector<CallTree::NodeId> path_;
+  std::vector<CallTree::NodeId> path_{CallTree::kRoot};
 };
 
 }  // namespace auxreel

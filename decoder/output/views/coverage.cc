@@ -13,6 +13,8 @@ std::string DescribeTrace(const TraceCoverage& trace) {
     return fmt::format("The trace has no times, so costs are instructions: {} in all.",
                        FormatCount(traced));
   }
+  if (trace.times_ignored)
+    return fmt::format("Costs are instructions: {} in all.", FormatCount(traced));
   const std::uint64_t whole = trace.spent.sum() + trace.lost;
   std::string text =
       fmt::format("The trace covers {} ({:.1f}%) of its threads' {}", FormatNanoseconds(traced),
@@ -97,11 +99,13 @@ std::vector<std::string> Sentences(const Coverage& coverage) {
   }
   LossLedger shown = coverage.losses;
   shown.samples = coverage.samples;
-  const std::string branches =
-      trace.branches > 0 ? FormatCount(trace.branches) + " branches, " : std::string();
+  const std::string traced = trace.instructions > 0
+                                 ? Counted(trace.instructions, "instruction") + ", "
+                             : trace.branches > 0 ? FormatCount(trace.branches) + " branches, "
+                                                  : std::string();
   const std::uint64_t recorded =
       coverage.dates ? coverage.recorded : coverage.Offset(coverage.last);
-  sentences.push_back(fmt::format("{} recorded: {}{}.", FormatNanoseconds(recorded), branches,
+  sentences.push_back(fmt::format("{} recorded: {}{}.", FormatNanoseconds(recorded), traced,
                                   DescribeSummary(shown)));
   if (coverage.emulated)
     sentences.emplace_back("Emulated: the calls are exact, the times are simulated.");
@@ -142,7 +146,10 @@ void WriteCoverage(JsonWriter& json, const Coverage& coverage, std::string_view 
   json.Number("samples", coverage.samples);
   if (trace.branches > 0) {
     json.Number("branches", trace.branches);
+    if (trace.instructions > 0) json.Number("instructions", trace.instructions);
     json.Flag("timeless", trace.timeless);
+  }
+  if (trace.branches > 0 && !trace.times_ignored) {
     WriteSpent(json, trace.spent);
     json.Number("lost_ns", trace.lost);
     json.Number("idle_ns", trace.idle);

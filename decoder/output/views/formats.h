@@ -49,6 +49,7 @@ std::string ExplanationJson(const Explanation& explanation);
 
 struct ReportOptions {
   bool tree = false;
+  bool children = true;  // Otherwise there are no totals.
   CostOrder order = CostOrder::kSelf;
   std::size_t limit = SIZE_MAX;                    // Of rows for each event.
   double min_percent = 0;                          // Of the total.
@@ -57,8 +58,9 @@ struct ReportOptions {
 
 // The lines of the table that `report` and `top` share, safe for a terminal.
 std::string TableTitle(const Profile& profile);
-std::string TableHeading(const Profile& profile);
-std::string TableRow(const Profile& profile, const RoutineCost& cost, std::size_t indent = 0);
+std::string TableHeading(const Profile& profile, bool children = true);
+std::string TableRow(const Profile& profile, const RoutineCost& cost, std::size_t indent = 0,
+                     bool children = true);
 
 void WriteReportText(std::span<const Profile> profiles, const Coverage& coverage,
                      const ReportOptions& options, ChunkWriter& out);

@@ -1,4 +1,5 @@
 #include <array>
+#include <iterator>
 
 #include <fmt/core.h>
 
@@ -23,8 +24,20 @@ void ForEachRow(const Profile& profile, const ReportOptions& options, auto visit
     return;
   }
   std::vector<RoutineCost> costs = CostsByRoutine(profile);
+  if (!options.children) {
+    for (RoutineCost& cost : costs) cost.total = cost.self;
+  }
+  std::erase_if(costs, [](const RoutineCost& cost) { return cost.total == 0 && cost.count == 0; });
   SortCosts(costs, options.order);
   for (const RoutineCost& cost : costs) offer(cost, 0);
+}
+
+// " 25.59%       7.82 ms ". Most of a large program's rows round to nothing, and formatting a
+// double is most of the time that a row takes.
+void AppendCost(std::string& row, std::uint64_t cost, const Profile& profile) {
+  const double percent = Percent(cost, profile.total);
+  row += percent < 0.004 ? "  0.00" : fmt::format("{:6.2f}", percent);
+  fmt::format_to(std::back_inserter(row), "% {:>13} ", FormatCost(cost, profile.unit));
 }
 
 }  // namespace
@@ -34,16 +47,18 @@ std::string TableTitle(const Profile& profile) {
                      FormatCost(profile.total, profile.unit));
 }
 
-std::string TableHeading(const Profile& profile) {
-  return fmt::format("{:>7} {:>13} {:>7} {:>13} {:>11}  function", "self%", "self", "total%",
-                     "total", profile.count_name());
+std::string TableHeading(const Profile& profile, bool children) {
+  const std::string totals = children ? fmt::format("{:>7} {:>13} ", "total%", "total") : "";
+  return fmt::format("{:>7} {:>13} {}{:>11}  function", "self%", "self", totals,
+                     profile.count_name());
 }
 
-std::string TableRow(const Profile& profile, const RoutineCost& cost, std::size_t indent) {
-  std::string row =
-      fmt::format("{:6.2f}% {:>13} {:6.2f}% {:>13} {:>11}  ", Percent(cost.self, profile.total),
-                  FormatCost(cost.self, profile.unit), Percent(cost.total, profile.total),
-                  FormatCost(cost.total, profile.unit), FormatCount(cost.count));
+std::string TableRow(const Profile& profile, const RoutineCost& cost, std::size_t indent,
+                     bool children) {
+  std::string row;
+  AppendCost(row, cost.self, profile);
+  if (children) AppendCost(row, cost.total, profile);
+  fmt::format_to(std::back_inserter(row), "{:>11}  ", FormatCount(cost.count));
   row.append(indent, ' ');
   AppendTerminalText(row, cost.routine->name);
   if (cost.routine->named()) row += "  (" + TerminalText(cost.routine->dso_name()) + ')';
@@ -60,9 +75,9 @@ void WriteReportText(std::span<const Profile> profiles, const Coverage& coverage
   for (const std::string& sentence : Sentences(coverage)) put_line("# " + sentence);
   for (const Profile& profile : profiles) {
     put_line("\n# " + TableTitle(profile));
-    put_line(TableHeading(profile));
+    put_line(TableHeading(profile, options.children));
     ForEachRow(profile, options, [&](const RoutineCost& cost, std::size_t depth) {
-      put_line(TableRow(profile, cost, 2 * depth));
+      put_line(TableRow(profile, cost, 2 * depth, options.children));
     });
   }
 }
@@ -89,7 +104,7 @@ void WriteReportJson(std::span<const Profile> profiles, const Coverage& coverage
       if (options.tree) json.Number("depth", depth);
       json.Number(profile.count_name(), cost.count);
       json.Number("self", cost.self);
-      json.Number("total", cost.total);
+      if (options.children) json.Number("total", cost.total);
       json.Close();
     });
     json.Close();

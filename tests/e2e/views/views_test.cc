@@ -130,6 +130,18 @@ TEST_P(CallPattern, GivesTheTrueTree) {
   EXPECT_THAT(CallCounts("perf.data --symfs bare"), UnorderedElementsAreArray(GetParam().calls));
 }
 
+TEST_P(CallPattern, GivesTheSameOnTheFastPathAsOnTheCarefulOne) {
+  Capture(GetParam().name);
+  const std::string careful = BuildPath("tests/bench/careful_view") + " perf.data ";
+  const std::string rows = " | jq -c '.events, .coverage.instructions'";
+  for (const std::string cost : {"cpu", "instructions"}) {
+    EXPECT_EQ(Run("auxreel export perf.data --format folded -j2 --cost " + cost),
+              Run(careful + "folded " + cost));
+    EXPECT_EQ(Run("auxreel report perf.data --format json -j1 --cost " + cost + rows),
+              Run(careful + "report " + cost + rows));
+  }
+}
+
 INSTANTIATE_TEST_SUITE_P(
     Emulated, CallPattern,
     ::testing::Values(
@@ -161,6 +173,32 @@ TEST_F(Views, ACallThroughThePltIsACallOfItsTarget) {
       Run("auxreel export perf.data --format folded --cost count"),
       AllOf(::testing::ContainsRegex(";Plt;[_A-Z]*getppid 100\n"), Not(HasSubstr("getppid@plt"))));
   EXPECT_EQ(Run("auxreel latency perf.data --func getppid --format json | jq .calls"), "100\n");
+}
+
+TEST_F(Views, InstructionsAreThoseThatLibiptCountsWithAndWithoutStacks) {
+  Capture("requests");
+  const std::string report = "auxreel report perf.data --cost instructions --format json";
+  const std::string all = Run(BuildPath("tests/bench/libipt_blocks") + " perf.data");
+  for (const std::string option : {"", " --no-children", " --no-children --from 0"}) {
+    EXPECT_EQ(Run(report + option + " | jq '[.events[0].functions[].self] | add'"), all) << option;
+  }
+  const std::string own =
+      R"( | jq -c '[.events[0].functions[] | select(.name | test("^[A-Z][a-z]")) | [.name, .calls, .self]] | sort')";
+  EXPECT_EQ(Run(report + " --no-children" + own), Run(report + own));
+  EXPECT_EQ(Run(report + " --no-children | jq -c '.events[0] | [.unit, (.functions[0] | keys)]'"),
+            "[\"instructions\",[\"calls\",\"dso\",\"name\",\"self\"]]\n");
+}
+
+TEST_F(Views, AWindowEndsTheReading) {
+  Capture("requests");
+  const auto instructions = [&](const std::string& options) {
+    return ParseUnsigned(Trim(Run("auxreel report perf.data --format json " + options +
+                                  " | jq .coverage.instructions")))
+        .value();
+  };
+  EXPECT_LT(2 * instructions("--to 100us"), instructions(""));
+  EXPECT_EQ(Run("auxreel report perf.data --to 100us -j1"),
+            Run("auxreel report perf.data --to 100us -j2"));
 }
 
 TEST_F(Views, ADecodedStreamGivesTheSameTreeAsTheTrace) {
@@ -333,11 +371,16 @@ TEST_F(Views, SampledStacksCanShowInlinedFunctionsAndLines) {
 TEST_F(Views, AnOptionThatCannotApplyIsRefused) {
   Capture("requests");
   Run("auxreel decode perf.data --itrace=i1000ig --format perf -o samples.data");
+  Run("auxreel decode perf.data --itrace=b --format perf -o branches.data");
   for (const auto& [command, reason] : std::map<std::string, std::string>{
            {"report samples.data --cost wall", "--cost wall needs a trace"},
            {"export samples.data --format pprof --cost wall", "--cost wall needs a trace"},
            {"report perf.data --itrace=i1000i --cost wall", "--cost wall needs a trace"},
            {"top --cost wall --itrace=i1000i --emulate -- true", "--cost wall needs a trace"},
+           {"report samples.data --cost instructions", "samples give no exact counts"},
+           {"report branches.data --cost instructions --no-children",
+            "decoded branches do not say"},
+           {"report perf.data --no-children --tree", "--tree needs the totals"},
            {"report samples.data --itrace=b", "this recording has none"},
            {"report perf.data --inline", "--itrace=i1000ig"},
            {"export perf.data --format perfetto --srcline", "--srcline is for the stacks of"},
