@@ -17,7 +17,6 @@ constexpr int kMaxSlotBits = 19;
 constexpr int kFunctionBits = 15;
 constexpr int kRangeBits = 13;
 constexpr int kRangeShift = 9;
-constexpr std::size_t kMaxToldBytes = 16 << 20;  // Past this we start afresh, to bound our memory.
 
 bool HasOwnNames(const Image& image) {
   return image.kind() == Image::Kind::kFile || image.kind() == Image::Kind::kKernel ||

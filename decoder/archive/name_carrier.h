@@ -11,9 +11,9 @@
 #include <vector>
 
 #include "decoder/archive/copy_queue.h"
-#include "decoder/program/carried_names.h"
 #include "decoder/resolve/symbolizer.h"
 #include "proto/event/events.h"
+#include "proto/names/carried_names.h"
 
 namespace auxreel {
 

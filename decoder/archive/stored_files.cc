@@ -17,11 +17,11 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "decoder/archive/embedded_files.h"
-#include "decoder/program/carried_names.h"
 #include "decoder/program/clock_reading.h"
 #include "decoder/program/debug_file.h"
 #include "decoder/program/image.h"
 #include "proto/event/session.h"
+#include "proto/names/carried_names.h"
 #include "proto/record/build_id.h"
 
 namespace auxreel {

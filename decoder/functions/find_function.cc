@@ -8,9 +8,9 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "decoder/archive/stored_files.h"
-#include "decoder/program/demangle.h"
 #include "decoder/program/elf_symbols.h"
 #include "decoder/resolve/symbolizer.h"
+#include "proto/names/demangle.h"
 
 namespace auxreel {
 namespace {

@@ -9,9 +9,9 @@
 
 #include "base/text.h"
 #include "decoder/pipeline/sample_kind.h"
-#include "decoder/program/demangle.h"
 #include "decoder/resolve/symbolizer.h"
 #include "decoder/trace/task_table.h"
+#include "proto/names/demangle.h"
 
 namespace auxreel {
 namespace {

@@ -4,7 +4,7 @@
 #include <ranges>
 
 #include "decoder/analysis/analysis.h"
-#include "decoder/program/demangle.h"
+#include "proto/names/demangle.h"
 
 namespace auxreel {
 

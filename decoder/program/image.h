@@ -5,6 +5,7 @@
 #include <string>
 #include <string_view>
 
+#include "proto/names/mapped_path.h"
 #include "proto/record/sideband.h"
 
 namespace auxreel {
@@ -63,11 +64,5 @@ struct Mapping {
 };
 
 Image::Kind KindOf(const MmapRecord& record);
-
-// Memory that may hold a program or a JIT's output: only its content tells.
-inline bool IsMemoryFile(std::string_view path) { return path.starts_with("/memfd:"); }
-
-inline constexpr std::string_view kVdsoName = "[vdso]";
-inline constexpr std::string_view kKernelName = "[kernel.kallsyms]";
 
 }  // namespace auxreel

@@ -6,10 +6,10 @@
 #include <vector>
 
 #include "base/file.h"
-#include "decoder/program/demangle.h"
 #include "decoder/program/image_store.h"
 #include "decoder/program/inline_table.h"
 #include "decoder/program/read_source_info.h"
+#include "proto/names/demangle.h"
 
 namespace auxreel {
 namespace {

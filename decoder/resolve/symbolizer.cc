@@ -11,14 +11,14 @@
 #include <unordered_map>
 #include <unordered_set>
 
-#include "decoder/program/carried_names.h"
-#include "decoder/program/demangle.h"
 #include "decoder/program/elf_symbols.h"
 #include "decoder/program/frame_rules.h"
 #include "decoder/program/jit_dump.h"
 #include "decoder/program/kernel_files.h"
 #include "decoder/program/per_image.h"
 #include "decoder/program/perf_map.h"
+#include "proto/names/carried_names.h"
+#include "proto/names/demangle.h"
 
 namespace auxreel {
 namespace {

@@ -2,10 +2,10 @@
 // that is read whole.
 
 #include "base/file.h"
-#include "decoder/program/demangle.h"
 #include "decoder/program/jit_dump.h"
 #include "decoder/program/perf_map.h"
 #include "proto/event/session.h"
+#include "proto/names/demangle.h"
 #include "tests/decoder/program/fixture.h"
 #include "tests/fuzz/fuzzer.h"
 

@@ -1,11 +1,10 @@
-#include "decoder/program/carried_names.h"
+#include "proto/names/carried_names.h"
 
 #include <algorithm>
 #include <bit>
 
 #include "base/byte_cursor.h"
-#include "decoder/program/image.h"
-#include "decoder/program/symbol_table.h"
+#include "proto/names/mapped_path.h"
 #include "proto/record/build_id.h"
 
 namespace auxreel {
@@ -17,14 +16,13 @@ constexpr std::uint32_t kPltFlag = 1;
 constexpr std::uint32_t kEnteredFlag = 2;
 constexpr std::uint32_t kBoundedFlag = 4;
 constexpr std::uint32_t kColdFlag = 8;
+constexpr std::size_t kMaxCarriedText = 16 << 10;
 
 void AppendText(Bytes& out, std::string_view text) {
   AppendCString(out, text.substr(0, text.find('\0')));
 }
 
-std::string_view TakeText(ByteCursor& in) {
-  return in.TakeCString().substr(0, SymbolTable::kMaxNameLength);
-}
+std::string_view TakeText(ByteCursor& in) { return in.TakeCString().substr(0, kMaxCarriedText); }
 
 void AppendItem(std::uint32_t type, ByteSpan body, Bytes& out) {
   AppendValue(out, type, static_cast<std::uint32_t>(body.size()));
@@ -69,9 +67,8 @@ bool Outranks(const CarriedName& a, const CarriedName& b) {
 }  // namespace
 
 ImageKey ImageKey::Of(const MmapRecord& mapping) {
-  const Image::Kind kind = KindOf(mapping);
-  if (kind == Image::Kind::kKernel) return {std::string(kKernelName)};
-  if (kind == Image::Kind::kAnonymous) {
+  if (mapping.pid == -1) return {std::string(kKernelName)};
+  if (IsAnonymousCode(mapping)) {
     return {.path = "//anon", .inode = static_cast<std::uint32_t>(mapping.pid)};
   }
   if (mapping.path == kVdsoName) return {mapping.start <= UINT32_MAX ? "[vdso32]" : "[vdso]"};
@@ -120,11 +117,13 @@ void CarriedNames::Add(ByteSpan payload) {
 void CarriedNames::Add(const NamedImage& image) {
   Table& table = tables_[{image.key.path, image.build_id, image.version}];
   table.build_id = image.build_id;
+  newest_ = std::max(newest_, image.since);
   by_number_[image.number] = &table;
   by_key_[image.key][image.since] = &table;
 }
 
 void CarriedNames::Add(Table& table, CarriedName name) {
+  newest_ = std::max(newest_, name.since);
   const int width = std::min(static_cast<int>(std::bit_width(name.size)), 63);
   CarriedName*& place = table.by_width[width][{name.offset, name.since}];
   if (place != nullptr && place->size == name.size && place->name == name.name) {

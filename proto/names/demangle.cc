@@ -1,4 +1,4 @@
-#include "decoder/program/demangle.h"
+#include "proto/names/demangle.h"
 
 #include <cstring>
 #include <optional>

@@ -51,6 +51,10 @@ struct NamedImage {
   PerfTime since;             // From when on the key means this image.
 };
 
+// Once a writer has given this much, it starts afresh, and gives again whatever is next mentioned.
+// That bounds the memory of both sides.
+inline constexpr std::size_t kMaxToldBytes = 16 << 20;
+
 // A payload is a series of these.
 void AppendNamedImage(const NamedImage& image, Bytes& out);
 void AppendCarriedName(std::uint32_t image, const CarriedName& name, Bytes& out);
@@ -67,6 +71,9 @@ class CarriedNames {
 
   // Of size 0 if the image had none or is not described, or if its key meant several.
   [[nodiscard]] BuildId BuildIdOf(const MmapRecord& mapping) const;
+
+  // From this time on, Find() gives the same whatever the time.
+  [[nodiscard]] PerfTime newest() const { return newest_; }
 
  private:
   // Names by the bit width of their size, which bounds how far before an address one can start.
@@ -85,6 +92,7 @@ class CarriedNames {
   std::map<std::uint32_t, Table*> by_number_;
   std::deque<CarriedName> names_;
   CarriedName unnamed_;
+  PerfTime newest_;
 };
 
 }  // namespace auxreel
