@@ -13,12 +13,13 @@ install(CODE [[
 
 # The client library, for find_package(auxreel).
 install(TARGETS auxreel_proto auxreel_base ARCHIVE DESTINATION lib/auxreel)
-foreach(header base/bytes.h base/result.h base/unique_fd.h proto/client/client.h
-    proto/client/event.h proto/event/gap.h proto/record/time.h proto/wire/protocol.h
-    proto/wire/value.h)
+foreach(header base/bytes.h base/result.h base/unique_fd.h proto/client/batch_stream.h
+    proto/client/client.h proto/client/event.h proto/wire/protocol.h proto/wire/value.h)
   cmake_path(GET header PARENT_PATH folder)
   install(FILES ${PROJECT_SOURCE_DIR}/${header} DESTINATION include/auxreel/${folder})
 endforeach()
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/proto/event ${PROJECT_SOURCE_DIR}/proto/record
+  DESTINATION include/auxreel/proto FILES_MATCHING PATTERN *.h)
 include(CMakePackageConfigHelpers)
 write_basic_package_version_file(auxreel-config-version.cmake COMPATIBILITY SameMajorVersion)
 install(FILES ${PROJECT_SOURCE_DIR}/proto/client/auxreel-config.cmake

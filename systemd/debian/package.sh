@@ -26,7 +26,7 @@ Maintainer: The auxreel project <root@localhost>
 Installed-Size: $(du -sk "$root" | cut -f1)
 Depends: ${libraries#shlibs:Depends=}, systemd
 Recommends: qemu-user, libdebuginfod1
-Suggests: linux-perf, libfmt-dev, libexpected-dev
+Suggests: linux-perf, libfmt-dev, libexpected-dev, libiberty-dev, libzstd-dev
 Section: devel
 Priority: optional
 Description: live recording daemon for perf events and Intel PT

@@ -35,11 +35,12 @@ TEST_F(Installed, TheClientsOfTheManualWork) {
   if (kSanitized) GTEST_SKIP() << "this build's library does not link without its sanitizers";
   dir_.Write("client.py", CodeBlock("protocol.md", "python"));
   dir_.Write("client.cc", CodeBlock("protocol.md", "cpp"));
+  dir_.Write("batches.cc", CodeBlock("protocol.md", "cpp batches.cc"));
   dir_.Write("CMakeLists.txt", CodeBlock("protocol.md", "cmake"));
   const Outcome built =
       daemon_.Run("cmake -G Ninja -B out -DCMAKE_PREFIX_PATH=$PWD/usr && ninja -C out");
   ASSERT_EQ(built.status, 0) << built.out << built.err;
-  for (const char* client : {"/usr/bin/python3 client.py", "out/client"}) {
+  for (const char* client : {"/usr/bin/python3 client.py", "out/client", "out/batches"}) {
     const Outcome outcome = daemon_.Run(client);
     EXPECT_EQ(outcome.status, 0) << outcome.err;
     EXPECT_EQ(CountOf(outcome.out, "burst calls tick\n"), 3) << client;

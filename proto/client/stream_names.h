@@ -1,0 +1,116 @@
+// Names the threads and addresses of a `perf` stream by what the stream itself has said. Unlike the
+// decoder's task table it knows only the present, since the daemon sends all in time order, and it
+// reads no file. Owned by a BatchStream, on its thread.
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <map>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+#include <vector>
+
+#include "base/hash.h"
+#include "proto/client/batch_stream.h"
+#include "proto/names/carried_names.h"
+
+namespace auxreel {
+
+class StreamNames {
+ public:
+  // These three end the life of the text that the others have given.
+  void Apply(const Sideband& sideband);
+  void AddNames(ByteSpan payload);
+  void ForgetTasks();
+
+  std::string_view CommOf(std::int32_t tid) {
+    if (tid != last_tid_) LookUpThread(tid);
+    return last_comm_;
+  }
+
+  NamedAddress At(std::int32_t pid, std::uint64_t address, PerfTime time) {
+    return SlotFor(pid, address, time).named;
+  }
+
+  // A return address, under the name of its call.
+  NamedAddress Caller(std::int32_t pid, std::uint64_t address, PerfTime time);
+
+ private:
+  struct Mapped {
+    MmapRecord record;  // Its path is in `path`.
+    std::string path;
+    std::string dso;
+    bool is_function = false;  // A KSYMBOL record announced it, and `dso` is its name too.
+  };
+  struct Range {
+    std::uint64_t end = 0;
+    std::uint64_t bias = 0;  // An address less its offset.
+    std::shared_ptr<const Mapped> mapped;
+  };
+  using Ranges = std::map<std::uint64_t, Range>;  // By start.
+
+  struct Process {
+    Ranges ranges;
+    std::size_t threads = 0;
+  };
+  struct Task {
+    std::int32_t pid = -1;
+    std::string comm;
+    std::uint64_t exit = 0;  // Which exit ended it, if one has.
+  };
+
+  struct Slot {
+    NamedAddress named;
+    std::uint64_t stamp = 0;
+    std::int32_t pid = 0;
+    bool entered = false;  // A function's start, which an interrupt or a signal put in a chain.
+  };
+  static constexpr int kSlotBits = 16;
+
+  const Slot& SlotFor(std::int32_t pid, std::uint64_t address, PerfTime time) {
+    Slot& slot = slots_[SlotOf(pid, address, kSlotBits)];
+    const bool settled = time >= names_->newest();
+    if (slot.named.ip != address || slot.pid != pid || slot.stamp != stamp_ || !settled) {
+      slot = {.named = {address}, .stamp = settled ? stamp_ : 0, .pid = pid};
+      LookUp(slot, OrLatest(time));
+    }
+    return slot;
+  }
+
+  void LookUp(Slot& slot, PerfTime time);
+  void LookUpThread(std::int32_t tid);
+  [[nodiscard]] const Range* RangeAt(std::int32_t pid, std::uint64_t address) const;
+
+  void Take(const auto& /*record*/) {}
+  void Take(const MmapRecord& record);
+  void Take(const KsymbolRecord& record);
+  void Take(const CommRecord& record);
+  void Take(const ForkRecord& record);
+  void Take(const ExitRecord& record);
+  Task& Start(std::int32_t pid, std::int32_t tid);
+  void Release(std::int32_t pid);
+  void Assign(Ranges& ranges, std::uint64_t start, std::uint64_t size, Range range);
+
+  std::unordered_map<std::int32_t, Task> tasks_;
+  std::unordered_map<std::int32_t, Process> processes_;
+  Ranges kernel_;
+  Range kernel_text_;  // Also for the modules that no record tells of.
+  std::deque<std::pair<std::int32_t, std::uint64_t>> exits_;
+  std::uint64_t exit_count_ = 0;
+
+  // The second gathers the latest names, and takes over once it has all that is still needed.
+  std::unique_ptr<CarriedNames> names_ = std::make_unique<CarriedNames>();
+  std::unique_ptr<CarriedNames> next_names_;
+  std::size_t name_bytes_ = 0;
+  std::unordered_map<const CarriedName*, std::string> demangled_;
+  bool has_jit_code_ = false;
+
+  std::vector<Slot> slots_{std::size_t{1} << kSlotBits};
+  std::uint64_t stamp_ = 1;  // Grows whenever an answer may change.
+  std::int32_t last_tid_ = -1;
+  std::string_view last_comm_;
+};
+
+}  // namespace auxreel
