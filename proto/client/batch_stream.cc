@@ -1,6 +1,7 @@
 #include "proto/client/batch_stream.h"
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
 #include <map>
 #include <utility>
@@ -22,7 +23,33 @@ namespace {
 // A batch stays in the cache while its caller goes through it.
 constexpr std::size_t kBatchSamples = 512;
 constexpr std::size_t kBatchFrames = 1 << 15;
+constexpr std::size_t kPrefetchedBranches = 12;
 constexpr std::size_t kLargestPayload = 256 << 20;
+
+// Where the fields of a branch are, in words from the record's header, which is word 0. A field
+// that the event lacks is there too. The order is that of PERF_RECORD_SAMPLE in perf_event.h.
+struct BranchWords {
+  static constexpr std::size_t kId = 1;
+  static constexpr std::size_t kIp = 2;
+  static constexpr std::size_t kThread = 3;
+
+  // Nothing if the event's records have other fields than those of the decoder's branches.
+  static std::optional<BranchWords> Of(const Attr& attr) {
+    constexpr std::uint64_t kAlways = PERF_SAMPLE_IDENTIFIER | PERF_SAMPLE_IP | PERF_SAMPLE_TID |
+                                      PERF_SAMPLE_ADDR | PERF_SAMPLE_PERIOD | PERF_SAMPLE_RAW;
+    constexpr std::uint64_t kIds = PERF_SAMPLE_ID | PERF_SAMPLE_STREAM_ID;
+    constexpr std::uint64_t kOptional = kIds | PERF_SAMPLE_TIME | PERF_SAMPLE_CPU;
+    if ((attr.sample_type & ~kOptional) != kAlways) return std::nullopt;
+    const std::size_t time = attr.Has(PERF_SAMPLE_TIME) ? kThread + 1 : 0;
+    const std::size_t addr = std::max(time, kThread) + 1;
+    const auto ids = static_cast<std::size_t>(std::popcount(attr.sample_type & kIds));
+    return BranchWords{time, addr, attr.Has(PERF_SAMPLE_CPU) ? addr + ids + 1 : 0};
+  }
+
+  std::size_t time = 0;
+  std::size_t addr = 0;
+  std::size_t cpu = 0;
+};
 
 Failure Unreadable(std::string_view what) {
   return Fail(ErrorKind::kDamaged,
@@ -63,6 +90,7 @@ class BatchStream::Parser {
     std::string_view name;
     bool branch = false;
     bool reads_group = false;
+    std::optional<BranchWords> words;
   };
 
   [[nodiscard]] bool HasMarker() const { return batch_.gap || batch_.trigger || batch_.end; }
@@ -89,6 +117,7 @@ class BatchStream::Parser {
       if (record.type() == PERF_RECORD_SAMPLE) [[likely]] {
         if (!AddSample(record)) return Unreadable("a sample");
         position_ += record.size();
+        if (branch_words_) AddBranchesLike(record);
         if (samples_.size() >= kBatchSamples || frames_.size() >= kBatchFrames) break;
         continue;
       }
@@ -173,7 +202,8 @@ class BatchStream::Parser {
     for (const EventInfo& event : named_session_->events) {
       const Attr& attr = event.attr;
       styles_.push_back({&attr, event.name, KindOf(attr) == SampleKind::kBranch,
-                         attr.Has(PERF_SAMPLE_READ) && (attr.read_format & PERF_FORMAT_ID) != 0});
+                         attr.Has(PERF_SAMPLE_READ) && (attr.read_format & PERF_FORMAT_ID) != 0,
+                         BranchWords::Of(attr)});
     }
   }
 
@@ -206,7 +236,46 @@ class BatchStream::Parser {
          .callchain = sample->callchain.empty() ? std::span<NamedAddress>() : NameChain(*sample),
          .raw = has_flags ? ByteSpan() : sample->raw});
     if (style.reads_group) SplitGroupRead(*style.attr, *sample);
+    branch_words_ = has_flags && !IsGuestMode(sample->misc) ? style.words : std::nullopt;
     return true;
+  }
+
+  // Nearly all of a trace is branches of one thread in a row, whose records differ in four words.
+  // `model` is the one that the latest sample was parsed from.
+  void AddBranchesLike(auxreel::Record model) {
+    const auto word = [](const std::byte* record, std::size_t index) {
+      return Load<std::uint64_t>(record + index * sizeof(std::uint64_t));
+    };
+    const BranchWords words = *branch_words_;
+    const std::byte* const first = model.bytes().data();
+    const std::size_t size = model.size();
+    const NamedSample like = samples_.back();
+    for (; size_ - position_ >= size && samples_.size() < kBatchSamples; position_ += size) {
+      const std::byte* record = buffer_.data() + position_;
+      const auto differs = [&](std::size_t index) {
+        return word(record, index) ^ word(first, index);
+      };
+      if ((differs(0) | differs(BranchWords::kId) | differs(BranchWords::kThread) |
+           differs(words.cpu)) != 0) {
+        return;
+      }
+      if (const std::size_t ahead = kPrefetchedBranches * size; size_ - position_ >= ahead + size) {
+        names_.Prefetch(like.pid, word(record + ahead, BranchWords::kIp));
+        names_.Prefetch(like.pid, word(record + ahead, words.addr));
+      }
+      const PerfTime time{words.time != 0 ? word(record, words.time) : 0};
+      const NamedAddress from = names_.At(like.pid, word(record, BranchWords::kIp), time);
+      const NamedAddress to = names_.At(like.pid, word(record, words.addr), time);
+      NamedSample& sample = samples_.emplace_back(like);
+      sample.time = time.ns;
+      sample.flags = Load<std::uint16_t>(record + size - sizeof(std::uint32_t));
+      sample.ip = from.ip;
+      sample.sym = from.sym;
+      sample.dso = from.dso;
+      sample.addr = to.ip;
+      sample.addr_sym = to.sym;
+      sample.addr_dso = to.dso;
+    }
   }
 
   NamedAddress NameOf(const Sample& sample, std::uint64_t address) {
@@ -250,7 +319,8 @@ class BatchStream::Parser {
 
   SessionBuilder session_{/*swapped=*/false};
   std::shared_ptr<const Session> named_session_;
-  std::vector<EventStyle> styles_;  // Of `named_session_`. Empty when that is out of date.
+  std::vector<EventStyle> styles_;           // Of `named_session_`. Empty when that is out of date.
+  std::optional<BranchWords> branch_words_;  // Of the latest sample.
   StreamNames names_;
   std::map<std::pair<std::int32_t, std::uint64_t>, std::uint64_t> counts_;  // By thread and id.
 

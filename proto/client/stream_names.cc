@@ -14,6 +14,7 @@ namespace {
 
 // A task's last samples follow its EXIT, so this many stay after theirs.
 constexpr std::size_t kLingeringTasks = 4096;
+constexpr std::size_t kMostPlaces = 1 << 19;
 
 }  // namespace
 
@@ -28,7 +29,7 @@ void StreamNames::AddNames(ByteSpan payload) {
   // so far stand. JIT code is renamed even where there are no times.
   const PerfTime newest = names_->newest();
   names_->Add(payload);
-  if (names_->newest() != newest || has_jit_code_) ++stamp_;
+  if (names_->newest() != newest || has_jit_code_) Outdate();
 
   if (next_names_) next_names_->Add(payload);
   name_bytes_ += payload.size();
@@ -36,8 +37,8 @@ void StreamNames::AddNames(ByteSpan payload) {
   name_bytes_ = 0;
   if (auto recent = std::exchange(next_names_, std::make_unique<CarriedNames>())) {
     names_ = std::move(recent);
-    demangled_.clear();
-    ++stamp_;
+    places_.clear();
+    Outdate();
   }
 }
 
@@ -46,15 +47,32 @@ void StreamNames::ForgetTasks() {
   processes_.clear();
   kernel_.clear();
   exits_.clear();
-  ++stamp_;
+  Outdate();
   LookUpThread(-1);
 }
 
+void StreamNames::Outdate() {
+  if (places_.size() > kMostPlaces) places_.clear();
+  if (stamp_++ < kLastStamp) return;
+  std::ranges::fill(slots_, Slot{});
+  stamp_ = 1;
+}
+
 NamedAddress StreamNames::Caller(std::int32_t pid, std::uint64_t address, PerfTime time) {
-  if (const Slot& slot = SlotFor(pid, address, time); slot.entered) return slot.named;
-  NamedAddress named = At(pid, address - 1, time);
+  NamedAddress named = At(pid, address - (SlotFor(pid, address, time).entered ? 0 : 1), time);
   named.ip = address;
   return named;
+}
+
+const StreamNames::Place* StreamNames::PlaceOf(const CarriedName* name, std::string_view dso,
+                                               bool is_function) {
+  const auto [entry, added] = places_.try_emplace({name, std::string(dso), is_function});
+  if (added) {
+    entry->second = {
+        name != nullptr ? Demangle(name->name).name : std::string(is_function ? dso : ""),
+        std::get<std::string>(entry->first)};
+  }
+  return &entry->second;
 }
 
 void StreamNames::LookUpThread(std::int32_t tid) {
@@ -77,15 +95,14 @@ const StreamNames::Range* StreamNames::RangeAt(std::int32_t pid, std::uint64_t a
 }
 
 void StreamNames::LookUp(Slot& slot, PerfTime time) {
-  const std::uint64_t address = slot.named.ip;
+  const std::uint64_t address = slot.address;
   const Range* range = RangeAt(slot.pid, address);
-  if (range == nullptr) return;
-  const Mapped& mapped = *range->mapped;
-  slot.named.dso = mapped.dso;
-  if (mapped.is_function) {
-    slot.named.sym = mapped.dso;
+  if (range == nullptr || range->mapped->is_function) {
+    slot.place =
+        range != nullptr ? PlaceOf(nullptr, range->mapped->dso, true) : PlaceOf(nullptr, "");
     return;
   }
+  const Mapped& mapped = *range->mapped;
   std::uint64_t offset = address - range->bias;
   const CarriedName* name =
       IsAnonymousCode(mapped.record) ? nullptr : names_->Find(mapped.record, offset, time);
@@ -96,12 +113,9 @@ void StreamNames::LookUp(Slot& slot, PerfTime time) {
     offset = address;
     name = names_->Find({.pid = slot.pid, .prot = PROT_EXEC, .path = "//anon"}, offset, time);
   }
-  if (name == nullptr || name->name.empty()) return;
-  const auto [demangled, added] = demangled_.try_emplace(name);
-  if (added) demangled->second = Demangle(name->name).name;
-  slot.named.sym = demangled->second;
-  if (!name->dso.empty()) slot.named.dso = name->dso;
-  slot.entered = name->entered && offset == name->offset;
+  if (name != nullptr && name->name.empty()) name = nullptr;
+  slot.place = PlaceOf(name, name != nullptr && !name->dso.empty() ? name->dso : mapped.dso);
+  slot.entered = name != nullptr && name->entered && offset == name->offset;
 }
 
 // Without `range.mapped`, it only unmaps.
@@ -116,7 +130,7 @@ void StreamNames::Assign(Ranges& ranges, std::uint64_t start, std::uint64_t size
   }
   ranges.erase(ranges.lower_bound(start), ranges.lower_bound(range.end));
   if (range.mapped && start < range.end) ranges.emplace(start, std::move(range));
-  ++stamp_;
+  Outdate();
 }
 
 void StreamNames::Take(const MmapRecord& record) {
@@ -154,7 +168,7 @@ void StreamNames::Take(const CommRecord& record) {
   (renamed ? known->second : Start(record.pid, record.tid)).comm = record.name;
   if (!record.exec) return;
   processes_[record.pid].ranges.clear();
-  ++stamp_;
+  Outdate();
 }
 
 void StreamNames::Take(const ForkRecord& record) {
@@ -165,7 +179,7 @@ void StreamNames::Take(const ForkRecord& record) {
   if (record.existed || record.pid == record.parent_pid || record.pid != record.tid) return;
   const auto parent = processes_.find(record.parent_pid);
   processes_[record.pid].ranges = parent != processes_.end() ? parent->second.ranges : Ranges();
-  ++stamp_;
+  Outdate();
 }
 
 void StreamNames::Take(const ExitRecord& record) {
@@ -191,7 +205,7 @@ StreamNames::Task& StreamNames::Start(std::int32_t pid, std::int32_t tid) {
 void StreamNames::Release(std::int32_t pid) {
   if (--processes_[pid].threads > 0) return;
   processes_.erase(pid);
-  ++stamp_;
+  Outdate();
 }
 
 }  // namespace auxreel

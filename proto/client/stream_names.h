@@ -9,6 +9,7 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <tuple>
 #include <unordered_map>
 #include <vector>
 
@@ -31,7 +32,12 @@ class StreamNames {
   }
 
   NamedAddress At(std::int32_t pid, std::uint64_t address, PerfTime time) {
-    return SlotFor(pid, address, time).named;
+    const Place& place = *SlotFor(pid, address, time).place;
+    return {address, place.sym, place.dso};
+  }
+
+  void Prefetch(std::int32_t pid, std::uint64_t address) const {
+    __builtin_prefetch(&slots_[SlotOf(pid, address, kSlotBits)]);
   }
 
   // A return address, under the name of its call.
@@ -61,24 +67,33 @@ class StreamNames {
     std::uint64_t exit = 0;  // Which exit ended it, if one has.
   };
 
-  struct Slot {
-    NamedAddress named;
-    std::uint64_t stamp = 0;
-    std::int32_t pid = 0;
-    bool entered = false;  // A function's start, which an interrupt or a signal put in a chain.
+  struct Place {
+    std::string sym;
+    std::string_view dso;
   };
-  static constexpr int kSlotBits = 16;
+
+  // A large program's branches touch a hundred thousand addresses, so these are kept small.
+  struct Slot {
+    std::uint64_t address = 0;
+    const Place* place = nullptr;
+    std::int32_t pid = 0;
+    std::uint32_t stamp : 31 = 0;
+    bool entered : 1 = false;  // A function's start, which an interrupt or a signal put in a chain.
+  };
+  static constexpr int kSlotBits = 18;
 
   const Slot& SlotFor(std::int32_t pid, std::uint64_t address, PerfTime time) {
     Slot& slot = slots_[SlotOf(pid, address, kSlotBits)];
     const bool settled = time >= names_->newest();
-    if (slot.named.ip != address || slot.pid != pid || slot.stamp != stamp_ || !settled) {
-      slot = {.named = {address}, .stamp = settled ? stamp_ : 0, .pid = pid};
+    if (slot.address != address || slot.pid != pid || slot.stamp != stamp_ || !settled) {
+      slot = {.address = address, .pid = pid, .stamp = (settled ? stamp_ : 0) & kLastStamp};
       LookUp(slot, OrLatest(time));
     }
     return slot;
   }
 
+  void Outdate();
+  const Place* PlaceOf(const CarriedName* name, std::string_view dso, bool is_function = false);
   void LookUp(Slot& slot, PerfTime time);
   void LookUpThread(std::int32_t tid);
   [[nodiscard]] const Range* RangeAt(std::int32_t pid, std::uint64_t address) const;
@@ -104,11 +119,12 @@ class StreamNames {
   std::unique_ptr<CarriedNames> names_ = std::make_unique<CarriedNames>();
   std::unique_ptr<CarriedNames> next_names_;
   std::size_t name_bytes_ = 0;
-  std::unordered_map<const CarriedName*, std::string> demangled_;
+  std::map<std::tuple<const CarriedName*, std::string, bool>, Place> places_;
   bool has_jit_code_ = false;
 
   std::vector<Slot> slots_{std::size_t{1} << kSlotBits};
-  std::uint64_t stamp_ = 1;  // Grows whenever an answer may change.
+  static constexpr std::uint32_t kLastStamp = INT32_MAX;
+  std::uint32_t stamp_ = 1;  // Grows whenever an answer may change.
   std::int32_t last_tid_ = -1;
   std::string_view last_comm_;
 };
