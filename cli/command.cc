@@ -29,6 +29,7 @@ std::unique_ptr<Command> MakeLatencyCommand();
 std::unique_ptr<Command> MakeExplainCommand();
 std::unique_ptr<Command> MakeDiffCommand();
 std::unique_ptr<Command> MakePushCommand();
+std::unique_ptr<Command> MakeAnnotateCommand();
 std::unique_ptr<Command> MakeManualCommand();
 std::unique_ptr<Command> MakeHelpCommand();
 
@@ -60,9 +61,12 @@ std::span<const CommandInfo> Commands() {
       // Views.
       {"report", "functions by time, or the call tree", MakeReportCommand},
       {"top", "functions by time, live", MakeTopCommand},
-      {"export", "a Perfetto timeline, folded stacks, a flame graph or pprof", MakeExportCommand},
+      {"export", "a timeline, a flame graph, pprof, coverage, or counts for other tools",
+       MakeExportCommand},
       {"latency", "how long the calls of a function took", MakeLatencyCommand},
       {"explain", "why the slowest call was slow, or what a snapshot caught", MakeExplainCommand},
+      {"annotate", "a function's source or instructions, with how often each ran",
+       MakeAnnotateCommand},
       {"timechart", "a chart of the scheduler, power and I/O", MakeTimechartCommand},
       {"diff", "what got dearer or cheaper, by function", MakeDiffCommand},
       {"push", "send profiles to an OpenTelemetry Collector or to Pyroscope", MakePushCommand},

@@ -3,6 +3,7 @@
 
 #include "base/escape.h"
 #include "cli/command.h"
+#include "cli/views/count_exports.h"
 #include "cli/views/parts.h"
 #include "decoder/output/profiles/pprof.h"
 #include "decoder/profile/arrange.h"
@@ -38,9 +39,11 @@ class ExportCommand final : public Command {
     arguments.Describe(
         "Writes a recording for a viewer: a timeline of calls for ui.perfetto.dev, folded stacks, "
         "a flame graph for any browser, or a profile for 'go tool pprof', Parca and Pyroscope. "
-        "Each works from a trace and from samples.");
+        "Each works from a trace and from samples. From a trace it also writes exact counts: "
+        "coverage for genhtml, costs for KCachegrind, and a profile for llvm-bolt.");
     input_.DeclareInputs(arguments, InputKinds::kEventsOrProfiles);
-    arguments.Choice("--format", "perfetto|folded|flamegraph|pprof", format_, "what to write");
+    arguments.Choice("--format", "perfetto|folded|flamegraph|pprof|lcov|callgrind|bolt", format_,
+                     "what to write");
     arguments.Value("--min-duration", "TIME", min_duration_,
                     "perfetto: leave out calls and states that are shorter");
     arguments.Value("--title", "TEXT", title_, "flamegraph: its heading");
@@ -54,15 +57,19 @@ class ExportCommand final : public Command {
     arguments.Example(
         "auxreel export perf.data --format perfetto --min-duration 1us -o calls.pftrace",
         "Every call of a microsecond or more, on a timeline.");
+    arguments.Example("auxreel export perf.data --format lcov -o coverage.info",
+                      "Which lines ran, in a program that was not built for coverage.");
   }
 
   Result<int> Run() override {
     if (format_.empty()) {
       return Fail(ErrorKind::kUsage,
-                  "export needs a format.\nAdd --format perfetto, folded, flamegraph or pprof.");
+                  "export needs a format.\nAdd --format perfetto, folded, flamegraph, pprof, lcov, "
+                  "callgrind or bolt.");
     }
     AUXREEL_TRY(CheckOptions());
     if (format_ == "perfetto" || format_ == "pprof") AUXREEL_TRY(CheckNotTerminal(input_.output));
+    if (IsCountFormat(format_)) return ExportCounts(input_, format_).map([] { return 0; });
     AUXREEL_TRY(format_ == "perfetto" ? ExportTimeline()
                                       : (format_ == "pprof" ? ExportPprof() : ExportProfile()));
     return 0;

@@ -3,20 +3,13 @@
 #include <algorithm>
 #include <array>
 
-#include <Zydis/Zydis.h>
-
+#include "decoder/program/disassembly.h"
 #include "decoder/program/image_store.h"
 
 namespace auxreel {
 namespace {
 
-struct Mode {
-  ZydisMachineMode machine;
-  ZydisStackWidth stack;
-};
-constexpr std::array<Mode, 3> kModes{{{ZYDIS_MACHINE_MODE_LONG_64, ZYDIS_STACK_WIDTH_64},
-                                      {ZYDIS_MACHINE_MODE_LEGACY_32, ZYDIS_STACK_WIDTH_32},
-                                      {ZYDIS_MACHINE_MODE_LEGACY_16, ZYDIS_STACK_WIDTH_16}}};
+constexpr std::array kModes{ExecMode::k64, ExecMode::k32, ExecMode::k16};
 
 bool InElf32(const Sample& sample, const TaskTable& tasks) {
   if (sample.ip > UINT32_MAX) return false;
@@ -24,23 +17,6 @@ bool InElf32(const Sample& sample, const TaskTable& tasks) {
   if (!mapping) return false;
   const auto page = tasks.images().ReadPage(*mapping->image, 0);
   return AsText(page->bytes).starts_with("\177ELF\1");
-}
-
-std::string Format(const ZydisDecodedInstruction& instruction, const ZydisDecodedOperand* operands,
-                   std::uint64_t address) {
-  static const ZydisFormatter kFormatter = [] {
-    ZydisFormatter formatter;
-    ZydisFormatterInit(&formatter, ZYDIS_FORMATTER_STYLE_ATT);
-    ZydisFormatterSetProperty(&formatter, ZYDIS_FORMATTER_PROP_HEX_UPPERCASE, ZYAN_FALSE);
-    ZydisFormatterSetProperty(&formatter, ZYDIS_FORMATTER_PROP_ADDR_PADDING_ABSOLUTE,
-                              ZYDIS_PADDING_DISABLED);
-    return formatter;
-  }();
-  std::array<char, 256> text{};
-  ZydisFormatterFormatInstruction(&kFormatter, &instruction, operands,
-                                  instruction.operand_count_visible, text.data(), text.size(),
-                                  address, nullptr);
-  return text.data();
 }
 
 }  // namespace
@@ -125,11 +101,10 @@ std::string_view LineEncoder::CommOf(std::int32_t tid, PerfTime time) const {
 
 std::optional<SampledInstruction> LineEncoder::WantedInstruction(const SampleEvent& event) const {
   if (!x86_ || !(options_.insn || options_.disasm)) return std::nullopt;
-  return InstructionOf(event, tasks_, options_.disasm);
+  return InstructionOf(event, tasks_);
 }
 
-std::optional<SampledInstruction> InstructionOf(const SampleEvent& event, const TaskTable& tasks,
-                                                bool disassemble) {
+std::optional<SampledInstruction> InstructionOf(const SampleEvent& event, const TaskTable& tasks) {
   const Sample& sample = event.sample;
   if (sample.ip == 0 || IsGuestMode(sample.misc) || (event.flags & branch_flag::kAsync) != 0) {
     return std::nullopt;
@@ -138,18 +113,11 @@ std::optional<SampledInstruction> InstructionOf(const SampleEvent& event, const 
   if (code.empty()) return std::nullopt;
 
   // A sample does not tell the CPU's mode. The file does, and the decoder's length confirms it.
-  for (const Mode& mode : std::span(kModes).subspan(InElf32(sample, tasks) ? 1 : 0)) {
-    ZydisDecoder decoder;
-    ZydisDecoderInit(&decoder, mode.machine, mode.stack);
-    ZydisDecodedInstruction instruction;
-    std::array<ZydisDecodedOperand, ZYDIS_MAX_OPERAND_COUNT> operands;
-    if (ZYAN_FAILED(ZydisDecoderDecodeFull(&decoder, code.data(), code.size(), &instruction,
-                                           operands.data())) ||
-        (event.instruction_length != 0 && event.instruction_length != instruction.length)) {
-      continue;
+  for (const ExecMode mode : std::span(kModes).subspan(InElf32(sample, tasks) ? 1 : 0)) {
+    const auto found = DisassembleOne(code, mode, sample.ip);
+    if (found && (event.instruction_length == 0 || event.instruction_length == found->length)) {
+      return SampledInstruction{code.first(found->length), found->text};
     }
-    return SampledInstruction{code.first(instruction.length),
-                              disassemble ? Format(instruction, operands.data(), sample.ip) : ""};
   }
   return std::nullopt;
 }

@@ -24,8 +24,7 @@ struct SampledInstruction {
 };
 
 // Nothing where the code is not to be had, or where no instruction ran.
-std::optional<SampledInstruction> InstructionOf(const SampleEvent& event, const TaskTable& tasks,
-                                                bool disassemble);
+std::optional<SampledInstruction> InstructionOf(const SampleEvent& event, const TaskTable& tasks);
 
 // What `text` and `jsonl` have in common: all but how an event is spelled.
 class LineEncoder : public Encoder {

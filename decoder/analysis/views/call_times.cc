@@ -45,6 +45,14 @@ class CallTimes::Timer final : public StackObserver {
     if (!path_.empty()) call_.callees[path_.back()].self[activity] += to.ns - from.ns;
   }
 
+  void Pass(std::span<const Branch> branches) override {
+    if (!path_.empty()) {
+      branches_.Add(branches);
+    } else if (!branches.empty()) {
+      entering_ = branches.back();
+    }
+  }
+
   [[gnu::flatten]] void Follow(const StackChanges& run) override { Replay(run, *this); }
 
  private:
@@ -67,6 +75,7 @@ class CallTimes::Timer final : public StackObserver {
     if (times_.analysis_.range().Holds(time)) ++times_.open_calls_;
     if (!path_.empty()) return;
     call_.callees.Clear();
+    branches_.Start(entering_);
     path_.push_back(CallTree::kRoot);
   }
 
@@ -74,7 +83,16 @@ class CallTimes::Timer final : public StackObserver {
     const PerfTime start = open_.back().start;
     open_.pop_back();
     if (times_.analysis_.range().Holds(start)) --times_.open_calls_;
-    if (!times_.Counts(thread_, start, time)) return;
+    if (path_.empty() && times_.keeps_ == Keeps::kBranches) {
+      branches_.KeepMaps(times_.analysis_.tasks(), thread_.pid);
+    }
+    if (!times_.Counts(thread_, start, time)) {
+      if (times_.excluded_ && path_.empty() && time.ns - start.ns > times_.excluded_duration_) {
+        times_.excluded_duration_ = time.ns - start.ns;
+        times_.excluded_path_ = branches_;
+      }
+      return;
+    }
     if (cut_short) {
       ++times_.totals_.incomplete;
       return;
@@ -84,7 +102,7 @@ class CallTimes::Timer final : public StackObserver {
     call_.thread = thread_;
     call_.start = start;
     call_.duration = time.ns - start.ns;
-    times_.AddOutermost(call_);
+    times_.AddOutermost(call_, branches_);
   }
 
   CallTimes& times_;
@@ -92,6 +110,8 @@ class CallTimes::Timer final : public StackObserver {
   std::size_t depth_ = 0;
   std::vector<OpenCall> open_;  // Of the function.
   CallRecord call_;
+  CallPath branches_;  // Apart from `call_`, which is copied.
+  Branch entering_;
   std::vector<CallTree::NodeId> path_;  // Empty outside the outermost call.
 };
 
@@ -110,7 +130,7 @@ bool CallTimes::Counts(const ThreadInfo& thread, PerfTime start, PerfTime end) c
   return analysis_.range().Holds(start) && !excluded;
 }
 
-void CallTimes::AddOutermost(const CallRecord& call) {
+void CallTimes::AddOutermost(const CallRecord& call, CallPath& branches) {
   const CallTree& tree = call.callees;
   outermost_.Add(call.duration);
   totals_.spent += call.Split();
@@ -127,13 +147,26 @@ void CallTimes::AddOutermost(const CallRecord& call) {
   }
   if (keeps_ == Keeps::kCallees) return;
 
-  if (!slowest_ || call.duration > slowest_->duration) slowest_ = call;
+  if (!slowest_ || call.duration > slowest_->duration) {
+    slowest_ = call;
+    slowest_->path = branches;
+  }
   // The latest of its length is kept, since a first call has start-up work that others lack.
   constexpr unsigned kExampleBits = 5;
   if (kept_nodes_ + tree.size() > kMaxKeptNodes) return;
   CallRecord& example = examples_[Histogram::BucketOf(call.duration, kExampleBits)];
   kept_nodes_ += tree.size() - example.callees.size();
+  kept_branches_ -= example.path.weight();
   example = call;
+  KeepBranches(example, branches);
+}
+
+// `branches` gets memory that is free, for the next call.
+void CallTimes::KeepBranches(CallRecord& example, CallPath& branches) {
+  if (kept_branches_ + branches.weight() > kMaxKeptBranches) branches.Shrink();
+  if (kept_branches_ + branches.weight() > 2 * kMaxKeptBranches) branches = {};
+  std::swap(example.path, branches);
+  kept_branches_ += example.path.weight();
 }
 
 const CallRecord* CallTimes::Typical(bool not_slowest) const {
@@ -200,6 +233,9 @@ Result<Explanation> CallTimes::ExplainSlowest() const {
   const CallRecord none;
   const CallRecord& typical = explanation.typical != nullptr ? *explanation.typical : none;
   explanation.slow_paths = FindSlowPaths(explanation.slowest.callees, typical.callees, false);
+  explanation.divergences =
+      FindDivergences({slowest_->path, slowest_->duration}, {typical.path, typical.duration},
+                      analysis_.tasks(), analysis_.symbols());
   return explanation;
 }
 

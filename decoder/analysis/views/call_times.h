@@ -97,17 +97,24 @@ class CallTimes final : public AnalysisListener, public StackObserverFactory {
  public:
   // What is kept of each call.
   enum class Keeps {
-    kCallees,  // The direct ones, which is enough for Summarize().
-    kPaths,
+    kCallees,   // The direct ones, which is enough for Summarize().
+    kBranches,  // All its callees and branches, for ExplainSlowest().
   };
 
-  CallTimes(Analysis& analysis, std::string function, Keeps keeps = Keeps::kPaths)
+  CallTimes(Analysis& analysis, std::string function, Keeps keeps = Keeps::kBranches)
       : analysis_(analysis), keeps_(keeps), totals_{.function = std::move(function)} {}
 
   // Leaves out the call that a thread is in at some time of `when`.
   void Exclude(std::int32_t tid, const TimeRange& when) { excluded_ = {tid, when}; }
 
   std::unique_ptr<StackObserver> Observe(const ThreadInfo& thread) override;
+
+  [[nodiscard]] std::optional<Detail> Needs() const override {
+    return keeps_ == Keeps::kBranches ? Detail::kEveryBranch : Detail::kCalls;
+  }
+
+  // The branches of the call that was left out, if the trace has its start.
+  [[nodiscard]] const CallPath& excluded_path() const { return excluded_path_; }
 
   bool IsWanted(const Routine& routine) {
     const bool known = routine.id < wanted_.size() && wanted_[routine.id].has_value();
@@ -126,12 +133,14 @@ class CallTimes final : public AnalysisListener, public StackObserverFactory {
 
   // Of the nodes in the calls that are kept as candidates for the typical one.
   static constexpr std::size_t kMaxKeptNodes = 1 << 20;
+  static constexpr std::size_t kMaxKeptBranches = 1 << 20;
 
   [[nodiscard]] bool Awaits(PerfTime /*time*/) const override { return open_calls_ > 0; }
   bool LearnIfWanted(const Routine& routine);
   [[nodiscard]] Result<> CheckAny() const;
   [[nodiscard]] bool Counts(const ThreadInfo& thread, PerfTime start, PerfTime end) const;
-  void AddOutermost(const CallRecord& call);
+  void AddOutermost(const CallRecord& call, CallPath& branches);
+  void KeepBranches(CallRecord& example, CallPath& branches);
 
   Analysis& analysis_;
   const Keeps keeps_;
@@ -145,6 +154,9 @@ class CallTimes final : public AnalysisListener, public StackObserverFactory {
   std::optional<CallRecord> slowest_;
   std::map<std::size_t, CallRecord> examples_;  // By a coarse bucket of their durations.
   std::size_t kept_nodes_ = 0;
+  std::size_t kept_branches_ = 0;
+  CallPath excluded_path_;
+  std::uint64_t excluded_duration_ = 0;
 };
 
 }  // namespace auxreel

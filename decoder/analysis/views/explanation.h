@@ -8,6 +8,7 @@
 
 #include "decoder/analysis/call_tree.h"
 #include "decoder/analysis/coverage.h"
+#include "decoder/analysis/lines/divergence.h"
 #include "proto/event/trigger.h"
 
 namespace auxreel {
@@ -18,6 +19,7 @@ struct CallRecord {
   PerfTime start;
   std::uint64_t duration = 0;
   CallTree callees;  // The root has the function's own time.
+  CallPath path;
 
   // What the tree does not account for is untraced.
   [[nodiscard]] Spent Split() const;
@@ -54,7 +56,8 @@ struct Explanation {
   CallRecord slowest;
   const CallRecord* typical = nullptr;
   std::vector<SlowPath> slow_paths;
-  std::vector<const Routine*> inferred;  // Callers that cut stacks lack, found in the code.
+  std::optional<Divergences> divergences;  // If the branches of both calls are known.
+  std::vector<const Routine*> inferred;    // Callers that cut stacks lack, found in the code.
 
   // Of the thread that fired, as last seen. Both have the latest first.
   std::vector<const Routine*> stack;

@@ -57,6 +57,8 @@ class TriggerWindow::Follower final : public TreeBuilder {
     Seen(from);
   }
 
+  void Pass(std::span<const Branch> branches) override { timer_->Pass(branches); }
+
   void Close() override {
     if (!view_.Concerns(thread_.tid)) return;
     view_.traced_.Merge(tree());
@@ -243,6 +245,11 @@ Explanation TriggerWindow::Explain() {
     explanation.slow_paths = FindSlowPaths(
         call.callees, explanation.typical != nullptr ? explanation.typical->callees : CallTree(),
         false);
+    if (const CallRecord* typical = explanation.typical) {
+      explanation.divergences = FindDivergences({times_.excluded_path(), call.duration},
+                                                {typical->path, typical->duration},
+                                                analysis_.tasks(), analysis_.symbols());
+    }
   }
 
   explanation.coverage.tree_limit = traced_.hit_limit() || sampled_.hit_limit();

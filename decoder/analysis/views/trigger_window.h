@@ -42,6 +42,7 @@ class TriggerWindow final : public AnalysisListener, public StackObserverFactory
   std::unique_ptr<StackObserver> Observe(const ThreadInfo& thread) override;
   void OnSample(const SampleEvent& event) override;
   void OnInterval(const ThreadInterval& interval) override;
+  [[nodiscard]] std::optional<Detail> Needs() const override { return times_.Needs(); }
   [[nodiscard]] bool ShowsStates() const override { return true; }
 
   [[nodiscard]] bool Concerns(std::int32_t tid) const {

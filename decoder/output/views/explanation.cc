@@ -5,6 +5,7 @@
 #include <fmt/format.h>
 
 #include "base/escape.h"
+#include "decoder/output/views/divergences.h"
 #include "decoder/output/views/formats.h"
 
 namespace auxreel {
@@ -214,8 +215,9 @@ void WriteCall(JsonWriter& json, std::string_view key, const CallRecord& call) {
 std::string ExplanationText(const Explanation& of, const std::string& file) {
   const TextWriter writer(of);
   std::string text = of.trigger ? DescribeTrigger(*of.trigger) : "";
-  text +=
-      writer.Headline() + writer.Cause() + writer.Split() + writer.SlowPaths() + writer.Ending();
+  text += writer.Headline() + writer.Cause();
+  if (of.divergences) text += DivergencesText(*of.divergences, of.coverage.unit());
+  text += writer.Split() + writer.SlowPaths() + writer.Ending();
   if (!of.coverage.trace.timeless) {
     const std::uint64_t from = of.coverage.Offset(of.slowest.start);
     const std::uint64_t to = of.coverage.Offset({of.slowest.start.ns + of.slowest.duration});
@@ -254,6 +256,7 @@ std::string ExplanationJson(const Explanation& of) {
       WriteNames(json, "path", path);
       json.Close();
     }
+    if (of.divergences) WriteDivergences(json, *of.divergences);
     if (!of.inferred.empty()) WriteNames(json, "inferred", of.inferred);
     json.OpenList("callees");
     for (const SlowPath& slow_path : Leading(of.slow_paths)) {

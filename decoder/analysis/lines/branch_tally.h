@@ -1,0 +1,71 @@
+// Counts branches together with the straight code that led to each. Owned by one thread.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "base/hash.h"
+#include "proto/event/events.h"
+
+namespace auxreel {
+
+// One past the start of the last instruction that ran before a branch took effect. An interrupt
+// comes before the instruction at `from`, and so does a mark, which is no branch at all.
+inline std::uint64_t RanUntil(std::uint64_t from, std::uint64_t to, std::uint16_t flags) {
+  return (flags & branch_flag::kAsync) != 0 || (flags == 0 && from == to) ? from : from + 1;
+}
+
+class BranchTally {
+ public:
+  struct Key {
+    std::uint64_t context = 0;  // The caller's, to keep apart what has the same addresses.
+    std::uint64_t start = 0;    // Where the branch before went, or 0 if that is not known.
+    std::uint64_t from = 0;
+    std::uint64_t to = 0;
+    bool operator==(const Key&) const = default;
+  };
+
+  struct Entry {
+    Key key;
+    std::uint64_t count = 0;
+    std::uint64_t instructions = 0;
+    double time = 0;
+    std::uint32_t link = 0;  // For the caller's use.
+    std::uint16_t flags = 0;
+  };
+
+  // The index of the key's entry. A new one has the count 0.
+  std::uint32_t Find(const Key& key) {
+    if (2 * entries_.size() >= slots_.size()) Grow();
+    std::uint32_t& slot = SlotFor(key);
+    if (slot == 0) {
+      entries_.push_back({key});
+      slot = static_cast<std::uint32_t>(entries_.size());
+    }
+    return slot - 1;
+  }
+
+  // In the order of their first use.
+  [[nodiscard]] std::vector<Entry>& entries() { return entries_; }
+  [[nodiscard]] const std::vector<Entry>& entries() const { return entries_; }
+
+ private:
+  std::uint32_t& SlotFor(const Key& key) {
+    const std::uint64_t hash =
+        Scatter(Scatter(key.from + (key.context << 32)) + key.to + (key.start << 16));
+    for (std::size_t at = hash >> (64 - bits_);; at = (at + 1) & (slots_.size() - 1)) {
+      if (slots_[at] == 0 || entries_[slots_[at] - 1].key == key) return slots_[at];
+    }
+  }
+
+  void Grow() {
+    slots_.assign(std::size_t{1} << (bits_ += 2), 0);
+    for (std::uint32_t i = 0; i < entries_.size(); ++i) SlotFor(entries_[i].key) = i + 1;
+  }
+
+  std::vector<Entry> entries_;
+  std::vector<std::uint32_t> slots_;  // An index and 1. Open addressing, at most half full.
+  int bits_ = 6;
+};
+
+}  // namespace auxreel

@@ -1,0 +1,43 @@
+// Which lines, branches and functions of a program's sources ran, and which never did.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "decoder/analysis/lines/counted_code.h"
+#include "decoder/analysis/lines/source_text.h"
+
+namespace auxreel {
+
+// Copies of the same source, as of a template or an inlined function, are summed.
+struct FileCoverage {
+  struct FunctionRuns {
+    std::uint32_t line = 0;
+    std::uint64_t calls = 0;
+  };
+  struct BranchRuns {
+    std::uint64_t runs = 0;
+    std::uint64_t taken = 0;
+  };
+
+  std::map<std::uint32_t, std::uint64_t> lines;
+  std::map<std::string, FunctionRuns> functions;  // By linkage name.
+
+  // Conditional ones, by their line and their place among those of that line.
+  std::map<std::pair<std::uint32_t, std::uint32_t>, BranchRuns> branches;
+};
+
+struct LineCoverage {
+  std::map<std::string, FileCoverage> files;
+  std::vector<std::string> notices;  // Sentences, safe for a terminal.
+};
+
+// Of these files, which must be files.
+LineCoverage CoverLines(std::span<const CountedCode* const> programs, const TaskTable& tasks,
+                        const SourceSearch& search);
+
+}  // namespace auxreel

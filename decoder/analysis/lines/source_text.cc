@@ -1,0 +1,114 @@
+#include "decoder/analysis/lines/source_text.h"
+
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <array>
+
+#include "base/escape.h"
+#include "base/file.h"
+
+// libiberty has it, and Debian leaves its header out.
+// NOLINTNEXTLINE(readability-identifier-naming)
+extern "C" void* md5_buffer(const char* data, std::size_t size, void* digest);
+
+namespace auxreel {
+namespace {
+
+constexpr std::size_t kMaxSourceBytes = 64 << 20;
+constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
+
+FileDate DateIn(const struct stat& status) {
+  return std::chrono::seconds(status.st_mtim.tv_sec) + FileDate(status.st_mtim.tv_nsec);
+}
+
+// In a folder, the longest tail of the path that is there.
+Result<UniqueFd> OpenSource(const std::string& path, const std::string& folder) {
+  if (folder.empty()) return OpenRegularFile(path);
+  for (std::string_view tail = path;; tail.remove_prefix(tail.find('/') + 1)) {
+    auto file = OpenRegularFile(fmt::format("{}/{}", folder, tail));
+    if (file || tail.find('/') == std::string_view::npos) return file;
+  }
+}
+
+bool HasChecksum(const SourceFile& file, std::string_view text) {
+  alignas(std::uint32_t) std::array<std::byte, 16> sum{};
+  md5_buffer(text.data(), text.size(), sum.data());
+  return sum == file.md5;
+}
+
+std::vector<std::string> SourceLinesOf(std::string_view text) {
+  if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
+  std::vector<std::string> lines;
+  while (!text.empty()) {
+    const std::string_view line = text.substr(0, text.find('\n'));
+    lines.emplace_back(line.substr(0, line.size() - (line.ends_with('\r') ? 1 : 0)));
+    text.remove_prefix(std::min(text.size(), line.size() + 1));
+  }
+  return lines;
+}
+
+bool HasToken(const std::vector<std::string>& lines, const TokenPosition& token) {
+  if (token.line > lines.size()) return false;
+  if (token.line == 0 || token.column == 0) return true;
+  const std::string& line = lines[token.line - 1];
+  return token.column <= line.size() && line[token.column - 1] != ' ' &&
+         line[token.column - 1] != '\t';
+}
+
+}  // namespace
+
+std::optional<FileDate> DateOfFile(const std::string& path) {
+  struct stat status{};
+  if (stat(path.c_str(), &status) != 0 || !S_ISREG(status.st_mode)) return std::nullopt;
+  return DateIn(status);
+}
+
+std::optional<FileDate> BuiltBy(ImageStore& images, const Image& image,
+                                const SourceSearch& search) {
+  const auto file = images.OpenQuietly(image);
+  struct stat status{};
+  // The copy that a capture carries is unpacked into a file without a name.
+  if (!file || fstat((*file)->get(), &status) != 0 || status.st_nlink == 0) return search.recorded;
+  return std::min(DateIn(status), search.recorded.value_or(FileDate::max()));
+}
+
+Result<std::vector<std::string>> ReadSource(const SourceFile& file, const SourceSearch& search,
+                                            std::optional<FileDate> built,
+                                            std::span<const TokenPosition> tokens) {
+  const std::string name = TerminalText(file.path);
+  const auto source = OpenSource(file.path, search.folder);
+  const auto text =
+      source.and_then([](const UniqueFd& fd) { return ReadAll(fd.get(), kMaxSourceBytes); });
+  if (!text) {
+    return Fail(
+        "The source {} is missing or cannot be read; --source names the folder that has it.", name);
+  }
+  std::vector<std::string> lines = SourceLinesOf(*text);
+  const auto changed = [&] {
+    return Fail(
+        "The source {} has changed since the build; --source names a folder with the old one.",
+        name);
+  };
+  if (file.md5) {
+    std::string clean;
+    for (const std::string& line : lines) clean.append(line).push_back('\n');
+    if (!HasChecksum(file, *text) && !HasChecksum(file, clean)) return changed();
+    return lines;
+  }
+
+  if (!std::ranges::all_of(tokens, [&](const auto& token) { return HasToken(lines, token); })) {
+    return changed();
+  }
+  struct stat status{};
+  if (search.folder.empty() &&
+      (!built || fstat(source->get(), &status) != 0 || DateIn(status) > *built)) {
+    return Fail(
+        "The source {} may have changed since the build, since it is not the older of the two; if "
+        "it is the same, name its folder in --source.",
+        name);
+  }
+  return lines;
+}
+
+}  // namespace auxreel
