@@ -78,6 +78,7 @@ Result<> ReadDaemon(const Value& table, Config& config) {
   keys.Add(CountKey("--max-clients-per-user", 0, limits.max_clients_per_user));
   keys.Add(CountKey("--max-recordings", 0, limits.max_recordings));
   keys.Add(CountKey("--max-recordings-per-user", 0, limits.max_recordings_per_user));
+  keys.Add(Named("--max-filters", "N", "", NumberInto(limits.max_filters, 1, 1'000'000)));
   keys.Add(CountKey("--max-filters-per-user", 1, limits.max_filters_per_user));
   AUXREEL_TRY(ApplySettings(table, keys.options()));
 

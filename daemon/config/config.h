@@ -27,7 +27,14 @@ struct Limits {
   unsigned max_clients_per_user = 128;
   unsigned max_recordings = 64;
   unsigned max_recordings_per_user = 4;
+  std::optional<unsigned> max_filters;
   unsigned max_filters_per_user = 16;
+
+  // An encoder with its caches can come to this much.
+  static constexpr std::uint64_t kMemoryPerFilter = 8 << 20;
+  [[nodiscard]] std::uint64_t Filters() const {
+    return max_filters ? *max_filters : max_memory / kMemoryPerFilter;
+  }
 
   // The two defaults are half of the whole.
   [[nodiscard]] std::uint64_t MemoryPerUser() const {

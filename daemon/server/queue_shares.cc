@@ -1,6 +1,7 @@
 #include "daemon/server/queue_shares.h"
 
 #include <algorithm>
+#include <functional>
 #include <map>
 #include <vector>
 
@@ -9,21 +10,20 @@
 namespace auxreel {
 namespace {
 
-// An encoder with its caches takes about half of this.
-constexpr std::uint64_t kMemoryPerFilter = 4 << 20;
+// A member may always have this many in a recording, however many the others have there.
+constexpr std::size_t kFewFilters = 2;
 
 Account AccountOfListener(const Subscription& subscription) {
   return {subscription.member ? Account::Rank::kMember : Account::Rank::kAdmin, subscription.uid};
 }
 
-// Those of the subscribers who are charged as `like` is: one member, or the admins together.
-std::vector<const StreamSpec*> DistinctStreams(const RecordingState& run,
-                                               const Subscription& like) {
+// Of the subscribers that `counts` picks.
+template <typename Predicate>
+std::vector<const StreamSpec*> DistinctStreams(const RecordingState& run, Predicate counts) {
   std::vector<const StreamSpec*> streams;
   for (const Subscription& each : run.subscribers) {
     const auto is_same = [&](const StreamSpec* stream) { return *stream == each.stream; };
-    const bool alike = each.member == like.member && (!like.member || each.uid == like.uid);
-    if (alike && std::ranges::none_of(streams, is_same)) streams.push_back(&each.stream);
+    if (counts(each) && std::ranges::none_of(streams, is_same)) streams.push_back(&each.stream);
   }
   return streams;
 }
@@ -59,19 +59,30 @@ void ShareOutQueues(const RecordingTable& table, const Budget& budget) {
 
 Result<> CheckFilterCount(const Subscription& subscription, const Entry& entry,
                           const RecordingTable& table, const Limits& limits) {
+  // Admins count together, and each member alone.
+  const auto is_alike = [&](const Subscription& each) {
+    return each.member == subscription.member && (!each.member || each.uid == subscription.uid);
+  };
   const auto is_wanted = [&](const StreamSpec* stream) { return *stream == subscription.stream; };
-  std::vector<const StreamSpec*> here;
-  if (entry.active()) here = DistinctStreams(*entry.run, subscription);
-  if (std::ranges::any_of(here, is_wanted)) return {};
-  if (!subscription.member) {
-    if (here.size() < limits.max_memory / kMemoryPerFilter) return {};
+  const RecordingState none;
+  const RecordingState& here = entry.active() ? *entry.run : none;
+  const std::vector<const StreamSpec*> own = DistinctStreams(here, is_alike);
+  if (std::ranges::any_of(own, is_wanted)) return {};
+
+  const bool crowded = subscription.member
+                           ? own.size() >= kFewFilters &&
+                                 DistinctStreams(here, std::mem_fn(&Subscription::member)).size() >=
+                                     limits.Filters() / 2
+                           : own.size() >= limits.Filters();
+  if (crowded) {
     return Refuse(Refusal::kLimitReached,
-                  "'{}' has {} distinct formats and filters, which is its limit.\n"
-                  "Ask for the same as another subscriber, or raise max_memory.",
-                  entry.config.name, here.size());
+                  "'{}' has as many distinct formats and filters as it may (max_filters).\n"
+                  "Close one of yours, or ask for the same as one of them.",
+                  entry.config.name);
   }
+  if (!subscription.member) return {};
   std::size_t count = 0;
-  for (const auto& [id, run] : table.runs()) count += DistinctStreams(*run, subscription).size();
+  for (const auto& [id, run] : table.runs()) count += DistinctStreams(*run, is_alike).size();
   if (count < limits.max_filters_per_user) return {};
   return Refuse(Refusal::kLimitReached,
                 "you have {} distinct formats and filters, which is the limit "

@@ -6,6 +6,7 @@ The option `--overload SECONDS` sets the length of the overload run. Two minutes
 import argparse
 import contextlib
 import json
+import os
 import socket
 import subprocess
 import tempfile
@@ -41,8 +42,8 @@ def status(path: Path) -> Any:
         return parameters
 
 
-def memory(pid: int, field: str) -> int:
-    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
+def memory(pid: int, field: str, file: str = "status") -> int:
+    lines = Path(f"/proc/{pid}/{file}").read_text().splitlines()
     return next(int(line.split()[1]) * 1024 for line in lines if line.startswith(field))
 
 
@@ -69,18 +70,47 @@ def idle(table: Table) -> None:
     table.add("idle: CPU", f"{share:.4f}% of a core", "under 0.1", table.verdict(share < 0.1))
 
 
+def idle_recordings(table: Table) -> None:
+    """What each adds to the daemon's own memory, with its worker's and the kernel's rings."""
+    count = 8
+    with harness.background(["sleep", "600"], Path("/dev/null")) as target, \
+            harness.daemon("") as (daemon, path):
+        before = own_memory(daemon.pid)
+        for i in range(count):
+            with request(path, "start", recording=f"r{i}", pid=target.pid, events=["cpu-clock:u"]):
+                pass
+        time.sleep(1)
+        workers = harness.workers_of(daemon.pid)
+        each = (sum(map(own_memory, [daemon.pid, *workers])) - before) / count / MB
+    table.add("each idle recording: memory of its own", f"{each:.1f} MB", "under 10",
+              table.verdict(len(workers) == count and each < 10))
+
+
+def own_memory(pid: int) -> int:
+    """Without the pages of files that others map too."""
+    private = sum(memory(pid, f"Private_{kind}", "smaps_rollup") for kind in ("Clean", "Dirty"))
+    return private + memory(pid, "RssShmem") + memory(pid, "VmPTE")
+
+
 def trace_for(seconds: float, settings: str) -> tuple[Any, int, int]:
-    """Streams an emulated program. Gives the status, the peak memory and the bytes in gaps."""
+    """Streams an emulated program. Gives the status, the peak memory and the bytes in gaps.
+
+    The peak is the daemon's and its worker's added up, so the pages that they share count twice.
+    """
     config = f'{settings}\n[recording.busy]\nemulate = {json.dumps(counting(10**12))}\n' \
              f'itrace = "cre"\nstart = "on-subscribe"\nduration = "{seconds}s"\n'
     with harness.daemon(config) as (daemon, path):
         # The filter passes no branch, so that the decoder and not this reader sets the pace.
         with request(path, "subscribe", recording="busy", symbol="main") as (_, stream):
-            reported = sum(event.get("bytes", 0) for event in map(json.loads, stream)
-                           if event.get("cause") == "overload")
+            [worker] = harness.workers_of(daemon.pid)
+            reported = worker_peak = 0
+            for event in map(json.loads, stream):
+                reported += event.get("bytes", 0) if event.get("cause") == "overload" else 0
+                with contextlib.suppress(OSError, StopIteration):  # It ends before its stream.
+                    worker_peak = memory(worker, "VmHWM")
         harness.wait_until(lambda: str(status(path)["recordings"][0]["state"]) == "waiting",
                            "the end")
-        return status(path), memory(daemon.pid, "VmHWM"), reported
+        return status(path), memory(daemon.pid, "VmHWM") + worker_peak, reported
 
 
 def overload(table: Table, seconds: float) -> None:
@@ -112,6 +142,7 @@ def beside_perf(table: Table) -> None:
         with harness.daemon("") as (daemon, path):
             before = total_cpu(daemon.pid)
             harness.measure([AUXREEL, "stream", "--socket", path, *timed, "--format", "perf"])
+            harness.wait_until(lambda: not harness.workers_of(daemon.pid), "the worker's end")
             served = total_cpu(daemon.pid) - before
     for name, cpu in ("capture", capture), ("the daemon, to a subscriber", served):
         table.add(f"20,000 call chains a second for {seconds} s: {name}",
@@ -120,9 +151,11 @@ def beside_perf(table: Table) -> None:
 
 
 def total_cpu(pid: int) -> float:
-    """With the threads that have exited."""
+    """With the threads and the children that have exited. The children's time is in ticks."""
     process_cpu_clock = (~pid << 3) | 2
-    return time.clock_gettime(process_cpu_clock)
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    children = (int(fields[13]) + int(fields[14])) / os.sysconf("SC_CLK_TCK")
+    return time.clock_gettime(process_cpu_clock) + children
 
 
 def latency(table: Table) -> None:
@@ -178,6 +211,7 @@ def main() -> int:
     seconds = parser.parse_args().overload
     table = Table("What", "Measured", "Target", "")
     idle(table)
+    idle_recordings(table)
     latency(table)
     beside_perf(table)
     replay_rate(table)

@@ -102,9 +102,10 @@ def armed_cpu(steps: list[str]) -> float:
         harness.wait_until(lambda: b"armed" in subprocess.check_output(status), "the probes")
         (folder / "go").touch()
         time.sleep(ARMED_SECONDS - MEASURED_SECONDS)
-        before = harness.cpu_so_far(daemon.pid)
+        pids = [daemon.pid, *harness.workers_of(daemon.pid)]
+        before = sum(map(harness.cpu_so_far, pids))
         time.sleep(MEASURED_SECONDS)
-        return (harness.cpu_so_far(daemon.pid) - before) / MEASURED_SECONDS * 100
+        return (sum(map(harness.cpu_so_far, pids)) - before) / MEASURED_SECONDS * 100
 
 
 def storm() -> tuple[str, float]:

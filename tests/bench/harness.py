@@ -107,6 +107,16 @@ def daemon(config: str) -> Iterator[tuple[subprocess.Popen[bytes], Path]]:
             yield process, socket
 
 
+def workers_of(daemon: int) -> list[int]:
+    """The daemon's workers, without the programs that it emulates."""
+    found = []
+    for children in Path(f"/proc/{daemon}/task").glob("*/children"):
+        with contextlib.suppress(OSError):  # A thread or a worker may end meanwhile.
+            found += [int(pid) for pid in children.read_text().split()
+                      if Path(f"/proc/{pid}/comm").read_text() == "auxreel-worker\n"]
+    return found
+
+
 class Table:
     """Rows for a Markdown table, and whether every target in them was met."""
 

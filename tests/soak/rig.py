@@ -1,5 +1,6 @@
 """The daemon under test, and the books that are kept on it."""
 
+import contextlib
 import os
 import threading
 from collections import Counter
@@ -13,13 +14,14 @@ from clients import PATIENCE, Connection, Tally, expect_equal
 
 @dataclass(frozen=True)
 class Holdings:
-    """What the daemon holds, as the kernel sees it."""
+    """What the daemon and its workers hold together, as the kernel sees it."""
 
     memory: int  # Resident and its own: neither mapped files nor the kernel's rings.
     descriptors: int
     threads: int
     mappings: int
     children: int
+    segments: int  # Of the memory that the daemon shares with workers.
 
 
 class Rig:
@@ -77,11 +79,20 @@ class Rig:
         return status
 
     def holdings(self) -> Holdings:
-        proc = Path(f"/proc/{self.pid}")
-        fields = dict(line.split(":", 1) for line in (proc / "status").read_text().splitlines())
-        return Holdings(
-            memory=int(fields["RssAnon"].split()[0]) * 1024,
-            descriptors=len(os.listdir(proc / "fd")),
-            threads=int(fields["Threads"]),
-            mappings=(proc / "maps").read_text().count("\n"),
-            children=sum(len(path.read_text().split()) for path in proc.glob("task/*/children")))
+        total: Counter[str] = Counter()
+        for pid in self.pid, *harness.workers_of(self.pid):
+            with contextlib.suppress(OSError, KeyError):  # A worker may end meanwhile.
+                total.update(holdings_of(pid))
+        daemon = Path(f"/proc/{self.pid}")
+        children = sum(len(path.read_text().split()) for path in daemon.glob("task/*/children"))
+        return Holdings(**total, children=children,
+                        segments=(daemon / "maps").read_text().count("/SYSV"))
+
+
+def holdings_of(pid: int) -> dict[str, int]:
+    proc = Path(f"/proc/{pid}")
+    fields = dict(line.split(":", 1) for line in (proc / "status").read_text().splitlines())
+    return {"memory": int(fields["RssAnon"].split()[0]) * 1024,
+            "descriptors": len(os.listdir(proc / "fd")),
+            "threads": int(fields["Threads"]),
+            "mappings": (proc / "maps").read_text().count("\n")}

@@ -29,7 +29,7 @@ MIN_ROUNDS = 4
 LIMITS = f'subscriber_buffer = "256K"\nstall_timeout = "{visitors.STALL_TIMEOUT}s"\n'
 # Free memory, the stacks of ended threads and the files of processes that have just exited are kept
 # by amounts that vary. A leak of one descriptor a round is 60 in a run of twenty minutes.
-SLACK = Holdings(memory=4 * MIB, descriptors=8, threads=0, mappings=8, children=0)
+SLACK = Holdings(memory=4 * MIB, descriptors=8, threads=0, mappings=8, children=0, segments=0)
 
 
 def settle(rig: Rig) -> Holdings:
