@@ -69,7 +69,8 @@ def check_type_names(headers: list[Path]) -> bool:
     for path in headers:
         text = path.read_text()
         namespace = "".join(re.findall(r"^namespace (\S+) {", text, re.MULTILINE)[:1])
-        for name in re.findall(r"^(?:class|struct|enum class) (\w+)[^;\n]* {", text, re.MULTILINE):
+        definition = r"^(?:class|struct|enum class) (\w+)(?: [^;\n]*)? {"  # Not a specialization.
+        for name in re.findall(definition, text, re.MULTILINE):
             if homes.setdefault((namespace, name), path) != path:
                 print(f"{path}: {namespace}::{name} is also defined in {homes[namespace, name]}")
                 unique = False
