@@ -9,7 +9,7 @@ void CatchUp::Note(const Batch& batch) {
   if (batch.session) session_ = batch.session;
   const PerfTime applied = std::min(batch.records_until, batch.trace_until);
   std::erase_if(recent_, [&](const Kept& kept) { return kept.time < applied; });
-  if (!session_->pt) return;
+  if (!session_->pt || session_->pt->snapshot) return;  // No other source is shared.
 
   for (const Record record : Records(batch.records)) {
     const std::uint32_t type = record.type();

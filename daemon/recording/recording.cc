@@ -110,7 +110,7 @@ Result<FileRange> Recording::LocateSymbol(const std::string& file, std::string_v
 template <typename Command>
 Result<> Recording::Order(Command command) {
   AUXREEL_ASSIGN(call::Outcome outcome, worker_->Call(std::move(command)));
-  progress_ = std::move(outcome.progress);
+  tally_ = std::move(outcome.tally);
   SendCounts();
   return outcome.result;
 }
@@ -136,7 +136,7 @@ Result<> Recording::OnBatch(Batch batch, const SourceStatus& source) {
   for (const AuxChunk& chunk : batch.trace) trace_bytes += chunk.bytes.size();
   auto fired = triggers_ != nullptr ? triggers_->TakeFired() : std::vector<FiredTrigger>();
   AUXREEL_TRY(Order(call::Feed{std::move(batch), std::move(fired), TakeNews()}));
-  if (progress_.decoding && triggers_ == nullptr && trace_bytes >= kMeasurableBytes) {
+  if (tally_.decoding && triggers_ == nullptr && trace_bytes >= kMeasurableBytes) {
     const std::chrono::duration<double> taken = Clock::now() - start;
     seconds_a_byte_ = (3 * seconds_a_byte_ + taken.count() / static_cast<double>(trace_bytes)) / 4;
   }
@@ -169,7 +169,7 @@ Ending Recording::End() {
     // Its death is the cause of whatever else has failed.
     if (const auto& death = worker_->death()) {
       ending = Ending::Of(*death);
-      if (begun_) progress_.losses.Count(kLostWithWorker);
+      if (begun_) tally_.losses.Count(kLostWithWorker);
     }
     if (const std::string& words = worker_->last_words(); !words.empty()) {
       facilities_.server.Post({id_, message::Notice{"its worker wrote: " + words}});
@@ -179,7 +179,7 @@ Ending Recording::End() {
   }
   std::ignore = holding_->SetMemory(memory_ = {.shared = memory_.shared, .queued = memory_.queued});
   SendCounts();
-  clients_.End(config_.name, ending, progress_.losses);
+  clients_.End(config_.name, ending, tally_.losses);
   return ending;
 }
 
@@ -192,7 +192,7 @@ call::News Recording::TakeNews() {
                       .share = budget.RecordingShare(account_),
                       .seconds_a_byte = seconds_a_byte_,
                       .pressure = budget.PressureOn(account_)});
-  return {clients_.TakeJoiners(progress_.losses), std::exchange(notices_, {}), load_, stopping()};
+  return {clients_.TakeJoiners(tally_.losses), std::exchange(notices_, {}), load_, stopping()};
 }
 
 Result<> Recording::Oversee() {
@@ -220,7 +220,7 @@ void Recording::ChargeCpu() {
   const std::chrono::nanoseconds before = cpu_charged_;
   cpu_charged_ = std::max(before, worker_->CpuTime());
   if (account_.member() ||
-      (begun_ && !load_.shed_trace && (progress_.decoding || kind_ == SourceKind::kReplay))) {
+      (begun_ && !load_.shed_trace && (tally_.decoding || kind_ == SourceKind::kReplay))) {
     facilities_.budget.ChargeCpu(account_, cpu_charged_ - before);
   }
 }
@@ -232,7 +232,7 @@ Result<> Recording::MeasureMemory() {
   memory_ = {.worker = resident->own + files_.MeasureMemory(),
              .shared = resident->shared,
              .source = WaitingBytes(thread_.StatusOfSource()),
-             .queued = std::min(progress_.queued_bytes, resident->shared)};
+             .queued = std::min(tally_.queued_bytes, resident->shared)};
   return holding_->SetMemory(memory_);
 }
 
@@ -250,7 +250,7 @@ void Recording::Serve(call::Request& request) {
 Result<> Recording::Answer(const call::Alive& /*alive*/) { return {}; }
 
 call::News Recording::Answer(call::Report& report) {
-  progress_ = std::move(report.progress);
+  tally_ = std::move(report.tally);
   SendCounts();
   return TakeNews();
 }
@@ -277,17 +277,17 @@ void Recording::SendCounts() {
   const bool has_worker = worker_ && !worker_->death();
   message::Counts counts{
       .stopping = stopping(),
-      .emulated = progress_.emulated,
+      .emulated = tally_.emulated,
       .worker = has_worker ? worker_->pid() : 0,
       .memory = has_worker ? memory_.total() : 0,
-      .drain = kind_ == SourceKind::kReplay ? progress_.drain : source_.bytes,
-      .deliver = progress_.deliver,
-      .files = progress_.files,
-      .profiles = progress_.profiles,
-      .losses = progress_.losses,
+      .drain = kind_ == SourceKind::kReplay ? tally_.drain : source_.bytes,
+      .deliver = tally_.deliver,
+      .files = tally_.files,
+      .profiles = tally_.profiles,
+      .losses = tally_.losses,
       .triggers = triggers_ != nullptr ? thread_.StatusOfSource().triggers : source_.triggers,
-      .subscribers = clients_.OwnOnly(progress_.subscribers),
-      .problem = progress_.problem.substr(0, kMaxWorkerText)};
+      .subscribers = clients_.OwnOnly(tally_.subscribers),
+      .problem = tally_.problem.substr(0, kMaxWorkerText)};
   facilities_.server.Update({id_, std::move(counts)}, [this](const message::ToServer& unread) {
     return unread.id == id_ && std::holds_alternative<message::Counts>(unread.body);
   });

@@ -129,9 +129,9 @@ class Recording final : public BatchSink, private WorkerProcess::Host {
 
   std::vector<std::string> notices_;  // That the worker has yet to hear.
   RateLimit notice_limit_;
-  call::Progress progress_;  // As the worker last told it.
-  SourceStatus source_;      // As of the last batch.
-  call::Load load_;          // As the worker last heard it.
+  call::Tally tally_;    // As the worker last told it.
+  SourceStatus source_;  // As of the last batch.
+  call::Load load_;      // As the worker last heard it.
   MemoryUse memory_;
   Clock::time_point measured_at_;
   std::chrono::nanoseconds cpu_charged_{};

@@ -53,7 +53,7 @@ struct News {
   bool stopping = false;
 };
 
-struct Progress {
+struct Tally {
   bool emulated = false;
   bool decoding = false;  // The last batch's trace was neither shed nor ignored.
   StageCounts drain;      // Of a source that is in the worker.
@@ -68,7 +68,7 @@ struct Progress {
 
 struct Outcome {
   Result<> result;
-  Progress progress;
+  Tally tally;
 };
 
 // Commands. Each has the type of its answer.
@@ -154,7 +154,7 @@ struct Alive {
 
 struct Report {
   using Reply = News;
-  Progress progress;
+  Tally tally;
 };
 
 // For the log.

@@ -75,7 +75,7 @@ void Decoding::Hear(const call::News& news) {
   }
 }
 
-void Decoding::Report() { Hear(daemon_.Ask(call::Report{Progress()})); }
+void Decoding::Report() { Hear(daemon_.Ask(call::Report{Count()})); }
 
 void Decoding::Announce(std::string_view notice) {
   std::ignore = daemon_.Ask(call::Notice{std::string(notice)});
@@ -90,7 +90,7 @@ void Decoding::PassNotices() {
   }
 }
 
-call::Progress Decoding::Progress() const {
+call::Tally Decoding::Count() const {
   std::string problem = files_ ? files_->problem() : "";
   if (problem.empty() && profiles_) problem = profiles_->problem();
   return {.emulated = session_ && session_->emulated,

@@ -42,7 +42,7 @@ class Decoding final : public BatchSink, private SubscriberSet::Producer {
   // Delivers the tail and the end markers.
   void End(const Ending& ending);
 
-  [[nodiscard]] call::Progress Progress() const;
+  [[nodiscard]] call::Tally Count() const;
   [[nodiscard]] bool stopping() const { return stopping_; }
 
   // Records that bring an empty task table to the state of ours.

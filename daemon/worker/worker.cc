@@ -106,7 +106,7 @@ class Worker {
   }
 
   [[nodiscard]] call::Outcome OutcomeOf(Result<> result) const {
-    return {std::move(result), decoding_->Progress()};
+    return {std::move(result), decoding_->Count()};
   }
 
   const SharedSegment& segment_;
