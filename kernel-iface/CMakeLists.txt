@@ -1,10 +1,10 @@
 pkg_check_modules(bpf REQUIRED IMPORTED_TARGET GLOBAL libbpf)
 
-auxreel_library(auxreel_kernel EXCLUDE /emulator/plugin/ PUBLIC auxreel_proto
+auxreel_library(auxreel_kernel PUBLIC auxreel_proto
   PRIVATE ipt PkgConfig::bpf)
 
-add_subdirectory(emulator/plugin)
-add_dependencies(auxreel_kernel auxreel_qemu_plugin)
+add_subdirectory(emulator/tool)
+add_dependencies(auxreel_kernel auxreel_emulator)
 
 # The BPF programs are embedded, as a skeleton header.
 find_program(BPF_CLANG clang-19 REQUIRED)

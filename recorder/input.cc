@@ -22,7 +22,7 @@ Result<Input> OpenFlightRecorder(const RecordingSpec& options, LiveSettings sett
   }
   if (options.emulate) {
     return Fail(ErrorKind::kUsage,
-                "triggers do not work with the emulator, where a uprobe kills the program.\n"
+                "triggers do not work with the emulator, where a uprobe cannot fire.\n"
                 "Leave out --emulate; without Intel PT, snapshots hold call chains.");
   }
   if (options.duty) {

@@ -5,7 +5,7 @@
 namespace auxreel {
 namespace {
 
-constexpr const char* kEmulateHelp = "refused: a uprobe kills a program that runs under qemu";
+constexpr const char* kEmulateHelp = "refused: uprobes do not work in an emulated program";
 
 class WatchCommand final : public Command {
  public:

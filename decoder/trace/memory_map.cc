@@ -52,6 +52,7 @@ MemoryMap MemoryMap::Fork() const {
   child.program_ = program_;
   child.program_start_ = program_start_;
   child.jit_dump_ = jit_dump_;
+  child.generated_code_ = generated_code_;
   return child;
 }
 
@@ -148,11 +149,24 @@ void MemoryMap::Replace(std::uint64_t start, std::uint64_t size, std::shared_ptr
   }
 }
 
+bool MemoryMap::Poke(const TextPokeRecord& poke, PerfTime time) {
+  if (generated_code_.use_count() != 1) {
+    generated_code_ =
+        std::make_shared<GeneratedCode>(generated_code_ ? *generated_code_ : GeneratedCode());
+  }
+  const auto mapping = MappingAt(poke.address, kEndOfTime);
+  const bool over_file = mapping && mapping->image->kind() == Image::Kind::kFile;
+  const bool replaces = generated_code_->Write(poke, time, over_file);
+  if (replaces) NoteCodeChange(time);
+  return replaces;
+}
+
 void MemoryMap::NoteCodeChange(PerfTime time) { versions_.Set(time, NewVersion()); }
 
 void MemoryMap::Forget(PerfTime before) {
   ranges_->Forget(before);
   versions_.Forget(before);
+  if (generated_code_) generated_code_->Forget(before);
 }
 
 Mapping MemoryMap::ToMapping(const Ranges::Range& range) {
@@ -174,7 +188,7 @@ std::vector<Mapping> MemoryMap::Mappings(PerfTime time) const {
 
 CodeVersion MemoryMap::VersionAt(PerfTime time) const {
   CodeVersion version{*versions_.At(time), versions_.NextChange(time)};
-  if (jit_dump_) {
+  if (jit_dump_ && !generated_code_) {
     const JitDump::Epoch epoch = jit_dump_->EpochAt(time);
     version.id += epoch.number << kJitEpochShift;
     version.until = std::min(version.until, epoch.until);

@@ -10,6 +10,7 @@
 #include "decoder/program/image_store.h"
 #include "decoder/program/jit_dump.h"
 #include "decoder/program/range_history.h"
+#include "decoder/trace/generated_code.h"
 #include "decoder/trace/task_table.h"
 
 namespace auxreel {
@@ -38,6 +39,9 @@ class MemoryMap {
   void Replace(std::uint64_t start, std::uint64_t size, std::shared_ptr<const Image> image,
                PerfTime time);
 
+  // Takes code that a process has generated. Returns whether it replaces other code.
+  bool Poke(const TextPokeRecord& poke, PerfTime time);
+
   // Starts a new CodeVersion.
   void NoteCodeChange(PerfTime time);
 
@@ -50,6 +54,7 @@ class MemoryMap {
     return LastChange(versions_, until);
   }
   [[nodiscard]] const JitDump* jit_dump() const { return jit_dump_.get(); }
+  [[nodiscard]] const GeneratedCode* generated_code() const { return generated_code_.get(); }
   [[nodiscard]] std::size_t size() const { return ranges_->size(); }
   [[nodiscard]] std::size_t CountEntries() const;
 
@@ -75,6 +80,7 @@ class MemoryMap {
   std::uint64_t program_start_ = 0;
   std::shared_ptr<const Image> anonymous_;
   std::shared_ptr<const JitDump> jit_dump_;
+  std::shared_ptr<GeneratedCode> generated_code_;
 };
 
 }  // namespace auxreel

@@ -149,6 +149,10 @@ class TaskTable::State {
     return false;
   }
 
+  void PokeProcess(std::int32_t pid, const TextPokeRecord& record, PerfTime time) {
+    if (processes_.contains(pid) && SpaceOf(pid).Poke(record, time)) expiries_.push({time, pid});
+  }
+
   // Returns whether a process is gone.
   bool Forget(PerfTime before) {
     pinned_.Release();
@@ -252,6 +256,9 @@ class TaskTable::State {
       if (space == nullptr) continue;
       for (const Mapping& mapping : space->Mappings(time))
         records.push_back(RecordOf(pid, mapping));
+      if (const GeneratedCode* generated = space->generated_code()) {
+        for (const auto& poke : generated->Pokes(time)) records.push_back({poke, {pid, pid}});
+      }
     }
     return records;
   }
@@ -377,8 +384,21 @@ class TaskTable::State {
                    true, kernel_image_.get()};
   }
 
-  // The code from `address` to the end of its page, mapping or JIT function.
+  // Generated code lies over all other. It is what really ran, so a jitdump is not asked.
   [[nodiscard]] ByteSpan PieceAt(std::int32_t pid, std::uint64_t address, PerfTime time) const {
+    const MemoryMap* space = FindSpace(pid, time);
+    const GeneratedCode* generated = space != nullptr ? space->generated_code() : nullptr;
+    if (generated == nullptr) return MappedPieceAt(pid, address, time);
+    if (const ByteSpan code = generated->At(address, time); !code.empty()) return code;
+    const auto mapping = MappingAt(pid, address, time);
+    if (!mapping || mapping->image->kind() == Image::Kind::kAnonymous) return {};
+    const ByteSpan code = MappedPieceAt(pid, address, time);
+    return code.first(generated->SizeBefore(address, code.size(), time));
+  }
+
+  // The code from `address` to the end of its page, mapping or JIT function.
+  [[nodiscard]] ByteSpan MappedPieceAt(std::int32_t pid, std::uint64_t address,
+                                       PerfTime time) const {
     const auto mapping = MappingAt(pid, address, time);
     if (!mapping || !mapping->executable) return {};
     const Image& image = *mapping->image;
@@ -439,6 +459,11 @@ void TaskTable::Apply(const Sideband& record) {
   if (IsGuestMode(record.cpu_mode)) return;
   if (std::holds_alternative<SwitchRecord>(record.body)) state_->Meet(record.id.pid, record.id.tid);
   const PerfTime time = record.id.time == kEndOfTime ? PerfTime{} : record.id.time;
+  if (const auto* poke = std::get_if<TextPokeRecord>(&record.body);
+      poke != nullptr && record.cpu_mode == PERF_RECORD_MISC_USER &&
+      !IsKernelAddress(poke->address)) {
+    return state_->PokeProcess(record.id.pid, *poke, time);
+  }
   if (std::visit([&](const auto& body) { return state_->Apply(body, time); }, record.body)) {
     ++map_changes_;
   }

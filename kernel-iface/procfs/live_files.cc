@@ -90,8 +90,7 @@ Result<UniqueFd> OpenLink(const std::string& link, const MmapRecord& mapping) {
   return CheckInode(OpenRegularFile(link), mapping);
 }
 
-// A mapping may have been split since, and an emulator's addresses may not be its guest's. `folder`
-// is "map_files" or "fd".
+// A mapping may have been split since. `folder` is "map_files" or "fd".
 Result<UniqueFd> SearchLinks(const MmapRecord& mapping, std::string_view folder) {
   namespace fs = std::filesystem;
   std::error_code error;

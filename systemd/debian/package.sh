@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # usage: package.sh BUILD_DIR [OUTPUT_DIR]
-# Makes auxreel_VERSION_amd64.deb from a finished build, and prints its path.
+# Makes auxreel-emulator_VERSION_amd64.deb and auxreel_VERSION_amd64.deb from a finished build, and
+# prints their paths.
 set -euo pipefail
 umask 022
 here=$(dirname "$(readlink -f "$0")")
@@ -15,25 +16,50 @@ gzip -9n "$root"/usr/share/man/man?/*
 install -D -t "$root/DEBIAN" "$here"/{postinst,prerm,postrm}
 echo /etc/auxreel/auxreel.toml >"$root/DEBIAN/conffiles"
 
+# The emulator links Valgrind's core, which is under the GPL, so it has a package of its own.
+emulator=$work/debian/auxreel-emulator
+mkdir -p "$emulator"/{DEBIAN,usr/lib/auxreel}
+mv "$root/usr/lib/auxreel/auxreel-emulator" "$emulator/usr/lib/auxreel"
+install -D -m 644 /usr/share/doc/valgrind/copyright \
+  "$emulator/usr/share/doc/auxreel-emulator/copyright.valgrind"
+
 version=$("$build/bin/auxreel" --version | cut -d' ' -f2)
-touch "$work/debian/control"
-libraries=$(cd "$work" && dpkg-shlibdeps -O --warnings=0 "$root"/usr/bin/* "$root"/usr/lib/auxreel/*.so)
-cat >"$root/DEBIAN/control" <<END
-Package: auxreel
+output=${2:-$build}
+
+# pack NAME: the rest of its control file comes on standard input.
+pack() {
+  local folder=$work/debian/$1 package=$output/${1}_${version}_amd64.deb fields
+  fields=$(cat)
+  cat >"$folder/DEBIAN/control" <<END
+Package: $1
 Version: $version
 Architecture: amd64
 Maintainer: The auxreel project <root@localhost>
-Installed-Size: $(du -sk "$root" | cut -f1)
-Depends: ${libraries#shlibs:Depends=}, systemd
-Recommends: qemu-user, libdebuginfod1
-Suggests: linux-perf, libfmt-dev, libexpected-dev, libiberty-dev, libzstd-dev
+Installed-Size: $(du -sk "$folder" | cut -f1)
 Section: devel
 Priority: optional
+$fields
+END
+  dpkg-deb --root-owner-group -Zzstd --build "$folder" "$package" >/dev/null
+  echo "$package"
+}
+
+pack auxreel-emulator <<END
+Depends: auxreel (= $version)
+Built-Using: $(dpkg-query -W -f '${source:Package} (= ${source:Version})' valgrind)
+Description: exact traces for auxreel on hosts without Intel PT
+ The Valgrind tool behind auxreel's --emulate. It is a static program that links
+ Valgrind's core, which is under the GNU General Public License, version 2.
+END
+
+touch "$work/debian/control"
+libraries=$(cd "$work" && dpkg-shlibdeps -O --warnings=0 "$root"/usr/bin/*)
+pack auxreel <<END
+Depends: ${libraries#shlibs:Depends=}, systemd
+Recommends: auxreel-emulator (= $version), libdebuginfod1
+Suggests: linux-perf, libfmt-dev, libexpected-dev, libiberty-dev, libzstd-dev
 Description: live recording daemon for perf events and Intel PT
  Opens perf events with AUX area tracing, decodes Intel PT as it arrives, and
  streams samples to clients on a Unix socket. With the command line and a C++
  client library.
 END
-package=${2:-$build}/auxreel_${version}_amd64.deb
-dpkg-deb --root-owner-group -Zzstd --build "$root" "$package" >/dev/null
-echo "$package"

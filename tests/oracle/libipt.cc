@@ -31,6 +31,9 @@ Result<std::map<std::int32_t, std::deque<Maps>>> MapsByThread(const Attr& attr, 
     Maps& maps = by_pid[id.pid];
     const auto* comm = std::get_if<CommRecord>(&body);
     if (!maps || (comm != nullptr && comm->exec)) maps = std::make_shared<Maps::element_type>();
+    if (const auto* fork = std::get_if<ForkRecord>(&body); fork && fork->pid != fork->parent_pid) {
+      if (const Maps& inherited = by_pid[fork->parent_pid]) *maps = *inherited;
+    }
     if (const auto* map = std::get_if<MmapRecord>(&body)) {
       maps->push_back({*map, std::string(map->path)});
     }

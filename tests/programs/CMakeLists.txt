@@ -1,5 +1,5 @@
 # Programs for tests to record: NAME.c or NAME.cc becomes build/tests/programs/NAME, and libNAME.c
-# becomes libNAME.so there. They run under qemu and uprobes, so they have no sanitizers.
+# becomes libNAME.so there. They run under the emulator and uprobes, so they have no sanitizers.
 add_custom_target(test_programs)
 
 file(GLOB sources CONFIGURE_DEPENDS *.c *.cc)

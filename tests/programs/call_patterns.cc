@@ -7,6 +7,7 @@
 #include <array>
 #include <csetjmp>
 #include <csignal>
+#include <cstdio>
 #include <string_view>
 
 namespace {
@@ -151,10 +152,11 @@ FUNCTION void Step(void (*callee)()) {
   Leaf();
 }
 FUNCTION void Gaps() {
-  constexpr char kReturn = '\xc3';
-  void* page =
-      mmap(nullptr, 1, PROT_READ | PROT_WRITE | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  *static_cast<char*>(page) = kReturn;
+  // A file that is gone when the trace is decoded, with one RET in it.
+  std::FILE* file = std::tmpfile();
+  std::fputc(0xc3, file);
+  std::fflush(file);
+  void* page = mmap(nullptr, 1, PROT_READ | PROT_EXEC, MAP_PRIVATE, fileno(file), 0);
   for (int i = 0; i < 100; ++i) Step(i % 10 == 5 ? reinterpret_cast<void (*)()>(page) : Leaf);
 }
 

@@ -75,7 +75,7 @@ int main(void) {
   pthread_t threads[kThreads];
   for (int i = 0; i < kThreads; ++i) pthread_create(&threads[i], NULL, Work, names[i]);
   for (int i = 0; i < kAlarms; ++i) {
-    setitimer(ITIMER_REAL, &(struct itimerval){.it_value.tv_usec = 100 + i}, NULL);
+    setitimer(ITIMER_REAL, &(struct itimerval){.it_value.tv_usec = 10 + i}, NULL);
     while (alarms == i) sum += Descend(i % 4);
   }
   for (int i = 0; i < kThreads; ++i) pthread_join(threads[i], NULL);

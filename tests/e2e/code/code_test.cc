@@ -132,7 +132,7 @@ TEST_F(Code, AKilledCaptureStillHasItsCode) {
   EXPECT_THAT(decoded.out, HasSubstr("nanosleep@plt+0x0 (" + folder / "sleep"));
 }
 
-TEST_F(Code, JitCodeNeedsAJitDumpAndHasNamesWithAPerfMap) {
+TEST_F(Code, JitCodeHasNamesWithAPerfMapOrAJitDump) {
   const auto decode = [&](std::string_view arguments) {
     return Run(fmt::format(
                    "auxreel capture --emulate -- $P/jitter {} >out; read -r pid result <out; "
@@ -140,7 +140,7 @@ TEST_F(Code, JitCodeNeedsAJitDumpAndHasNamesWithAPerfMap) {
                    arguments))
         .out;
   };
-  EXPECT_THAT(decode(""), AllOf(HasSubstr("mapped_function+0x0"), HasSubstr("gap: no-code"),
+  EXPECT_THAT(decode(""), AllOf(HasSubstr("mapped_function+0x7"), Not(HasSubstr("gap:")),
                                 HasSubstr("Done+0x0")));
   EXPECT_THAT(decode("."), AllOf(HasSubstr("logged_function+0x7"), Not(HasSubstr("gap:"))));
 }

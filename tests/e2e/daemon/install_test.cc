@@ -47,7 +47,7 @@ TEST_F(Installed, TheClientsOfTheManualWork) {
   }
 }
 
-TEST_F(Installed, TheProgramsFindTheirPluginAndHaveManPagesAndCompletion) {
+TEST_F(Installed, TheProgramsFindTheEmulatorAndHaveManPagesAndCompletion) {
   EXPECT_EQ(daemon_.Run("usr/bin/auxreel capture --emulate -- true").status, 0);
   EXPECT_THAT(daemon_.Run("cat usr/share/man/man1/auxreel-stream.1 usr/share/man/man8/*").out,
               AllOf(HasSubstr("\\-\\-symbol NAME"), HasSubstr("\\-\\-check\\-config")));

@@ -40,7 +40,7 @@ TEST(Doctor, EveryNoHasARemedy) {
 }
 
 TEST(Doctor, TheSelfTestPassesUnderTheEmulator) {
-  if (kSanitized) GTEST_SKIP() << "it emulates auxreel itself, and qemu cannot run a sanitizer";
+  if (kSanitized) GTEST_SKIP() << "it emulates auxreel itself, and Valgrind cannot run that";
   const Outcome outcome = Shell("auxreel doctor --self-test --emulate");
   EXPECT_EQ(outcome.status, 0) << outcome.err;
   EXPECT_THAT(outcome.out, AllOf(ContainsRegex("yes Self-test passed +all [0-9]{5,} branches"),

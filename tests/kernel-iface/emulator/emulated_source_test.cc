@@ -197,21 +197,20 @@ TEST_F(Emulator, SaysWhenAProgramGoesOnUntraced) {
   EXPECT_THAT(source_->TakeNotices(), ElementsAre(HasSubstr("goes on untraced")));
 }
 
-TEST_F(Emulator, ThreadsThatComeAndGoWaitForASlot) {
-  unsetenv(kTruePathVariable);  // Its ring would fill before the slots do.
-  Start({.command = {BuildPath("tests/programs/many_threads"), "1100", "1"}});
-  ASSERT_TRUE(test::WaitUntil([&] { return test::Lines(Output()).size() >= 1023; }));
+TEST_F(Emulator, ThreadsComeAndGoWithoutLimit) {
+  Start({.command = {BuildPath("tests/programs/many_threads"), "1200", "1"}});
 
-  EXPECT_EQ(test::ReadThreadTraces(*source_)->threads.size(), 1101);
+  EXPECT_EQ(test::ReadThreadTraces(*source_)->threads.size(), 1201);
   EXPECT_THAT(source_->TakeNotices(), IsEmpty());
 }
 
-TEST_F(Emulator, SaysWhenThereAreTooManyThreadsAtOnce) {
-  Start({.command = {BuildPath("tests/programs/many_threads"), "1", "1030"}});
+TEST_F(Emulator, RefusesOneThreadTooMany) {
+  Start({.command = {BuildPath("tests/programs/many_threads"), "1", "1024"}});
 
-  EXPECT_EQ(test::ReadThreadTraces(*source_)->threads.size(), 1024);
+  ASSERT_TRUE(test::ReadThreadTraces(*source_));
+  EXPECT_EQ(source_->All<ForkRecord>().size(), 1023);
   EXPECT_THAT(source_->TakeNotices(), ElementsAre(HasSubstr("at most 1024 threads")));
-  EXPECT_EQ(ExitStatus(), 0);
+  EXPECT_EQ(ExitStatus(), 1);
 }
 
 TEST_F(Emulator, SleepTakesItsRealTime) {
@@ -259,7 +258,9 @@ TEST(EmulatorRefusal, NamesTheCause) {
               HasSubstr("0 to 15"));
 }
 
-TEST(EmulatorProbe, FindsQemu) { EXPECT_THAT(ProbeEmulator().value(), HasSubstr("qemu-x86_64")); }
+TEST(EmulatorProbe, FindsTheTool) {
+  EXPECT_THAT(ProbeEmulator().value(), HasSubstr("auxreel-emulator"));
+}
 
 }  // namespace
 }  // namespace auxreel

@@ -11,7 +11,7 @@ void Service::SetUpTestSuite() {
   Must(
       fmt::format("mkdir -p /vm/tmp/dpkg/{{info,updates}} && touch /vm/tmp/dpkg/status && "
                   "dpkg --admindir /vm/tmp/dpkg --force-depends -i {}",
-                  BuildPath("auxreel_*_amd64.deb")));
+                  BuildPath("auxreel*_amd64.deb")));
 }
 
 void Service::TearDown() {

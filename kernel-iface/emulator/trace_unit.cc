@@ -1,4 +1,8 @@
-#include "kernel-iface/emulator/plugin/trace_unit.h"
+#include "kernel-iface/emulator/trace_unit.h"
+
+#include <algorithm>
+#include <bit>
+#include <utility>
 
 #include "kernel-iface/emulator/machine.h"
 
@@ -6,6 +10,16 @@ namespace auxreel::emulator {
 namespace {
 
 namespace bits = auxreel::pt_config;
+
+constexpr int kOutcomesInPacket = 6;
+
+// The short TNT packet for up to six outcomes behind a leading 1.
+const auto kTntPackets = [] {
+  std::array<std::byte, 2 << kOutcomesInPacket> packets{};
+  PacketEncoder encoder;
+  for (std::size_t each = 2; each < packets.size(); ++each) packets[each] = encoder.Tnt(each)[0];
+  return packets;
+}();
 
 std::uint64_t FieldAt(std::uint64_t config, int shift) { return (config >> shift) & 0xf; }
 
@@ -22,21 +36,22 @@ std::uint64_t CycThreshold(std::uint64_t config) {
 
 }  // namespace
 
-TraceUnit::TraceUnit(std::uint64_t config, RingWriter& out)
+TraceUnit::TraceUnit(std::uint64_t config)
     : tsc_((config & bits::kTsc) != 0),
-      compress_returns_((config & bits::kNoReturnCompression) == 0),
+      max_depth_((config & bits::kNoReturnCompression) == 0 ? kReturnStackDepth : 0),
       mtc_ticks_(MtcTicks(config)),
       cyc_threshold_(CycThreshold(config)),
       psb_bytes_(std::uint64_t{2048} << FieldAt(config, kPsbPeriodShift)),
-      out_(out) {}
+      outcomes_limit_(std::uint64_t{1} << ((config & bits::kCyc) != 0 ? kOutcomesInPacket : 60)) {}
 
 void TraceUnit::Enable(std::uint64_t ip, std::uint64_t tick) {
-  if (out_.written() == 0) {
+  if (written() == 0) {
     now_ = last_cyc_ = tick;
     WritePsb(0);
     WriteMode();
   } else {
-    LeapTo(tick);
+    now_ = tick;  // A leap, further than MTC packets could tell.
+    WriteTsc();
   }
   Address(ppt_tip_pge, ip);
 }
@@ -44,7 +59,7 @@ void TraceUnit::Enable(std::uint64_t ip, std::uint64_t tick) {
 void TraceUnit::Disable() {
   FlushOutcomes();
   WriteCycles();
-  out_.Write(encoder_.Disable());
+  Write(encoder_.Disable());
 }
 
 void TraceUnit::Interrupt(std::uint64_t ip) {
@@ -52,40 +67,42 @@ void TraceUnit::Interrupt(std::uint64_t ip) {
   Disable();
 }
 
-void TraceUnit::Call(std::uint64_t return_address) {
-  returns_[++top_ % returns_.size()] = return_address;
-  depth_ = std::min(depth_ + 1, returns_.size());
-}
-
 void TraceUnit::Return(std::uint64_t target) {
-  if (compress_returns_ && depth_ > 0 && returns_[top_ % returns_.size()] == target) {
-    --top_;
-    --depth_;
-    Conditional(true);
-    return;
-  }
+  if (Pop(target)) return Conditional(true);
   // perf pops its stack at such a return and libipt does not, so what is on it cannot be used.
   depth_ = 0;
   Indirect(target);
 }
 
-void TraceUnit::LeapTo(std::uint64_t tick) {
-  FlushOutcomes();
-  now_ = tick;
-  WriteTsc();
+Bytes TraceUnit::TakePackets() {
+  taken_ += packets_.size();
+  return std::exchange(packets_, {});
 }
 
 void TraceUnit::Address(pt_packet_type type, std::uint64_t ip) {
   FlushOutcomes();
   WriteCycles();
-  out_.Write(encoder_.Address(type, ip));
+  Write(encoder_.Address(type, ip));
+}
+
+void TraceUnit::WriteFullTnts() {
+  constexpr std::uint64_t kFull = 1 << kOutcomesInPacket;
+  if (outcomes_ < kFull) return;
+  WriteCycles();
+  int count = static_cast<int>(std::bit_width(outcomes_)) - 1;
+  while (count >= kOutcomesInPacket) {
+    count -= kOutcomesInPacket;
+    packets_.push_back(kTntPackets[kFull | (outcomes_ >> count) % kFull]);
+  }
+  const std::uint64_t lead = std::uint64_t{1} << count;
+  outcomes_ = lead | (outcomes_ & (lead - 1));
 }
 
 void TraceUnit::FlushOutcomes() {
+  WriteFullTnts();
   if (outcomes_ == PacketEncoder::kNoOutcomes) return;
   WriteCycles();
-  out_.Write(encoder_.Tnt(outcomes_));
-  outcomes_ = PacketEncoder::kNoOutcomes;
+  packets_.push_back(kTntPackets[std::exchange(outcomes_, PacketEncoder::kNoOutcomes)]);
 }
 
 void TraceUnit::WriteCycles() {
@@ -107,6 +124,7 @@ void TraceUnit::WriteTsc() {
 }
 
 void TraceUnit::WriteMtcsUntil(std::uint64_t tick) {
+  WriteFullTnts();
   for (; next_mtc_ <= tick; next_mtc_ += mtc_ticks_) {
     now_ = last_stamp_ = next_mtc_;
     WriteCycles();
@@ -121,7 +139,7 @@ void TraceUnit::WriteMode() {
 // `ip` is zero while tracing is off.
 void TraceUnit::WritePsb(std::uint64_t ip) {
   FlushOutcomes();
-  next_psb_ = out_.written() + psb_bytes_;
+  next_psb_ = written() + psb_bytes_;
   depth_ = 0;
   encoder_.ForgetLastIp();
   Write({.type = ppt_psb});
@@ -129,7 +147,7 @@ void TraceUnit::WritePsb(std::uint64_t ip) {
   Write({.type = ppt_cbr, .payload{.cbr{kBusRatio}}});
   if (ip != 0) {
     WriteMode();
-    out_.Write(encoder_.Address(ppt_fup, ip));
+    Write(encoder_.Address(ppt_fup, ip));
   }
   Write({.type = ppt_psbend});
 }

@@ -1,8 +1,9 @@
-#include "kernel-iface/emulator/plugin/block.h"
+#include "kernel-iface/emulator/block.h"
 
 #include <string_view>
 
 #include "base/byte_cursor.h"
+#include "proto/event/events.h"
 
 namespace auxreel::emulator {
 namespace {
@@ -20,13 +21,14 @@ Block::Ending IndirectEnding(std::uint8_t modrm) {
   return kByRegField[(modrm >> 3) & 7];
 }
 
-}  // namespace
-
-void Block::Classify(ByteSpan instruction) {
+// Sets the ending and the displacement from the block's last instruction.
+void Classify(ByteSpan instruction, Block& block) {
+  using Ending = Block::Ending;
+  Ending& ending = block.ending;
   ByteCursor cursor(instruction);
-  const auto direct = [&](Ending kind, std::int64_t displacement) {
+  const auto direct = [&](Ending kind, std::int32_t displacement) {
     ending = kind;
-    target = end + static_cast<std::uint64_t>(displacement);
+    block.displacement = displacement;
   };
 
   auto opcode = cursor.Read<std::uint8_t>();
@@ -44,6 +46,7 @@ void Block::Classify(ByteSpan instruction) {
       break;
     case 0xe8:
       direct(Ending::kCall, cursor.Read<std::int32_t>());
+      if (block.displacement == 0) ending = Ending::kCallToNext;  // Which the CPU does not push.
       break;
     case 0xc2:
     case 0xc3:
@@ -71,16 +74,33 @@ void Block::Classify(ByteSpan instruction) {
     default:
       break;
   }
-  if (!cursor.ok()) {  // qemu lists the part of an instruction that lies before a page boundary.
-    ending = Ending::kNone;
-    target = 0;
-  }
 }
 
-std::optional<std::uint64_t> Block::InstructionsBefore(std::uint64_t address) const {
+}  // namespace
+
+std::optional<Block> Block::Parse(const BlockMessage& message, ByteSpan code) {
+  if (message.count == 0 || message.count > kMaxBlockInstructions || message.start == 0 ||
+      IsKernelAddress(message.start)) {
+    return std::nullopt;
+  }
+  Block block{.start = message.start, .count = static_cast<std::uint8_t>(message.count)};
+  for (unsigned index = 0; index < block.count; ++index) {
+    const std::uint8_t length = message.lengths[index];
+    if (length == 0 || length > kLongestInstruction) return std::nullopt;
+    block.lengths[index / 2] |= static_cast<std::uint8_t>(length << (index % 2 * 4));
+    block.size += length;
+  }
+  if (block.size != code.size()) return std::nullopt;
+  const unsigned last_length = block.LengthOf(block.count - 1U);
+  block.displacement = -static_cast<std::int32_t>(last_length);
+  Classify(code.last(last_length), block);
+  return block;
+}
+
+std::optional<unsigned> Block::InstructionsBefore(std::uint64_t address) const {
   std::uint64_t at = start;
-  for (std::size_t count = 0; count < lengths.size(); at += lengths[count++]) {
-    if (at == address) return count;
+  for (unsigned index = 0; index < count; at += LengthOf(index++)) {
+    if (at == address) return index;
   }
   return std::nullopt;
 }

@@ -1,0 +1,113 @@
+// Reshapes a block before VEX optimises it, so that its way out and its faults are exact. It is
+// flat by then, and every instruction still writes all its registers.
+//
+// - A block ends at the first instruction that can leave it. VEX goes on past LOOP and JRCXZ, and
+//   past an atomic operation that it may have to try again.
+// - An instruction writes its registers after it has touched memory. VEX has PUSH move the stack
+//   pointer first, and REP count down first, which a handler that resumes would see.
+// - An instruction that loads or divides keeps its results. Without them VEX drops it and its fault
+//   too, and Go's checks for nil and Java's safepoints are loads whose value nobody wants.
+
+#include "kernel-iface/emulator/tool/core.h"
+
+enum { kLongestInstruction = 15, kMaxHeldPuts = 16 };
+
+// The instruction that is being copied.
+struct Instruction {
+  Bool begun;
+  Bool may_leave;
+  Bool may_fault;
+  Int held_count;
+  IRStmt* held[kMaxHeldPuts];  // Writes to registers.
+};
+
+// No write to a register is dropped in favour of one beyond a hint, and a hint makes no code.
+static void AddBarrier(IRSB* block) {
+  IRExpr* nothing = mkIRExpr_HWord(0);
+  addStmtToIRSB(block, IRStmt_AbiHint(nothing, 0, nothing));
+}
+
+static void ReleasePuts(struct Instruction* instruction, IRSB* block) {
+  for (Int i = 0; i < instruction->held_count; ++i) addStmtToIRSB(block, instruction->held[i]);
+  instruction->held_count = 0;
+}
+
+static Bool ReadsHeldPut(const struct Instruction* instruction, const IRSB* block,
+                         const IRExpr* value) {
+  if (value->tag != Iex_Get) return value->tag == Iex_GetI;
+  const Int start = value->Iex.Get.offset;
+  for (Int i = 0; i < instruction->held_count; ++i) {
+    const IRStmt* put = instruction->held[i];
+    const Int size = sizeofIRType(typeOfIRExpr(block->tyenv, put->Ist.Put.data));
+    if (start < put->Ist.Put.offset + size &&
+        put->Ist.Put.offset < start + sizeofIRType(value->Iex.Get.ty)) {
+      return True;
+    }
+  }
+  return False;
+}
+
+static void Copy(IRStmt* statement, struct Instruction* instruction, IRSB* block) {
+  switch (statement->tag) {
+    case Ist_NoOp:
+    case Ist_AbiHint:
+      return;
+    case Ist_Put:
+      if (instruction->held_count == kMaxHeldPuts) ReleasePuts(instruction, block);
+      instruction->held[instruction->held_count++] = statement;
+      return;
+    case Ist_WrTmp: {
+      const IRExpr* value = statement->Ist.WrTmp.data;
+      const Bool divides = value->tag == Iex_Binop && primopMightTrap(value->Iex.Binop.op);
+      if (divides) AddBarrier(block);
+      instruction->may_fault |= divides || value->tag == Iex_Load;
+      if (ReadsHeldPut(instruction, block, value)) ReleasePuts(instruction, block);
+      break;
+    }
+    case Ist_Store:
+      break;
+    case Ist_Exit:
+      instruction->may_leave |= instruction->begun && statement->Ist.Exit.jk != Ijk_SigSEGV;
+      ReleasePuts(instruction, block);
+      break;
+    default:
+      ReleasePuts(instruction, block);
+  }
+  addStmtToIRSB(block, statement);
+}
+
+static void EndInstruction(struct Instruction* instruction, IRSB* block) {
+  ReleasePuts(instruction, block);
+  if (instruction->may_fault) AddBarrier(block);
+}
+
+static IRSB* Reshape(const IRSB* whole) {
+  IRSB* block = BlockLike(whole);
+  struct Instruction instruction = {0};
+  for (Int i = 0; i < whole->stmts_used; ++i) {
+    IRStmt* statement = whole->stmts[i];
+    if (statement->tag == Ist_IMark) {
+      if (instruction.may_leave) {
+        block->next = mkIRExpr_HWord(statement->Ist.IMark.addr);
+        block->jumpkind = Ijk_Boring;
+        break;
+      }
+      EndInstruction(&instruction, block);
+      instruction.begun = True;
+      instruction.may_fault = False;
+      instruction.may_leave = statement->Ist.IMark.len > kLongestInstruction;  // A client request.
+    }
+    Copy(statement, &instruction, block);
+  }
+  EndInstruction(&instruction, block);
+  return block;
+}
+
+typedef IRSB* Optimiser(IRSB* block, void* specialise, void* needs_precision,
+                        VexRegisterUpdates updates, Addr address, VexArch architecture);
+Optimiser CoreOptimise ORIGINAL(do_iropt_BB);
+Optimiser Optimise REPLACES(do_iropt_BB);
+IRSB* Optimise(IRSB* block, void* specialise, void* needs_precision, VexRegisterUpdates updates,
+               Addr address, VexArch architecture) {
+  return CoreOptimise(Reshape(block), specialise, needs_precision, updates, address, architecture);
+}
