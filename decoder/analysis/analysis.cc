@@ -31,6 +31,7 @@ class ObserverList final : public StackObserver {
   void Pass(std::span<const Branch> branches) override { Tell(&Base::Pass, branches); }
   void Suspend(PerfTime time) override { Tell(&Base::Suspend, time); }
   void Resume(PerfTime time) override { Tell(&Base::Resume, time); }
+  void Guess() override { Tell(&Base::Guess); }
   void Rename() override { Tell(&Base::Rename); }
   void Close() override { Tell(&Base::Close); }
 
@@ -170,7 +171,10 @@ void Analysis::OnBranches(const BranchRun& run) {
                        std::ranges::upper_bound(rest.subspan(1), horizon_, {}, &Branch::time)};
     }
     Saw(part.branches.back().time);
-    if (!Selects({run.pid, run.tid, rest.front().time})) continue;
+    if (!Selects({run.pid, run.tid, rest.front().time})) {
+      calls_.Skip(run.pid);
+      continue;
+    }
     calls_.OnBranches(part);
     for (AnalysisListener* view : branch_views_) view->OnBranches(part);
   }

@@ -93,7 +93,8 @@ void CallTracker::OnComm(const CommRecord& comm) {
   if (comm.name.empty() || comm.name == thread->info.comm) return;
   if (thread->state == Thread::State::kTracing) Settle(*thread);
   thread->info.comm = comm.name;
-  thread->calls.Rename();
+  thread->calls.MoveTo(thread->info);
+  if (thread->go) thread->go->Rename();
 }
 
 void CallTracker::OnExit(std::int32_t tid) {
@@ -106,7 +107,7 @@ void CallTracker::OnExit(std::int32_t tid) {
 }
 
 void CallTracker::Forget(std::int32_t tid) {
-  Cut(Find(tid));
+  Close(Find(tid));
   threads_.erase(tid);
 }
 
@@ -145,7 +146,7 @@ void CallTracker::Follow(const BranchRun& run) {
     rest = rest.subspan(taken);
   }
   if (thread.dead && thread.away()) {
-    Cut(&thread);
+    Close(&thread);
     threads_.erase(KeyOf(run.tid, run.cpu));
   }
 }
@@ -244,7 +245,7 @@ void CallTracker::StopAt(PerfTime time) {
 }
 
 Result<> CallTracker::Finish(const LossLedger& /*ledger*/) {
-  for (const auto& [key, thread] : threads_) Cut(thread.get());
+  for (const auto& [key, thread] : threads_) Close(thread.get());
   threads_.clear();
   return {};
 }
@@ -396,7 +397,7 @@ void CallTracker::Spread(Thread& thread, PerfTime until, std::span<const Branch>
   Progress progress{{thread.now, until, thread.instructions}, thread.instructions_before_held};
   for (const auto& [step, instructions] : thread.queue) {
     if (step.code == nullptr) {
-      thread.calls.Pass(step.branch);
+      thread.Pass(step.branch);
     } else {
       Take(thread, step, progress.pace.After(instructions));
     }
@@ -422,18 +423,25 @@ void CallTracker::Settle(Thread& thread) {
 
 void CallTracker::Take(Thread& thread, const CallStep& step, PerfTime time) {
   Advance(thread, Activity::kRunning, time);
-  const std::uint64_t turn = thread.calls.turn();
-  thread.calls.Take(step, thread.now);
+  if (step.code->role == Routine::Role::kGoRuntime && !thread.go) {
+    thread.go = go_.Adopt(thread.info, thread.calls, !coverage_.counts_instructions());
+  }
+  const std::uint64_t turn = thread.turn();
+  thread.go ? thread.go->Take(step, thread.now) : thread.calls.Take(step, thread.now);
   if (options_.every_branch &&
-      (step.Has(branch_flag::kTraceBegin) || thread.calls.turn() != turn)) {
-    thread.calls.Pass(
+      (step.Has(branch_flag::kTraceBegin) || thread.turn() != turn)) {
+    thread.Pass(
         {.to = step.branch.to, .flags = branch_flag::kTraceBegin, .time = step.branch.time});
   }
 }
 
 void CallTracker::Advance(Thread& thread, Activity activity, PerfTime until) {
   if (until <= thread.now) return;
-  thread.calls.Spend(activity, thread.now, until);
+  if (thread.go) {
+    thread.go->Spend(activity, thread.now, until);
+  } else {
+    thread.calls.Spend(activity, thread.now, until);
+  }
   Account(thread, activity, until);
 }
 
@@ -447,9 +455,17 @@ void CallTracker::Account(Thread& thread, Activity activity, PerfTime until) {
   }
 }
 
+// What is missing of the thread may be a turn of any goroutine.
 void CallTracker::Cut(Thread* thread) {
   if (thread == nullptr || thread->state == Thread::State::kNew) return;
+  Close(thread);
+  go_.Lose(thread->info.pid);
+}
+
+void CallTracker::Close(Thread* thread) {
+  if (thread == nullptr || thread->state == Thread::State::kNew) return;
   Settle(*thread);
+  if (const auto go = std::move(thread->go)) go->Cut(thread->now);
   thread->calls.Cut(thread->now);
   thread->state = Thread::State::kLost;
 }

@@ -11,6 +11,7 @@
 #include <span>
 
 #include "decoder/analysis/call_targets.h"
+#include "decoder/analysis/go_thread.h"
 #include "decoder/analysis/shadow_stack.h"
 #include "decoder/analysis/stack_observer.h"
 #include "decoder/analysis/switch_handover.h"
@@ -86,6 +87,9 @@ class CallTracker final : public EventSink {
   // For a thread whose further branches will not be given.
   void Forget(std::int32_t tid);
 
+  // For a process of which some branches are not given.
+  void Skip(std::int32_t pid) { go_.Skip(pid); }
+
   // Whether some thread has yet to show what it did up to `time`.
   [[nodiscard]] bool IsBehind(PerfTime time) const;
 
@@ -135,6 +139,7 @@ class CallTracker final : public EventSink {
   void Advance(Thread& thread, Activity activity, PerfTime until);
   void Account(Thread& thread, Activity activity, PerfTime until);
   void Cut(Thread* thread);
+  void Close(Thread* thread);
 
   // In call_tracker_plain.cc.
   [[nodiscard]] bool RunsPlainly(const Thread& thread) const;
@@ -148,6 +153,7 @@ class CallTracker final : public EventSink {
   StackObserverFactory& observers_;
   const Routine& untraced_callers_;
   SwitchHandover handover_;
+  GoProcesses go_;
 
   Options options_;
   bool has_samples_ = false;

@@ -84,7 +84,7 @@ void CallTracker::TakePlain(Thread& thread, std::span<const Branch> branches, Pr
 
     const Branch& branch = branches.front();
     progress.instructions += branch.instructions;
-    if (options_.every_branch) thread.calls.Pass(branch);
+    if (options_.every_branch) thread.Pass(branch);
     if (IsStep(thread, branch)) {
       Take(thread, StepOf(thread, branch), progress.pace.After(progress.instructions));
     }

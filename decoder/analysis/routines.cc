@@ -51,6 +51,7 @@ Routine::Role RoleOf(const Function& function) {
   if (name.ends_with("_return_thunk")) return kReturnThunk;
   if (function.cold || name.ends_with(".cold") || has(".cold.")) return kCold;
   if (function.dso.starts_with("[kernel")) return KernelRoleOf(name.substr(0, name.find('.')));
+  if (GoRoleOf(name) != GoRole::kNone) return kGoRuntime;
   if (name.ends_with("setjmp")) return kSetjmp;
   if (name == "_Unwind_Resume") return kResumer;
   if (has("longjmp") || starts({"_Unwind_RaiseException", "_Unwind_ForcedUnwind"}))
@@ -65,8 +66,9 @@ Routine::Role RoleOf(const Function& function) {
 }  // namespace
 
 const Routine& Routines::Add(std::string name, const Function* function, Routine::Role role) {
-  return all_.emplace_back(static_cast<std::uint32_t>(all_.size()), std::move(name), function,
-                           role);
+  const GoRole go_role = role == Routine::Role::kGoRuntime ? GoRoleOf(name) : GoRole::kNone;
+  return all_.emplace_back(static_cast<std::uint32_t>(all_.size()), std::move(name), function, role,
+                           go_role);
 }
 
 const Routine& Routines::AddFunction(const Function& function) {

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "base/text.h"
+#include "decoder/analysis/go_role.h"
 #include "decoder/resolve/symbolizer.h"
 #include "decoder/trace/task_table.h"
 
@@ -29,6 +30,7 @@ struct Routine {
     kResumer,    // The same, but never into the one that called it.
     kSwitcher,   // It goes on with another fiber.
     kProbePage,  // Where the kernel runs an instruction that a uprobe displaced.
+    kGoRuntime,  // It has a GoRole.
 
     // The kernel's.
     kRestarter,   // Tracing may be switched off below it, and on again below the same call.
@@ -43,6 +45,7 @@ struct Routine {
   std::string name;                    // Untrusted, and never empty.
   const Function* function = nullptr;  // Null for a label.
   Role role = Role::kPlain;
+  GoRole go_role = GoRole::kNone;
 
   [[nodiscard]] bool named() const { return function != nullptr && !function->name.empty(); }
   [[nodiscard]] bool bounded() const { return function != nullptr && function->bounded(); }

@@ -42,11 +42,6 @@ void ShadowStack::Cut(PerfTime time) {
   Close(stack_, time);
 }
 
-void ShadowStack::Rename() const {
-  for (const Stack& stack : parked_) stack.observer->Rename();
-  if (stack_.observer) stack_.observer->Rename();
-}
-
 void ShadowStack::Suspend(PerfTime time) const {
   if (stack_.observer) stack_.observer->Suspend(time);
 }
@@ -437,7 +432,7 @@ void ShadowStack::Close(Stack& stack, PerfTime time) {
 
 StackObserver& ShadowStack::Observer() {
   if (!stack_.observer) {
-    stack_.observer = observers_.Observe(thread_);
+    stack_.observer = observers_.Observe(*thread_);
     ++turn_;
   }
   return *stack_.observer;

@@ -41,6 +41,7 @@ struct StackDoubts {
   std::uint64_t cut = 0;         // Too deep, or the thread went on where no open call explains it.
   std::uint64_t tail_calls = 0;  // Took the place of another in a long chain.
   std::uint64_t guesses = 0;     // Among several fibers, or several calls of a recursion.
+  std::uint64_t goroutines = 0;  // Resumptions that may have been those of another goroutine.
 };
 
 class ShadowStack {
@@ -54,7 +55,7 @@ class ShadowStack {
   // `untraced_callers` is the label for calls that were made while tracing was off.
   ShadowStack(const ThreadInfo& thread, StackObserverFactory& observers,
               const Routine& untraced_callers, StackDoubts& doubts)
-      : thread_(thread),
+      : thread_(std::make_unique<ThreadInfo>(thread)),
         observers_(observers),
         untraced_callers_(untraced_callers),
         doubts_(doubts) {}
@@ -82,9 +83,35 @@ class ShadowStack {
   void Cut(PerfTime time);
 
   // These tell the observers.
-  void Rename() const;
   void Suspend(PerfTime time) const;
   void Continue(PerfTime time) const;
+
+  // The rest is in shadow_stack_moves.cc.
+
+  // The stack is on this thread from now on, or its thread has a new name.
+  void MoveTo(const ThreadInfo& thread);
+  void Guess() const;
+
+  // Ends every open call as complete.
+  void End(PerfTime time);
+
+  // An empty stack of the same thread; and one that takes all calls from this one.
+  [[nodiscard]] std::unique_ptr<ShadowStack> Sibling() const;
+  [[nodiscard]] std::unique_ptr<ShadowStack> Sibling(StackObserverFactory& observers,
+                                                     StackDoubts& doubts) const;
+  std::unique_ptr<ShadowStack> HandOver();
+
+  struct OpenCall {
+    const Routine* caller = nullptr;
+    const Routine* callee = nullptr;
+    std::uint64_t return_address = 0;
+  };
+  [[nodiscard]] std::vector<OpenCall> OpenCalls(std::size_t most) const;  // Innermost first.
+
+  [[nodiscard]] const Routine* running() const {
+    return stack_.frames.empty() ? nullptr : stack_.frames.back().running;
+  }
+  [[nodiscard]] StackDoubts& doubts() const { return doubts_; }
 
  private:
   // Functions that reach each other by tail calls would otherwise nest without end.
@@ -188,7 +215,7 @@ class ShadowStack {
   void DropPauses();
   StackObserver& Observer();
 
-  const ThreadInfo& thread_;
+  std::unique_ptr<ThreadInfo> thread_;
   StackObserverFactory& observers_;
   const Routine& untraced_callers_;
   StackDoubts& doubts_;

@@ -75,8 +75,12 @@ class StackObserver {
   virtual void Pass(std::span<const Branch> /*branches*/) {}
 
   // The thread goes on with another fiber, or an idle task gives up its CPU; and they come back.
+  // A goroutine's wait is spent in between, and it may come back on another thread.
   virtual void Suspend(PerfTime /*time*/) {}
   virtual void Resume(PerfTime /*time*/) {}
+
+  // A goroutine has resumed, and it may not be the one that made the open calls.
+  virtual void Guess() {}
 
   // The thread has a new name.
   virtual void Rename() {}
@@ -88,7 +92,7 @@ class StackObserver {
 struct ThreadInfo {
   std::int32_t pid = -1;
   std::int32_t tid = -1;
-  std::int32_t cpu = -1;  // Where it last ran.
+  std::int32_t cpu = -1;  // For an idle task, whose CPU tells it from the others.
   std::string comm;       // Its present name; untrusted, and never empty.
 };
 
@@ -96,7 +100,7 @@ class StackObserverFactory {
  public:
   virtual ~StackObserverFactory() = default;
 
-  // `thread` is kept up to date, and outlives the observer.
+  // `thread` outlives the observer. It changes with a new name, and when a goroutine moves.
   virtual std::unique_ptr<StackObserver> Observe(const ThreadInfo& thread) = 0;
 };
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <utility>
 #include <vector>
 
@@ -35,8 +36,12 @@ struct TracedThread {
   }
   [[nodiscard]] bool in_kernel() const { return IsKernelAddress(position); }
 
+  [[nodiscard]] std::uint64_t turn() const { return go ? go->turn() : calls.turn(); }
+  void Pass(const Branch& branch) const { go ? go->Pass(branch) : calls.Pass(branch); }
+
   ThreadInfo info;
   ShadowStack calls;
+  std::unique_ptr<GoThread> go;  // If it is set, it has the stacks, and `calls` is empty.
   CodeNumbers space;
   State state = State::kNew;
   TraceCoverage::Cpu* cpu = nullptr;

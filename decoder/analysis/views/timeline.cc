@@ -29,7 +29,7 @@ struct Timeline::Thread {
 class Timeline::Slices final : public StackObserver {
  public:
   Slices(Timeline& timeline, Track track, PerfTime& free_from, const ThreadInfo* thread = nullptr)
-      : timeline_(timeline), track_(track), free_from_(free_from), thread_(thread) {}
+      : timeline_(timeline), track_(track), free_from_(&free_from), thread_(thread) {}
 
   void Enter(const Routine& routine, PerfTime time) override {
     if (!earliest_) earliest_ = timeline_.analysis_.range().Clamp(time);
@@ -44,7 +44,7 @@ class Timeline::Slices final : public StackObserver {
 
   // It is written after its callees, so it encloses them only by starting a nanosecond sooner.
   void Reveal(const Routine& routine, PerfTime time) override {
-    const bool encloses = earliest_ && *earliest_ > free_from_;
+    const bool encloses = earliest_ && *earliest_ > *free_from_;
     if (encloses) --earliest_->ns;
     Enter(routine, encloses ? *earliest_ : time);
     open_.back().revealed = true;
@@ -66,18 +66,21 @@ class Timeline::Slices final : public StackObserver {
 
   void Suspend(PerfTime time) override {
     for (std::size_t depth = open_.size(); depth > 0; --depth) Write(depth, time, "suspended");
-    free_from_ = time;
+    *free_from_ = std::max(*free_from_, time);
     suspended_ = true;
   }
 
   void Resume(PerfTime time) override {
+    Thread& thread = timeline_.ThreadOf(*thread_);  // A goroutine may have moved.
+    track_ = thread.calls;
+    free_from_ = &thread.calls_free_from;
     for (Slice& slice : open_) slice = {slice.routine, time, slice.selection};
     earliest_ = timeline_.analysis_.range().Clamp(time);
     suspended_ = false;
   }
 
   void Close() override {
-    free_from_ = std::max(free_from_, latest_);
+    *free_from_ = std::max(*free_from_, latest_);
     if (thread_ != nullptr) timeline_.ThreadOf(*thread_);  // It may have a new name.
   }
 
@@ -110,7 +113,7 @@ class Timeline::Slices final : public StackObserver {
 
   Timeline& timeline_;
   Track track_;
-  PerfTime& free_from_;
+  PerfTime* free_from_;
   const ThreadInfo* thread_;
   std::vector<Slice> open_;
   std::size_t begun_ = 0;  // How many of them have had their start written.

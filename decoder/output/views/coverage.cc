@@ -73,6 +73,12 @@ std::vector<std::string> Caveats(const Coverage& coverage) {
         "The stack is a guess after {}: several fibers, or several calls of a recursion, fit.",
         Counted(trace.doubts.guesses, "jump")));
   }
+  if (trace.doubts.goroutines > 0) {
+    caveats.push_back(fmt::format(
+        "Which goroutine resumed is a guess, {}: several waited in the same calls, or the trace "
+        "lacks a part in which another may have parked there.",
+        Counted(trace.doubts.goroutines, "time")));
+  }
   if (coverage.tree_limit) {
     caveats.push_back(fmt::format(
         "Calls deeper than {} or past {} paths are shown under an outer caller. Counts and self "

@@ -1,0 +1,138 @@
+#include "decoder/analysis/go_thread.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace auxreel {
+
+GoThread::GoThread(const ThreadInfo& thread, ShadowStack& calls, bool timed,
+                   std::shared_ptr<ParkedGoroutines> parked)
+    : thread_(thread),
+      model_(calls),
+      timed_(timed),
+      parked_(std::move(parked)),
+      running_(std::make_unique<Goroutine>(calls.HandOver(), false)) {}
+
+void GoThread::Take(const CallStep& step, PerfTime time) {
+  using enum GoRole;
+  if (IsResuming(step)) return Resume(step, time);
+  const bool comes_back = step.Has(branch_flag::kReturn | branch_flag::kTraceBegin);
+  const GoRole role = step.code->go_role;
+  if (role == kReturned && step.Has(branch_flag::kReturn) && !step.far()) {
+    if (!running_->identified()) running_->NoteReturnFromStart();
+    return End(step, time);
+  }
+  if (role != kNone && !comes_back) {
+    const bool lets_go =
+        role == kPark || role == kYield || role == kHandOver || role == kSchedule || role == kEnd;
+    const bool left = lets_go && running_->IsSwitchedOut();
+    if (left && role == kEnd) {
+      End(step, time);
+    } else if (left) {
+      Park(role == kYield ? Activity::kWaiting : Activity::kBlocked, step, time);
+    }
+    if (role == kSchedule || role == kHandOver || role == kLocked) keeps_to_last_ = role == kLocked;
+    if (role == kStart) parked_->SetComplete(true);
+    if (role == kRecover) parked_->IdentifyNow(*running_);  // It lands in a call that may be old.
+    if (left) return;
+  }
+  running_->Take(step, time);
+  Bound();
+}
+
+void GoThread::Spend(Activity activity, PerfTime from, PerfTime to) {
+  running_->Spend(activity, from, to);
+  Bound();
+}
+
+void GoThread::Pass(const Branch& branch) {
+  running_->Pass(branch);
+  Bound();
+}
+
+// By the first of these, most goroutines have long shown who they are.
+void GoThread::Bound() {
+  constexpr std::size_t kLongTurn = 1024;
+  if (running_->kept() == kLongTurn) parked_->IdentifyIfPlain(*running_);
+  if (running_->kept() > ParkedGoroutines::kMaxKept) parked_->IdentifyNow(*running_);
+}
+
+void GoThread::Cut(PerfTime time) {
+  parked_->IdentifyNow(*running_);
+  running_->Cut(time);
+  if (parked_.use_count() == 1) parked_->CutAll();
+}
+
+bool GoThread::IsResuming(const CallStep& step) const {
+  constexpr unsigned kNoJump =
+      branch_flag::kCall | branch_flag::kReturn | branch_flag::kTraceBegin | branch_flag::kTraceEnd;
+  if (step.Has(kNoJump) || step.code->go_role == GoRole::kResume) return false;
+  const Routine* from = running_->running();
+  return from != nullptr && from->go_role == GoRole::kResume;
+}
+
+void GoThread::Resume(CallStep step, PerfTime time) {
+  step.guessed = false;  // Even if the stream left the jump out, it is known to go back.
+  if (running_->IsSwitchedOut()) return running_->Take(step, time);
+  parked_->IdentifyNow(*running_);
+  running_->End(time);
+  if (timed_) time = std::max(time, running_->now());
+  if (step.at_start) return Begin(step, time, true);
+  const GoMoment moment = parked_->Moment(thread_.tid, step.branch.time);
+  ++switches_;
+  running_ = Goroutine::Unidentified(
+      thread_, model_, timed_, {.resumed = moment, .same_as = keeps_to_last_ ? last_parked_ : 0});
+  running_->Take(step, time);
+}
+
+// The views may hear of the goroutine's turn after what follows it on the thread. A nanosecond
+// between the two keeps them in order.
+void GoThread::Park(Activity activity, const CallStep& step, PerfTime time) {
+  const GoMoment moment = parked_->Moment(thread_.tid, step.branch.time);
+  running_->Park(activity, moment, time);
+  if (timed_) time.ns = std::max(time, running_->now()).ns + 1;
+  parked_->Add(std::move(running_));
+  last_parked_ = moment.serial;
+  keeps_to_last_ = true;
+  Begin(step, time, false);
+}
+
+void GoThread::End(const CallStep& step, PerfTime time) {
+  parked_->IdentifyNow(*running_);
+  running_->End(time);
+  if (timed_) time = std::max(time, running_->now());
+  last_parked_ = 0;
+  Begin(step, time, false);
+}
+
+void GoThread::Begin(CallStep step, PerfTime time, bool whole) {
+  step.branch.flags = branch_flag::kTraceBegin;
+  ++switches_;
+  running_ = std::make_unique<Goroutine>(model_.Sibling(), whole);
+  running_->Take(step, time);
+}
+
+std::unique_ptr<GoThread> GoProcesses::Adopt(const ThreadInfo& thread, ShadowStack& calls,
+                                             bool timed) {
+  std::shared_ptr<ParkedGoroutines> parked = Find(thread.pid);
+  if (!parked) {
+    std::erase_if(by_pid_, [](const auto& process) { return process.second.expired(); });
+    by_pid_[thread.pid] = parked = std::make_shared<ParkedGoroutines>(calls);
+  }
+  return std::make_unique<GoThread>(thread, calls, timed, std::move(parked));
+}
+
+void GoProcesses::Skip(std::int32_t pid) {
+  if (const auto parked = Find(pid)) parked->SetComplete(false);
+}
+
+void GoProcesses::Lose(std::int32_t pid) {
+  if (const auto parked = Find(pid)) parked->CutAll();
+}
+
+std::shared_ptr<ParkedGoroutines> GoProcesses::Find(std::int32_t pid) const {
+  const auto found = by_pid_.find(pid);
+  return found == by_pid_.end() ? nullptr : found->second.lock();
+}
+
+}  // namespace auxreel

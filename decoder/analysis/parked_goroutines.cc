@@ -1,0 +1,157 @@
+#include "decoder/analysis/parked_goroutines.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace auxreel {
+namespace {
+
+// Branches have the time of the last timing packet, so those of two threads can be out of order by
+// the interval between two.
+constexpr std::uint64_t kTimeSlackNs = 50'000;
+
+// A search gives up after this many different paths. It is a guess by then anyway.
+constexpr std::size_t kMaxPathsSearched = 256;
+
+bool MayComeBefore(const GoMoment& parked, const GoMoment& resumed) {
+  return parked.serial < resumed.serial ||
+         (parked.tid != resumed.tid && parked.time.ns <= resumed.time.ns + kTimeSlackNs);
+}
+
+bool BeginsWith(const ReturnPath& path, const ReturnPath& start) {
+  return std::ranges::mismatch(start, path).in1 == start.end();
+}
+
+}  // namespace
+
+void ParkedGoroutines::Add(std::unique_ptr<Goroutine> goroutine) {
+  Identify(*goroutine, goroutine->path().size() >= Goroutine::kMaxPath);
+  if (count_ >= kMaxParked) {
+    model_->doubts().cut += count_;
+    CutAll();
+  }
+  Insert(std::move(goroutine));
+  while (unidentified_.size() > kMaxUnidentified || kept_ > kMaxKept) IdentifyOldest();
+}
+
+void ParkedGoroutines::IdentifyIfPlain(Goroutine& goroutine) {
+  if (!complete_) return;
+  const std::vector<Fit> fits = Find(goroutine.clues(), false);
+  const auto is_plain = [&](const Fit& fit) {
+    return fit.alike == fits.front().alike && fit.goroutine->identified();
+  };
+  if (!fits.empty() && std::ranges::all_of(fits, is_plain)) Identify(goroutine, true);
+}
+
+void ParkedGoroutines::CutAll() {
+  while (!unidentified_.empty()) IdentifyOldest();
+  for (const auto& [path, alike] : std::exchange(by_path_, {})) {
+    for (const auto& [serial, goroutine] : alike.by_serial) goroutine->Cut(goroutine->now());
+  }
+  count_ = 0;
+  complete_ = false;
+}
+
+void ParkedGoroutines::IdentifyOldest() {
+  const auto [serial, oldest] = *unidentified_.begin();
+  const auto alike = by_path_.find(oldest->path());
+  const bool mixed_up = alike->second.mixed_up;
+  std::unique_ptr<Goroutine> goroutine = Remove(alike, serial);
+  Identify(*goroutine, true);
+  by_path_[goroutine->path()].mixed_up |= mixed_up;
+  Insert(std::move(goroutine));
+}
+
+void ParkedGoroutines::Insert(std::unique_ptr<Goroutine> goroutine) {
+  const std::uint64_t serial = goroutine->parked().serial;
+  if (!goroutine->identified()) unidentified_[serial] = goroutine.get();
+  ++count_;
+  kept_ += goroutine->kept();
+  Alike& alike = by_path_[goroutine->path()];
+  alike.by_serial[serial] = std::move(goroutine);
+}
+
+std::unique_ptr<Goroutine> ParkedGoroutines::Remove(ByPath::iterator alike, std::uint64_t serial) {
+  std::unique_ptr<Goroutine> goroutine =
+      std::move(alike->second.by_serial.extract(serial).mapped());
+  if (alike->second.by_serial.empty()) by_path_.erase(alike);
+  unidentified_.erase(serial);
+  --count_;
+  kept_ -= goroutine->kept();
+  return goroutine;
+}
+
+// What it takes up may be unidentified too, and the search then goes on with the clues of both.
+void ParkedGoroutines::Identify(Goroutine& goroutine, bool must) {
+  while (!goroutine.identified()) {
+    Goroutine::Clues clues = goroutine.clues();
+    std::vector<Fit> fits = Find(clues, complete_);
+    if (fits.empty() && std::exchange(clues.same_as, 0) != 0) fits = Find(clues, complete_);
+    if (fits.empty()) {
+      // The thread that parked it may not have been heard yet.
+      if (must || !complete_) goroutine.BeginUnseen(model_->Sibling());
+      return;
+    }
+    const Fit oldest =
+        std::ranges::min(fits, {}, [](const Fit& fit) { return fit.goroutine->parked().serial; });
+    const auto is_like_it = [&](const Fit& fit) {
+      if (fit.alike != oldest.alike) return false;
+      if (fit.goroutine->identified() || oldest.goroutine->identified()) {
+        return fit.goroutine->identified() == oldest.goroutine->identified();
+      }
+      return fit.goroutine->clues().returns == oldest.goroutine->clues().returns;
+    };
+    if (!must && !std::ranges::all_of(fits, is_like_it)) return;
+
+    if (fits.size() > 1) {
+      for (const Fit& fit : fits) fit.alike->second.mixed_up = true;
+    }
+    const bool guessed = clues.same_as == 0 && (oldest.alike->second.mixed_up || !complete_);
+    if (guessed) ++model_->doubts().goroutines;
+    goroutine.Continue(Remove(oldest.alike, oldest.goroutine->parked().serial), guessed);
+  }
+}
+
+// A path fits if it agrees with the returns as far as both go.
+std::vector<ParkedGoroutines::Fit> ParkedGoroutines::Find(const Goroutine::Clues& clues,
+                                                          bool look_further) {
+  std::vector<Fit> fits;
+  ReturnPath start = clues.returns;
+  start.resize(std::min(start.size(), Goroutine::kMaxPath));
+  if (start.empty()) return fits;
+  auto alike = by_path_.lower_bound(start);
+  for (std::size_t searched = 0;
+       searched < kMaxPathsSearched && alike != by_path_.end() && BeginsWith(alike->first, start);
+       ++searched, ++alike) {
+    AddFits(alike, clues, look_further, fits);
+  }
+  for (start.pop_back(); !start.empty(); start.pop_back()) {
+    alike = by_path_.find(start);
+    if (alike != by_path_.end()) AddFits(alike, clues, look_further, fits);
+  }
+  return fits;
+}
+
+// Two that are identified are enough to know that there are several. With `look_further`, one that
+// is not identified fits only if there is one that it could then be.
+void ParkedGoroutines::AddFits(ByPath::iterator alike, const Goroutine::Clues& clues,
+                               bool look_further, std::vector<Fit>& fits) {
+  const auto& all = alike->second.by_serial;
+  if (clues.same_as != 0) {
+    const auto same = all.find(clues.same_as);
+    if (same != all.end()) fits.push_back({alike, same->second.get()});
+    return;
+  }
+  int identified = 0;
+  for (const auto& [serial, goroutine] : all) {
+    if (!MayComeBefore(goroutine->parked(), clues.resumed)) continue;
+    if (look_further && !goroutine->identified() &&
+        Find(goroutine->CluesWith(clues.returns), false).empty()) {
+      continue;
+    }
+    fits.push_back({alike, goroutine.get()});
+    if (goroutine->identified() && ++identified == 2) return;
+  }
+}
+
+}  // namespace auxreel
