@@ -18,6 +18,7 @@ void GoThread::Take(const CallStep& step, PerfTime time) {
   if (IsResuming(step)) return Resume(step, time);
   const bool comes_back = step.Has(branch_flag::kReturn | branch_flag::kTraceBegin);
   const GoRole role = step.code->go_role;
+  if (role == kStart) parked_->SetComplete(true);
   if (role == kReturned && step.Has(branch_flag::kReturn) && !step.far()) {
     if (!running_->identified()) running_->NoteReturnFromStart();
     return End(step, time);
@@ -32,7 +33,6 @@ void GoThread::Take(const CallStep& step, PerfTime time) {
       Park(role == kYield ? Activity::kWaiting : Activity::kBlocked, step, time);
     }
     if (role == kSchedule || role == kHandOver || role == kLocked) keeps_to_last_ = role == kLocked;
-    if (role == kStart) parked_->SetComplete(true);
     if (role == kRecover) parked_->IdentifyNow(*running_);  // It lands in a call that may be old.
     if (left) return;
   }

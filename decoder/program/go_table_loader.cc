@@ -3,6 +3,9 @@
 
 #include <algorithm>
 #include <array>
+#include <cstring>
+#include <tuple>
+#include <utility>
 
 #include "base/file.h"
 #include "decoder/program/go_table.h"
@@ -20,13 +23,26 @@ constexpr std::size_t kModuleFunctionData118 = 38;
 constexpr std::size_t kModuleFunctionData120 = 40;
 constexpr std::size_t kModuleWords = 48;
 
+// By a section that only Go has, or by the note with its build id.
+bool IsGoProgram(const ElfFile& elf) {
+  return std::ranges::any_of(elf.Sections(), [&](const ElfFile::Section& section) {
+    constexpr std::uint64_t kOwnerOffset = 12;
+    return section.name == ".noptrdata" ||
+           (section.header.sh_type == SHT_NOTE &&
+            AsText(ReadRange(elf.fd(), section.header.sh_offset + kOwnerOffset, 3)) ==
+                std::string_view("Go\0", 3));
+  });
+}
+
 }  // namespace
 
 class GoTable::Loader {
  public:
-  explicit Loader(const ElfFile& elf) : elf_(elf), sections_(elf.Sections()) {}
+  explicit Loader(const ElfFile& elf)
+      : elf_(elf), sections_(elf.Sections()), segments_(elf.Loads()) {}
 
   std::optional<GoTable> Load() && {
+    ReadPointers();
     if (!FindTable()) return std::nullopt;
     if (go_.version_ >= Version::k118) {
       ReadModule();
@@ -39,21 +55,30 @@ class GoTable::Loader {
 
  private:
   using Section = ElfFile::Section;
+  using Pointer = std::pair<std::uint64_t, std::uint64_t>;  // Where it is, and where to.
 
   [[nodiscard]] const Section* Named(std::string_view name) const {
     const auto found = std::ranges::find(sections_, name, &Section::name);
     return found == sections_.end() ? nullptr : &*found;
   }
 
+  static bool IsData(const Section& section) {
+    return section.header.sh_type == SHT_PROGBITS &&
+           (section.header.sh_flags & (SHF_ALLOC | SHF_EXECINSTR)) == SHF_ALLOC;
+  }
+
+  // Sections go by their content, since llvm-strip garbles the names that Go's linker gave them.
   // Where a C linker makes position-independent code, the table has no section of its own.
   bool FindTable() {
-    for (const char* name : {".gopclntab", ".data.rel.ro.gopclntab"}) {
-      if (const Section* own = Named(name)) {
-        return TakeTable(own->header.sh_addr, ReadLinked(own->header.sh_addr, own->header.sh_size));
+    for (const Section& section : sections_) {
+      const GElf_Shdr& header = section.header;
+      if (IsData(section) && header.sh_size > 0 &&
+          VersionOf(ReadUnrelocated(header.sh_addr, kGoPreambleSize))) {
+        return TakeTable(header.sh_addr, ReadLinked(header.sh_addr, header.sh_size));
       }
     }
     const Section* shared = Named(".data.rel.ro");
-    if (shared == nullptr || (!Named(".go.buildinfo") && !Named(".note.go.buildid"))) return false;
+    if (shared == nullptr) return false;
     constexpr int kMaxAttempts = 8;
     const Bytes bytes = ReadLinked(shared->header.sh_addr, shared->header.sh_size);
     int attempts = 0;
@@ -116,10 +141,14 @@ class GoTable::Loader {
 
   void ReadModule() {
     const std::size_t word = go_.word_size_;
-    for (const char* name : {".go.module", ".noptrdata"}) {
-      const Section* section = Named(name);
-      if (section == nullptr) continue;
-      const Bytes data = ReadLinked(section->header.sh_addr, section->header.sh_size);
+    std::uint64_t left = FileSize(elf_.fd());  // Sections may overlap.
+    for (const Section& section : sections_) {
+      if (!IsData(section) || (section.header.sh_flags & SHF_WRITE) == 0 ||
+          section.name.starts_with(".data.rel.ro") || section.header.sh_size > left) {
+        continue;
+      }
+      left -= section.header.sh_size;
+      const Bytes data = ReadLinked(section.header.sh_addr, section.header.sh_size);
       for (std::size_t at = 0; at + kModuleWords * word <= data.size(); at += word) {
         std::array<std::uint64_t, kModuleWords> words{};
         std::memcpy(words.data(), &data[at], word);
@@ -128,7 +157,7 @@ class GoTable::Loader {
           std::memcpy(&words[i], &data[at + i * word], word);
         }
         if (words[1] != table_address_ + go_.names_) continue;
-        Keep(section->header.sh_addr + at, kModuleWords * word);
+        Keep(section.header.sh_addr + at, kModuleWords * word);
         return TakeModule(words);
       }
     }
@@ -168,16 +197,11 @@ class GoTable::Loader {
   }
 
   void Keep(std::uint64_t address, std::uint64_t size) {
-    if (const auto offset = segments().OffsetOf(address)) go_.parts_.push_back({*offset, size});
-  }
-
-  const LoadSegments& segments() {
-    if (!segments_) segments_ = elf_.Loads();
-    return *segments_;
+    if (const auto offset = segments_.OffsetOf(address)) go_.parts_.push_back({*offset, size});
   }
 
   Bytes ReadUnrelocated(std::uint64_t address, std::uint64_t size) {
-    const auto offset = segments().OffsetOf(address);
+    const auto offset = segments_.OffsetOf(address);
     if (!offset || size > std::min(ElfFile::kMaxSectionSize, FileSize(elf_.fd()))) return {};
     return ReadRange(elf_.fd(), *offset, size);
   }
@@ -185,36 +209,43 @@ class GoTable::Loader {
   // In a position-independent file, a linker may leave pointers to the relocations alone.
   Bytes ReadLinked(std::uint64_t address, std::uint64_t size) {
     Bytes bytes = ReadUnrelocated(address, size);
-    if (elf_.header().e_machine != EM_X86_64 || bytes.size() < sizeof(std::uint64_t)) return bytes;
-    for (const Section& section : sections_) {
-      if (section.header.sh_type != SHT_RELA) continue;
-      Elf_Data* data = ElfFile::DataOf(section);
-      GElf_Rela relocation{};
-      for (int i = 0; gelf_getrela(data, i, &relocation) != nullptr; ++i) {
-        const std::uint64_t at = relocation.r_offset - address;
-        if (GELF_R_TYPE(relocation.r_info) == R_X86_64_RELATIVE &&
-            at <= bytes.size() - sizeof(std::uint64_t)) {
-          Store(&bytes[at], relocation.r_addend);
-        }
-      }
+    if (bytes.size() < sizeof(std::uint64_t)) return bytes;
+    for (auto pointer = std::ranges::lower_bound(pointers_, Pointer(address, 0));
+         pointer != pointers_.end() &&
+         pointer->first - address <= bytes.size() - sizeof(std::uint64_t);
+         ++pointer) {
+      Store(&bytes[pointer->first - address], pointer->second);
     }
     return bytes;
   }
 
+  void ReadPointers() {
+    const auto section = std::ranges::find_if(
+        sections_, [](const Section& any) { return any.header.sh_type == SHT_RELA; });
+    if (elf_.header().e_machine != EM_X86_64 || section == sections_.end()) return;
+    Elf_Data* data = ElfFile::DataOf(*section);
+    GElf_Rela relocation{};
+    for (int i = 0; gelf_getrela(data, i, &relocation) != nullptr; ++i) {
+      if (GELF_R_TYPE(relocation.r_info) != R_X86_64_RELATIVE) continue;
+      pointers_.emplace_back(relocation.r_offset, relocation.r_addend);
+    }
+    std::ranges::sort(pointers_);
+  }
+
   const ElfFile& elf_;
   const std::vector<Section> sections_;
-  std::optional<LoadSegments> segments_;
+  const LoadSegments segments_;
+  std::vector<Pointer> pointers_;
   GoTable go_;
   std::uint64_t table_address_ = 0;
 };
 
-std::optional<GoTable> GoTable::Read(const ElfFile& elf) { return Loader(elf).Load(); }
+std::optional<GoTable> GoTable::Read(const ElfFile& elf) {
+  return IsGoProgram(elf) ? Loader(elf).Load() : std::nullopt;
+}
 
 void AddGoFunctions(const ElfFile& elf, SymbolTable& symbols) {
-  const auto is_go = [](const ElfFile::Section& section) {
-    return section.name.ends_with(".gopclntab") || section.name == ".noptrdata";
-  };
-  if (std::ranges::none_of(elf.Sections(), is_go) || symbols.FindByName("runtime.main")) return;
+  if (!IsGoProgram(elf) || symbols.FindByName("runtime.main") != nullptr) return;
   if (const auto table = GoTable::Read(elf)) table->AddFunctionsTo(symbols);
 }
 
