@@ -17,6 +17,7 @@ Bytes EncodeTrigger(const Trigger& trigger) {
     Append(out, AsBytes(std::string_view(text).substr(0, text.find('\0'))));
     AppendValue(out, '\0');
   }
+  if (trigger.goroutine != 0) AppendValue(out, trigger.goroutine);
   return out;
 }
 
@@ -33,6 +34,7 @@ std::optional<Trigger> ParseTrigger(ByteSpan payload) {
   trigger.when = cursor.TakeCString();
   trigger.function = cursor.TakeCString();
   if (!cursor.ok()) return std::nullopt;
+  trigger.goroutine = cursor.Read<std::uint64_t>();  // Zero if it is not there.
   return trigger;
 }
 

@@ -21,6 +21,7 @@ struct Trigger {
   std::uint64_t suppressed = 0;  // Triggers since the previous snapshot that got none.
   std::uint64_t missing_ns = 0;  // How far the window falls short of `start`.
   std::uint64_t freeze_ns = 0;   // From `time` until the rings were frozen.
+  std::uint64_t goroutine = 0;   // That made a slow call in Go: what R14 holds while it runs.
   bool operator==(const Trigger&) const = default;
 };
 

@@ -84,7 +84,8 @@ void TriggerListener::OnHit(const TriggerHit& hit) {
          .tid = hit.tid,
          .start = {hit.start},
          .time = {hit.time},
-         .signal = hit.signal},
+         .signal = hit.signal,
+         .goroutine = hit.goroutine},
         nullptr);
 }
 
