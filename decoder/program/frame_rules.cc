@@ -127,6 +127,27 @@ void NarrowToEntry(const dwarf::CallFrames& frames, std::uint64_t address,
   if (bounds.described) bounds.end = std::min(bounds.end, entry.start + entry.size);
 }
 
+// Go's functions save no register, and their table has the size of the frame.
+std::optional<dwarf::FrameRow> GoRowAt(const GoTable& table, std::uint64_t address,
+                                       const SpecialRegisters& special) {
+  constexpr std::array<std::string_view, 6> kOutermost{"runtime.goexit", "runtime.rt0_go",
+                                                       "runtime.mstart", "runtime.clone",
+                                                       "runtime.mcall",  "runtime.morestack"};
+  // Their callers are on another stack.
+  constexpr std::array<std::string_view, 4> kSwitching{"runtime.systemstack", "runtime.asmcgocall",
+                                                       "runtime.nanotime1", "runtime.walltime"};
+  const auto function = table.Find(address);
+  if (!function || std::ranges::count(kSwitching, function->name) > 0) return std::nullopt;
+  const auto size = table.ValueAt(*function, GoTable::Column::kFrameSize, address);
+  if (size.value_or(-1) < 0) return std::nullopt;
+  const std::uint64_t word = special.word_size;
+  dwarf::FrameRow row{.cfa_register = special.stack_pointer,
+                      .cfa_offset = static_cast<std::uint64_t>(*size) + word};
+  const bool outermost = std::ranges::count(kOutermost, function->name) > 0;
+  row.registers[special.address] = {outermost ? RuleKind::kUndefined : RuleKind::kAtOffset, -word};
+  return row;
+}
+
 }  // namespace
 
 std::optional<std::uint64_t> StackCopy::WordAt(std::uint64_t address) const {
@@ -193,6 +214,7 @@ FrameRules::FrameRules(int fd) {
       debug_frame_ = {kDebugFrame, ReadSection(*elf, *section, allowance), 0, address_size};
     }
   }
+  if (debug_frame_.bytes() == 0) go_ = GoTable::Read(*elf);
   for (const ElfFile::Section& section : elf->Sections()) {
     constexpr std::size_t kMaxStubSections = 8;
     if (section.HoldsStubs() && stubs_.size() < kMaxStubSections) {
@@ -205,6 +227,7 @@ std::optional<dwarf::FrameRow> FrameRules::RowAt(std::uint64_t offset) const {
   const auto address = segments_.AddressOf(offset);
   if (!address) return std::nullopt;
   const auto row = eh_frame_.RowAt(*address);
+  if (!row && go_) return GoRowAt(*go_, *address, special_);
   return row ? row : debug_frame_.RowAt(*address);
 }
 

@@ -11,6 +11,7 @@
 #include "base/bytes.h"
 #include "decoder/dwarf/call_frames.h"
 #include "decoder/program/elf_file.h"
+#include "decoder/program/go_table.h"
 
 namespace auxreel {
 
@@ -66,7 +67,7 @@ class FrameRule {
   bool outermost_ = true;
 };
 
-// The call frame information of one x86 file: .eh_frame, or else .debug_frame. Places are offsets
+// The call frame information of one x86 file: .eh_frame, or else .debug_frame or Go's table. Places are offsets
 // in the file. Not thread-safe.
 class FrameRules {
  public:
@@ -89,7 +90,7 @@ class FrameRules {
   // a part that the compiler moved out of a function.
   [[nodiscard]] bool BeginsInsideFrame(std::uint64_t start) const;
 
-  [[nodiscard]] std::size_t bytes() const { return eh_frame_.bytes() + debug_frame_.bytes(); }
+  [[nodiscard]] std::size_t bytes() const { return eh_frame_.bytes() + debug_frame_.bytes() + (go_ ? go_->bytes() : 0); }
 
  private:
   [[nodiscard]] std::optional<dwarf::FrameRow> RowAt(std::uint64_t offset) const;
@@ -98,6 +99,7 @@ class FrameRules {
   LoadSegments segments_;
   dwarf::CallFrames eh_frame_;
   dwarf::CallFrames debug_frame_;
+  std::optional<GoTable> go_;
   std::vector<Extent> stubs_;
   std::unordered_map<std::uint64_t, std::optional<FrameRule>> known_;
 };

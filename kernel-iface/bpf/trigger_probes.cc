@@ -147,9 +147,10 @@ std::uint64_t TriggerProbes::CountOpenCalls() const {
   return count;
 }
 
-TriggerProbes::Durations TriggerProbes::StopTiming() {
+void TriggerProbes::StopTiming() { std::atomic_ref(skeleton_->bss->timing_stopped).store(1); }
+
+TriggerProbes::Durations TriggerProbes::ReadDurations() const {
   auto& counters = *skeleton_->bss;
-  std::atomic_ref(counters.timing_stopped).store(1);
   Durations durations;
   for (__u32 index = 0; index < kDurationBuckets; ++index) {
     DurationBucket bucket{};

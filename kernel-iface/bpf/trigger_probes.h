@@ -56,13 +56,14 @@ class TriggerProbes {
   // Those that have started, and are not yet known to have ended.
   [[nodiscard]] std::uint64_t CountOpenCalls() const;
 
-  // For `settings.times_every_call`: stops the timing, and gives its histogram.
+  // For `settings.times_every_call`. The histogram holds still once the timing has stopped.
   struct Durations {
     std::vector<DurationBucket> buckets;  // Those that are not empty, the shortest calls first.
     std::uint64_t sum = 0;
     std::uint64_t min = 0;
   };
-  Durations StopTiming();
+  void StopTiming();
+  [[nodiscard]] Durations ReadDurations() const;
 
  private:
   TriggerProbes() = default;

@@ -59,6 +59,9 @@ struct FlightOptions {
 
   Result<> AddCondition(std::string_view text);
   [[nodiscard]] bool NeedsConditions() const { return cooldown || window || keep; }
+  [[nodiscard]] bool TimesEveryCall() const {
+    return !when.empty() && when.front().kind == Condition::Kind::kEveryCall;
+  }
   [[nodiscard]] std::chrono::nanoseconds LongestThreshold() const;
 };
 

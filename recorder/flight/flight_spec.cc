@@ -50,6 +50,8 @@ void AddSampling(const FlightOptions& options, bool sees_kernel, bool task_targe
                        : "call-graph=fp,";
   };
   const int stack = frequency <= 2 * kMinFrequency ? kLongStack : kShortStack;
+  // In Go it tells which goroutine a sample is of. A copy of the stack comes with all registers.
+  if (spec.user_regs.empty() && options.LongestThreshold().count() > 0) spec.user_regs = "r14";
   const std::string rate = spec.frequency || spec.period ? "" : fmt::format("freq={},", frequency);
   spec.events = {{fmt::format("cpu-clock/{}{}name=cpu-clock/", rate, chains(stack))}};
   if (!sees_kernel) return;
@@ -64,6 +66,10 @@ Result<CaptureSpec> FlightSpec(CaptureSpec spec, const FlightOptions& options,
                                const KernelSourceOptions& kernel) {
   if (spec.aux_sample) {
     return Fail(ErrorKind::kUsage, "a flight recorder takes snapshots.\nLeave out --aux-sample.");
+  }
+  if (options.TimesEveryCall()) {
+    spec.events = {{"dummy:u"}};  // The side-band records tell where probes are needed.
+    return spec;
   }
   const Host host = Host::Probe();
   const bool task_target = TargetsTasks(spec);

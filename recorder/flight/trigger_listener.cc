@@ -40,8 +40,9 @@ void TriggerListener::Stop() {
   eventfd_write(stop_.get(), 1);
   if (thread_.joinable()) thread_.join();
   const std::lock_guard lock(mutex_);
-  if (!std::exchange(stopped_, true) && probes_ != nullptr)
-    counts_.untimed = probes_->CountOpenCalls();
+  if (std::exchange(stopped_, true) || probes_ == nullptr) return;
+  probes_->StopTiming();
+  counts_.untimed = probes_->CountOpenCalls();
 }
 
 void TriggerListener::Listen() {

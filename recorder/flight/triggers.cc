@@ -44,8 +44,9 @@ Result<std::unique_ptr<Triggers>> Triggers::Make(const CaptureSpec& spec,
                    SnapshotFolder::Open(options.folder, options.keep.value_or(kDefaultKeep),
                                         options.max_disk.value_or(kDefaultSnapshotDisk)));
   }
-  kernel.before_exec = [&probes = made->probes_](std::int32_t pid) {
-    return probes.AddCommand(pid);
+  kernel.before_exec = [&self = *made](std::int32_t pid) -> Result<> {
+    AUXREEL_TRY(self.probes_.AddCommand(pid));
+    return self.CheckAllTimed();
   };
   kernel.busy_sweep_interval = kFlightSweepInterval;
   kernel.snapshot_reach = HistoryLength(options);
@@ -59,7 +60,8 @@ Result<> Triggers::Arm(Source& source, const Batch& first) {
       [&source] { source.Snapshot(); });
   Follow(first);
   AUXREEL_TRY(probes_.Begin());
-  if (!spec_.snapshot) {
+  AUXREEL_TRY(CheckAllTimed());
+  if (!spec_.snapshot && !options_.TimesEveryCall()) {
     notices_.emplace_back("without Intel PT, snapshots hold samples and not exact calls");
   }
   EndSweep();
@@ -88,7 +90,7 @@ void Triggers::Follow(const Batch& batch) {
 
 void Triggers::EndSweep() {
   probes_.EndSweep(CallersWithKnownMaps());
-  for (std::string& notice : probes_.TakeNotices()) notices_.push_back(std::move(notice));
+  for (std::string& notice : probes_.TakeNotices()) NoteDoubt(std::move(notice));
   TellWhetherArmed();
 }
 
@@ -109,10 +111,27 @@ void Triggers::TellWhetherArmed() {
   std::string state = "armed:";
   for (const Condition& condition : options_.when) state += fmt::format(" '{}'", condition.text);
   if (shortcoming) {
-    state =
-        fmt::format("not every trigger is live, but the manual one is: {}", shortcoming->message);
+    state = fmt::format("{}: {}",
+                        options_.TimesEveryCall()
+                            ? "not every call is timed"
+                            : "not every trigger is live, but the manual one is",
+                        shortcoming->message);
   }
-  if (std::exchange(told_state_, state) != state) notices_.push_back(state);
+  if (std::exchange(told_state_, state) == state) return;
+  shortcoming ? NoteDoubt(state) : notices_.push_back(state);
+}
+
+void Triggers::NoteDoubt(std::string notice) {
+  constexpr std::size_t kMaxDoubts = 100;
+  if (options_.TimesEveryCall() && doubts_.size() < kMaxDoubts) doubts_.push_back(notice);
+  notices_.push_back(std::move(notice));
+}
+
+// A flight recorder is of use without its probes, and a histogram is not.
+Result<> Triggers::CheckAllTimed() const {
+  const std::optional<Error> shortcoming = probes_.Shortcoming();
+  if (shortcoming && options_.TimesEveryCall()) return Failure(*shortcoming);
+  return {};
 }
 
 TriggerStatus Triggers::Counts() const {

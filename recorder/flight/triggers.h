@@ -49,6 +49,13 @@ class Triggers final : public TriggerFeed {
   [[nodiscard]] TriggerStatus Counts() const;
   std::vector<std::string> TakeNotices() { return std::exchange(notices_, {}); }
 
+  // Where every call is timed, once the source has ended: the histogram, and the notices that tell
+  // why it may lack some calls.
+  [[nodiscard]] TriggerProbes::Durations ReadDurations() const {
+    return probes_.probes()->ReadDurations();
+  }
+  [[nodiscard]] const std::vector<std::string>& doubts() const { return doubts_; }
+
   std::vector<FiredTrigger> TakeFired() override;
   Result<UniqueFd> NewFile() override;
   Result<std::string> Keep(const Result<>& written, bool incomplete) override;
@@ -65,6 +72,8 @@ class Triggers final : public TriggerFeed {
   std::vector<TriggerHit> CallersWithKnownMaps();
   Result<std::string> Store(const Result<>& written, const SnapshotTaker& taker);
   void TellWhetherArmed();
+  void NoteDoubt(std::string notice);
+  [[nodiscard]] Result<> CheckAllTimed() const;
 
   const CaptureSpec spec_;
   const FlightOptions options_;
@@ -83,6 +92,7 @@ class Triggers final : public TriggerFeed {
   std::string told_state_;
   std::atomic<bool> armed_ = false;
   std::vector<std::string> notices_;
+  std::vector<std::string> doubts_;
 };
 
 }  // namespace auxreel

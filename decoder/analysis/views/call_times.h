@@ -35,6 +35,17 @@ class Histogram {
     min_ = std::min(min_, value);
   }
 
+  // For values that were counted elsewhere, in the same buckets. SetExact() comes after the last.
+  void AddBucket(std::uint64_t largest, std::uint64_t count) {
+    Add(largest);
+    buckets_[BucketOf(largest, kBits)].count += count - 1;
+    count_ += count - 1;
+  }
+  void SetExact(std::uint64_t sum, std::uint64_t min) {
+    sum_ = sum;
+    min_ = min;
+  }
+
   // The least value that at least `percent` of all do not exceed. It is one that was added.
   [[nodiscard]] std::uint64_t Percentile(double percent) const {
     std::uint64_t seen = 0;
@@ -84,6 +95,8 @@ struct Latencies {
   std::string function;
   Histogram durations;
   std::uint64_t incomplete = 0;  // Calls whose start or end is not in the trace.
+  std::uint64_t guessed = 0;  // Of `durations`: those of goroutines that were picked by guess.
+  bool probed = false;  // Timed by uprobes, which see nothing inside a call.
 
   // These three are of outermost calls, since one that recurs holds the inner ones.
   Spent spent;

@@ -20,6 +20,7 @@ struct CallRecord {
   std::uint64_t duration = 0;
   CallTree callees;  // The root has the function's own time.
   CallPath path;
+  bool guessed = false;  // A goroutine resumed in it, and which one was a guess.
 
   // What the tree does not account for is untraced.
   [[nodiscard]] Spent Split() const;

@@ -1,6 +1,7 @@
 #include "decoder/analysis/views/trigger_window.h"
 
 #include <algorithm>
+#include <bit>
 #include <set>
 #include <utility>
 
@@ -18,6 +19,14 @@ CallTree::Node& NodeOf(CallTree& tree, std::span<const Routine* const> stack) {
   NodeId node = CallTree::kRoot;
   for (const Routine* routine : stack) node = tree.Child(node, *routine);
   return tree[node];
+}
+
+// Go keeps the running goroutine there (cmd/compile/abi-internal.md).
+std::optional<std::uint64_t> R14Of(const Attr& attr, const Sample& sample) {
+  constexpr std::uint64_t kBit = std::uint64_t{1} << 22;  // PERF_REG_X86_R14
+  const auto index = static_cast<std::size_t>(std::popcount(attr.sample_regs_user & (kBit - 1)));
+  if ((attr.sample_regs_user & kBit) == 0) return std::nullopt;
+  return index < sample.user_regs.values.size() ? sample.user_regs.values[index] : 0;
 }
 
 }  // namespace
@@ -48,19 +57,38 @@ class TriggerWindow::Follower final : public TreeBuilder {
     Seen(time);
   }
   void Leave(PerfTime time, bool cut_short) override {
+    if (view_.trigger_.goroutine != 0) NoteEnd(time);
     timer_->Leave(time, cut_short);
     TreeBuilder::Leave(time, cut_short);
   }
   void Spend(Activity activity, PerfTime from, PerfTime to) override {
     timer_->Spend(activity, from, to);
-    TreeBuilder::Spend(activity, from, to);
-    Seen(from);
+    const bool on_thread = !suspended_ && view_.Concerns(thread_.tid);
+    concerned_ |= on_thread;
+    if (on_thread || view_.trigger_.goroutine != 0) TreeBuilder::Spend(activity, from, to);
+    if (on_thread) Seen(from);
+  }
+  void Suspend(PerfTime /*time*/) override { suspended_ = true; }
+  void Resume(PerfTime time) override {
+    suspended_ = false;
+    resumed_ = time;
+  }
+  void Guess() override {
+    timer_->Guess();
+    guessed_ |= view_.window_.Holds(resumed_);
   }
 
   void Pass(std::span<const Branch> branches) override { timer_->Pass(branches); }
 
   void Close() override {
-    if (!view_.Concerns(thread_.tid)) return;
+    if (view_.trigger_.goroutine != 0) {
+      if (nearest_end_ >= view_.nearest_end_) return;
+      view_.nearest_end_ = nearest_end_;
+      view_.guessed_ = guessed_;
+      view_.traced_.Clear();
+    } else if (!concerned_ && !view_.Concerns(thread_.tid)) {
+      return;
+    }
     view_.traced_.Merge(tree());
     if (last_node_ == CallTree::kRoot || last_seen_ < view_.last_seen_) return;
     view_.comm_ = thread_.comm;
@@ -81,11 +109,24 @@ class TriggerWindow::Follower final : public TreeBuilder {
     return true;
   }
 
+  // A trace does not name goroutines. The one that fired left the function there and then.
+  void NoteEnd(PerfTime time) {
+    const Trigger& trigger = view_.trigger_;
+    if (thread_.tid != trigger.tid || !view_.times_.IsWanted(*tree()[innermost()].routine)) return;
+    nearest_end_ =
+        std::min(nearest_end_, std::max(time, trigger.time).ns - std::min(time, trigger.time).ns);
+  }
+
   TriggerWindow& view_;
   const ThreadInfo& thread_;
   std::unique_ptr<StackObserver> timer_;
   NodeId last_node_ = CallTree::kRoot;
   PerfTime last_seen_;
+  PerfTime resumed_;
+  std::uint64_t nearest_end_ = UINT64_MAX;
+  bool suspended_ = false;
+  bool concerned_ = false;  // It has run on the trigger's thread.
+  bool guessed_ = false;
 };
 
 TriggerWindow::TriggerWindow(Analysis& analysis, Trigger trigger)
@@ -109,14 +150,15 @@ void TriggerWindow::OnSample(const SampleEvent& event) {
       (attr.type == PERF_TYPE_SOFTWARE && attr.config == PERF_COUNT_SW_CONTEXT_SWITCHES);
   if (switches ? sample.callchain.empty() : KindOf(attr) != SampleKind::kCounter) return;
 
-  const Stack stack = Complete(event);
-  if (!Concerns(sample.tid) || !window_.Holds(sample.time)) {
+  const bool ours = IsOfTrigger(event);
+  const Stack stack = Complete(event, ours && window_.Holds(sample.time));
+  if (!ours || !window_.Holds(sample.time)) {
     NodeOf(elsewhere_, stack);
   } else if (!switches) {
+    samples_time_ &= IsClock(attr);
     NodeOf(sampled_, stack).self[Activity::kRunning] += std::max<std::uint64_t>(sample.period, 1);
   }
-  if (switches && Concerns(sample.tid))
-    switched_out_in_[sample.tid].assign(stack.begin(), stack.end());
+  if (switches) switched_out_in_[sample.tid] = ours ? stack : Stack();
   if (sample.tid == trigger_.tid && sample.time <= window_.to && sample.time >= last_seen_) {
     comm_ = ThreadName(analysis_.tasks(), sample.tid, sample.time);
     last_stack_.assign(stack.begin(), stack.end());
@@ -124,8 +166,18 @@ void TriggerWindow::OnSample(const SampleEvent& event) {
   }
 }
 
+bool TriggerWindow::IsOfTrigger(const SampleEvent& event) {
+  if (trigger_.goroutine == 0) return Concerns(event.sample.tid);
+  if (event.sample.pid != trigger_.pid) return false;
+  const auto goroutine = R14Of(analysis_.session().events[event.event].attr, event.sample);
+  if (goroutine) return goroutine == trigger_.goroutine;
+  lacks_goroutines_ = true;
+  return std::ranges::any_of(analysis_.StackOf(event),
+                             [&](const Routine* frame) { return times_.IsWanted(*frame); });
+}
+
 // During the slow call the function is on the stack, whether or not the sample reaches up to it.
-TriggerWindow::Stack TriggerWindow::Complete(const SampleEvent& event) {
+TriggerWindow::Stack TriggerWindow::Complete(const SampleEvent& event, bool in_call) {
   const std::span<const Routine* const> stack = analysis_.StackOf(event);
   if (!event.stack_cut || trigger_.start.ns == 0 || trigger_.function.empty()) {
     return {stack.begin(), stack.end()};
@@ -135,7 +187,6 @@ TriggerWindow::Stack TriggerWindow::Complete(const SampleEvent& event) {
                           [&](const Routine* frame) { return times_.IsWanted(*frame); })) {
     return {recorded.begin(), recorded.end()};
   }
-  const bool in_call = Concerns(event.sample.tid) && window_.Holds(event.sample.time);
   Stack whole = in_call ? CallersAbove(event.sample, *recorded.front()) : Stack{stack.front()};
   whole.insert(whole.end(), recorded.begin(), recorded.end());
   return whole;
@@ -167,7 +218,9 @@ const TriggerWindow::Stack& TriggerWindow::CallersAbove(const Sample& sample,
 }
 
 void TriggerWindow::OnInterval(const ThreadInterval& interval) {
-  if (!Concerns(interval.tid) || interval.activity == Activity::kRunning) return;
+  const bool ours =
+      trigger_.goroutine != 0 ? !switched_out_in_[interval.tid].empty() : Concerns(interval.tid);
+  if (!ours || interval.activity == Activity::kRunning) return;
   const std::uint64_t overlap = window_.Overlap(interval.from, interval.to);
   if (overlap == 0) return;
   Stack& stack = switched_out_in_[interval.tid];
@@ -185,6 +238,14 @@ void TriggerWindow::ScaleSamples(std::uint64_t seen) {
     std::uint64_t& share = sampled_[id].self[Activity::kRunning];
     share = static_cast<std::uint64_t>(__uint128_t{share} * running / periods);
   }
+}
+
+// No thread tells of a goroutine's waits, so they are what its samples leave of `seen`.
+void TriggerWindow::AddParkedTime(std::uint64_t seen) {
+  const std::uint64_t known = sampled_.Totals()[CallTree::kRoot].sum();
+  if (known >= seen || !samples_time_) return ScaleSamples(seen);
+  const Stack parked{&analysis_.Label("[goroutine parked]")};
+  NodeOf(sampled_, parked).self[Activity::kBlocked] += seen - known;
 }
 
 // Takes the function and its callers off every stack. A stack may lack the function, after a tail
@@ -235,13 +296,24 @@ Explanation TriggerWindow::Explain() {
   call.duration = window_.to.ns - call.start.ns;
 
   if (explanation.sampled) {
-    if (trigger_.start.ns != 0)
-      ScaleSamples(call.duration - std::min(call.duration, trigger_.missing_ns));
+    const std::uint64_t seen = call.duration - std::min(call.duration, trigger_.missing_ns);
+    if (trigger_.goroutine != 0) {
+      AddParkedTime(seen);
+      explanation.coverage.notes.emplace_back(
+          lacks_goroutines_
+              ? "The samples lack the register R14, so those of other goroutines in the same "
+                "function are counted too."
+              : "A goroutine counts as parked while no sample has it: it sleeps, waits for a "
+                "thread, or is in the runtime or in C. A trace shows where.");
+    } else if (trigger_.start.ns != 0) {
+      ScaleSamples(seen);
+    }
     call.callees = BelowFunction(sampled_, elsewhere_);
     explanation.slow_paths = FindSlowPaths(call.callees, BelowFunction(elsewhere_, sampled_), true);
   } else {
     if (trigger_.start.ns != 0) explanation.typical = times_.Typical(/*not_slowest=*/false);
     call.callees = BelowFunction(traced_, {});
+    call.guessed = guessed_;
     explanation.slow_paths = FindSlowPaths(
         call.callees, explanation.typical != nullptr ? explanation.typical->callees : CallTree(),
         false);

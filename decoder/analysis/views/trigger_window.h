@@ -1,5 +1,6 @@
 // Explains a flight recorder's snapshot, from its trace or else from its samples. It goes by the
-// trigger's times, because the start of the slow call may lie before the snapshot's.
+// trigger's times, because the start of the slow call may lie before the snapshot's. A slow call in
+// Go is followed by its goroutine, and any other by its thread.
 // Owned by an Analysis, on its thread.
 #pragma once
 
@@ -48,7 +49,9 @@ class TriggerWindow final : public AnalysisListener, public StackObserverFactory
   [[nodiscard]] bool Concerns(std::int32_t tid) const {
     return trigger_.tid < 0 || tid == trigger_.tid;
   }
-  Stack Complete(const SampleEvent& event);
+  bool IsOfTrigger(const SampleEvent& event);
+  Stack Complete(const SampleEvent& event, bool in_call);
+  void AddParkedTime(std::uint64_t seen);
   const Stack& CallersAbove(const Sample& sample, const Routine& outermost);
   void ScaleSamples(std::uint64_t seen);
   CallTree BelowFunction(const CallTree& tree, const CallTree& also_known);
@@ -65,6 +68,12 @@ class TriggerWindow final : public AnalysisListener, public StackObserverFactory
   std::map<std::int32_t, Stack> switched_out_in_;  // By thread, until it runs again.
   std::map<const Routine*, Stack> above_;          // By the outermost frame of a cut stack.
   Stack inferred_;
+
+  // For a slow call in Go: how far from the trigger the call in `traced_` ended.
+  std::uint64_t nearest_end_ = UINT64_MAX;
+  bool guessed_ = false;
+  bool samples_time_ = true;  // Their periods are nanoseconds.
+  bool lacks_goroutines_ = false;  // Some samples do not say whose they are.
 
   Stack last_stack_;  // Outermost first.
   PerfTime last_seen_;

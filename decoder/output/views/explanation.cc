@@ -85,7 +85,8 @@ class TextWriter {
     } else if (of_.trigger->start.ns == 0) {
       text = fmt::format("The {} before it", took);
     } else if (function.empty()) {
-      text = fmt::format("Off the CPU for {}", took);
+      const bool probes = of_.trigger->when.starts_with("usdt");
+      text = fmt::format("{} {}", probes ? "The time between the probes was" : "Off the CPU for", took);
     } else {
       text = fmt::format("This call of {} took {}", function, took);
     }
@@ -95,6 +96,9 @@ class TextWriter {
     }
     if (of_.typical != nullptr)
       text += fmt::format("; a typical one took {}", Cost(of_.typical->duration));
+    if (slowest.guessed) {
+      text += ".\nIts goroutine is a guess, so it may be made of parts of different calls";
+    }
     return text + ".\n";
   }
 
@@ -206,6 +210,7 @@ void WriteCall(JsonWriter& json, std::string_view key, const CallRecord& call) {
   }
   json.Time("start", call.start);
   json.Number("duration_ns", call.duration);
+  if (call.guessed) json.Flag("guessed", true);
   WriteSpent(json, call.Split());
   json.Close();
 }

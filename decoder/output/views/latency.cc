@@ -77,6 +77,12 @@ std::string LatencyText(const Latencies& latencies) {
   if (latencies.incomplete > 0) {
     text += fmt::format(", and {} left out as incomplete", FormatCount(latencies.incomplete));
   }
+  if (latencies.guessed > 0) {
+    text += fmt::format(
+        "\n{} of them waited beside others that the trace cannot tell from them. Their starts and "
+        "ends are paired by guess,\nwhich the percentiles and the extremes depend on.",
+        FormatCount(latencies.guessed));
+  }
   text += fmt::format("\n\n  min {}   mean {}", cost(durations.min()),
                       cost(durations.sum() / durations.count()));
   for (const Mark& mark : kMarks) {
@@ -84,6 +90,12 @@ std::string LatencyText(const Latencies& latencies) {
   }
   text += fmt::format("   max {}\n\n{}", cost(durations.max()),
                       DrawHistogram(durations, covered.unit()));
+
+  if (latencies.probed) {
+    text += fmt::format("\n{} in all, in {}.\n", cost(durations.sum()), cost(covered.Offset(covered.last)));
+    for (const std::string& note : covered.notes) text += "# " + note + '\n';
+    return text;
+  }
 
   const std::uint64_t total = latencies.spent.sum();
   const auto row = [&](std::uint64_t time, const std::string& calls, std::string_view name) {
@@ -107,6 +119,7 @@ std::string LatencyJson(const Latencies& latencies) {
     json.Text("function", latencies.function);
     json.Number("calls", durations.count());
     json.Number("incomplete_calls", latencies.incomplete);
+    json.Number("guessed_calls", latencies.guessed);
     json.Number("min_ns", durations.min());
     json.Number("mean_ns", durations.sum() / durations.count());
     for (const Mark& mark : kMarks) json.Number(mark.key, durations.Percentile(mark.percent));

@@ -1,0 +1,57 @@
+#include "cli/views/live_latency.h"
+
+#include <utility>
+
+#include "base/escape.h"
+#include "base/units.h"
+#include "cli/command.h"
+#include "cli/signals.h"
+#include "recorder/run.h"
+
+namespace auxreel {
+namespace {
+
+Failure NoTimedCall(const Latencies& latencies) {
+  const std::string name = TerminalText(latencies.function);
+  if (latencies.incomplete == 0) {
+    return Fail(
+        "{} was not called while the probes were in place.\n"
+        "Give it longer, or see with 'auxreel top' which functions run.",
+        name);
+  }
+  return Fail(
+      "no call of {} was seen from start to end, and {} began too early or did not return.\n"
+      "Give it longer, or name a function that it calls.",
+      name, FormatCount(latencies.incomplete));
+}
+
+}  // namespace
+
+Result<LiveLatencies> TimeEveryCall(const CaptureSpec& target, const std::string& subject) {
+  AUXREEL_ASSIGN(Condition timed, ParseTimedSubject(subject));
+  Latencies latencies{.function = timed.Subject(), .probed = true};
+  AUXREEL_ASSIGN(Input input, OpenLiveInput({.capture = target, .flight = {.when = {timed}}}));
+  latencies.coverage.first = MonotonicNow();
+  {
+    const SignalWatcher watcher({.stop = [&input] { input.source->Stop(); }});
+    AUXREEL_TRY(Run(input, {.notice = Notice}).Pump());
+  }
+  latencies.coverage.last = MonotonicNow();
+
+  const TriggerProbes::Durations durations = input.triggers->ReadDurations();
+  for (const DurationBucket& bucket : durations.buckets) {
+    latencies.durations.AddBucket(bucket.largest, bucket.count);
+  }
+  latencies.durations.SetExact(durations.sum, durations.min);
+  latencies.spent[Activity::kUntraced] = durations.sum;
+  const SourceStatus status = input.Status();
+  latencies.incomplete = status.triggers->untimed;
+  if (latencies.durations.count() == 0) return NoTimedCall(latencies);
+
+  latencies.coverage.notes = input.triggers->doubts();
+  latencies.coverage.notes.emplace_back(
+      "Timed by uprobes: each time includes some of their cost, and callees are not seen.");
+  return LiveLatencies{std::move(latencies), status.exit_status.value_or(0)};
+}
+
+}  // namespace auxreel
