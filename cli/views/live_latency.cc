@@ -28,7 +28,12 @@ Failure NoTimedCall(const Latencies& latencies) {
 }  // namespace
 
 Result<LiveLatencies> TimeEveryCall(const CaptureSpec& target, const std::string& subject) {
-  AUXREEL_ASSIGN(Condition timed, ParseTimedSubject(subject));
+  if (target.tids.size() > kMaxTimedThreads) {
+    return Fail(ErrorKind::kUsage,
+                "at most {} threads can be timed apart.\nName their process with -p.",
+                int{kMaxTimedThreads});
+  }
+  AUXREEL_ASSIGN(const Condition timed, ParseTimedSubject(subject));
   Latencies latencies{.function = timed.Subject(), .probed = true};
   AUXREEL_ASSIGN(Input input, OpenLiveInput({.capture = target, .flight = {.when = {timed}}}));
   latencies.coverage.first = MonotonicNow();

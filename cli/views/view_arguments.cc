@@ -88,6 +88,10 @@ Result<> ViewArguments::PlayThenWrite(Playback& playback, Analysis& analysis,
 
 void FunctionArguments::Declare(Arguments& arguments) {
   DeclareFiles(arguments);
+  DeclareFunction(arguments);
+}
+
+void FunctionArguments::DeclareFunction(Arguments& arguments) {
   arguments.Value("--func", "SYMBOL", function, "the function, with or without its arguments");
   arguments.Choice("--format", "text|json", format, "how to print it (default: text)");
   DeclareSelection(arguments);

@@ -56,6 +56,7 @@ struct FunctionArguments : ViewArguments {
   std::string format = "text";
 
   void Declare(Arguments& arguments);
+  void DeclareFunction(Arguments& arguments);  // The same, without FILE and -o.
   Result<Playback> OpenWithCallees();
 };
 

@@ -428,8 +428,7 @@ void CallTracker::Take(Thread& thread, const CallStep& step, PerfTime time) {
   }
   const std::uint64_t turn = thread.turn();
   thread.go ? thread.go->Take(step, thread.now) : thread.calls.Take(step, thread.now);
-  if (options_.every_branch &&
-      (step.Has(branch_flag::kTraceBegin) || thread.turn() != turn)) {
+  if (options_.every_branch && (step.Has(branch_flag::kTraceBegin) || thread.turn() != turn)) {
     thread.Pass(
         {.to = step.branch.to, .flags = branch_flag::kTraceBegin, .time = step.branch.time});
   }

@@ -67,8 +67,8 @@ class FrameRule {
   bool outermost_ = true;
 };
 
-// The call frame information of one x86 file: .eh_frame, or else .debug_frame or Go's table. Places are offsets
-// in the file. Not thread-safe.
+// The call frame information of one x86 file: .eh_frame, or else .debug_frame or Go's table. Places
+// are offsets in the file. Not thread-safe.
 class FrameRules {
  public:
   // The code that one entry describes, or the gap between two entries.
@@ -90,7 +90,9 @@ class FrameRules {
   // a part that the compiler moved out of a function.
   [[nodiscard]] bool BeginsInsideFrame(std::uint64_t start) const;
 
-  [[nodiscard]] std::size_t bytes() const { return eh_frame_.bytes() + debug_frame_.bytes() + (go_ ? go_->bytes() : 0); }
+  [[nodiscard]] std::size_t bytes() const {
+    return eh_frame_.bytes() + debug_frame_.bytes() + (go_ ? go_->bytes() : 0);
+  }
 
  private:
   [[nodiscard]] std::optional<dwarf::FrameRow> RowAt(std::uint64_t offset) const;

@@ -111,11 +111,11 @@ void Triggers::TellWhetherArmed() {
   std::string state = "armed:";
   for (const Condition& condition : options_.when) state += fmt::format(" '{}'", condition.text);
   if (shortcoming) {
-    state = fmt::format("{}: {}",
-                        options_.TimesEveryCall()
-                            ? "not every call is timed"
-                            : "not every trigger is live, but the manual one is",
-                        shortcoming->message);
+    state =
+        fmt::format("{}: {}",
+                    options_.TimesEveryCall() ? "not every call is timed"
+                                              : "not every trigger is live, but the manual one is",
+                    shortcoming->message);
   }
   if (std::exchange(told_state_, state) == state) return;
   shortcoming ? NoteDoubt(state) : notices_.push_back(state);

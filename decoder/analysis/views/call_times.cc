@@ -53,12 +53,19 @@ class CallTimes::Timer final : public StackObserver {
     }
   }
 
+  void Guess() override {
+    for (auto call = open_.rbegin(); call != open_.rend() && !call->guessed; ++call) {
+      call->guessed = true;
+    }
+  }
+
   [[gnu::flatten]] void Follow(const StackChanges& run) override { Replay(run, *this); }
 
  private:
   struct OpenCall {
     std::size_t depth = 0;
     PerfTime start;
+    bool guessed = false;
   };
 
   void Descend(const Routine& routine, std::uint64_t calls) {
@@ -81,6 +88,7 @@ class CallTimes::Timer final : public StackObserver {
 
   [[gnu::noinline]] void End(PerfTime time, bool cut_short) {
     const PerfTime start = open_.back().start;
+    call_.guessed = open_.back().guessed;
     open_.pop_back();
     if (times_.analysis_.range().Holds(start)) --times_.open_calls_;
     if (path_.empty() && times_.keeps_ == Keeps::kBranches) {
@@ -98,6 +106,7 @@ class CallTimes::Timer final : public StackObserver {
       return;
     }
     times_.totals_.durations.Add(time.ns - start.ns);
+    times_.totals_.guessed += call_.guessed ? 1 : 0;
     if (!path_.empty()) return;
     call_.thread = thread_;
     call_.start = start;

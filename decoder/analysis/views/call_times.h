@@ -95,8 +95,8 @@ struct Latencies {
   std::string function;
   Histogram durations;
   std::uint64_t incomplete = 0;  // Calls whose start or end is not in the trace.
-  std::uint64_t guessed = 0;  // Of `durations`: those of goroutines that were picked by guess.
-  bool probed = false;  // Timed by uprobes, which see nothing inside a call.
+  std::uint64_t guessed = 0;     // Of `durations`: those of goroutines that were picked by guess.
+  bool probed = false;           // Timed by uprobes, which see nothing inside a call.
 
   // These three are of outermost calls, since one that recurs holds the inner ones.
   Spent spent;

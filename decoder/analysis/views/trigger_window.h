@@ -72,7 +72,7 @@ class TriggerWindow final : public AnalysisListener, public StackObserverFactory
   // For a slow call in Go: how far from the trigger the call in `traced_` ended.
   std::uint64_t nearest_end_ = UINT64_MAX;
   bool guessed_ = false;
-  bool samples_time_ = true;  // Their periods are nanoseconds.
+  bool samples_time_ = true;       // Their periods are nanoseconds.
   bool lacks_goroutines_ = false;  // Some samples do not say whose they are.
 
   Stack last_stack_;  // Outermost first.

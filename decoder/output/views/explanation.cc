@@ -86,7 +86,8 @@ class TextWriter {
       text = fmt::format("The {} before it", took);
     } else if (function.empty()) {
       const bool probes = of_.trigger->when.starts_with("usdt");
-      text = fmt::format("{} {}", probes ? "The time between the probes was" : "Off the CPU for", took);
+      text = fmt::format("{} {}", probes ? "The time between the probes was" : "Off the CPU for",
+                         took);
     } else {
       text = fmt::format("This call of {} took {}", function, took);
     }

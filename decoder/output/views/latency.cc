@@ -92,7 +92,8 @@ std::string LatencyText(const Latencies& latencies) {
                       DrawHistogram(durations, covered.unit()));
 
   if (latencies.probed) {
-    text += fmt::format("\n{} in all, in {}.\n", cost(durations.sum()), cost(covered.Offset(covered.last)));
+    text += fmt::format("\n{} in all, in {}.\n", cost(durations.sum()),
+                        cost(covered.Offset(covered.last)));
     for (const std::string& note : covered.notes) text += "# " + note + '\n';
     return text;
   }

@@ -104,15 +104,16 @@ TEST_P(GoTableTest, LinesAndInlinedCallsAreThoseOfTheDwarf) {
     }
   }
   std::istringstream answers(
-      Must(fmt::format("llvm-symbolizer-19 --inlines --basenames --no-demangle -e {} < {}",
-                       program_, dir_.Write("addresses", input)))
+      Must(fmt::format("llvm-symbolizer-19 --inlines --no-demangle -e {} < {}", program_,
+                       dir_.Write("addresses", input)))
           .out);
 
   std::size_t inlined = 0;
   for (const std::uint64_t address : addresses) {
     std::vector<std::string> parts;
     for (std::string line; std::getline(answers, line) && !line.empty();) {
-      parts.push_back(parts.size() % 2 == 0 ? line : line.substr(0, line.rfind(':')));
+      parts.push_back(
+          parts.size() % 2 == 0 ? line : std::string(FileName(line.substr(0, line.rfind(':')))));
     }
     ASSERT_GE(parts.size(), 2);
     parts.erase(parts.end() - 2);
