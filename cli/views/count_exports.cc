@@ -1,82 +1,186 @@
 #include "cli/views/count_exports.h"
 
 #include <algorithm>
+#include <memory>
+#include <optional>
+#include <set>
 #include <vector>
 
 #include "base/escape.h"
 #include "base/text.h"
 #include "cli/command.h"
+#include "cli/views/parts.h"
 #include "decoder/analysis/lines/code_counter.h"
+#include "decoder/output/lines/callgrind.h"
 #include "decoder/output/lines/formats.h"
 
 namespace auxreel {
 namespace {
 
-constexpr std::string_view kEstimatedCalls =
-    "Own costs and numbers of calls are exact. What a call cost is estimated, by sharing each "
-    "function's cost among its calls.";
-
-bool IsSystemLibrary(std::string_view path) {
+bool IsSystemLibrary(const CountedCode* code) {
+  const std::string_view path = code->image().name();
   return !path.starts_with('/') || ((path.starts_with("/usr/lib") || path.starts_with("/lib")) &&
                                     FileName(path).find(".so") != std::string_view::npos);
 }
 
-// Those that --dso names; or else all but the system's libraries, unless nothing else ran.
-Result<std::vector<const CountedCode*>> ProgramsIn(const CodeProfile& profile,
-                                                   const EventFilter& selection) {
+// The files that --dso names; or else all but the system's libraries.
+std::vector<const CountedCode*> ProgramsIn(const CodeProfile& profile,
+                                           const EventFilter& selection) {
   std::vector<const CountedCode*> programs;
   for (const auto& code : profile.code) {
     if (code->is_file() && !code->ranges().empty() &&
-        selection.TakesFunction({.dso = code->image().name()})) {
+        (selection.dsos.empty() ? !IsSystemLibrary(code.get())
+                                : selection.TakesFunction({.dso = code->image().name()}))) {
       programs.push_back(code.get());
     }
-  }
-  if (programs.empty()) {
-    return Fail("no code of a file ran in the selection.\n'auxreel report' lists what ran.");
-  }
-  const auto is_system = [](const CountedCode* code) {
-    return IsSystemLibrary(code->image().name());
-  };
-  if (selection.dsos.empty() && !std::ranges::all_of(programs, is_system)) {
-    std::erase_if(programs, is_system);
   }
   return programs;
 }
 
-Result<> ExportLcov(const CodeProfile& profile, const ViewArguments& input, const TaskTable& tasks,
-                    ByteSink& sink) {
-  AUXREEL_ASSIGN(const auto programs, ProgramsIn(profile, input.view.code));
-  const LineCoverage coverage = CoverLines(programs, tasks, {.recorded = DateOfFile(input.file)});
-  for (const std::string& notice : coverage.notices) Notice(notice);
-  if (coverage.files.empty()) {
+// One format, which is given the counts of each input in turn.
+class CountExport {
+ public:
+  virtual ~CountExport() = default;
+  virtual Result<> Add(const CodeProfile& profile, const TaskTable& tasks) = 0;
+  virtual Result<> Finish(const Coverage& coverage) = 0;
+};
+
+class LcovExport final : public CountExport {
+ public:
+  LcovExport(const ViewArguments& input, ByteSink& sink) : input_(input), sink_(sink) {}
+
+  Result<> Add(const CodeProfile& profile, const TaskTable& tasks) override {
+    CoverLines(ProgramsIn(profile, input_.view.code), tasks, {.recorded = DateOfFile(input_.file)},
+               lines_);
+    return {};
+  }
+
+  Result<> Finish(const Coverage& /*coverage*/) override {
+    for (const std::string& notice : lines_.notices) Notice(notice);
+    if (!lines_.files.empty()) return WriteLcov(lines_, sink_);
     return Fail(
         "no line of the code that ran is known.\n"
         "Build it with -g, or install its debug file; --dso adds a library of the system.");
   }
-  return WriteLcov(coverage, sink);
-}
 
-Result<> ExportBolt(const CodeProfile& profile, const EventFilter& selection, ByteSink& sink) {
-  AUXREEL_ASSIGN(const auto programs, ProgramsIn(profile, selection));
-  const CountedCode& busiest = *std::ranges::max(programs, {}, [](const CountedCode* code) {
+ private:
+  const ViewArguments& input_;
+  ByteSink& sink_;
+  LineCoverage lines_;
+};
+
+// BOLT adds up the lines of a profile, so those of several inputs follow each other.
+class BoltExport final : public CountExport {
+ public:
+  BoltExport(const ViewArguments& input, ByteSink& sink) : input_(input), sink_(sink) {}
+
+  Result<> Add(const CodeProfile& profile, const TaskTable& tasks) override {
+    std::vector<const CountedCode*> programs = ProgramsIn(profile, input_.view.code);
+    std::ranges::stable_sort(programs, std::greater(), BytesRun);
+    for (const CountedCode* program : programs) {
+      const Build build{program->image().name(), tasks.images().BuildIdOf(program->image())};
+      if (!chosen_) chosen_ = build;
+      if (build == chosen_) {
+        AUXREEL_TRY(WriteBoltProfile(profile, *program, sink_));
+      } else {
+        others_.insert(build);
+      }
+    }
+    return {};
+  }
+
+  Result<> Finish(const Coverage& /*coverage*/) override {
+    if (!chosen_) {
+      return Fail(
+          "no code of a program ran in the selection.\n"
+          "'auxreel report' lists what ran; --dso names a library of the system.");
+    }
+    Notice(fmt::format("this is the profile of {}.", TerminalText(chosen_->first)));
+    if (!others_.empty()) {
+      Notice(fmt::format("left out: {} or build of one; --dso chooses a file.",
+                         Counted(others_.size(), "other file")));
+    }
+    return {};
+  }
+
+ private:
+  using Build = std::pair<std::string, BuildId>;
+
+  static std::uint64_t BytesRun(const CountedCode* code) {
     std::uint64_t bytes = 0;
     for (const RanRange& range : code->ranges()) bytes += range.count * (range.end - range.start);
     return bytes;
-  });
-  Notice(fmt::format("this is the profile of {}{}.", TerminalText(busiest.image().name()),
-                     programs.size() > 1 ? ", which ran most; --dso chooses another" : ""));
-  return WriteBoltProfile(profile, busiest, sink);
+  }
+
+  const ViewArguments& input_;
+  ByteSink& sink_;
+  std::optional<Build> chosen_;
+  std::set<Build> others_;
+};
+
+class CallgrindExport final : public CountExport {
+ public:
+  CallgrindExport(const ViewArguments& input, ByteSink& sink) : input_(input), writer_(sink) {}
+
+  Result<> Add(const CodeProfile& profile, const TaskTable& tasks) override {
+    writer_.Add(CountedCallGraph(profile, input_.view.code), tasks);
+    return {};
+  }
+
+  Result<> Finish(const Coverage& coverage) override {
+    if (writer_.total() == 0) {
+      return Fail("no function ran in the selection.\n'auxreel report' lists what ran.");
+    }
+    Notice(CallgrindWriter::kCaveat);
+    return writer_.Finish(Sentences(coverage));
+  }
+
+ private:
+  const ViewArguments& input_;
+  CallgrindWriter writer_;
+};
+
+std::unique_ptr<CountExport> MakeCountExport(std::string_view format, const ViewArguments& input,
+                                             ByteSink& sink) {
+  if (format == "lcov") return std::make_unique<LcovExport>(input, sink);
+  if (format == "bolt") return std::make_unique<BoltExport>(input, sink);
+  return std::make_unique<CallgrindExport>(input, sink);
 }
 
-Result<> ExportCallgrind(const CodeProfile& profile, const EventFilter& selection,
-                         const TaskTable& tasks, ByteSink& sink) {
-  const CountedCallGraph graph(profile, selection);
-  if (graph.nodes.empty()) {
-    return Fail("no function ran in the selection.\n'auxreel report' lists what ran.");
+Result<> WriteCounts(ViewArguments& input, std::string_view format, ByteSink& sink) {
+  const std::unique_ptr<CountExport> out = MakeCountExport(format, input, sink);
+  Parts parts(input);
+  bool traced = false;
+  bool sampled = false;
+  std::uint64_t misfits = 0;
+  AUXREEL_TRY(parts.ForEachRecording(kViewItrace, [&](Parts::Recording& part) -> Result<> {
+    auto& counter = part.analysis.Add<CodeCounter>(/*timed=*/false);
+    AUXREEL_ASSIGN(const std::optional<Coverage> in_range, part.play());
+    if (!in_range) return {};
+    AUXREEL_ASSIGN(const CodeProfile profile, counter.Take());
+    if (profile.cost == CodeProfile::Cost::kSamples) {
+      sampled = true;
+    } else if (!profile.code.empty()) {
+      traced = true;
+      AUXREEL_TRY(out->Add(profile, part.playback.tasks()));
+      misfits += profile.CountMisfits();
+    }
+    return {};
+  }));
+  if (sampled && !traced) {
+    return Fail(
+        ErrorKind::kUsage,
+        "--format {} needs a trace: samples do not tell how often code ran.\n"
+        "Record with -e intel_pt//u or --emulate; 'auxreel annotate' shows samples by line.",
+        format);
   }
-  std::vector<std::string> remarks = Sentences(profile.CoverageSoFar());
-  Notice(remarks.emplace_back(kEstimatedCalls));
-  return WriteCallgrind(graph, tasks, remarks, sink);
+  Coverage coverage = parts.coverage();
+  NoteMisfits(misfits, coverage);
+  if (sampled) coverage.notes.emplace_back("Files that have only samples are left out.");
+  for (const std::string& sentence : Sentences(coverage)) Notice(sentence);
+  if (!traced) return Parts::NoEvents();
+  AUXREEL_TRY(out->Finish(coverage));
+  return parts.outcome();
 }
 
 }  // namespace
@@ -95,29 +199,9 @@ Result<> ExportCounts(ViewArguments& input, std::string_view format) {
              fmt::format("does not apply to --format {}, which has exact counts of "
                          "instructions.\nLeave it out.",
                          format)));
-  if (!input.inputs.IsOneRecording()) {
-    return Fail(ErrorKind::kUsage, "--format {} takes one perf.data.\nExport each by itself.",
-                format);
-  }
-  AUXREEL_ASSIGN(Playback playback, input.Open());
-  Analysis analysis = input.Analyze(playback);
-  auto& counter = analysis.Add<CodeCounter>(/*timed=*/false);
-  return input.PlayThenWrite(playback, analysis, [&](ByteSink& sink) -> Result<> {
-    AUXREEL_ASSIGN(const CodeProfile profile, counter.Take());
-    if (profile.cost == CodeProfile::Cost::kSamples) {
-      return Fail(
-          ErrorKind::kUsage,
-          "--format {} needs a trace: samples do not tell how often code ran.\n"
-          "Record with -e intel_pt//u or --emulate; 'auxreel annotate' shows samples by line.",
-          format);
-    }
-    AUXREEL_TRY(format == "lcov" ? ExportLcov(profile, input, playback.tasks(), sink)
-                : format == "bolt"
-                    ? ExportBolt(profile, input.view.code, sink)
-                    : ExportCallgrind(profile, input.view.code, playback.tasks(), sink));
-    for (const std::string& sentence : Sentences(profile.CoverageSoFar())) Notice(sentence);
-    return {};
-  });
+  AUXREEL_TRY(CheckWritable(input.output));
+  return WriteOutput(input.output,
+                     [&](ByteSink& sink) { return WriteCounts(input, format, sink); });
 }
 
 }  // namespace auxreel

@@ -1,5 +1,7 @@
 #include "decoder/output/perf_encoder.h"
 
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <optional>
 #include <utility>
@@ -40,6 +42,29 @@ std::optional<Sideband> WithBuildId(const TaskTable& tasks, const Sideband& side
   return Sideband{identified, sideband.id, sideband.cpu_mode};
 }
 
+// A program may copy its text to other memory at the same address, as for huge pages. The task
+// table then keeps the file there, and these records make every reader do the same.
+std::vector<Sideband> FileTextUnder(const TaskTable& tasks, const Sideband& sideband) {
+  std::vector<Sideband> records;
+  const auto* memory = std::get_if<MmapRecord>(&sideband.body);
+  if (memory == nullptr || memory->pid < 0 || IsGuestMode(sideband.cpu_mode)) return records;
+  for (std::uint64_t at = memory->start; at - memory->start < memory->size;) {
+    const auto mapping = tasks.MappingAt(memory->pid, at);
+    if (!mapping || mapping->end <= at) break;
+    at = mapping->end;
+    MmapRecord text = mapping->image->record();
+    if (mapping->image->kind() != Image::Kind::kFile || text.path == memory->path) continue;
+    text.pid = memory->pid;
+    text.tid = memory->tid;
+    text.start = mapping->start;
+    text.size = mapping->end - mapping->start;
+    text.file_offset = mapping->file_offset;
+    text.prot = PROT_READ | PROT_EXEC;
+    records.push_back({text, sideband.id, sideband.cpu_mode});
+  }
+  return records;
+}
+
 // Turns events into kernel records, for `Base`, which is an EventSink. Its Write() takes the
 // chunks.
 template <typename Base>
@@ -63,6 +88,11 @@ class RecordEncoder : public Base, protected ByteSink {
     } else {
       Bytes record;
       AppendMadeUp(identified.value_or(event.sideband), record);
+      records_.buffer().Put(AsText(record));
+    }
+    for (const Sideband& text : FileTextUnder(tasks_, event.sideband)) {
+      Bytes record;
+      AppendMadeUp(WithBuildId(tasks_, text).value_or(text), record);
       records_.buffer().Put(AsText(record));
     }
     records_.AddedOther();

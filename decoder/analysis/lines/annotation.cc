@@ -272,14 +272,19 @@ class Annotator {
 
 Result<Annotations> Annotate(const CodeProfile& profile, const TaskTable& tasks,
                              const AnnotateOptions& options) {
+  if (profile.code.empty()) {
+    AUXREEL_TRY(profile.coverage.CheckDecoded());
+    return Fail(
+        "no sample or trace is in the recording and the selection.\n"
+        "'auxreel dump --stats' shows what it holds.");
+  }
   SourceLines lines(tasks);
   AUXREEL_ASSIGN(const std::vector<FunctionParts> found,
                  FindCountedFunctions(profile, lines, options.function, options.dsos));
   Annotations all{profile.cost, profile.event};
   for (const FunctionParts& parts : found) {
     const CountedCode& code = *parts[0].code;
-    Annotator annotator(profile, parts,
-                        code.is_file() ? lines.Of(code.image()).info.get() : nullptr);
+    Annotator annotator(profile, parts, parts[0].SourceIn(lines));
     Annotation& annotation = all.functions.emplace_back(annotator.Make(options.disassemble));
     if (options.disassemble) continue;
     annotator.ReadSources(annotation, options.sources,
@@ -292,7 +297,8 @@ Result<Annotations> Annotate(const CodeProfile& profile, const TaskTable& tasks,
     }
   }
   std::ranges::stable_sort(all.functions, std::greater(), &Annotation::count);
-  all.coverage = profile.CoverageSoFar();
+  all.coverage = profile.coverage;
+  NoteMisfits(profile.CountMisfits(), all.coverage);
   return all;
 }
 

@@ -161,12 +161,7 @@ Result<CodeProfile> CodeCounter::Take() {
     if (timed_ && !profile.coverage.trace.timeless) profile.cost = CodeProfile::Cost::kTime;
     return profile;
   }
-  if (sampled_.empty()) {
-    AUXREEL_TRY(profile.coverage.CheckDecoded());
-    return Fail(
-        "no sample or trace is in the recording and the selection.\n"
-        "'auxreel dump --stats' shows what it holds.");
-  }
+  if (sampled_.empty()) return profile;
   const Session& session = analysis_.session();
   profile.code = sampled_.begin()->second.Take();
   profile.cost = CodeProfile::Cost::kSamples;

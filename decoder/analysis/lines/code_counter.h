@@ -21,7 +21,7 @@ class CodeCounter final : public AnalysisListener {
   // `timed` asks for the time of each instruction, which takes a trace with CYC to mean anything.
   CodeCounter(Analysis& analysis, bool timed);
 
-  // After Finish(), and once. Fails if the recording has neither branches nor samples.
+  // After Finish(), and once. It has no code if the recording has neither branches nor samples.
   Result<CodeProfile> Take();
 
  private:

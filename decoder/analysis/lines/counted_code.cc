@@ -46,6 +46,13 @@ std::string CountedFunction::name() const {
   return function->size != 0 ? fmt::format("{}+{:#x}", file, start) : fmt::format("[{}]", file);
 }
 
+SourceInfo* CountedFunction::SourceIn(SourceLines& lines) const {
+  if (!code->is_file()) return nullptr;
+  // A library that is packed into the file lies outside its segments.
+  const ImageSource& source = lines.Of(code->image());
+  return source.segments.AddressOf(start) ? source.info.get() : nullptr;
+}
+
 CountedCode::CountedCode(const TaskTable& tasks, Symbolizer& symbols, const Image& image)
     : tasks_(tasks), symbols_(symbols), image_(image.shared_from_this()) {
   if (!is_file()) return;
@@ -163,17 +170,18 @@ std::vector<CountedInstruction> CountedCode::Instructions(std::uint64_t start,
   return all;
 }
 
-Coverage CodeProfile::CoverageSoFar() const {
-  Coverage result = coverage;
+std::uint64_t CodeProfile::CountMisfits() const {
   std::uint64_t misfits = unplaced;
   for (const auto& each : code) misfits += each->misfits();
-  if (misfits > 0) {
-    result.notes.push_back(fmt::format(
-        "Counts fall short: {} between two branches could not be followed in the code, which is "
-        "missing or changed, or the recording has only some of the branches.",
-        Counted(misfits, "run")));
-  }
-  return result;
+  return misfits;
+}
+
+void NoteMisfits(std::uint64_t misfits, Coverage& coverage) {
+  if (misfits == 0) return;
+  coverage.notes.push_back(fmt::format(
+      "Counts fall short: {} between two branches could not be followed in the code, which is "
+      "missing or changed, or the recording has only some of the branches.",
+      Counted(misfits, "run")));
 }
 
 std::span<const CountedInstruction> Within(std::span<const CountedInstruction> instructions,

@@ -14,6 +14,7 @@
 #include "decoder/program/block_shape.h"
 #include "decoder/program/elf_file.h"
 #include "decoder/program/image_store.h"
+#include "decoder/resolve/source_lines.h"
 #include "decoder/resolve/symbolizer.h"
 
 namespace auxreel {
@@ -51,6 +52,9 @@ struct CountedInstruction {
 // A function that ran, or a piece of code that has no symbol.
 struct CountedFunction {
   [[nodiscard]] std::string name() const;
+
+  // Null if it has no lines. Valid until `lines` is next used.
+  [[nodiscard]] SourceInfo* SourceIn(SourceLines& lines) const;
 
   const CountedCode* code = nullptr;
   const Function* function = nullptr;
@@ -131,8 +135,8 @@ struct CodeProfile {
   // What a RanRange's cost is.
   enum class Cost { kNone, kTime, kSamples };
 
-  // `coverage`, with a note of what could not be counted so far.
-  [[nodiscard]] Coverage CoverageSoFar() const;
+  // The runs of straight code that could not be counted, as far as instructions have been listed.
+  [[nodiscard]] std::uint64_t CountMisfits() const;
 
   std::vector<std::unique_ptr<CountedCode>> code;  // By name.
   Cost cost = Cost::kNone;
@@ -141,6 +145,8 @@ struct CodeProfile {
   std::uint64_t unplaced = 0;  // Runs of straight code that lie in no one mapping.
   Coverage coverage;
 };
+
+void NoteMisfits(std::uint64_t misfits, Coverage& coverage);
 
 // In instructions that are sorted by offset: those in [start, end), and the count of one.
 std::span<const CountedInstruction> Within(std::span<const CountedInstruction> instructions,

@@ -44,7 +44,7 @@ std::set<std::string> HostsOf(std::span<const CountedFunction> functions, Source
   std::map<std::string, bool, std::less<>> known;
   for (const CountedFunction& function : functions) {
     const CountedCode& code = *function.code;
-    SourceInfo* info = code.is_file() ? lines.Of(code.image()).info.get() : nullptr;
+    SourceInfo* info = function.SourceIn(lines);
     if (info == nullptr) continue;
     const std::uint64_t start = code.AddressOf(function.start);
     for (std::uint64_t at = start; at - start < function.end - function.start;) {

@@ -142,26 +142,24 @@ class ProgramCoverage {
 
 }  // namespace
 
-LineCoverage CoverLines(std::span<const CountedCode* const> programs, const TaskTable& tasks,
-                        const SourceSearch& search) {
-  LineCoverage coverage;
+void CoverLines(std::span<const CountedCode* const> programs, const TaskTable& tasks,
+                const SourceSearch& search, LineCoverage& coverage) {
   SourceLines lines(tasks);
   for (const CountedCode* code : programs) {
     const ImageSource& source = lines.Of(code->image());
     const std::string name = TerminalText(code->image().name());
     std::optional<ProgramCoverage> program;
     if (!source.info || !program.emplace(*code, source).AddTo(coverage.files)) {
-      coverage.notices.push_back(fmt::format(
+      coverage.notices.insert(fmt::format(
           "{} is left out. Lines need a build with -g, and the program itself or its debug file.",
           name));
       continue;
     }
     if (auto notice =
             program->CheckSources(search, BuiltBy(tasks.images(), code->image(), search))) {
-      coverage.notices.push_back(*std::move(notice));
+      coverage.notices.insert(*std::move(notice));
     }
   }
-  return coverage;
 }
 
 }  // namespace auxreel

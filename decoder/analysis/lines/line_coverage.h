@@ -3,10 +3,10 @@
 
 #include <cstdint>
 #include <map>
+#include <set>
 #include <span>
 #include <string>
 #include <utility>
-#include <vector>
 
 #include "decoder/analysis/lines/counted_code.h"
 #include "decoder/analysis/lines/source_text.h"
@@ -33,11 +33,11 @@ struct FileCoverage {
 
 struct LineCoverage {
   std::map<std::string, FileCoverage> files;
-  std::vector<std::string> notices;  // Sentences, safe for a terminal.
+  std::set<std::string> notices;  // Sentences, safe for a terminal.
 };
 
-// Of these files, which must be files.
-LineCoverage CoverLines(std::span<const CountedCode* const> programs, const TaskTable& tasks,
-                        const SourceSearch& search);
+// Adds the lines of `programs`, which must be files.
+void CoverLines(std::span<const CountedCode* const> programs, const TaskTable& tasks,
+                const SourceSearch& search, LineCoverage& coverage);
 
 }  // namespace auxreel

@@ -2,13 +2,10 @@
 // the Analysis.
 #pragma once
 
-#include <functional>
-#include <span>
 #include <string>
 
 #include "base/file.h"
 #include "decoder/analysis/lines/annotation.h"
-#include "decoder/analysis/lines/call_graph.h"
 #include "decoder/analysis/lines/line_coverage.h"
 
 namespace auxreel {
@@ -19,10 +16,6 @@ std::string AnnotationJson(const Annotations& annotations, bool disassemble);
 
 // A tracefile, as geninfo(1) describes it.
 Result<> WriteLcov(const LineCoverage& coverage, ByteSink& sink);
-
-// Valgrind's "Callgrind Format", version 1, with the one event Ir. `remarks` head the file.
-Result<> WriteCallgrind(const CountedCallGraph& graph, const TaskTable& tasks,
-                        std::span<const std::string> remarks, ByteSink& sink);
 
 // The pre-aggregated profile of one file, for `llvm-bolt --pa` and `perf2bolt --pa`.
 Result<> WriteBoltProfile(const CodeProfile& profile, const CountedCode& program, ByteSink& sink);

@@ -313,6 +313,25 @@ TEST_F(Views, ExplainTellsWaitingFromBlocked) {
   EXPECT_EQ(slow_path.slow[Activity::kUntraced], 34);
 }
 
+TEST_F(Views, ASnapshotNamesTheLoopThatRanLonger) {
+  auto& view = Make<TriggerWindow>(Trigger{"request > 5us", "request", 7, 7, {5000}, {14'000}});
+  Walk walk(stage, *analysis);
+  walk.Begin("main").Jump("main", 8);
+  for (const int trips : {3, 3, 900}) {
+    if (trips == 900) walk.time = 5000;
+    walk.Call("request");
+    for (int trip = 1; trip < trips; ++trip) {
+      walk.ip = stage.At("request", 40);
+      walk.Jump("request", 8);
+    }
+    walk.ip = stage.At("request", 48);
+    walk.Return();
+  }
+  ASSERT_TRUE(analysis->Finish(ledger));
+  EXPECT_THAT(ExplanationText(view.Explain(), "f"),
+              HasSubstr("A loop made 900 trips against 3, which cost"));
+}
+
 TEST_F(Views, ASnapshotWhoseTraceStartsInsideTheSlowCall) {
   auto& view =
       Make<TriggerWindow>(Trigger{"request > 5us", "request", 7, 7, {400}, {7035}, 0, 0, 600});

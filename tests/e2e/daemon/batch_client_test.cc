@@ -99,6 +99,25 @@ TEST_F(Batches, CodeThatIsMissingGivesGaps) {
   EXPECT_THAT(lines, Contains(HasSubstr(" mapped_function /tmp/perf-")));
 }
 
+TEST_F(Batches, TextThatIsCopiedToOtherMemoryKeepsItsNames) {
+  dir_.Write("copier.c", R"(
+    #include <string.h>
+    #include <sys/mman.h>
+    __attribute__((section("hot"), aligned(4096))) void moved(void) {}
+    __attribute__((section("hot"), aligned(4096))) void next_page(void) {}
+    int main(void) {
+      static char copy[4096];
+      memcpy(copy, moved, sizeof copy);
+      mmap(moved, sizeof copy, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
+      memcpy(moved, copy, sizeof copy);
+      mprotect(moved, sizeof copy, PROT_READ | PROT_EXEC);
+      moved();
+    })");
+  const auto lines =
+      Replay("gcc -o copier copier.c && auxreel capture --emulate -- ./copier", "itrace = 'cre'");
+  EXPECT_THAT(lines, Contains(HasSubstr(" moved /")).Times(2));
+}
+
 TEST_F(Batches, CallChainsAreNamedAndDemangled) {
   const auto lines =
       Replay("auxreel capture --emulate -- $P/call_patterns throw", "itrace = 'i5000ig'");

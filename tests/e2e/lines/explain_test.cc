@@ -62,6 +62,16 @@ TEST_P(ExplainLines, ABranchThatLeadsToASleep) {
   EXPECT_EQ(Ask("map([.kind, .line])"), '[' + At("branch", "sleep") + ']');
 }
 
+TEST_P(ExplainLines, TheTypicalCallMayBeInAnotherProcess) {
+  Run(
+      fmt::format("{} -O2 -g -o program $S/requests.c; auxreel capture --emulate -- "
+                  "sh -c './program deep; LD_PRELOAD=libm.so.6 ./program'; "
+                  "auxreel explain perf.data --func Handle --format json >explained.json",
+                  GetParam()));
+  EXPECT_EQ(Run("jq '.slowest.pid != .typical.pid' explained.json"), "true\n");
+  EXPECT_EQ(Ask("map([.kind, .line])"), '[' + At("loop", "deep") + ']');
+}
+
 INSTANTIATE_TEST_SUITE_P(Compilers, ExplainLines, ::testing::Values("gcc", "clang-19"));
 
 }  // namespace

@@ -100,6 +100,17 @@ TEST_F(Exports, CallgrindHasTheCountsOfValgrind) {
               AllOf(HasSubstr("primes[count++] = n;"), HasSubstr("Weigh (168x)")));
 }
 
+TEST_F(Exports, SeveralRecordingsAddUp) {
+  Trace("gcc -O0 -g", "sieve.c");
+  Run("mkdir both; cp perf.data both/1.data; cp perf.data both/2.data; "
+      "for input in perf.data both; do auxreel export $input --format callgrind -o $input.out; "
+      "done");
+  EXPECT_THAT(Run("auxreel export both --format lcov"), HasSubstr("FNDA:336,Weigh\n"));
+  EXPECT_EQ(CostsIn("both.out")["Sieve"], 2 * CostsIn("perf.data.out")["Sieve"]);
+  EXPECT_EQ(Run("auxreel export both --format bolt"),
+            Run("auxreel export perf.data --format bolt >once; cat once once"));
+}
+
 TEST_F(Exports, BoltTakesTheProfileAndItsProgramStillWorks) {
   for (const auto& [compiler, source] :
        {std::pair{"gcc", "sieve.c"}, {"g++ -no-pie", "shapes.cpp"}}) {
