@@ -28,11 +28,13 @@
 
 // The core has these, and its installed headers do not.
 extern Int VG_(cl_exec_fd);     // The program's ELF file.
-extern Int VG_(fd_soft_limit);  // As the program sees them.
+extern Int VG_(fd_soft_limit);  // These limits are as the program sees them.
+extern Int VG_(fd_hard_limit);  // The core's own descriptors are from here on.
 extern struct vki_rlimit VG_(client_rlimit_stack);
 extern struct {
   Int fd;
 } VG_(log_output_sink);
+SysRes VG_(am_mmap_anon_float_valgrind)(SizeT size);
 Int VG_(safe_fd)(Int fd);  // Moves a descriptor to where the program cannot touch it.
 void VG_(discard_translations)(Addr start, ULong size, const HChar* caller);
 SysRes VG_(do_sys_sigprocmask)(ThreadId thread, Int how, vki_sigset_t* set, vki_sigset_t* old);

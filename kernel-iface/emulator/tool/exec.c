@@ -2,21 +2,16 @@
 
 #include <linux/fcntl.h>
 
+#include "kernel-iface/emulator/tool/descriptors.h"
 #include "kernel-iface/emulator/tool/program.h"
 #include "kernel-iface/emulator/tool/stream.h"
 #include "kernel-iface/emulator/tool/vfork.h"
 
-static struct vki_rlimit own_file_limit;
-
 // The core only pretends to set these two.
 static void PassOnLimits(void) {
   VG_(setrlimit)(VKI_RLIMIT_STACK, &VG_(client_rlimit_stack));
-  VG_(getrlimit)(VKI_RLIMIT_NOFILE, &own_file_limit);
-  const struct vki_rlimit files = {(UWord)VG_(fd_soft_limit), own_file_limit.rlim_max};
-  VG_(setrlimit)(VKI_RLIMIT_NOFILE, &files);
+  PassOnFileLimit();
 }
-
-void AfterExec(void) { VG_(setrlimit)(VKI_RLIMIT_NOFILE, &own_file_limit); }
 
 static Bool CanReadArguments(const HChar* const* arguments) {
   if (arguments == NULL) return True;
@@ -74,7 +69,6 @@ static void TryUnderTool(ThreadId thread, const HChar* path, const HChar* const*
     PassOnLimits();
     program.verdict.obstacle = kToolUnreachable;
     program.verdict.error = (Int)-ExecTool(thread, &program, path, environment);
-    AfterExec();
   }
   if (program.verdict.obstacle != kCannotRun) ReportVerdict(kExec, &program);
   CloseProgram(&program);

@@ -7,6 +7,3 @@
 // Runs the new program under a new tool. What that cannot run is left to the kernel, which runs it
 // untraced or gives the right error.
 BeforeCall BeforeExec;
-
-// The call has failed.
-void AfterExec(void);

@@ -2,8 +2,8 @@
 // directly, with the command line of tool_abi.h and the program's own environment.
 
 #include <linux/auxvec.h>
-#include <linux/fcntl.h>
 
+#include "kernel-iface/emulator/tool/descriptors.h"
 #include "kernel-iface/emulator/tool/maps.h"
 #include "kernel-iface/emulator/tool/program.h"
 #include "kernel-iface/emulator/tool/stream.h"
@@ -13,39 +13,13 @@
 #include "kernel-iface/emulator/tool/vfork.h"
 
 enum {
-  kCoreDescriptors = 12,      // That the core keeps for itself, above the program's.
-  kRoomyFileLimit = 1 << 16,  // A higher one costs memory, and time at each fork.
-  kLargestStack = 1 << 30,    // For the main thread, where there is no limit.
+  kLargestStack = 1 << 30,  // For the main thread, where there is no limit.
   kTypicalTranslationSize = 200,
 };
 
 static struct Program program;
 static const HChar* exec_path;
 static HChar** own_environment;
-static Int file_limit;  // The soft one, as the program is to find it.
-
-// The core takes the soft limit for the hard one, so that is raised first. Gives the lowest
-// descriptor that the program cannot touch.
-static Int MakeRoomForDescriptors(struct vki_rlimit* limit) {
-  VG_(getrlimit)(VKI_RLIMIT_NOFILE, limit);
-  const UWord wanted = VG_MAX(limit->rlim_cur, (UWord)kRoomyFileLimit);
-  const UWord first = VG_MIN(wanted, limit->rlim_max - kCoreDescriptors);
-  file_limit = (Int)VG_MIN(limit->rlim_cur, first);
-  limit->rlim_cur = first + kCoreDescriptors;
-  VG_(setrlimit)(VKI_RLIMIT_NOFILE, limit);
-  limit->rlim_cur = first;  // For the core to raise again.
-  return (Int)first;
-}
-
-// Closing the inherited descriptor also drops the lock on the previous program's slot.
-static Int MoveOutOfReach(Int inherited) {
-  struct vki_rlimit limit;
-  const Int moved = (Int)SYSCALL(fcntl, inherited, F_DUPFD_CLOEXEC, MakeRoomForDescriptors(&limit));
-  tl_assert(moved >= 0);
-  VG_(close)(inherited);
-  VG_(setrlimit)(VKI_RLIMIT_NOFILE, &limit);
-  return moved;
-}
 
 // The core adds to LD_PRELOAD and removes VALGRIND_LAUNCHER, so it must not recognise them.
 static void ChangeEqualsSigns(HChar** environment, HChar from, HChar to) {
@@ -129,6 +103,7 @@ void ReadArguments(Int count, const HChar** arguments) {
   }
   const ULong mask = VG_(strtoull10)(arguments[kSignalMaskArgument], NULL);
   SYSCALL(rt_sigprocmask, VKI_SIG_SETMASK, &mask, NULL, sizeof mask);
+  // Closing the inherited descriptor also drops the lock on the previous program's slot.
   OpenStream(MoveOutOfReach((Int)VG_(strtoll10)(arguments[kMemoryArgument], NULL)));
   exec_path = arguments[kPathArgument];
   FindProgram((Int)VG_(strtoll10)(arguments[kProgramArgument], NULL),
@@ -153,7 +128,7 @@ Int AllowProgram(void) { return 0; }
 
 static void OnLoaded(void) {
   VG_(close)(program.fd);
-  VG_(fd_soft_limit) = file_limit;
+  RestoreFileLimit();
   RestoreFirstStack();
 }
 

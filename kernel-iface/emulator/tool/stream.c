@@ -91,9 +91,9 @@ static void TakeSlot(void) {
 }
 
 static void* SetAside(SizeT size) {
-  void* place = VG_(am_shadow_alloc)(size);
-  tl_assert(place != NULL);
-  return place;
+  const SysRes place = VG_(am_mmap_anon_float_valgrind)(size);
+  tl_assert(!sr_isError(place));
+  return (void*)sr_Res(place);
 }
 
 void OpenStream(Int memory_fd) {

@@ -2,6 +2,7 @@
 
 #include <linux/fcntl.h>
 
+#include "kernel-iface/emulator/tool/descriptors.h"
 #include "kernel-iface/emulator/tool/exec.h"
 #include "kernel-iface/emulator/tool/maps.h"
 #include "kernel-iface/emulator/tool/threads.h"
@@ -62,6 +63,11 @@ const struct CoreHandler* HandlerOf(UInt number) REPLACES(vgModuleLocal_get_linu
 const struct CoreHandler* HandlerOf(UInt number) {
   static const struct CoreHandler clone = {BeforeClone};
   static const struct CoreHandler exec = {BeforeExec};
+  static struct CoreHandler prlimit = {BeforePrlimit};
+  if (number == __NR_prlimit64) {
+    prlimit.after = CoreHandlerOf(number)->after;
+    return &prlimit;
+  }
   if (number == __NR_clone || number == __NR_fork || number == __NR_vfork) return &clone;
   return IsExec(number) ? &exec : CoreHandlerOf(number);
 }
@@ -74,8 +80,9 @@ static void OnEntry(ThreadId thread, UNUSED UInt number, UNUSED UWord* arguments
 static void OnReturn(ThreadId thread, UInt number, UWord* arguments, UNUSED UInt count,
                      SysRes result) {
   LeaveKernel(thread);
-  if (IsExec(number)) AfterExec();
+  if (IsExec(number)) TakeBackFileLimit();
   if (sr_isError(result)) return;
+  if (number == __NR_getdents64) HideOwnDescriptors(thread, arguments, sr_Res(result));
   TrackMaps(number, arguments, sr_Res(result));
   TrackNames(thread, number, arguments, sr_Res(result));
   TrackJournal(number);
