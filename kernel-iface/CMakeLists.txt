@@ -7,7 +7,7 @@ add_subdirectory(emulator/tool)
 add_dependencies(auxreel_kernel auxreel_emulator)
 
 # The BPF programs are embedded, as a skeleton header.
-find_program(BPF_CLANG clang-19 REQUIRED)
+find_program(BPF_CLANG NAMES clang-19 clang REQUIRED)
 find_program(BPFTOOL bpftool PATHS /usr/sbin REQUIRED)
 add_custom_command(OUTPUT triggers.skel.h BYPRODUCTS triggers.bpf.o
   COMMAND ${BPF_CLANG} --target=bpf -mcpu=v3 -O2 -g -Wall -Werror -I${PROJECT_SOURCE_DIR}
@@ -19,5 +19,4 @@ add_custom_command(OUTPUT triggers.skel.h BYPRODUCTS triggers.bpf.o
 add_custom_target(bpf_skeletons DEPENDS triggers.skel.h)
 add_dependencies(generated bpf_skeletons)
 add_dependencies(auxreel_kernel bpf_skeletons)
-set_source_files_properties(bpf/trigger_probes.cc PROPERTIES
-  COMPILE_OPTIONS "-isystem;${CMAKE_CURRENT_BINARY_DIR}")
+target_include_directories(auxreel_kernel SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})

@@ -4,8 +4,10 @@ include(GoogleTest)
 # Tests are compiled for a quick build; the code under test is optimised.
 add_compile_options(-O0)
 
-# All that the unit and end-to-end tests need. Each label, such as unit-proto, is a target too.
+# All that the unit and end-to-end tests need. Each label, such as unit-proto or e2e-daemon, is a
+# target too, and so is `unit`.
 add_custom_target(host_tests)
+add_custom_target(unit)
 add_dependencies(host_tests auxreel auxreeld)
 
 # One test program, build/tests/NAME_test, from the .cc files of one folder.
@@ -24,8 +26,11 @@ function(auxreel_test folder label)
     add_dependencies(host_tests ${label})
   endif()
   add_dependencies(${label} ${target})
-  if(label STREQUAL e2e)
+  if(label MATCHES ^e2e)
     add_dependencies(${target} test_programs)
+    add_dependencies(${label} auxreel auxreeld)
+  else()
+    add_dependencies(unit ${target})
   endif()
   gtest_discover_tests(${target} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
     PROPERTIES LABELS ${label} TIMEOUT 300)
@@ -59,7 +64,8 @@ add_dependencies(kernel_iface_emulator_test test_programs)
 # End-to-end tests run the programs in build/bin: a test program for each folder.
 file(GLOB e2e_folders RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS e2e/*)
 foreach(folder ${e2e_folders})
-  auxreel_test(${folder} e2e test_oracle)
+  string(REPLACE / - label ${folder})
+  auxreel_test(${folder} ${label} test_oracle)
 endforeach()
 
 target_link_libraries(e2e_decoder_test PRIVATE test_traces)

@@ -8,11 +8,12 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from sources import output, with_own_headers
+from sources import includes, output, with_own_headers
 
 CLANG = "clang++-22"
 CLANG_TIDY = "clang-tidy-22"
 CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "auxreel" / "tidy"
+UNITS = Path("build/units")  # A file that is compiled with its folder is checked with it too.
 
 # These follow each file's own flags, so that one precompiled header suits all. Warnings are for the
 # build to give, except the one that .clang-tidy names.
@@ -52,6 +53,9 @@ def check_tidy(sources: list[Path]) -> bool:
     settings = " ".join([output(CLANG_TIDY, "--version").splitlines()[0], *FLAGS])
     database = json.loads(Path("build/compile_commands.json").read_text())
     known = {Path(entry["file"]): entry["command"] for entry in database}
+    unit_of = {Path(name): unit for unit in known if unit.is_relative_to(UNITS.resolve())
+               for name in includes(unit)}
+    sources = sorted({unit_of.get(source, source) for source in sources})
     commands = {source: known.get(source.resolve(), "") for source in sources}
     stamps = {source: stamp_of(source, settings + commands[source]) for source in sources}
     headers = {source: "testing" if "-DGTEST_" in commands[source] else "standard"
