@@ -9,6 +9,7 @@ import argparse
 import fcntl
 import lzma
 import os
+import platform
 import re
 import shlex
 import shutil
@@ -20,7 +21,11 @@ from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "auxreel" / "vm"
-META_PACKAGES = {"6.1": "linux-image-amd64", "6.12": "linux-image-6.12-amd64"}
+# The kernels of each release of Debian, its default first.
+META_PACKAGES = {
+    "12": {"6.1": "linux-image-amd64", "6.12": "linux-image-6.12-amd64"},
+    "13": {"6.12": "linux-image-amd64"},
+}.get(platform.freedesktop_os_release().get("VERSION_ID", ""), {})
 MODULES = ["virtio_pci", "9pnet_virtio", "9p", "overlay"]
 BUSY_PROGRAMS = ["bash", "sh", "env", "perf", "cat", "sleep", "taskset", "true"]
 
@@ -150,9 +155,12 @@ def boot(kernel: Path, job: Path, arguments: argparse.Namespace) -> int:
 
 
 def main() -> int:
+    if not META_PACKAGES:
+        sys.exit("guest: it takes its kernel and QEMU from Debian 12 or 13, and this is neither.\n"
+                 "Run the other tests with `./dev test unit` and `./dev test e2e`.")
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kernel", choices=META_PACKAGES,
-                        default=os.environ.get("AUXREEL_VM_KERNEL", "6.1"))
+                        default=os.environ.get("AUXREEL_VM_KERNEL", next(iter(META_PACKAGES))))
     parser.add_argument("--cpus", type=int, default=2)
     parser.add_argument("--mitigations", action="store_true",
                         help="the kernel's defaults: retpolines, PTI, random addresses")

@@ -4,7 +4,6 @@
 #include <bit>
 #include <cstdio>
 #include <memory>
-#include <utility>
 #include <vector>
 
 #include "tests/vm/virtual_pt/cpu.h"
@@ -16,27 +15,22 @@ Settings settings;
 TruePath true_path;
 std::vector<std::unique_ptr<Cpu>> cpus;
 
-// A call for each branch would halve the speed. Instead the branch adds its Instruction to this
-// word, and the next callback, on whichever CPU, hands it to the one that ran last.
-std::uint64_t begun_branch = 0;
+// A call for each branch would halve the speed. Instead the branch leaves its Instruction as a
+// mark, and the next callback, on whichever CPU, hands it to the one that ran last.
 Cpu* last_cpu = nullptr;
 
 Cpu& Enter(unsigned index) {
-  if (begun_branch != 0) {
-    last_cpu->NoteBegun(std::bit_cast<Instruction>(std::exchange(begun_branch, 0)));
+  if (const std::uint64_t mark = qemu::TakeMark()) {
+    last_cpu->NoteBegun(std::bit_cast<Instruction>(mark));
   }
   last_cpu = cpus[index].get();
   return *last_cpu;
 }
 
-void OnBlock(unsigned cpu, void* /*data*/) { Enter(cpu).OnBlock(); }
+void OnBlock(unsigned /*cpu*/, void* /*data*/) { Enter(qemu::RunningCpu()).OnBlock(); }
 
-void OnInstruction(unsigned cpu, void* instruction) {
-  Enter(cpu).OnInstruction(std::bit_cast<Instruction>(instruction));
-}
-
-ByteSpan BytesOf(const qemu::Insn* insn) {
-  return {static_cast<const std::byte*>(qemu_plugin_insn_data(insn)), qemu_plugin_insn_size(insn)};
+void OnInstruction(unsigned /*cpu*/, void* instruction) {
+  Enter(qemu::RunningCpu()).OnInstruction(std::bit_cast<Instruction>(instruction));
 }
 
 // Whether the block may start just after an instruction whose answer is still to be amended.
@@ -69,8 +63,7 @@ void OnTranslate(std::uint64_t /*id*/, qemu::Block* block) {
                                              std::bit_cast<void*>(instruction));
       needs_start = true;
     } else if (instruction.kind != Kind::kPlain) {  // Then it ends the block.
-      qemu_plugin_register_vcpu_insn_exec_inline(insn, qemu::kInlineAdd, &begun_branch,
-                                                 std::bit_cast<std::uint64_t>(instruction));
+      MarkOnBegin(insn, std::bit_cast<std::uint64_t>(instruction));
     }
     after_amended = amended;
   }
@@ -92,12 +85,12 @@ bool Install(std::uint64_t id) {
 
 extern "C" {
 
-[[gnu::visibility("default")]] int qemu_plugin_version = 1;
+[[gnu::visibility("default")]] int qemu_plugin_version = auxreel::virtual_pt::qemu::PluginVersion();
 
 [[gnu::visibility("default")]] int qemu_plugin_install(std::uint64_t id, const void* /*info*/,
                                                        int /*count*/, char** /*options*/) {
   if (auxreel::virtual_pt::Install(id)) return 0;
-  std::fputs("virtual PT: cannot see this QEMU's interrupts. It needs Debian 12's QEMU 7.2.\n",
+  std::fputs("virtual PT: cannot see this QEMU's interrupts. It needs Debian's QEMU 7.2 or 10.0.\n",
              stderr);
   return 1;
 }

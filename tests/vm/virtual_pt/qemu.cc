@@ -3,23 +3,47 @@
 #include <link.h>
 #include <sys/mman.h>
 
+#include <algorithm>
+#include <utility>
+#include <vector>
+
 #include "base/check.h"
 
 // NOLINTBEGIN(readability-identifier-naming): the names are QEMU's.
 extern "C" {
-extern __thread void* current_cpu;
+[[gnu::tls_model("initial-exec")]] extern __thread void* current_cpu;
 void* qemu_get_cpu(int index);
-int qemu_plugin_n_vcpus();
 void cpu_interrupt(void* cpu, int requests);
 int cpu_memory_rw_debug(void* cpu, std::uint64_t address, void* bytes, std::size_t size,
                         bool write);
 void cpu_physical_memory_rw(std::uint64_t address, void* bytes, std::uint64_t size, bool write);
 std::int64_t cpus_get_elapsed_ticks();
-bool qemu_mutex_iothread_locked();
-void qemu_mutex_lock_iothread_impl(const char* file, int line);
-void qemu_mutex_unlock_iothread();
 void x86_cpu_do_interrupt(void* cpu);
 bool x86_cpu_exec_interrupt(void* cpu, int requests);
+
+// QEMU 7.2 returns the bytes, and has no use for the last two arguments. QEMU 10 copies them.
+const void* qemu_plugin_insn_data(const void* insn, void* copy, std::size_t size);
+
+// Only in QEMU 7.2.
+[[gnu::weak]] bool qemu_mutex_iothread_locked();
+[[gnu::weak]] void qemu_mutex_lock_iothread_impl(const char* file, int line);
+[[gnu::weak]] void qemu_mutex_unlock_iothread();
+[[gnu::weak]] void qemu_plugin_register_vcpu_insn_exec_inline(void* insn, int operation, void* word,
+                                                              std::uint64_t operand);
+
+// Only in QEMU 10.
+struct ScoreboardWord {
+  void* scoreboard;
+  std::size_t offset;
+};
+[[gnu::weak]] bool bql_locked();
+[[gnu::weak]] void bql_lock_impl(const char* file, int line);
+[[gnu::weak]] void bql_unlock();
+[[gnu::weak]] void* qemu_plugin_scoreboard_new(std::size_t size);
+[[gnu::weak]] void* qemu_plugin_scoreboard_find(void* scoreboard, unsigned cpu);
+[[gnu::weak]] void qemu_plugin_register_vcpu_insn_exec_inline_per_vcpu(void* insn, int operation,
+                                                                       ScoreboardWord word,
+                                                                       std::uint64_t operand);
 }
 // NOLINTEND(readability-identifier-naming)
 
@@ -32,6 +56,9 @@ struct KnownCpu {
 };
 std::vector<KnownCpu> known_cpus;  // By index, once the first has started to run.
 DeliveryHooks delivery_hooks;
+std::span<std::uint64_t> marks;  // One word, or in QEMU 10 one for each CPU.
+
+bool IsQemu10() { return bql_locked != nullptr; }
 
 // SDM vol. 3A, "Processor State After Reset". This also proves our idea of the layout.
 bool IsResetState(const CpuState& state) {
@@ -115,10 +142,11 @@ Vcpu::Vcpu(unsigned index)
 
 void Vcpu::RaiseNmi() const {
   constexpr int kNmiRequest = 0x200;
-  const bool locked = qemu_mutex_iothread_locked();  // It is, while an interrupt is delivered.
-  if (!locked) qemu_mutex_lock_iothread_impl(__FILE__, __LINE__);
+  // QEMU's big lock is held already while an interrupt is delivered.
+  const bool locked = (IsQemu10() ? bql_locked : qemu_mutex_iothread_locked)();
+  if (!locked) (IsQemu10() ? bql_lock_impl : qemu_mutex_lock_iothread_impl)(__FILE__, __LINE__);
   cpu_interrupt(object_, kNmiRequest);
-  if (!locked) qemu_mutex_unlock_iothread();
+  if (!locked) (IsQemu10() ? bql_unlock : qemu_mutex_unlock_iothread)();
 }
 
 bool Vcpu::Read(std::uint64_t address, std::span<std::byte> out) const {
@@ -130,7 +158,11 @@ bool Vcpu::Write(std::uint64_t address, ByteSpan bytes) const {
   return cpu_memory_rw_debug(object_, address, data, bytes.size(), true) == 0;
 }
 
-unsigned CpuCount() { return static_cast<unsigned>(qemu_plugin_n_vcpus()); }
+unsigned CpuCount() {
+  int count = 0;
+  while (qemu_get_cpu(count) != nullptr) ++count;
+  return static_cast<unsigned>(count);
+}
 
 unsigned RunningCpu() { return IndexOf(current_cpu); }
 
@@ -149,6 +181,36 @@ std::uint64_t ReadTsc() { return static_cast<std::uint64_t>(cpus_get_elapsed_tic
 bool HookDelivery(const DeliveryHooks& hooks) {
   delivery_hooks = hooks;
   return dl_iterate_phdr(RedirectDelivery, nullptr) == 1;
+}
+
+int PluginVersion() { return IsQemu10() ? 4 : 1; }
+
+ByteSpan BytesOf(const Insn* insn) {
+  static std::array<std::byte, 16> copy;
+  const std::size_t size = std::min(qemu_plugin_insn_size(insn), copy.size());
+  const void* bytes = qemu_plugin_insn_data(insn, copy.data(), size);
+  return {IsQemu10() ? copy.data() : static_cast<const std::byte*>(bytes), size};
+}
+
+void MarkOnBegin(Insn* insn, std::uint64_t mark) {
+  constexpr int kAdd = 0;
+  if (IsQemu10()) {
+    // It has room for 16 CPUs from the start, and so never moves.
+    static void* const scoreboard = qemu_plugin_scoreboard_new(sizeof mark);
+    marks = {static_cast<std::uint64_t*>(qemu_plugin_scoreboard_find(scoreboard, 0)),
+             known_cpus.size()};
+    qemu_plugin_register_vcpu_insn_exec_inline_per_vcpu(insn, kAdd, {scoreboard, 0}, mark);
+  } else {
+    static std::uint64_t word = 0;
+    marks = {&word, 1};
+    qemu_plugin_register_vcpu_insn_exec_inline(insn, kAdd, &word, mark);
+  }
+}
+
+std::uint64_t TakeMark() {
+  std::uint64_t mark = 0;
+  for (std::uint64_t& word : marks) mark |= std::exchange(word, 0);
+  return mark;
 }
 
 }  // namespace auxreel::virtual_pt::qemu

@@ -7,8 +7,8 @@
 
 #include "base/bytes.h"
 
-// All that virtual PT knows of QEMU 7.2. Its plugin interface gives no registers, memory or
-// interrupts, so these come through what Debian's build exports for QEMU's own modules.
+// All that virtual PT knows of QEMU 7.2 and 10.0. Their plugin interface shows no interrupts and
+// changes no registers, so these come through what Debian's builds export for QEMU's own modules.
 // With `-accel tcg,thread=single`, one thread runs every CPU and every callback.
 namespace auxreel::virtual_pt::qemu {
 
@@ -66,6 +66,10 @@ class Vcpu {
 };
 
 unsigned CpuCount();
+
+// Callbacks are also given a CPU's index, but it cannot be used. When all CPUs share a thread,
+// QEMU 10 takes them for one, and builds the index of the CPU that translates a block into its
+// code.
 unsigned RunningCpu();
 
 std::uint64_t ReadPhysicalWord(std::uint64_t address);
@@ -82,26 +86,34 @@ struct DeliveryHooks {
 };
 [[nodiscard]] bool HookDelivery(const DeliveryHooks& hooks);
 
-// The part of the plugin interface, version 1, that we call. Debian ships no header for it.
+// The part of the plugin interface that we call. Debian 12 ships no header for it.
 struct Block;
 struct Insn;
 using Callback = void(unsigned cpu, void* data);
 inline constexpr int kChangesRegisters = 2;
-inline constexpr int kInlineAdd = 0;
 
 extern "C" {
 void qemu_plugin_register_vcpu_tb_trans_cb(std::uint64_t id, void (*)(std::uint64_t, Block*));
 void qemu_plugin_register_vcpu_tb_exec_cb(Block* block, Callback* callback, int flags, void* data);
 void qemu_plugin_register_vcpu_insn_exec_cb(Insn* insn, Callback* callback, int flags, void* data);
-void qemu_plugin_register_vcpu_insn_exec_inline(Insn* insn, int operation, void* word,
-                                                std::uint64_t operand);
 std::size_t qemu_plugin_tb_n_insns(const Block* block);
 std::uint64_t qemu_plugin_tb_vaddr(const Block* block);
 Insn* qemu_plugin_tb_get_insn(const Block* block, std::size_t index);
-const void* qemu_plugin_insn_data(const Insn* insn);
 std::size_t qemu_plugin_insn_size(const Insn* insn);
 std::uint64_t qemu_plugin_insn_vaddr(const Insn* insn);
 void* qemu_plugin_insn_haddr(const Insn* insn);
 }
+
+// The rest of it differs between the two.
+int PluginVersion();
+
+// Valid until the next call.
+ByteSpan BytesOf(const Insn* insn);
+
+// Makes `insn` leave `mark` when it begins, at the cost of an addition and no call.
+void MarkOnBegin(Insn* insn, std::uint64_t mark);
+
+// The mark that was left since the last call, or 0.
+std::uint64_t TakeMark();
 
 }  // namespace auxreel::virtual_pt::qemu
