@@ -11,8 +11,11 @@ find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
 find_package(fmt REQUIRED)
 
-# Designated initializers that leave members at their defaults are house style.
-add_compile_options(-Wall -Wextra -Wconversion -Werror -Wno-missing-field-initializers -pipe)
+# Designated initializers that leave members at their defaults are house style. gcc takes a source
+# file that is compiled with its folder for a header, and warns of its anonymous namespace. The
+# presets add -Werror; a plain build, whose compiler may be newer than ours, goes without.
+add_compile_options(-Wall -Wextra -Wconversion -Wno-missing-field-initializers -pipe
+  $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>)
 
 include(tests/instrument.cmake)
 
