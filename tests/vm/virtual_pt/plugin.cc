@@ -15,8 +15,8 @@ Settings settings;
 TruePath true_path;
 std::vector<std::unique_ptr<Cpu>> cpus;
 
-// A call for each branch would halve the speed. Instead the branch leaves its Instruction as a
-// mark, and the next callback, on whichever CPU, hands it to the one that ran last.
+// A full callback for each branch would halve the speed. Instead the branch leaves its Instruction
+// as a mark, and the next callback, on whichever CPU, hands it to the one that ran last.
 Cpu* last_cpu = nullptr;
 
 Cpu& Enter(unsigned index) {

@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <bit>
 #include <utility>
 #include <vector>
 
@@ -32,18 +33,9 @@ const void* qemu_plugin_insn_data(const void* insn, void* copy, std::size_t size
                                                               std::uint64_t operand);
 
 // Only in QEMU 10.
-struct ScoreboardWord {
-  void* scoreboard;
-  std::size_t offset;
-};
 [[gnu::weak]] bool bql_locked();
 [[gnu::weak]] void bql_lock_impl(const char* file, int line);
 [[gnu::weak]] void bql_unlock();
-[[gnu::weak]] void* qemu_plugin_scoreboard_new(std::size_t size);
-[[gnu::weak]] void* qemu_plugin_scoreboard_find(void* scoreboard, unsigned cpu);
-[[gnu::weak]] void qemu_plugin_register_vcpu_insn_exec_inline_per_vcpu(void* insn, int operation,
-                                                                       ScoreboardWord word,
-                                                                       std::uint64_t operand);
 }
 // NOLINTEND(readability-identifier-naming)
 
@@ -56,7 +48,7 @@ struct KnownCpu {
 };
 std::vector<KnownCpu> known_cpus;  // By index, once the first has started to run.
 DeliveryHooks delivery_hooks;
-std::span<std::uint64_t> marks;  // One word, or in QEMU 10 one for each CPU.
+std::uint64_t left_mark = 0;
 
 bool IsQemu10() { return bql_locked != nullptr; }
 
@@ -194,23 +186,18 @@ ByteSpan BytesOf(const Insn* insn) {
 
 void MarkOnBegin(Insn* insn, std::uint64_t mark) {
   constexpr int kAdd = 0;
-  if (IsQemu10()) {
-    // It has room for 16 CPUs from the start, and so never moves.
-    static void* const scoreboard = qemu_plugin_scoreboard_new(sizeof mark);
-    marks = {static_cast<std::uint64_t*>(qemu_plugin_scoreboard_find(scoreboard, 0)),
-             known_cpus.size()};
-    qemu_plugin_register_vcpu_insn_exec_inline_per_vcpu(insn, kAdd, {scoreboard, 0}, mark);
-  } else {
-    static std::uint64_t word = 0;
-    marks = {&word, 1};
-    qemu_plugin_register_vcpu_insn_exec_inline(insn, kAdd, &word, mark);
+  constexpr int kNoRegisters = 0;
+  if (!IsQemu10()) {
+    qemu_plugin_register_vcpu_insn_exec_inline(insn, kAdd, &left_mark, mark);
+    return;
   }
+  // With its inline addition, which goes to a word for each CPU, a guest of four CPUs crashes.
+  const auto leave = [](unsigned /*cpu*/, void* data) {
+    left_mark = std::bit_cast<std::uint64_t>(data);
+  };
+  qemu_plugin_register_vcpu_insn_exec_cb(insn, leave, kNoRegisters, std::bit_cast<void*>(mark));
 }
 
-std::uint64_t TakeMark() {
-  std::uint64_t mark = 0;
-  for (std::uint64_t& word : marks) mark |= std::exchange(word, 0);
-  return mark;
-}
+std::uint64_t TakeMark() { return std::exchange(left_mark, 0); }
 
 }  // namespace auxreel::virtual_pt::qemu

@@ -110,7 +110,7 @@ int PluginVersion();
 // Valid until the next call.
 ByteSpan BytesOf(const Insn* insn);
 
-// Makes `insn` leave `mark` when it begins, at the cost of an addition and no call.
+// Makes `insn` leave `mark` when it begins, without QEMU saving its registers for that.
 void MarkOnBegin(Insn* insn, std::uint64_t mark);
 
 // The mark that was left since the last call, or 0.
