@@ -19,10 +19,10 @@ add_compile_options(-Wall -Wextra -Wconversion -Wno-missing-field-initializers -
 
 include(tests/instrument.cmake)
 
-# Appends to the list `units` one source for each folder, which includes that folder's files.
+# Appends to the list named `result` one source for each folder, which includes that folder's files.
 # Compiled one by one, the files would spend half their time on the same headers and templates.
 # CMake's own unity files hold absolute paths, with which ccache cannot share between checkouts.
-function(auxreel_join_by_folder units)
+function(auxreel_join_by_folder result)
   foreach(source ${ARGN})
     cmake_path(RELATIVE_PATH source BASE_DIRECTORY ${PROJECT_SOURCE_DIR})
     cmake_path(GET source PARENT_PATH folder)
@@ -32,22 +32,19 @@ function(auxreel_join_by_folder units)
   list(REMOVE_DUPLICATES folders)
   foreach(folder ${folders})
     file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/units/${folder}.cc CONTENT "${text_${folder}}")
-    list(APPEND ${units} ${PROJECT_BINARY_DIR}/units/${folder}.cc)
+    list(APPEND ${result} ${PROJECT_BINARY_DIR}/units/${folder}.cc)
   endforeach()
-  set(${units} ${${units}} PARENT_SCOPE)
+  set(${result} ${${result}} PARENT_SCOPE)
 endfunction()
 
 option(AUXREEL_JOIN "Compile each folder as one unit: a quicker first build, and slower edits" ON)
 
-# The library of the calling folder: every .cc file below it, except main.cc and EXCLUDE (a regex).
+# The library of the calling folder: every .cc file below it, except main.cc.
 # UNOPTIMISED names files that use a large library on a path that runs once.
 function(auxreel_library target)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "EXCLUDE" "PUBLIC;PRIVATE;UNOPTIMISED")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "PUBLIC;PRIVATE;UNOPTIMISED")
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
   list(FILTER sources EXCLUDE REGEX "/main\\.cc$")
-  if(arg_EXCLUDE)
-    list(FILTER sources EXCLUDE REGEX "${arg_EXCLUDE}")
-  endif()
   list(TRANSFORM arg_UNOPTIMISED PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/ OUTPUT_VARIABLE units)
   list(REMOVE_ITEM sources ${units})
   set_source_files_properties(${units} PROPERTIES COMPILE_OPTIONS -O0 SKIP_PRECOMPILE_HEADERS ON)

@@ -34,7 +34,7 @@ void PutPlace(OutputBuffer& out, std::uint64_t address, const Symbol& symbol) {
   if (!symbol.function->dso.empty()) json.Text(kKeys.dso, symbol.function->dso);
 }
 
-void PutFlags(OutputBuffer& out, std::uint16_t flags) {
+void PutFlagsAsJson(OutputBuffer& out, std::uint16_t flags) {
   constexpr auto kNames = std::to_array<std::string_view>(
       {"jump", "call", "return", "conditional", "syscall", "async", "interrupt", "abort",
        "trace_begin", "trace_end", "in_transaction", "vm_entry", "vm_exit", "interrupts_disabled",
@@ -362,7 +362,7 @@ class JsonlEncoder final : public LineEncoder {
 
   AddressText ips_;
   AddressText addrs_;
-  FlagsText flags_{PutFlags};
+  FlagsText flags_{PutFlagsAsJson};
   OutputBuffer thread_;  // These two are what the lines of a run of branches start with.
   OutputBuffer head_;
 };

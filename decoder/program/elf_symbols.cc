@@ -12,16 +12,16 @@ namespace auxreel {
 namespace {
 
 using Section = ElfFile::Section;
-using Sections = std::vector<Section>;
+using ElfSections = std::vector<Section>;
 using SlotNames = std::unordered_map<std::uint64_t, std::string_view>;
 
-const Section* FirstOfType(const Sections& sections, std::uint32_t type) {
+const Section* FirstOfType(const ElfSections& sections, std::uint32_t type) {
   const auto found =
       std::ranges::find(sections, type, [](const Section& s) { return s.header.sh_type; });
   return found == sections.end() ? nullptr : &*found;
 }
 
-std::string_view StringsOf(const Sections& sections, const Section& symbols) {
+std::string_view StringsOf(const ElfSections& sections, const Section& symbols) {
   const std::uint32_t link = symbols.header.sh_link;
   return link < sections.size() ? AsText(ElfFile::BytesOf(sections[link])) : std::string_view();
 }
@@ -63,7 +63,7 @@ GElf_Sym TakeSymbol(ByteCursor& in, bool is_64_bit) {
 
 // Returns whether the file has a table of this type.
 bool AddSymbols(const ElfFile& elf, std::uint32_t type, SymbolTable& table) {
-  const Sections sections = elf.Sections();
+  const ElfSections sections = elf.Sections();
   const Section* symbols = FirstOfType(sections, type);
   if (symbols == nullptr) return false;
   if (symbols->header.sh_link >= sections.size()) return true;
@@ -110,7 +110,7 @@ void AddBestSymbols(const ElfFile& elf, FileOpener& opener, std::int32_t pid,
 }
 
 // The function that the dynamic linker puts in each slot of the GOT, by the slot's address.
-SlotNames NameGotSlots(const Sections& sections, const SymbolTable& defined) {
+SlotNames NameGotSlots(const ElfSections& sections, const SymbolTable& defined) {
   static_assert(R_X86_64_JUMP_SLOT == R_386_JMP_SLOT && R_X86_64_GLOB_DAT == R_386_GLOB_DAT);
   const Section* symbols = FirstOfType(sections, SHT_DYNSYM);
   Elf_Data* symbol_data = symbols != nullptr ? ElfFile::DataOf(*symbols) : nullptr;
@@ -216,7 +216,7 @@ void AddStubs(const Section& section, const SlotNames& names, bool is_64_bit, st
 void ReadImports(const ElfFile& elf, ElfSymbols& symbols) {
   const bool is_64_bit = elf.header().e_machine == EM_X86_64;
   if (!is_64_bit && elf.header().e_machine != EM_386) return;
-  const Sections sections = elf.Sections();
+  const ElfSections sections = elf.Sections();
   const auto names = NameGotSlots(sections, symbols.table);
   for (const auto& [slot, name] : names) {
     if (symbols.got_slots.bytes() > ElfFile::kMaxSectionSize / 16) break;

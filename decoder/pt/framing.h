@@ -9,15 +9,25 @@ namespace auxreel::pt {
 
 // What a byte would start. Each class is a set of high halves with a set of low halves.
 namespace byte_class {
-enum : unsigned { kEven, kTiny, kTip, kLongerTip, kLongestTip, kMtc, kShortCyc, kLongCyc };
+enum : unsigned {
+  kEven,
+  kTiny,
+  kShortTip,
+  kLongerTip,
+  kLongestTip,
+  kMtcHeader,
+  kShortCyc,
+  kLongCyc
+};
 
 constexpr std::uint8_t Of(unsigned byte) {
   // A TIP with all eight bytes of its address is left out: Linux's addresses never need one.
   const unsigned ip_size = (byte & kIpOpcodeMask) == kTipOpcode ? kIpSize[byte >> 5] % 8 : 0;
   const auto in = [](unsigned which, bool is) { return (is ? 1U : 0U) << which; };
   return static_cast<std::uint8_t>(in(kEven, byte % 2 == 0) | in(kTiny, byte == 0 || byte == 2) |
-                                   in(kTip, ip_size >= 2) | in(kLongerTip, ip_size >= 4) |
-                                   in(kLongestTip, ip_size >= 6) | in(kMtc, byte == kMtcOpcode) |
+                                   in(kShortTip, ip_size >= 2) | in(kLongerTip, ip_size >= 4) |
+                                   in(kLongestTip, ip_size >= 6) |
+                                   in(kMtcHeader, byte == kMtcOpcode) |
                                    in(kShortCyc, byte % 8 == 3) | in(kLongCyc, byte % 8 == 7));
 }
 }  // namespace byte_class
@@ -58,13 +68,13 @@ inline Framing Framing::Of(const Classes& classes, std::uint64_t inherited) {
   const std::uint64_t tnts = in[kEven] & ~in[kTiny];
   // By erratum SKD007, what looks like a CYC's second byte and another CYC may be an overflow.
   const std::uint64_t two_byte_ticks =
-      in[kMtc] | (in[kLongCyc] & in[kEven] >> 1 & ~(in[kShortCyc] >> 2));
+      in[kMtcHeader] | (in[kLongCyc] & in[kEven] >> 1 & ~(in[kShortCyc] >> 2));
   const std::uint64_t ticks = two_byte_ticks | in[kShortCyc];
   const std::uint64_t eights = classes.long_tnts | classes.pips;
 
   // Each round is right for at least one more packet, and few payloads look like a long packet.
   const auto improve = [&](std::uint64_t payloads) {
-    const std::uint64_t pairs = ((in[kTip] | eights) & ~payloads) |
+    const std::uint64_t pairs = ((in[kShortTip] | eights) & ~payloads) |
                                 ((in[kLongerTip] | eights) & ~payloads) << 2 |
                                 ((in[kLongestTip] | eights) & ~payloads) << 4;
     return inherited | ((two_byte_ticks & ~payloads) | pairs) << 1 | pairs << 2 |
@@ -77,9 +87,9 @@ inline Framing Framing::Of(const Classes& classes, std::uint64_t inherited) {
 
   return {.short_tnts = tnts & ~payloads,
           .long_tnts = classes.long_tnts & ~payloads,
-          .tips = in[kTip] & ~payloads,
+          .tips = in[kShortTip] & ~payloads,
           .ticks = ticks & ~payloads,
-          .others = ~(tnts | in[kTip] | ticks | eights | classes.zeros | payloads),
+          .others = ~(tnts | in[kShortTip] | ticks | eights | classes.zeros | payloads),
           .payloads = payloads};
 }
 
