@@ -15,6 +15,9 @@ constexpr unsigned kNotPlain = branch_flag::kSyscall | branch_flag::kAsync |
                                branch_flag::kInterrupt | branch_flag::kTraceBegin |
                                branch_flag::kTraceEnd;
 
+// As a rule.
+constexpr unsigned kNeedsNoTarget = branch_flag::kReturn | branch_flag::kConditional;
+
 }  // namespace
 
 bool CallTracker::RunsPlainly(const Thread& thread) const {
@@ -39,7 +42,7 @@ std::size_t CallTracker::AddPlain(Thread& thread, std::span<const Branch> branch
     if ((at->flags & kNotPlain) != 0 || at->to == switch_address) [[unlikely]]
       break;
     // The decoder has had the caches since the stack last looked this up.
-    targets.Prefetch(at->to & -static_cast<std::uint64_t>((at->flags & branch_flag::kCall) != 0));
+    targets.Prefetch(at->to & -static_cast<std::uint64_t>((at->flags & kNeedsNoTarget) == 0));
     if (at->time <= interval_end) [[likely]] {
       instructions += at++->instructions;
       continue;

@@ -8,9 +8,8 @@
 namespace auxreel {
 
 void CallTree::Clear() {
-  ResetSlots(std::bit_ceil(2 * used_slots_ + 4));
+  ResetSlots(std::bit_ceil(2 * nodes_.size() + 4));
   nodes_.assign(1, Node{});
-  used_slots_ = 0;
   outermost_.clear();
   hit_limit_ = false;
 }
@@ -26,22 +25,22 @@ void CallTree::Place(Slot slot) {
   slots_[at] = slot;
 }
 
-void CallTree::Index(NodeId id) {
-  if (2 * ++used_slots_ > slots_.size()) {
+CallTree::NodeId CallTree::Append(NodeId parent, const Routine& routine) {
+  if (2 * nodes_.size() > slots_.size()) {
     const HugeVector<Slot> old = std::exchange(slots_, {});
     ResetSlots(2 * old.size());
     for (const Slot slot : old) {
       if (slot.node != kRoot) Place(slot);
     }
   }
-  Place({HashOf(nodes_[id].parent, *nodes_[id].routine), id});
-}
-
-CallTree::NodeId CallTree::Append(NodeId parent, const Routine& routine) {
   const auto id = static_cast<NodeId>(nodes_.size());
-  nodes_.push_back({.routine = &routine, .parent = parent, .depth = nodes_[parent].depth + 1});
+  Node& node = nodes_.emplace_back();
+  node.routine = &routine;
+  node.parent = parent;
+  node.depth = nodes_[parent].depth + 1;
+  node.key = KeyOf(nodes_[parent].key, &routine);
   if (parent == kRoot) outermost_.push_back(id);
-  Index(id);
+  Place({node.key, id});
   return id;
 }
 
@@ -54,13 +53,12 @@ CallTree::NodeId CallTree::AddChild(NodeId parent, const Routine& routine) {
 }
 
 CallTree::NodeId CallTree::AddCaller(const Routine& routine) {
-  // The callees' depths stay as they are.
+  // It takes over the root's key, so the callees' slots stay as they are. So do their depths.
   const std::vector<NodeId> callees = std::exchange(outermost_, {});
+  const std::uint32_t key = nodes_[kRoot].key++;
   const NodeId caller = Append(kRoot, routine);
-  for (const NodeId callee : callees) {
-    nodes_[callee].parent = caller;
-    Index(callee);
-  }
+  nodes_[caller].key = key;
+  for (const NodeId callee : callees) nodes_[callee].parent = caller;
   return caller;
 }
 
@@ -82,6 +80,7 @@ std::vector<CallTree::NodeId> CallTree::TopDown() const {
 
 void CallTree::Merge(const CallTree& other, NodeId under) {
   std::vector<NodeId> ours(other.size(), under);
+  nodes_.reserve(std::bit_ceil(size() + other.size()));
   for (const NodeId id : other.TopDown()) {
     ours[id] = Child(ours[other[id].parent], *other[id].routine);
     nodes_[ours[id]].count += other[id].count;

@@ -23,12 +23,13 @@ class CallTree {
   static constexpr std::uint32_t kMaxDepth = 1024;
   static constexpr std::size_t kMaxNodes = 1 << 21;
 
-  struct Node {
+  struct alignas(64) Node {
     const Routine* routine = nullptr;
     NodeId parent = kRoot;
     std::uint32_t depth = 0;
     std::uint64_t count = 0;  // Of calls, or of the samples that end here.
     Spent self;
+    std::uint32_t key = 0;  // A hash of its path, which those of its children build on.
   };
 
   CallTree() { Clear(); }
@@ -44,7 +45,7 @@ class CallTree {
 
   // kRoot if there is none.
   [[nodiscard]] NodeId Find(NodeId parent, const Routine& routine) const {
-    const std::uint32_t hash = HashOf(parent, routine);
+    const std::uint32_t hash = KeyOf(nodes_[parent].key, &routine);
     for (std::uint32_t at = hash >> shift_;; at = Next(at)) {
       const Slot slot = slots_[at];
       if (slot.hash == hash && nodes_[slot.node].routine == &routine &&
@@ -53,6 +54,18 @@ class CallTree {
       }
       if (slot.node == kRoot) return kRoot;
     }
+  }
+
+  // In a large tree each new call misses the cache twice, for its slot and for its node. A child's
+  // key follows from its parent's with no load, so a caller who knows what comes can fetch many
+  // slots at once, and then their nodes.
+  static std::uint32_t KeyOf(std::uint32_t parent_key, const Routine* routine) {
+    const auto key = reinterpret_cast<std::uintptr_t>(routine) + (std::uint64_t{parent_key} << 16);
+    return static_cast<std::uint32_t>(Scatter(key) >> 32);
+  }
+  void PrefetchSlot(std::uint32_t key) const { __builtin_prefetch(&slots_[key >> shift_]); }
+  void PrefetchNode(std::uint32_t key) const {
+    __builtin_prefetch(&nodes_[slots_[key >> shift_].node]);
   }
 
   // Puts all that the tree holds under a new outermost routine.
@@ -80,24 +93,18 @@ class CallTree {
     NodeId node = kRoot;  // kRoot marks a free one.
   };
 
-  static std::uint32_t HashOf(NodeId parent, const Routine& routine) {
-    const auto key = reinterpret_cast<std::uintptr_t>(&routine) + (std::uint64_t{parent} << 29);
-    return static_cast<std::uint32_t>(Scatter(key) >> 32);
-  }
   [[nodiscard]] std::uint32_t Next(std::uint32_t slot) const {
     return (slot + 1) & (UINT32_MAX >> shift_);
   }
 
   NodeId AddChild(NodeId parent, const Routine& routine);
   NodeId Append(NodeId parent, const Routine& routine);
-  void Index(NodeId id);
   void Place(Slot slot);
   void ResetSlots(std::size_t count);
 
   HugeVector<Node> nodes_;
   HugeVector<Slot> slots_;         // Open addressing by parent and routine, at most half full.
   unsigned shift_ = 0;             // From a hash to its slot.
-  std::size_t used_slots_ = 0;     // AddCaller() leaves some behind.
   std::vector<NodeId> outermost_;  // The root's children.
   bool hit_limit_ = false;
 };

@@ -36,6 +36,10 @@ class ShadowStack::PlainLoop {
   // Returns the first branch that it has not taken.
   const Branch* Run(const Branch* at, const Branch* end, const StackChange* full) {
     for (; at != end && out_ < full; ++at) {
+      if ((at->flags & kCallOrReturn) == 0) {
+        at = SkipCovered(at, end);
+        if (at == end) break;
+      }
       instructions_ += at->instructions;
       const bool taken = (at->flags & branch_flag::kCall) != 0     ? Call(*at)
                          : (at->flags & branch_flag::kReturn) != 0 ? Return(*at)
@@ -53,6 +57,20 @@ class ShadowStack::PlainLoop {
   [[nodiscard]] StackChange* out() const { return out_; }
 
  private:
+  static constexpr unsigned kCallOrReturn = branch_flag::kCall | branch_flag::kReturn;
+
+  // Frame::Covers(), for the loops of a trace that has all its jumps.
+  const Branch* SkipCovered(const Branch* at, const Branch* end) {
+    const Frame& top = frames_.back();
+    const std::uint64_t address = top.address;
+    const std::uint64_t reach = top.running == top.code ? top.reach : 0;
+    while (at->to - address < reach) {
+      instructions_ += at->instructions;
+      if (++at == end || (at->flags & kCallOrReturn) != 0) break;
+    }
+    return at;
+  }
+
   bool Call(const Branch& branch) {
     const CallTarget& target = targets_.SlotOf(branch.to);
     const Frame& top = frames_.back();
@@ -90,7 +108,6 @@ class ShadowStack::PlainLoop {
 
   bool Jump(const Branch& branch) {
     Frame& top = frames_.back();
-    if (top.Covers(branch.to)) return true;
     const CallTarget& target = targets_.SlotOf(branch.to);
     if (!target.at_start || branch.from - branch.to < target.reach) {
       return target.code != nullptr && targets_.SlotOf(branch.from).code == target.code;

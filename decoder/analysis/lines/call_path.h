@@ -72,7 +72,7 @@ class CallPath {
   }
 
   void Add(std::span<const Branch> branches) {
-    for (const Branch& branch : branches) recent_.push_back(branch);
+    recent_.insert(recent_.end(), branches.begin(), branches.end());
     if (recent_.size() >= kMaxRecent) [[unlikely]] {
       CountRecent();
     }

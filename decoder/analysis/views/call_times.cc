@@ -1,5 +1,7 @@
 #include "decoder/analysis/views/call_times.h"
 
+#include <utility>
+
 #include "base/escape.h"
 #include "base/text.h"
 
@@ -37,6 +39,7 @@ class CallTimes::Timer final : public StackObserver {
   void Leave(PerfTime time, bool cut_short) override {
     const std::size_t depth = depth_--;
     if (path_.empty()) return;
+    if (path_.size() == 1) CatchUp();
     path_.pop_back();
     if (open_.back().depth == depth) End(time, cut_short);
   }
@@ -59,7 +62,18 @@ class CallTimes::Timer final : public StackObserver {
     }
   }
 
-  [[gnu::flatten]] void Follow(const StackChanges& run) override { Replay(run, *this); }
+  // Branches are taken in as few pieces as can be: at the ends of the outermost call, and of `run`.
+  [[gnu::flatten]] void Follow(const StackChanges& run) override {
+    unpassed_ = run.first;
+    PerfTime from = run.from;
+    for (const StackChange& change : run.changes) {
+      latest_ = change.branch;
+      Spend(Activity::kRunning, std::exchange(from, change.time), change.time);
+      change.entered != nullptr ? Enter(*change.entered, change.time) : Leave(change.time, false);
+    }
+    CatchUp();
+    unpassed_ = nullptr;
+  }
 
  private:
   struct OpenCall {
@@ -68,19 +82,24 @@ class CallTimes::Timer final : public StackObserver {
     bool guessed = false;
   };
 
+  [[gnu::noinline]] void CatchUp() {
+    if (unpassed_ != nullptr) Pass({std::exchange(unpassed_, latest_ + 1), latest_ + 1});
+  }
+
   void Descend(const Routine& routine, std::uint64_t calls) {
     CallTree::NodeId node = path_.back();
     if (times_.keeps_ != Keeps::kCallees || path_.size() == 1) {
       node = call_.callees.Child(node, routine);
       call_.callees[node].count += calls;
     }
-    path_.push_back(node);
+    path_.emplace_back() = node;
   }
 
   [[gnu::noinline]] void Start(PerfTime time) {
     open_.push_back({depth_, time});
     if (times_.analysis_.range().Holds(time)) ++times_.open_calls_;
     if (!path_.empty()) return;
+    CatchUp();
     call_.callees.Clear();
     branches_.Start(entering_);
     path_.push_back(CallTree::kRoot);
@@ -121,6 +140,8 @@ class CallTimes::Timer final : public StackObserver {
   CallRecord call_;
   CallPath branches_;  // Apart from `call_`, which is copied.
   Branch entering_;
+  const Branch* unpassed_ = nullptr;  // These two are for Follow().
+  const Branch* latest_ = nullptr;
   std::vector<CallTree::NodeId> path_;  // Empty outside the outermost call.
 };
 
@@ -163,10 +184,18 @@ void CallTimes::AddOutermost(const CallRecord& call, CallPath& branches) {
   // The latest of its length is kept, since a first call has start-up work that others lack.
   constexpr unsigned kExampleBits = 5;
   if (kept_nodes_ + tree.size() > kMaxKeptNodes) return;
-  CallRecord& example = examples_[Histogram::BucketOf(call.duration, kExampleBits)];
+  const auto [found, added] =
+      examples_.try_emplace(Histogram::BucketOf(call.duration, kExampleBits));
+  // Among many calls a recent one does as well, and a copy takes longer than a short call's trace.
+  constexpr std::uint64_t kManyCalls = 1024;
+  constexpr std::uint64_t kOneIn = 31;
+  if (!added && outermost_.count() > kManyCalls && outermost_.count() % kOneIn != 0) return;
+  CallRecord& example = found->second;
   kept_nodes_ += tree.size() - example.callees.size();
   kept_branches_ -= example.path.weight();
+  CallPath spare = std::move(example.path);
   example = call;
+  example.path = std::move(spare);
   KeepBranches(example, branches);
 }
 

@@ -51,7 +51,7 @@ class Profiler::ThreadTree final : public TreeBuilder, Stack {
         thread_(thread),
         name_(&profiler.analysis_.Label(thread.comm)) {}
 
-  [[gnu::flatten]] void Follow(const StackChanges& run) override { Replay(run, *this); }
+  void Follow(const StackChanges& run) override { Build(run); }
 
   void Rename() override {
     MoveInto(earlier_[name_->id], CallTree::kRoot);

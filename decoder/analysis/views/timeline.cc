@@ -34,7 +34,10 @@ class Timeline::Slices final : public StackObserver {
   void Enter(const Routine& routine, PerfTime time) override {
     if (!earliest_) earliest_ = timeline_.analysis_.range().Clamp(time);
     const Selection caller = open_.empty() ? Selection{} : open_.back().selection;
-    open_.push_back({&routine, time, timeline_.analysis_.Select(routine, caller)});
+    Slice& slice = open_.emplace_back();
+    slice.routine = &routine;
+    slice.start = time;
+    slice.selection = timeline_.analysis_.Select(routine, caller);
   }
 
   void Join(const Routine& routine, PerfTime time) override {
@@ -63,6 +66,8 @@ class Timeline::Slices final : public StackObserver {
     Enter(timeline_.analysis_.Label(fmt::format("[{}]", NameOf(activity))), from);
     Leave(to, false);
   }
+
+  void Follow(const StackChanges& run) override { Replay(run, *this); }
 
   void Suspend(PerfTime time) override {
     for (std::size_t depth = open_.size(); depth > 0; --depth) Write(depth, time, "suspended");

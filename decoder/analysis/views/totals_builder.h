@@ -37,11 +37,19 @@ class TotalsBuilder : public StackObserver {
   void MoveInto(std::vector<RoutineCost>& sums);
 
  private:
-  struct Row {
-    RoutineCost cost;
-    std::uint64_t open = 0;
+  // Half a cache line.
+  struct alignas(32) Row {
+    static constexpr std::uint64_t kCall = 1 << 22;
+
+    const Routine* routine = nullptr;
+    std::uint64_t self = 0;
+    std::uint64_t total = 0;
+    std::uint64_t calls = 0;  // In units of kCall, and below those how many are open.
+
+    [[nodiscard]] std::uint64_t open() const { return calls % kCall; }
   };
 
+  [[nodiscard]] std::size_t HomeOf(const Routine* routine) const;
   Row& SlotOf(const Routine& routine);
   Row& AddRow(const Routine& routine);
   Row& Open(const Routine& routine, std::uint64_t clock);

@@ -44,10 +44,15 @@ class TreeBuilder : public StackObserver {
   }
 
  protected:
+  // Follow(), for a class that adds nothing to calls and returns.
+  void Build(const StackChanges& run);
+
   [[nodiscard]] const CallTree& tree() const { return tree_; }
   [[nodiscard]] CallTree::NodeId innermost() const { return path_.back(); }
 
  private:
+  void Prefetch(std::span<const StackChange> changes);
+
   const TimeRange& range_;
   CallTree tree_;
   std::vector<CallTree::NodeId> path_{CallTree::kRoot};

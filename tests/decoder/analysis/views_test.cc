@@ -189,7 +189,8 @@ TEST_F(Views, ATreeThatIsTooDeepSaysSoInThePictureItself) {
   ASSERT_TRUE(analysis->Finish(ledger));
   const Profile profile = profiler.Take(Weight::kCpu).at(0);
   MemorySink sink;
-  ASSERT_TRUE(WriteFlameGraph(profile, {.min_percent = 50}, sink));
+  ASSERT_TRUE(WriteFlameGraph(profile,
+                              {.notes = Sentences(analysis->coverage()), .min_percent = 50}, sink));
   EXPECT_THAT(sink.text(), AllOf(HasSubstr("totals may fall short"), HasSubstr("not decoded"),
                                  HasSubstr("Frames under 50% are not drawn")));
 }
@@ -274,7 +275,7 @@ TEST_F(Views, LatencyLeavesOutACallThatTouchesAGap) {
   ASSERT_TRUE(analysis->Finish(ledger));
   EXPECT_THAT(
       LatencyJson(latency.Summarize().value()),
-      AllOf(HasSubstr(R"("calls":1,"incomplete_calls":1,"min_ns":70,)"),
+      AllOf(HasSubstr(R"("calls":1,"incomplete_calls":1,"guessed_calls":0,"min_ns":70,)"),
             HasSubstr(R"("max_ns":70,)"),
             HasSubstr(R"("self_ns":30,"callees":[{"name":"parse","calls":1,"total_ns":30},)")));
 }

@@ -1,0 +1,53 @@
+#include "decoder/analysis/views/tree_builder.h"
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+namespace auxreel {
+
+[[gnu::flatten]] void TreeBuilder::Build(const StackChanges& run) {
+  // A smaller tree stays in the cache.
+  constexpr std::size_t kLargeTree = 1 << 12;
+  if (!range_.Holds(run.from) || !range_.Holds(run.changes.back().time)) return Replay(run, *this);
+  if (tree_.size() >= kLargeTree) Prefetch(run.changes);
+
+  CallTree::NodeId node = path_.back();
+  std::uint64_t last = run.from.ns;
+  for (const StackChange& change : run.changes) {
+    tree_[node].self[Activity::kRunning] += change.time.ns - std::exchange(last, change.time.ns);
+    if (change.entered != nullptr) {
+      path_.emplace_back() = node = tree_.Child(node, *change.entered);
+      ++tree_[node].count;
+    } else {
+      path_.pop_back();
+      node = path_.back();
+    }
+  }
+}
+
+// Plays the changes on a stack of keys. No branch depends on them, so all the misses overlap.
+void TreeBuilder::Prefetch(std::span<const StackChange> changes) {
+  constexpr std::size_t kCallers = 16;  // Returns past these lead to keys that are merely wrong.
+  constexpr std::size_t kRing = 64;
+  std::array<std::uint32_t, kRing> stack{};
+  std::size_t top = path_.size() - 1;
+  for (std::size_t depth = top - std::min(top, kCallers); depth <= top; ++depth) {
+    stack[depth % kRing] = tree_[path_[depth]].key;
+  }
+
+  std::array<std::uint32_t, kRing> entered{};
+  std::size_t count = 0;
+  for (const StackChange& change : changes) {
+    const std::size_t calls = change.entered != nullptr ? 1 : 0;
+    const std::uint32_t key = CallTree::KeyOf(stack[top % kRing], change.entered);
+    entered[count % kRing] = stack[(top + 1) % kRing] = key;
+    count += calls;
+    top += 2 * calls - 1;
+  }
+  const auto keys = std::span(entered).first(std::min(count, kRing));
+  for (const std::uint32_t key : keys) tree_.PrefetchSlot(key);
+  for (const std::uint32_t key : keys) tree_.PrefetchNode(key);
+}
+
+}  // namespace auxreel
