@@ -1,6 +1,6 @@
 # All that is installed beside the programs. Nothing goes outside the prefix: the package alone
 # puts a config in /etc.
-install(FILES auxreel.service auxreel.socket DESTINATION lib/systemd/system)
+install(FILES auxreel.service auxreel.socket auxreel-push@.service DESTINATION lib/systemd/system)
 install(FILES auxreel.sysusers DESTINATION lib/sysusers.d RENAME auxreel.conf)
 install(FILES auxreel.toml perfmon.conf trace-kernel.conf DESTINATION share/auxreel)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs/ DESTINATION share/doc/auxreel)

@@ -17,7 +17,8 @@ class AnnotateCommand final : public Command {
         "Shows a function's source or its instructions. From a trace: how often each ran, which "
         "way each branch went, the trips of each loop, and with intel_pt/cyc/ the time. From "
         "samples: the share of each. Source that is not the one compiled is never shown.");
-    input_.Declare(arguments);
+    input_.DeclareFiles(arguments);
+    input_.DeclareFunction(arguments);
     arguments.Flag("--disasm", options_.disassemble, "show instructions, in the place of source");
     arguments.Value("--source", "DIR", options_.sources.folder,
                     "find the sources in this folder, whatever their dates");

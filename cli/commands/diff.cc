@@ -68,6 +68,7 @@ class DiffCommand final : public Command {
   Result<int> Run() override {
     AUXREEL_TRY(CheckOptions());
     AUXREEL_TRY(CheckWritable(input_.output));
+    input_.view.children = format_ == "flamegraph";
     symbols_ = input_.recording.filter.symbols;
     input_.recording.filter.symbols = WithCopies(symbols_);
     AUXREEL_ASSIGN(const DiffSide before, ReadSide(/*old=*/true));

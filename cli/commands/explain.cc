@@ -3,7 +3,7 @@
 
 #include "base/escape.h"
 #include "cli/command.h"
-#include "cli/views/view_arguments.h"
+#include "cli/views/call_parts.h"
 #include "decoder/analysis/views/outlier_finder.h"
 #include "decoder/analysis/views/trigger_window.h"
 #include "proto/perfdata/replay.h"
@@ -19,18 +19,19 @@ class ExplainCommand final : public Command {
         "the difference. For a flight recorder's snapshot it explains what fired. Otherwise, "
         "without --func, it picks the function whose slowest call stands out most, other "
         "than by waiting for work.");
-    input_.Declare(arguments);
+    input_.DeclareInputs(arguments, InputKinds::kEvents);
+    input_.DeclareFunction(arguments);
     arguments.Example("auxreel explain perf.data --func handle_request",
                       "Why the slowest request was slow.");
     arguments.Example("auxreel explain snapshot.data", "What a flight recorder caught.");
   }
 
   Result<int> Run() override {
+    if (!input_.inputs.IsOneRecording()) return ExplainWorstPart(input_).map([] { return 0; });
     AUXREEL_ASSIGN(Playback playback, input_.OpenWithCallees());
     const ReplaySource* file = playback.input().replay;
     const std::optional<Trigger> trigger = file != nullptr ? TriggerOf(*file) : std::nullopt;
-    if (trigger && (input_.function.empty() ||
-                    (input_.function == trigger->function && trigger->start.ns != 0))) {
+    if (GoesByTrigger(trigger, input_.function)) {
       AUXREEL_TRY(
           Refuse({{"--from", input_.view.from.has_value()}, {"--to", input_.view.to.has_value()}},
                  "does not apply to a snapshot, which is explained over the time that its "

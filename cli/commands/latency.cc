@@ -1,7 +1,9 @@
 #include <algorithm>
 #include <array>
+#include <functional>
 
 #include "cli/command.h"
+#include "cli/views/call_parts.h"
 #include "cli/views/live_latency.h"
 #include "cli/views/view_arguments.h"
 
@@ -18,10 +20,7 @@ class LatencyCommand final : public Command {
         "Without a file, it times the calls in a running program by uprobes, which needs root and "
         "no Intel PT. -p and -t then name the target, and it prints when that ends, after "
         "--duration, or at Ctrl-C. --func also takes FUNCTION@FILE and usdt:PROVIDER:BEGIN..END.");
-    arguments.OptionalPositional("FILE", input_.file,
-                                 "a perf.data with trace, or '-' for standard input");
-    arguments.Value("-o,--output", "OUT", input_.output,
-                    "a file to write, instead of standard output");
+    input_.DeclareInputs(arguments, InputKinds::kEvents);
     input_.DeclareFunction(arguments);
     DeclareTarget(arguments);
     arguments.Example("auxreel latency perf.data --func handle_request",
@@ -35,7 +34,7 @@ class LatencyCommand final : public Command {
       return Fail(ErrorKind::kUsage,
                   "latency needs a function.\nName one with --func; 'auxreel report' lists them.");
     }
-    return input_.file.empty() ? TimeTarget() : TimeTrace();
+    return input_.file.empty() && input_.inputs.recording.empty() ? TimeTarget() : TimeTrace();
   }
 
  private:
@@ -55,6 +54,11 @@ class LatencyCommand final : public Command {
       return Fail(ErrorKind::kUsage,
                   "a target, a command and --duration are for a running program, not for a file.\n"
                   "Leave out the one or the other. A command goes after '--'.");
+    }
+    if (!input_.inputs.IsOneRecording()) {
+      return WriteLatencySum(input_, std::bind_front(&LatencyCommand::Write, this)).map([] {
+        return 0;
+      });
     }
     AUXREEL_ASSIGN(Playback playback, input_.OpenWithCallees());
     Analysis analysis = input_.Analyze(playback);
@@ -88,6 +92,9 @@ class LatencyCommand final : public Command {
     const EventFilter& filter = input_.recording.filter;
     return Refuse({{"--from", input_.view.from.has_value()},
                    {"--to", input_.view.to.has_value()},
+                   {"--since", input_.inputs.since.has_value()},
+                   {"--until", input_.inputs.until.has_value()},
+                   {"--socket", !input_.inputs.socket.empty()},
                    {"--inline", input_.view.inlined},
                    {"--itrace", decode.itrace.has_value()},
                    {"--jobs", decode.jobs.has_value()},

@@ -152,7 +152,6 @@ Result<std::optional<StackProfile>> Parts::ReadProfile(const InputFile& file, bo
 Result<> Parts::ForEachProfile(
     FrameDetail detail, bool at_least_one,
     const std::function<Result<>(StackProfile, const CopyOptions&)>& use) {
-  if (detail == FrameDetail::kPlaces) arguments_.view.srcline = false;  // Each place has its line.
   const CopyOptions selection{detail, arguments_.view.inlined, arguments_.view.srcline,
                               arguments_.recording.filter};
   const auto collect = [&](Recording& recording) -> Result<> {
@@ -245,6 +244,13 @@ Result<> CheckWeight(const StackProfile& profile, Weight weight) {
   if (std::ranges::all_of(profile.events, &StackProfile::Event::empty) ||
       std::ranges::any_of(profile.events, weighed)) {
     return {};
+  }
+  if (weight == Weight::kInstructions) {
+    return Fail(
+        ErrorKind::kUsage,
+        "--cost instructions needs a trace whose instructions were counted, and these profiles "
+        "have none.\n"
+        "Export them with --cost instructions, or give their recording cost = \"instructions\".");
   }
   return Fail(ErrorKind::kUsage,
               "--cost wall needs a trace with times: samples are taken only while a thread runs.\n"

@@ -37,10 +37,7 @@ Value ProfileParameters(const EventFilter& filter, Weight weight,
 }
 
 void StreamedProfile::Add(const Value& line) {
-  Coverage part = ParseCoverage(line["coverage"]);
-  if (line["type"].text == "gap")
-    part.losses.Count(Gap{.cause = GapCause::kSlowClient, .count = line["count"].number()});
-  coverage_.Add(part);
+  coverage_.Add(ParseCoverage(line["coverage"]));
   Coverage coverage = coverage_.Total();
 
   const std::vector<Value>& events = line["events"].items;

@@ -86,19 +86,14 @@ Result<> ViewArguments::PlayThenWrite(Playback& playback, Analysis& analysis,
   });
 }
 
-void FunctionArguments::Declare(Arguments& arguments) {
-  DeclareFiles(arguments);
-  DeclareFunction(arguments);
-}
-
 void FunctionArguments::DeclareFunction(Arguments& arguments) {
   arguments.Value("--func", "SYMBOL", function, "the function, with or without its arguments");
   arguments.Choice("--format", "text|json", format, "how to print it (default: text)");
   DeclareSelection(arguments);
 }
 
-Result<Playback> FunctionArguments::OpenWithCallees() {
-  if (recording.filter.dsos.empty() && recording.filter.symbols.empty()) return Open();
+Result<> FunctionArguments::CheckCallees() const {
+  if (recording.filter.dsos.empty() && recording.filter.symbols.empty()) return {};
   return Fail(ErrorKind::kUsage,
               "--dso and --symbol would hide the callees.\nName the function with --func.");
 }

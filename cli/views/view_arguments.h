@@ -55,9 +55,11 @@ struct FunctionArguments : ViewArguments {
   std::string function;
   std::string format = "text";
 
-  void Declare(Arguments& arguments);
-  void DeclareFunction(Arguments& arguments);  // The same, without FILE and -o.
-  Result<Playback> OpenWithCallees();
+  void DeclareFunction(Arguments& arguments);  // After the files.
+  [[nodiscard]] Result<> CheckCallees() const;
+  Result<Playback> OpenWithCallees() {
+    return CheckCallees().and_then([this] { return Open(); });
+  }
 };
 
 // Plays a file into `analysis`, and then calls `write`, also if the file is cut short.

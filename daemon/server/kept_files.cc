@@ -138,16 +138,18 @@ Result<Value> ListKeptFiles(const std::string& state_dir, const HistoryQuery& qu
   std::error_code ignored;
   const bool has_profiles = std::filesystem::is_directory(profiles, ignored);
   const bool keeps_files = config != nullptr && !config->folder().empty();
-  const auto interval = keeps_files ? config->spec.history.interval : std::nullopt;
-  const bool events =
-      query.kind.empty() ? (keeps_files ? !interval : !has_profiles) : query.kind == "events";
+  const bool keeps_profiles = keeps_files && config->spec.history.interval;
+  const bool has_no_profiles = keeps_files ? !keeps_profiles : !has_profiles;
+  const bool events = query.kind.empty() ? has_no_profiles : query.kind == "events";
   Value reply = Value::Object();
   reply.Set("recording", Value::Text(query.recording))
       .Set("kind", Value::Text(events ? "events" : "profiles"))
       .Set("files", Value::List())
       .Set("more", Value::Bool(false));
-  if (interval)
-    reply.Set("interval_ns", Value::Number(static_cast<std::uint64_t>(interval->count())));
+  if (keeps_profiles) {
+    const auto interval = static_cast<std::uint64_t>(config->spec.history.interval->count());
+    reply.Set("interval_ns", Value::Number(interval));
+  }
   if (events) ListEventFiles(folder, query, reply);
   if (!events && has_profiles) AUXREEL_TRY(ListProfiles(profiles, query, reply));
   return reply;

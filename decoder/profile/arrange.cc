@@ -7,7 +7,8 @@
 namespace auxreel {
 namespace {
 
-constexpr auto kWeightWords = std::to_array<std::string_view>({"cpu", "wall", "count"});
+constexpr auto kWeightWords =
+    std::to_array<std::string_view>({"cpu", "wall", "count", "instructions"});
 
 // By node.
 std::vector<const Routine*> RoutinesOfNodes(const StackProfile& stacks, RoutineStore& routines) {
@@ -88,7 +89,8 @@ std::string_view NameOfWeight(Weight weight) {
 
 bool HasWeight(const StackProfile::Event& event, Weight weight) {
   const bool timed_trace = event.traced && event.unit == CostUnit::kNanoseconds;
-  return !event.empty() && (weight != Weight::kWall || timed_trace);
+  return !event.empty() && (weight != Weight::kWall || timed_trace) &&
+         (weight != Weight::kInstructions || event.unit == CostUnit::kInstructions);
 }
 
 std::vector<Profile> ArrangeProfiles(const StackProfile& stacks, Weight weight,

@@ -19,9 +19,11 @@ void CombineCounts(Coverage& into, const Coverage& other, auto combine) {
   };
   apply(into.samples, other.samples);
   apply(into.trace.branches, other.trace.branches);
+  apply(into.trace.instructions, other.trace.instructions);
   apply(into.trace.lost, other.trace.lost);
   apply(into.trace.idle, other.trace.idle);
   apply(into.trace.doubts.cut, other.trace.doubts.cut);
+  apply(into.trace.doubts.goroutines, other.trace.doubts.goroutines);
   apply(into.trace.doubts.guesses, other.trace.doubts.guesses);
   apply(into.trace.doubts.tail_calls, other.trace.doubts.tail_calls);
   for (const Activity what : kActivities) apply(into.trace.spent[what], other.trace.spent[what]);
@@ -78,6 +80,9 @@ Coverage ParseCoverage(const Value& json) {
   for (const Activity what : kActivities) {
     trace.spent[what] = json[fmt::format("{}_ns", NameOf(what))].number();
   }
+  trace.instructions = json["instructions"].number();
+  trace.times_ignored = trace.branches > 0 && json["running_ns"].null();
+  if (trace.times_ignored) trace.spent[Activity::kRunning] = trace.instructions;
   for (const Value& cpu : json["cpus"].items) {
     trace.cpus[static_cast<std::int32_t>(cpu["cpu"].number())] = {
         {cpu["first"].number()}, {cpu["last"].number()}, cpu["traced_ns"].number()};
@@ -98,6 +103,7 @@ void CoverageSum::Add(const Coverage& part) {
     const bool first = sum_.trace.branches == 0;
     sum_.trace.has_jumps = part.trace.has_jumps && (first || sum_.trace.has_jumps);
     sum_.trace.timeless |= part.trace.timeless;
+    sum_.trace.times_ignored |= part.trace.times_ignored;
   }
   CombineCounts(sum_, part, std::plus());
   sum_.first = Earliest(sum_.first, part.first);

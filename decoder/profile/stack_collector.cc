@@ -60,7 +60,10 @@ void StackCollector::OnSample(const SampleEvent& event) {
 
   Index node = builder_.AddThread(ThreadName(analysis_.tasks(), sample.tid, sample.time));
   for (std::size_t i = 0; i < stack.size(); ++i) {
-    if (stack[i]->role == Routine::Role::kInlined) continue;  // It is a line of its location.
+    // A location has its lines, so these need no frames.
+    const bool line =
+        analysis_.options().srcline && i + 1 == stack.size() && stack[i]->function == nullptr;
+    if (line || stack[i]->role == Routine::Role::kInlined) continue;
     const std::uint64_t address = analysis_.stack_addresses()[i];
     node = builder_.AddChild(
         node, address == 0 ? FrameOf(*stack[i])
@@ -80,34 +83,33 @@ StackCollector::Index StackCollector::FrameOf(const Routine& routine) {
 
 void StackCollector::Add(const Profile& profile) {
   StackProfile::Event& event = builder_.AddEvent(profile.event, profile.traced, profile.spent_unit);
+  const bool timed_trace = profile.traced && profile.spent_unit == CostUnit::kNanoseconds;
   std::vector<Index> path;
+  if (profile.flat) path.push_back(builder_.AddThread("[all threads]"));
   for (const Profile::Node& node : profile.nodes) {
     path.resize(node.depth);
     path.push_back(path.empty() ? builder_.AddThread(node.routine->name)
                                 : builder_.AddChild(path.back(), FrameOf(*node.routine)));
     event.Add(path.back(),
-              {node.count, node.spent[Activity::kRunning], profile.traced ? node.spent.sum() : 0});
+              {node.count, node.spent[Activity::kRunning], timed_trace ? node.spent.sum() : 0});
   }
 }
 
-const StackProfile& StackCollector::Peek() {
+StackProfile StackCollector::Take() {
   for (const Profile& profile : profiler_.Take(Weight::kCpu)) {
     if (profile.traced || !locator_) Add(profile);
   }
   if (builder_.hit_limit()) analysis_.NoteTreeLimit();
-  StackProfile& profile = builder_.profile();
-  profile.host = host_;
-  profile.coverage = CoverageSince(analysis_.coverage(), taken_);
+  const Coverage coverage = CoverageSince(analysis_.coverage(), taken_);
   if (!events_.empty() && events_.front().traced &&
-      std::ranges::none_of(profile.events, &StackProfile::Event::traced)) {
-    builder_.AddEvent(events_.front().name, true, profile.coverage.unit());
+      std::ranges::none_of(builder_.profile().events, &StackProfile::Event::traced)) {
+    builder_.AddEvent(events_.front().name, true,
+                      analysis_.options().instructions ? CostUnit::kInstructions : coverage.unit());
   }
-  return profile;
-}
-
-StackProfile StackCollector::Take() {
-  Peek();
   StackProfile profile = std::move(std::exchange(builder_, {}).profile());
+  profile.host = host_;
+  profile.coverage = coverage;
+
   analysis_.ClearNotes();
   taken_ = analysis_.coverage();
   frames_.clear();

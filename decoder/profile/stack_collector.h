@@ -17,9 +17,8 @@ class StackCollector final : public AnalysisListener {
   // With kPlaces, it must be the only such view on its Symbolizer.
   StackCollector(Analysis& analysis, FrameDetail detail);
 
-  // All since the last Take(). It lists every event of the recording, also one without a sample:
+  // All since the last call. It lists every event of the recording, also one without a sample:
   // `go tool pprof` merges only files that have the same.
-  const StackProfile& Peek();
   StackProfile Take();
 
  private:

@@ -7,7 +7,8 @@ namespace auxreel {
 ProfileKeeper::ProfileKeeper(const HistorySpec& spec, Reader& reader, Keep keep)
     : labels_(spec.labels),
       keep_(std::move(keep)),
-      analysis_(reader.tasks(), reader.symbols(), reader.ledger()),
+      analysis_(reader.tasks(), reader.symbols(), reader.ledger(),
+                {.instructions = spec.cost == "instructions"}),
       collector_(analysis_.Add<StackCollector>(FrameDetail::kPlaces)),
       cutter_(reader, *spec.interval, IntervalCutter::Phase::kWallClock, analysis_,
               [this](const DateSpan& dates) { EndInterval(dates); }) {}

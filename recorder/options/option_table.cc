@@ -295,8 +295,8 @@ void AddProfiles(Table& table, HistorySpec& history, OutputOptions& output) {
                 "With --format profile, a line of JSON for each interval");
   table.Row("--interval", "TIME", "its length; 1s by default", With(SetInterval, output.interval),
             kAnyone);
-  table.Row("--cost", "cpu|wall|count", "what it counts, as for 'auxreel report'",
-            OneOf("cpu|wall|count", output.cost), kAnyone);
+  table.Row("--cost", "cpu|wall|count|instructions", "what it counts, as for 'auxreel report'",
+            OneOf("cpu|wall|count|instructions", output.cost), kAnyone);
 }
 
 void AddDecoding(Table& table, DecodeSpec& decode, BareSpec& bare) {

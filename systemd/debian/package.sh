@@ -12,6 +12,7 @@ root=$work/debian/auxreel
 
 DESTDIR=$root cmake --install "$build" --prefix /usr --strip >/dev/null
 install -D -m 644 "$here/../auxreel.toml" "$root/etc/auxreel/auxreel.toml"
+install -d "$root/etc/auxreel/push"
 gzip -9n "$root"/usr/share/man/man?/*
 install -D -t "$root/DEBIAN" "$here"/{postinst,prerm,postrm}
 echo /etc/auxreel/auxreel.toml >"$root/DEBIAN/conffiles"
@@ -56,7 +57,7 @@ touch "$work/debian/control"
 libraries=$(cd "$work" && dpkg-shlibdeps -O --warnings=0 "$root"/usr/bin/*)
 pack auxreel <<END
 Depends: ${libraries#shlibs:Depends=}, systemd
-Recommends: auxreel-emulator (= $version), libdebuginfod1
+Recommends: auxreel-emulator (= $version), libdebuginfod1, libcurl4
 Suggests: linux-perf, libfmt-dev, libexpected-dev, libiberty-dev, libzstd-dev
 Description: live recording daemon for perf events and Intel PT
  Opens perf events with AUX area tracing, decodes Intel PT as it arrives, and

@@ -46,6 +46,14 @@ class Histogram {
     min_ = min;
   }
 
+  void Merge(const Histogram& other) {
+    const std::uint64_t sum = sum_ + other.sum_;
+    for (const Bucket& bucket : other.buckets_) {
+      if (bucket.count > 0) AddBucket(bucket.largest, bucket.count);
+    }
+    SetExact(sum, std::min(min_, other.min_));
+  }
+
   // The least value that at least `percent` of all do not exceed. It is one that was added.
   [[nodiscard]] std::uint64_t Percentile(double percent) const {
     std::uint64_t seen = 0;
@@ -133,6 +141,9 @@ class CallTimes final : public AnalysisListener, public StackObserverFactory {
     const bool known = routine.id < wanted_.size() && wanted_[routine.id].has_value();
     return known ? *wanted_[routine.id] : LearnIfWanted(routine);
   }
+
+  // Without the coverage. It may have no complete call.
+  [[nodiscard]] const Latencies& totals() const { return totals_; }
 
   // After Finish(). If there is no complete call, they say why and what to do.
   [[nodiscard]] Result<Latencies> Summarize() const;

@@ -18,8 +18,12 @@ using protozero::pbf_writer;
 constexpr std::size_t kPprofChunk = 256 << 10;
 constexpr std::size_t kLongestIndex = 5;  // As a varint.
 
-// A trace can have millions of stacks, and then gzip takes most of the time of an export.
-constexpr std::size_t kManyNodes = 20'000;
+// gzip can take most of the time of an export, and a trace has many stacks.
+GzipWriter::Aim AimFor(const StackProfile& profile) {
+  const bool traced = std::ranges::any_of(profile.events, &StackProfile::Event::traced);
+  const std::size_t many = traced ? 2000 : 20'000;
+  return profile.nodes.size() > many ? GzipWriter::Aim::kFast : GzipWriter::Aim::kSmall;
+}
 
 std::string OwnComment(const StackProfile& profile) {
   const std::string line = JsonDocument(profile.coverage, [&](JsonWriter& json) {
@@ -47,8 +51,7 @@ class PprofWriter {
       : profile_(profile),
         options_(options),
         types_(SampleTypesOf(profile, options.wall)),
-        gzip_(profile.nodes.size() > kManyNodes ? GzipWriter::Aim::kFast
-                                                : GzipWriter::Aim::kSmall) {}
+        gzip_(AimFor(profile)) {}
 
   PackedProfile Write() {
     // `go tool pprof` prints these to a terminal.
@@ -111,7 +114,8 @@ class PprofWriter {
       // Stores file a profile under its period's type. Our values are totals, so the period is 1.
       ValueType(pprof::kPeriodType, types_[1]);
       Number(pprof::kPeriod, 1);
-      const bool wall = options_.shown == Weight::kWall && profile_.events.front().traced;
+      const bool wall =
+          options_.shown == Weight::kWall && types_.size() > 2 && types_[2].name == "wall";
       const std::size_t shown = options_.shown == Weight::kCount ? 0 : (wall ? 2 : 1);
       Number(pprof::kDefaultSampleType, String(types_[shown].name));
     }
@@ -273,7 +277,7 @@ std::vector<SampleType> SampleTypesOf(const StackProfile& profile, bool wall) {
     }
     types.push_back({std::move(count), "count", index, &Cost::count});
     types.push_back({std::move(cost), unit, index, &Cost::self});
-    if (wall && event.traced) types.push_back({"wall", unit, index, &Cost::wall});
+    if (wall && event.traced && timed) types.push_back({"wall", unit, index, &Cost::wall});
   }
   return types;
 }

@@ -6,8 +6,8 @@
 #include "decoder/output/views/formats.h"
 #include "decoder/pipeline/sample_kind.h"
 #include "decoder/profile/arrange.h"
+#include "decoder/profile/coverage_sum.h"
 #include "decoder/profile/interval_cutter.h"
-#include "decoder/profile/stack_collector.h"
 
 namespace auxreel {
 namespace {
@@ -19,9 +19,10 @@ Weight WeightOfStream(const OutputOptions& options) {
   return ParseWeight(options.cost).value_or(Weight::kCpu);
 }
 
-ViewOptions ViewOfStream(const EventFilter& filter) {
+ViewOptions ViewOfStream(const OutputOptions& options, const EventFilter& filter) {
   return {.code = {.dsos = filter.dsos, .symbols = filter.symbols},
-          .threads = {.pids = filter.pids, .tids = filter.tids, .comms = filter.comms}};
+          .threads = {.pids = filter.pids, .tids = filter.tids, .comms = filter.comms},
+          .instructions = WeightOfStream(options) == Weight::kInstructions};
 }
 
 class LineSink final : public ByteSink {
@@ -34,16 +35,74 @@ class LineSink final : public ByteSink {
   Bytes bytes;
 };
 
+// The functions' costs in one interval. They can be looked at before it ends.
+class IntervalCosts final : public AnalysisListener {
+ public:
+  IntervalCosts(Analysis& analysis, Weight weight)
+      : analysis_(analysis),
+        weight_(weight),
+        profiler_(analysis.Add<Profiler>(weight)),
+        before_(analysis.coverage()) {}
+
+  std::vector<Profile> SoFar() {
+    for (const Profile& more : profiler_.Take(weight_)) {
+      auto table = std::ranges::find_if(
+          tables_, [&](const auto& each) { return each.profile.event == more.event; });
+      if (table == tables_.end()) table = tables_.emplace(more.traced ? tables_.begin() : table);
+      table->Add(more, CostsByRoutine(more));
+    }
+    std::vector<Profile> profiles;
+    for (const LiveProfile::Table& table : tables_) {
+      Profile& profile = profiles.emplace_back(table.profile);
+      profile.flat = true;
+      for (const auto& [routine, cost] : table.costs) {
+        profile.nodes.push_back({routine, 1, cost.self, cost.total, cost.count});
+      }
+    }
+    return profiles;
+  }
+
+  [[nodiscard]] Coverage coverage() const { return CoverageSince(analysis_.coverage(), before_); }
+
+  void StartNext() {
+    tables_.clear();
+    analysis_.ClearNotes();
+    before_ = analysis_.coverage();
+  }
+
+ private:
+  Analysis& analysis_;
+  const Weight weight_;
+  Profiler& profiler_;
+  std::vector<LiveProfile::Table> tables_;  // By event.
+  Coverage before_;
+};
+
+Bytes ProfileLine(std::string_view type, std::span<const Profile> profiles, Coverage coverage,
+                  const DateSpan& dates, const std::function<void(JsonWriter&)>& add_members) {
+  coverage.SetDates(dates);
+  LineSink line;
+  ChunkWriter out(line);
+  ReportOptions options;
+  options.first_members = [&](JsonWriter& json) {
+    json.Word("type", type);
+    WriteDates(json, dates);
+    add_members(json);
+  };
+  WriteReportJson(profiles, coverage, options, out);
+  std::ignore = out.Flush();
+  return std::move(line.bytes);
+}
+
 class ProfileEncoder final : public Encoder {
  public:
   ProfileEncoder(const OutputOptions& options, const EventFilter& filter, Reader& reader,
                  ByteSink& sink)
-      : weight_(WeightOfStream(options)),
-        sink_(sink),
+      : sink_(sink),
         ledger_(reader.ledger()),
         overloads_(ledger_.gaps[kOverloadGaps]),
-        analysis_(reader.tasks(), reader.symbols(), reader.ledger(), ViewOfStream(filter)),
-        collector_(analysis_.Add<StackCollector>(FrameDetail::kNames)),
+        analysis_(reader.tasks(), reader.symbols(), ledger_, ViewOfStream(options, filter)),
+        costs_(analysis_.Add<IntervalCosts>(WeightOfStream(options))),
         events_(MakeFilter({.events = filter.events}, reader.tasks(), reader.symbols(), analysis_)),
         cutter_(reader, options.interval.value_or(kDefaultStreamInterval),
                 IntervalCutter::Phase::kFromNow, *events_,
@@ -53,6 +112,7 @@ class ProfileEncoder final : public Encoder {
   void OnSideband(const SidebandEvent& event) override { cutter_.OnSideband(event); }
   void OnSample(const SampleEvent& event) override { cutter_.OnSample(event); }
   void OnBranches(const BranchRun& run) override { cutter_.OnBranches(run); }
+
   void OnGap(const Gap& gap) override {
     ++chunk_.gaps;
     // The recording's ledger has no entry for what only this stream went without.
@@ -62,8 +122,12 @@ class ProfileEncoder final : public Encoder {
     }
     cutter_.OnGap(gap);
   }
+
+  // The Analysis fails only over options, which are checked at joining and must not end the
+  // recording for everybody.
   Result<> Flush() override {
-    return cutter_.Flush().and_then([&] { return written_; });
+    std::ignore = cutter_.Flush();
+    return written_;
   }
   void EndOfEvents() override { std::ignore = analysis_.Finish(ledger_); }
 
@@ -73,20 +137,23 @@ class ProfileEncoder final : public Encoder {
 
   [[nodiscard]] Bytes EncodeGap(const Gap& gap) const override {
     const Date now = cutter_.SoFar().start;
-    return Line("gap", {}, {now, now}, [&](JsonWriter& json) {
+    Coverage coverage;
+    coverage.losses.Count(gap);
+    return ProfileLine("gap", {}, coverage, {now, now}, [&](JsonWriter& json) {
       json.Word("cause", NameOf(gap.cause));
       json.Number("count", gap.count);
     });
   }
 
   [[nodiscard]] EncodedChunk InEndMarker() const override {
-    return {EventsIn(collector_.Peek()), chunk_.gaps};
+    const Coverage coverage = costs_.coverage();
+    return {coverage.samples + coverage.trace.branches, chunk_.gaps};
   }
 
   // The interval goes on for the other readers, so it is shown as it stands.
   [[nodiscard]] Bytes EncodeEnd(std::uint64_t samples, std::uint64_t gaps, std::string_view reason,
                                 LossLedger /*losses*/) const override {
-    return Line("end", collector_.Peek(), cutter_.SoFar(), [&](JsonWriter& json) {
+    return LineSoFar("end", cutter_.SoFar(), [&](JsonWriter& json) {
       json.Number("samples", samples);
       json.Number("gaps", gaps);
       if (!reason.empty()) json.Text("reason", reason);
@@ -94,45 +161,30 @@ class ProfileEncoder final : public Encoder {
   }
 
  private:
-  static std::uint64_t EventsIn(const StackProfile& stacks) {
-    return stacks.coverage.samples + stacks.coverage.trace.branches;
-  }
-
   void EndInterval(const DateSpan& dates) {
-    const StackProfile stacks = collector_.Take();
-    chunk_.samples = EventsIn(stacks);
-    if (written_) written_ = sink_.Write(Line("profile", stacks, dates, [](JsonWriter&) {}));
+    chunk_ = InEndMarker();
+    const Bytes line = LineSoFar("profile", dates, [](JsonWriter&) {});
+    if (written_) written_ = sink_.Write(line);
+    costs_.StartNext();
     chunk_ = {};
     skipped_ = {};
   }
 
-  Bytes Line(std::string_view type, const StackProfile& stacks, const DateSpan& dates,
-             const std::function<void(JsonWriter&)>& add_members) const {
-    Coverage coverage = stacks.coverage;
-    coverage.SetDates(dates);
+  Bytes LineSoFar(std::string_view type, const DateSpan& dates,
+                  const std::function<void(JsonWriter&)>& add_members) const {
+    const std::vector<Profile> profiles = costs_.SoFar();
+    Coverage coverage = costs_.coverage();
     coverage.losses.gaps[kOverloadGaps] += skipped_.gaps[kOverloadGaps];
     coverage.losses.dropped_samples += skipped_.dropped_samples;
-    RoutineStore routines;
-    LineSink line;
-    ChunkWriter out(line);
-    ReportOptions options;
-    options.first_members = [&](JsonWriter& json) {
-      json.Word("type", type);
-      WriteDates(json, dates);
-      add_members(json);
-    };
-    WriteReportJson(ArrangeProfiles(stacks, weight_, routines), coverage, options, out);
-    std::ignore = out.Flush();
-    return std::move(line.bytes);
+    return ProfileLine(type, profiles, std::move(coverage), dates, add_members);
   }
 
-  const Weight weight_;
   ByteSink& sink_;
   const LossLedger& ledger_;
   std::uint64_t overloads_;
   LossLedger skipped_;  // In this interval.
   Analysis analysis_;
-  StackCollector& collector_;
+  IntervalCosts& costs_;
   std::unique_ptr<EventSink> events_;
   IntervalCutter cutter_;
   EncodedChunk chunk_;
@@ -161,10 +213,12 @@ Result<> CheckProfileFits(const OutputOptions& options, const Session& session) 
     return KindOf(event.attr) == SampleKind::kBranch;
   });
   const Weight weight = WeightOfStream(options);
-  if (traced || weight == Weight::kCpu || weight == Weight::kCount) return {};
+  const bool fits =
+      weight == Weight::kInstructions ? traced && session.pt : traced || weight != Weight::kWall;
+  if (fits) return {};
   return Fail(ErrorKind::kUsage,
-              "--cost {} needs a trace, and this recording has only samples.\nLeave it out.",
-              options.cost);
+              "--cost {} needs a{} trace, and this recording has none.\nLeave it out.",
+              options.cost, traced ? " raw" : "");
 }
 
 std::unique_ptr<Encoder> MakeProfileEncoder(const OutputOptions& options, const EventFilter& filter,

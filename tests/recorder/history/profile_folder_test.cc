@@ -1,0 +1,60 @@
+#include "recorder/history/profile_folder.h"
+
+#include <gmock/gmock.h>
+
+#include "base/file.h"
+#include "tests/support/paths.h"
+
+namespace auxreel::test {
+namespace {
+
+using std::chrono::seconds;
+using ::testing::ElementsAre;
+
+class KeptProfiles : public ::testing::Test {
+ protected:
+  static Date At(int second) { return Date(seconds(1772373900 + second)); }
+
+  static Result<> Keep(ProfileFolder& folder, int second, std::size_t size = 1) {
+    return folder.Keep({At(second), At(second + 10)}, Bytes(size), At(second + 10));
+  }
+
+  [[nodiscard]] std::vector<std::uint64_t> Serials() const {
+    std::vector<std::uint64_t> serials;
+    for (const std::string& name : ListFolder(dir / "profiles")) {
+      if (const auto parsed = ProfileName::Parse(name)) serials.push_back(parsed->serial);
+    }
+    return serials;
+  }
+
+  TempDir dir;
+};
+
+TEST_F(KeptProfiles, TheOldestGoByAgeAcrossRuns) {
+  const HistorySpec spec{.retain = seconds(25), .folder = dir.path()};
+  dir.Write("profiles/mine.pb.gz", "x");
+  auto folder = ProfileFolder::Open(spec, At(0)).value();
+  for (int second = 0; second < 50; second += 10) ASSERT_TRUE(Keep(folder, second));
+  EXPECT_THAT(ListFolder(dir / "profiles"),
+              ElementsAre("00000003-20260301T140520.000Z-10000ms.pb.gz",
+                          "00000004-20260301T140530.000Z-10000ms.pb.gz",
+                          "00000005-20260301T140540.000Z-10000ms.pb.gz", "mine.pb.gz"));
+
+  // The clock has been set back, and the numbers go on.
+  folder = ProfileFolder::Open(spec, At(70)).value();
+  ASSERT_TRUE(Keep(folder, -3600));
+  EXPECT_THAT(Serials(), ElementsAre(5, 6));
+}
+
+TEST_F(KeptProfiles, TheOldestGoBySizeButNotForAFileThatCannotFit) {
+  auto folder = ProfileFolder::Open({.max_bytes = 64 << 10, .folder = dir.path()}, At(0)).value();
+  for (int second = 0; second < 50; second += 10) ASSERT_TRUE(Keep(folder, second, 20'000));
+  EXPECT_THAT(Serials(), ElementsAre(3, 4, 5));
+  EXPECT_THAT(Keep(folder, 50, 70'000).error().message, ::testing::HasSubstr("max_disk"));
+  EXPECT_FALSE(folder.Keep({At(1), At(0)}, {}, At(60)));
+  ASSERT_TRUE(Keep(folder, 60));
+  EXPECT_THAT(Serials(), ElementsAre(3, 4, 5, 8));
+}
+
+}  // namespace
+}  // namespace auxreel::test
