@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/heap.h"
+
 namespace auxreel {
 
 Result<> Run::Pump() {
@@ -85,6 +87,7 @@ Result<Playback> Playback::Of(Result<Input> input, const RecordingSpec& options,
 }
 
 Result<> Playback::Into(EventSink& sink, const NoticeSink& notice) {
+  KeepHeapInHugePages();
   reader_->Attach(sink, decode_, filter_);
   const auto stop_if_satisfied = [this](const Batch& /*next*/) {
     if (decode_.satisfied && decode_.satisfied()) input_.source->Stop();

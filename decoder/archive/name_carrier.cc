@@ -13,10 +13,9 @@
 namespace auxreel {
 namespace {
 
-constexpr int kMaxSlotBits = 19;
-constexpr int kFunctionBits = 15;
-constexpr int kRangeBits = 13;
-constexpr int kRangeShift = 9;
+constexpr int kSlotBits = 15;
+constexpr int kPairBits = 15;
+constexpr int kFunctionBits = 13;
 
 bool HasOwnNames(const Image& image) {
   return image.kind() == Image::Kind::kFile || image.kind() == Image::Kind::kKernel ||
@@ -51,9 +50,9 @@ NameCarrier::NameCarrier(const TaskTable& tasks, Symbolizer& symbols, Scope scop
     : tasks_(tasks),
       symbols_(symbols),
       scope_(scope),
-      settled_(1U << slot_bits_),
+      settled_(1U << kSlotBits),
       functions_(1U << kFunctionBits),
-      ranges_(1U << kRangeBits) {}
+      code_(tasks) {}
 
 std::uint64_t NameCarrier::SaltOf(std::int32_t pid, std::uint64_t use) const {
   const auto mix = [](std::uint64_t word) { return Scatter(word) ^ Scatter(word) >> 32; };
@@ -65,8 +64,12 @@ void NameCarrier::Note(const Sample& sample) {
   if (IsGuestMode(sample.misc)) return;
   const auto note = [&](std::uint64_t address, std::uint64_t use = kPlain) {
     const std::uint64_t key = address + SaltOf(sample.pid, use);
-    std::uint64_t& slot = settled_[Scatter(key) >> (64 - slot_bits_)];
-    if (slot != key && Carry({sample.pid, address, sample.time, use})) slot = key;
+    std::uint64_t& slot = settled_[Scatter(key) >> (64 - kSlotBits)];
+    if (slot == key) return;
+    const auto mapping = tasks_.MappingAt(sample.pid, address);
+    if (!mapping || Carry({sample.pid, address, sample.time, use}, *mapping) != Holds::kNowhere) {
+      slot = key;
+    }
   };
   note(sample.ip);
   note(sample.addr);
@@ -85,53 +88,38 @@ void NameCarrier::Note(std::int32_t pid, std::span<const Branch> branches) {
 
 template <typename Pair, typename TimeOf>
 void NameCarrier::NotePairs(std::int32_t pid, std::span<const Pair> pairs, TimeOf time_of) {
-  if (misses_ > settled_.size() / 2 && slot_bits_ < kMaxSlotBits) Grow();
-  const int shift = 65 - slot_bits_;
-  const std::uint64_t salt = SaltOf(pid, kPlain);
-  std::uint64_t* const settled = settled_.data();
+  if (pairs.empty()) return;
+  pairs_.resize(1U << kPairBits);
+  std::uint64_t* const settled = pairs_.data();
+  const std::uint64_t salt = Scatter(code_.Enter(pid) + generation_) | 1;
+#pragma GCC unroll 4
   for (const Pair& pair : pairs) {
-    const std::uint64_t key = Scatter(Scatter(pair.from) + pair.to + salt);
-    // Two slots for each hash, so that two hot branches do not push each other out for ever. Which
-    // of them has it cannot be predicted, so one test is for both.
-    std::uint64_t* const slots = settled + 2 * (key >> shift);
-    if (std::min(slots[0] ^ key, slots[1] ^ key) == 0) [[likely]] {
+    const std::uint64_t key = Scatter((pair.from + 1) * salt + pair.to);
+    std::uint64_t& slot = settled[key >> (64 - kPairBits)];
+    if (slot == key) [[likely]] {
       continue;
     }
-    ++misses_;
-    const bool from_lasts = CarryOnce({pid, pair.from, time_of(pair)}, salt);
-    if (CarryOnce({pid, pair.to, time_of(pair)}, salt) && from_lasts) {
-      slots[1] = std::exchange(slots[0], key);
-    }
+    const bool from_lasts = code_.Has(pair.from) || Settle({pid, pair.from, time_of(pair)});
+    if ((code_.Has(pair.to) || Settle({pid, pair.to, time_of(pair)})) && from_lasts) slot = key;
   }
 }
 
-void NameCarrier::Grow() {
-  slot_bits_ += 2;
-  misses_ = 0;
-  for (const std::uint64_t key :
-       std::exchange(settled_, std::vector<std::uint64_t>(1U << slot_bits_))) {
-    std::uint64_t* const slots = &settled_[2 * (key >> (65 - slot_bits_))];
-    if (key != 0) slots[1] = std::exchange(slots[0], key);
-  }
-}
-
-// A function has many branches, and they lie close together.
-bool NameCarrier::CarryOnce(const Mention& mention, std::uint64_t salt) {
-  Range& near = ranges_[(mention.address >> kRangeShift) % ranges_.size()];
-  const auto holds = [&](const Range& range) {
-    return range.salt == salt && mention.address - range.start < range.size;
-  };
-  if (holds(near)) return true;
-  const bool lasts = holds(last_range_) || Carry(mention);
-  if (holds(last_range_)) near = last_range_;
-  return lasts;
-}
-
-bool NameCarrier::Carry(const Mention& mention) {
+bool NameCarrier::Settle(const Mention& mention) {
+  if (mention.address == 0 || code_.Recall(mention.address)) return true;
   const auto mapping = tasks_.MappingAt(mention.pid, mention.address);
-  if (!mapping || !HasOwnNames(*mapping->image)) return true;
-  const Image& image = *mapping->image;
-  if (scope_ == Scope::kKernel && image.kind() != Image::Kind::kKernel) return true;
+  const Holds holds = mapping ? Carry(mention, *mapping) : Holds::kNowhere;
+  if (holds == Holds::kNowhere) return false;
+  const AddressRange extent = holds == Holds::kInItsFunction
+                                  ? symbols_.ExtentOf(*mapping, mention.address)
+                                  : AddressRange();
+  code_.Add(mention.address, extent);
+  return true;
+}
+
+NameCarrier::Holds NameCarrier::Carry(const Mention& mention, const Mapping& mapping) {
+  const Image& image = *mapping.image;
+  const bool in_kernel = image.kind() == Image::Kind::kKernel;
+  if (!HasOwnNames(image) || (scope_ == Scope::kKernel && !in_kernel)) return Holds::kThere;
 
   const Symbol symbol = symbols_.Resolve(mention.pid, mention.address, OrLatest(mention.time));
   if (image.kind() == Image::Kind::kFile && (mention.use & kUnwound) != 0) CarryFrames(image);
@@ -139,15 +127,17 @@ bool NameCarrier::Carry(const Mention& mention) {
   // all that has no name too, once the reader can take the file for no other.
   const std::uint64_t key = Scatter(Scatter(image.id()) + symbol.start + SaltOf(mention.pid, 0));
   std::uint64_t& slot = functions_[key >> (64 - kFunctionBits)];
-  const bool whole = mention.use == kPlain && image.kind() == Image::Kind::kFile &&
-                     (symbol.start == 0 || mention.address - symbol.start < symbol.function->size);
-  if (whole && symbol.start != 0) {
-    last_range_ = {symbol.start, symbol.function->size, SaltOf(mention.pid, kPlain)};
+  const bool whole = mention.use == kPlain &&
+                     (symbol.start == 0 ? image.kind() == Image::Kind::kFile
+                                        : mention.address - symbol.start < symbol.function->size) &&
+                     image.kind() != Image::Kind::kAnonymous;
+  if (whole && slot == key) return Holds::kInItsFunction;
+  CarryName(mention, mapping, symbol);
+  if (!whole || (symbol.start == 0 && told_.BuildIdOf(image.record()).size == 0)) {
+    return image.kind() == Image::Kind::kAnonymous ? Holds::kNowhere : Holds::kThere;
   }
-  if (whole && slot == key) return true;
-  CarryName(mention, *mapping, symbol);
-  if (whole && (symbol.start != 0 || told_.BuildIdOf(image.record()).size != 0)) slot = key;
-  return image.kind() != Image::Kind::kAnonymous;
+  slot = key;
+  return Holds::kInItsFunction;
 }
 
 void NameCarrier::CarryName(const Mention& mention, const Mapping& mapping, const Symbol& symbol) {
@@ -230,6 +220,7 @@ Result<> NameCarrier::Drain(const AttachmentSink& sink) {
 
 void NameCarrier::Forget() {
   ++generation_;
+  code_.Clear();
   told_ = {};
   told_bytes_ = 0;
   numbers_.clear();

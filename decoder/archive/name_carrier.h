@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "decoder/archive/copy_queue.h"
+#include "decoder/archive/settled_code.h"
 #include "decoder/resolve/symbolizer.h"
 #include "proto/event/events.h"
 #include "proto/names/carried_names.h"
@@ -44,19 +45,14 @@ class NameCarrier {
     std::uint64_t use = kPlain;
   };
 
-  // Of a function that needs nothing more.
-  struct Range {
-    std::uint64_t start = 0;
-    std::uint64_t size = 0;
-    std::uint64_t salt = 0;
-  };
+  // Where nothing more is needed, until the mappings change.
+  enum class Holds { kNowhere, kThere, kInItsFunction };
 
   template <typename Pair, typename TimeOf>
   void NotePairs(std::int32_t pid, std::span<const Pair> pairs, TimeOf time_of);
-  void Grow();
-  bool CarryOnce(const Mention& mention, std::uint64_t salt);
+  [[gnu::noinline]] bool Settle(const Mention& mention);  // Whether that lasts.
   [[nodiscard]] std::uint64_t SaltOf(std::int32_t pid, std::uint64_t use) const;
-  bool Carry(const Mention& mention);  // Whether that holds until the mappings change.
+  Holds Carry(const Mention& mention, const Mapping& mapping);
   void CarryName(const Mention& mention, const Mapping& mapping, const Symbol& symbol);
   std::uint32_t NumberOf(const Image& image, const MmapRecord& record, PerfTime time);
   void CarryFrames(const Image& image);
@@ -66,14 +62,14 @@ class NameCarrier {
   Symbolizer& symbols_;
   const Scope scope_;
 
-  // Addresses and branches that need nothing more, each hashed with its process, its use and the
-  // mappings of its time. A trace asks for every branch, so a hit is one comparison.
-  int slot_bits_ = 15;  // More, once a program turns out to have many branches.
-  std::size_t misses_ = 0;
+  // The addresses of samples that need nothing more, each hashed with its process, its use and the
+  // mappings of its time.
   std::vector<std::uint64_t> settled_;
   std::vector<std::uint64_t> functions_;  // The same for functions.
-  std::vector<Range> ranges_;             // By an address in them.
-  Range last_range_;
+
+  // The same for branches, of which a trace asks about every one. Recent ones take one comparison.
+  std::vector<std::uint64_t> pairs_;
+  SettledCode code_;
   std::uint64_t generation_ = 0;
 
   CarriedNames told_;  // What the reader will make of all that it has been given.

@@ -20,6 +20,9 @@
 namespace auxreel {
 namespace {
 
+// They are read twice, and so must fit the first-level cache.
+constexpr std::size_t kBranchesAtOnce = 256;
+
 Session WithoutTrace(Session session) {
   session.pt.reset();
   session.other_auxtrace_info.clear();
@@ -113,7 +116,8 @@ class RecordEncoder : public Base, protected ByteSink {
     for (std::span<const Branch> rest = run.branches; !rest.empty();) {
       const std::size_t room = ChunkWriter::kChunkSize - records_.buffer().size();
       // A chunk, and so its names, must end at the same branch however -j has cut the runs.
-      const std::size_t count = std::min(rest.size(), (room - 1) / stamp->record_size() + 1);
+      const std::size_t count =
+          std::min({rest.size(), (room - 1) / stamp->record_size() + 1, kBranchesAtOnce});
       if (names_) names_->Note(run.pid, rest.first(count));
       stamp->Stamp(rest.first(count), records_.buffer());
       records_.AddedSamples(count);

@@ -22,7 +22,7 @@ class TaskTable;
 struct DecodeOptions {
   Itrace itrace;
   unsigned jobs = 1;  // Threads that decode, the caller's included.
-  bool ipc = false;   // Count cycles. Branches then come as SampleEvents, which have room for it.
+  bool ipc = false;   // Count cycles. A branch with an IPC then comes as a SampleEvent.
   std::size_t cache_bytes = std::size_t{128} << 20;  // For block graphs and runs, over all jobs.
 
   // Report an `aux-full` gap wherever a snapshot or an AUX sample does not follow on from the one

@@ -12,7 +12,9 @@ using Stop = pt::Decoder::Stop;
 // encoded. Jobs for several workers are larger, to be worth handing over.
 constexpr std::size_t kWeightAlone = 4096;
 constexpr std::size_t kWeightShared = 256 << 10;
-constexpr std::size_t kSplitBytes = 32 << 10;
+constexpr std::size_t kFirstSplitBytes = 16 << 10;  // They grow, so a short stream is split too.
+constexpr std::size_t kMostSplitBytes = 96 << 10;
+constexpr std::size_t kLongestPsbPeriod = 33 << 10;  // That a stream is split at.
 constexpr std::size_t kJobsPerWorker = 3;
 
 // What is followed ahead: up to eight segments at perf's default PSB period.
@@ -87,8 +89,9 @@ PerfTime TraceStream::earliest() const {
 
 Result<> TraceStream::AddJob(std::uint64_t from, std::optional<std::uint64_t> join_offset) {
   const std::size_t lead_in = join_offset.value_or(from) - from;
+  const std::size_t split = std::clamp<std::size_t>(from / 8, kFirstSplitBytes, kMostSplitBytes);
   const std::size_t size =
-      Splits() ? lead_in + 2 * kSplitBytes
+      Splits() ? lead_in + split + kLongestPsbPeriod
                : std::clamp<std::size_t>(kInputOfAll / shared_.active, 4 << 10, 4 * kMostAhead);
   auto job = std::make_unique<Job>();
   AUXREEL_ASSIGN(job->input, buffer_.Read(from, std::max(size, least_input_)));
@@ -102,7 +105,7 @@ Result<> TraceStream::AddJob(std::uint64_t from, std::optional<std::uint64_t> jo
     job->state = state_;
   }
   if (const auto psb =
-          Splits() ? FindPsbFrom(job->input.bytes, lead_in + kSplitBytes) : std::nullopt) {
+          Splits() ? FindPsbFrom(job->input.bytes, lead_in + split) : std::nullopt) {
     job->limits.stop_offset = from + *psb;
   }
   if (!shared_.spare.empty()) {

@@ -44,6 +44,7 @@ BlockGraph::Place BlockGraph::Find(std::uint32_t space, std::uint64_t address) c
 void BlockGraph::Grow() {
   if (count_ > kMostBlocks) throw std::bad_alloc();
   blocks_.Resize(blocks_.size() * 4);
+  pages_ = LargeArray<Page>(std::clamp<std::size_t>(blocks_.size() / 256, 64, 1024));
   index_ = LargeArray<IndexEntry>(blocks_.size() * 2);
   for (BlockId id = 1; id < count_; ++id) {
     const auto [entry, tag] = Find(blocks_[id].space, blocks_[id].address);
@@ -57,7 +58,7 @@ BlockId BlockGraph::Link(BlockId id, std::uint64_t address, bool falls_through) 
 }
 
 const BlockGraph::Page& BlockGraph::PageOf(const CodeSpace& space, std::uint64_t address) {
-  Page& page = pages_[address / Page::kSize % pages_.size()];
+  Page& page = pages_[address / Page::kSize & (pages_.size() - 1)];
   address -= address % Page::kSize;
   if (page.address != address || page.space != space.id) {
     const ByteSpan code = tasks_.CodeAt(space.pid, address, space.as_of);
@@ -85,7 +86,7 @@ bool BlockGraph::InOneFunction(const CodeSpace& space, std::uint64_t from, std::
   KnownFunction& known = functions_[(from >> 10) % functions_.size()];
   if (known.space != space.id || !known.extent.Holds(from)) {
     const auto mapping = tasks_.MappingAt(space.pid, from, space.as_of);
-    known = {mapping ? function_extent_(*mapping, from) : pt::Extent{}, space.id};
+    known = {mapping ? function_extent_(*mapping, from) : AddressRange{}, space.id};
   }
   return known.extent.Holds(to);
 }

@@ -105,7 +105,7 @@ class BlockGraph {
   };
 
   struct KnownFunction {
-    pt::Extent extent;
+    AddressRange extent;
     std::uint32_t space = 0;
   };
 
@@ -124,8 +124,8 @@ class BlockGraph {
   std::map<std::pair<std::uint64_t, ExecMode>, std::uint32_t> spaces_;
   LargeArray<Block> blocks_{1024};
   BlockId count_ = 1;
-  LargeArray<IndexEntry> index_{2048};  // Open addressing, at most half full.
-  LargeArray<Page> pages_{256};
+  LargeArray<IndexEntry> index_{2048};           // Open addressing, at most half full.
+  LargeArray<Page> pages_{64};                   // More as the blocks grow in number.
   std::array<KnownFunction, 1024> functions_{};  // Recent ones, by an address in them.
 };
 

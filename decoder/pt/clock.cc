@@ -5,14 +5,6 @@ namespace {
 
 constexpr std::uint64_t kTscWrap = std::uint64_t{1} << 56;
 
-std::uint64_t CrystalToTicks(const Config& config, std::uint64_t count) {
-  const std::uint64_t denominator = config.tsc_ctc_denominator;
-  if (denominator == 1) return count * config.tsc_ctc_numerator;
-  if (count <= UINT32_MAX) return count * config.tsc_ctc_numerator / denominator;
-  return count / denominator * config.tsc_ctc_numerator +
-         count % denominator * config.tsc_ctc_numerator / denominator;
-}
-
 // The value with these low 56 bits that is nearest to `reference`.
 std::uint64_t NearestTsc(std::uint64_t low_bits, std::uint64_t reference) {
   const std::uint64_t tsc = low_bits | (reference & ~(kTscWrap - 1));
@@ -34,20 +26,6 @@ bool BreaksCalibration(PacketType type) {
 }
 
 }  // namespace
-
-std::uint64_t Clock::Crystal::Advance(const Config& config, std::uint8_t mtc) {
-  if (from_tma && config.mtc_shift > 8) {
-    // TMA has only 16 bits of the crystal clock. Take the others from the first MTC after it.
-    const std::uint32_t lowest_missing = 1U << (16 - config.mtc_shift);
-    last_mtc |= mtc & ~(lowest_missing - 1);
-    if (last_mtc >= mtc) last_mtc = (last_mtc - lowest_missing) & 0xff;
-  }
-  from_tma = false;
-  const std::uint64_t periods = ((mtc - last_mtc - 1) & 0xff) + 1;  // No change is a whole lap.
-  last_mtc = mtc;
-  elapsed += periods << config.mtc_shift;
-  return origin + CrystalToTicks(config, elapsed);
-}
 
 void Clock::Restart(Tsc reference) {
   now_ = 0;
@@ -78,12 +56,6 @@ void Clock::OnTma(const Config& config, const Packet& packet) {
   const std::uint64_t since_edge = packet.payload & ((std::uint64_t{1} << config.mtc_shift) - 1);
   crystal_ = {.origin = last_tsc_ - packet.detail - CrystalToTicks(config, since_edge),
               .last_mtc = static_cast<std::uint8_t>(packet.payload >> config.mtc_shift)};
-}
-
-bool Clock::OnMtc(const Config& config, std::uint8_t mtc) {
-  if (!crystal_) return false;
-  now_ = std::max(now_, crystal_->Advance(config, mtc));
-  return true;
 }
 
 bool Clock::OnAnchoringMtc(const Config& config, std::uint8_t mtc, PacketParser parser,

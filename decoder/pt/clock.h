@@ -26,8 +26,13 @@ class Clock {
   // `latest` is a TSC from after the packet, if one is known.
   void OnTsc(std::uint64_t low_bits, bool after_cyc, Tsc latest);
   void OnTma(const Config& config, const Packet& packet);
-  bool OnMtc(const Config& config, std::uint8_t mtc);
   void OnCbr(const Config& config, std::uint64_t payload);
+
+  bool OnMtc(const Config& config, std::uint8_t mtc) {
+    if (!crystal_) return false;
+    now_ = std::max(now_, crystal_->Advance(config, mtc));
+    return true;
+  }
 
   bool OnCyc(std::uint64_t cycles) {
     cycles_since_anchor_ += cycles;
@@ -93,9 +98,29 @@ class Clock {
     std::uint32_t last_mtc = 0;
     bool from_tma = true;  // So `last_mtc` may lack its top bits.
 
-    std::uint64_t Advance(const Config& config, std::uint8_t mtc);
+    std::uint64_t Advance(const Config& config, std::uint8_t mtc) {
+      if (from_tma && config.mtc_shift > 8) [[unlikely]] {
+        // TMA has only 16 bits of the crystal clock. Take the others from the first MTC after it.
+        const std::uint32_t lowest_missing = 1U << (16 - config.mtc_shift);
+        last_mtc |= mtc & ~(lowest_missing - 1);
+        if (last_mtc >= mtc) last_mtc = (last_mtc - lowest_missing) & 0xff;
+      }
+      from_tma = false;
+      const std::uint64_t periods = ((mtc - last_mtc - 1) & 0xff) + 1;  // No change is a whole lap.
+      last_mtc = mtc;
+      elapsed += periods << config.mtc_shift;
+      return origin + CrystalToTicks(config, elapsed);
+    }
     bool operator==(const Crystal&) const = default;
   };
+
+  static std::uint64_t CrystalToTicks(const Config& config, std::uint64_t count) {
+    const std::uint64_t denominator = config.tsc_ctc_denominator;
+    if (denominator == 1) return count * config.tsc_ctc_numerator;
+    if (count <= UINT32_MAX) return count * config.tsc_ctc_numerator / denominator;
+    return count / denominator * config.tsc_ctc_numerator +
+           count % denominator * config.tsc_ctc_numerator / denominator;
+  }
 
   // In floating point, with perf's rounding.
   [[nodiscard]] double TicksAfter(std::uint64_t cycles) const {

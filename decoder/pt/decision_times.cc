@@ -31,13 +31,9 @@ class DecisionTimes::Maker {
     const auto due = static_cast<std::size_t>(
         std::ranges::lower_bound(ticks_, scan_.size, {}, &Tick::offset) - ticks_.begin());
 
-    for (std::size_t first = 0, mtc = SumCycles(0); first < due;) {
-      if (!TakeCycs(first, std::min(mtc, due))) return told_->decided;
-      if (mtc >= due) break;
-      const std::size_t next = SumCycles(first = mtc + 1);
-      if (!(clock_.has_crystal() ? TakeMtc(mtc, next) : Tell(mtc))) return ticks_[mtc].decided;
-      mtc = next;
-    }
+    const bool only_mtcs = !scan_.may_have_cyc && !state_.position.after_cyc && config_.time &&
+                           clock_.has_crystal() && clock_.now().ticks != 0 && !config_.count_cycles;
+    if (const auto reached = only_mtcs ? TakeMtcs(due) : TakeTicks(due)) return reached;
     table_.last_told_ = told_;
     if (stamps_) MakePeriods(due);
     if (config_.count_cycles) GiveCyclesToPeriods(due);
@@ -45,6 +41,32 @@ class DecisionTimes::Maker {
   }
 
  private:
+  // Both return the decisions before a packet that cannot be taken.
+  std::optional<std::uint32_t> TakeMtcs(std::size_t due) {
+    Clock clock = clock_;
+    const TimeConversion conversion = *config_.time;
+    const Tsc shown = state_.shown;
+    for (std::size_t tick = 0; tick < due; ++tick) {
+      clock.OnMtc(config_, bytes_[ticks_[tick].offset + 1]);
+      if (clock.now() >= until_) return ticks_[tick].decided;
+      if (stamps_) table_.tick_times_[tick] = conversion.ToPerfTime(std::max(clock.now(), shown));
+    }
+    clock_ = clock;
+    if (due > 0) told_ = &ticks_[due - 1];
+    return std::nullopt;
+  }
+
+  std::optional<std::uint32_t> TakeTicks(std::size_t due) {
+    for (std::size_t first = 0, mtc = SumCycles(0); first < due;) {
+      if (!TakeCycs(first, std::min(mtc, due))) return told_->decided;
+      if (mtc >= due) break;
+      const std::size_t next = SumCycles(first = mtc + 1);
+      if (!(clock_.has_crystal() ? TakeMtc(mtc, next) : Tell(mtc))) return ticks_[mtc].decided;
+      mtc = next;
+    }
+    return std::nullopt;
+  }
+
   // Returns the next MTC, or the end.
   std::size_t SumCycles(std::size_t tick) {
     for (std::uint32_t sum = 0; tick < ticks_.size() && !IsMtc(tick); ++tick) {

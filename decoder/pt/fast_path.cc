@@ -12,6 +12,9 @@ namespace {
 constexpr std::uint64_t kFewestInstructions = 64;
 constexpr std::uint64_t kInstructionsPerByte = 16;
 
+// What has cut a scan short is in the next packet with a decision, or the one after.
+constexpr std::size_t kBytesToPassAFault = 4;
+
 constexpr std::size_t kLeastAhead = 64;
 constexpr std::size_t kMostInputs = 128;
 
@@ -23,7 +26,7 @@ std::uint64_t QuietAt(const Config& config, const State& state, Tsc now) {
 
 bool StartsAt(const Path& path, const CodeSpace& space, const State& state) {
   return path.status != Path::Status::kNotFollowed && path.space.id == space.id &&
-         path.start.IsThatOf(state);
+         path.start.ip == state.position.ip && path.start.returns == state.returns;
 }
 
 }  // namespace
@@ -137,7 +140,7 @@ std::size_t FastPath::ScanAndTake(const Call& call, std::size_t most_bytes,
   if (whole && scan.decisions() == 0) return std::max<std::size_t>(scan.framed, 1);
   scan_limit_ = std::clamp(whole ? 2 * scan_limit_ : scan_limit_ / 2, PacketScan::kBlockBytes,
                            PacketScan::kMaxBytes);
-  return whole ? 0 : 1;
+  return whole ? 0 : kBytesToPassAFault;
 }
 
 // All or nothing. If it is nothing, it returns how many of the decisions may do.
@@ -149,7 +152,8 @@ std::optional<std::uint32_t> FastPath::Take(const Call& call, Path& path) {
   if (!StartsAt(path, space, state)) {
     const bool ticks_had_moved = scan.ticks_moved;
     path.space = space;
-    path.start.TakeFrom(state);
+    path.start.ip = state.position.ip;
+    path.start.returns = state.returns;
     path.continues = false;
     follower_.Follow({&path, 1});
     if (ticks_had_moved || scan.ticks_moved) times_.Make(scan, state, call.input, call.until);
@@ -162,7 +166,8 @@ std::optional<std::uint32_t> FastPath::Take(const Call& call, Path& path) {
                                       before_waiting - std::min(before_waiting, state.retired));
   if (const auto within = writer_.Write(*book, path, most, state, call.out)) return within;
 
-  path.end.GiveTo(state);
+  state.position.ip = path.end.ip;
+  std::swap(state.returns, path.end.returns);
   state.offset += scan.size;
   state.position.after_cyc = false;
   state.position.last_ip = scan.last_ip;

@@ -187,7 +187,7 @@ void Flow::Fail(TraceError error) {
   at.next_transaction.reset();
   state_.held = {};
   // Calls and returns are about to be skipped, so later ones would go to the wrong callers.
-  state_.returns.depth = 0;
+  state_.returns.addresses.clear();
   if (error == TraceError::kNoCode) {
     at.ip = 0;
     at.wants_whole_ip = at.calls_unseen = true;
@@ -253,7 +253,7 @@ BlockShape Flow::ShapeOfSlot(std::optional<std::uint64_t> next_fup) {
                    .last_length = 1,
                    .ending = BlockEnd::kReturn};
   if (at.outcomes.count > 0 || FollowsCall(at.last_ip)) return shape;
-  state_.returns.depth = 0;  // It may have been a call.
+  state_.returns.addresses.clear();  // It may have been a call.
   shape.flags = branch_flag::kBranch;
   shape.ending = BlockEnd::kIndirectJump;
   return shape;

@@ -97,6 +97,7 @@ void PacketScanner::Scan(const Range& range, PacketScan& scan) {
   const std::size_t size =
       std::min(whole, AlignUp(std::min(range.most_bytes, PacketScan::kMaxBytes), kBlockBytes));
   scan.bytes = reinterpret_cast<const std::uint8_t*>(range.bytes.data());
+  scan.may_have_cyc = takes_cyc_;
   scan.ip = range.ip;
   scan.last_ip_before = range.last_ip;
   scan.start_holds_after = 0;
@@ -234,6 +235,7 @@ void PacketScanner::GatherOutcomes(PacketScan& scan) {
 // Ends the scan at a TIP that is the walker's business.
 void PacketScanner::ReadTips(PacketScan& scan) {
   const std::uint64_t ip = scan.ip;
+  const std::uint64_t switch_address = config_.switch_address;
   const std::uint8_t* const bytes = scan.bytes;
   Tip* const tips = scan.tips.data();
   std::uint64_t last_ip = scan.last_ip_before;
@@ -241,7 +243,7 @@ void PacketScanner::ReadTips(PacketScan& scan) {
   for (std::uint32_t i = 0, count = scan.tip_count; i < count; ++i) {
     const std::size_t offset = tip_offsets_[i];
     last_ip = ExpandIp(bytes[offset] >> 5, Load<std::uint64_t>(bytes + offset + 1), last_ip);
-    if (!config_.KeepsContext(ip, last_ip)) [[unlikely]] {
+    if (IsKernelAddress(ip ^ last_ip) || last_ip == switch_address) [[unlikely]] {
       scan.tip_count = i;
       scan.framed = offset;
       return;

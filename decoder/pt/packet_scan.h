@@ -67,6 +67,7 @@ struct PacketScan {
   std::uint32_t outcomes = 0;
   std::uint32_t tip_count = 0;
   std::uint32_t tick_count = 0;
+  bool may_have_cyc = false;
 
   // How many decisions still have the time from before the scan, and whether any tick's has moved.
   std::uint16_t start_holds_after = 0;

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <bit>
 #include <cstddef>
+#include <numeric>
 #include <ranges>
 #include <tuple>
 #include <utility>
@@ -22,10 +23,31 @@ constexpr std::size_t kBranchesAhead = 128;
 static_assert(offsetof(Edge, instructions) == offsetof(Branch, instructions) &&
               sizeof(Edge) == sizeof(Branch));
 
+std::uint64_t InstructionsOf(std::span<const RunId> runs) {
+  constexpr std::size_t kAtOnce = 8;
+  std::array<unsigned, kAtOnce> sums{};
+  for (; runs.size() >= kAtOnce; runs = runs.subspan(kAtOnce)) {
+    for (std::size_t i = 0; i < kAtOnce; ++i) sums[i] += runs[i].instructions();
+  }
+  for (const RunId run : runs) sums[0] += run.instructions();
+  return std::accumulate(sums.begin(), sums.end(), std::uint64_t{0});
+}
+
+// A vector with a word for each of so many branches.
+template <std::size_t kMost>
+struct WordsFor {
+  using Type = std::uint32_t __attribute__((vector_size(32), aligned(4), may_alias));
+};
+template <>
+struct WordsFor<RunBranches::kFew> {
+  using Type = std::uint32_t __attribute__((vector_size(16), aligned(4), may_alias));
+};
+
 }  // namespace
 
 std::optional<std::uint32_t> PathWriter::Write(const RunBook& book, const Path& path,
                                                std::uint64_t most, State& state, Decoded& out) {
+  // Few paths are too long, and to find out first would load every run twice.
   auto counts = std::tie(state.retired, state.retired_at_branch, state.branch_time, state.period,
                          state.cycles, state.cycles_at_settled, state.cycles_at_ipc);
   const auto counts_before = std::apply([](auto... each) { return std::tuple(each...); }, counts);
@@ -49,6 +71,15 @@ std::optional<std::uint32_t> PathWriter::Write(const RunBook& book, const Path& 
 
 std::optional<std::uint32_t> PathWriter::WriteRuns(const RunBook& book, const Path& path,
                                                    std::uint64_t most, State& state, Decoded& out) {
+  if (config_.wanted_branches == 0 && !config_.count_cycles) {
+    const std::uint64_t all = WithAvx2If(has_avx2_, [&] { return InstructionsOf(path.runs); });
+    const bool has_sample = config_.instruction_period != 0 &&
+                            state.period.Countdown(config_, state.retired, 0) <= all;
+    if (all <= most && !has_sample) {
+      state.retired += all;
+      return std::nullopt;
+    }
+  }
   StepWriter steps(config_, graph_, book, path, times_, state, out);
   std::uint32_t decided = 0;
   for (std::span<const RunId> rest = path.runs; !rest.empty();) {
@@ -61,9 +92,10 @@ std::optional<std::uint32_t> PathWriter::WriteRuns(const RunBook& book, const Pa
     } else {
       const std::uint64_t next_ip =
           rest.empty() ? path.end.ip : book.branches[rest[0].index()].start;
-      count = WithAvx2If(has_avx2_, [&] { return ListBranches(book, runs, next_ip); });
+      count = List(book, runs, next_ip);
     }
     if (starts.back().instructions() > most) {
+      Measure(book, runs);
       const auto past = std::ranges::upper_bound(starts, most, {}, &Progress::instructions);
       return decided + past[-1].decisions();
     }
@@ -93,10 +125,23 @@ void PathWriter::Measure(const RunBook& book, std::span<const RunId> runs) {
   for (const RunId run : runs) (++start)->bits = sum += summaries[run.index()].length.bits;
 }
 
-// What is written past the count, the next run overwrites.
+std::size_t PathWriter::List(const RunBook& book, std::span<const RunId> runs,
+                             std::uint64_t next_ip) {
+  const auto list = [&]<std::size_t kMost, bool kWithStarts>() {
+    return WithAvx2If(has_avx2_,
+                      [&] { return ListBranches<kMost, kWithStarts>(book, runs, next_ip); });
+  };
+  if (config_.instruction_period != 0) return list.operator()<RunBranches::kMost, true>();
+  return RunBranches::MostOf(config_.wanted_branches) == RunBranches::kMost
+             ? list.operator()<RunBranches::kMost, false>()
+             : list.operator()<RunBranches::kFew, false>();
+}
+
+// What is written past the count, the next run overwrites. The last of the starts is always set.
+template <std::size_t kMost, bool kWithStarts>
 std::size_t PathWriter::ListBranches(const RunBook& book, std::span<const RunId> runs,
                                      std::uint64_t next_ip) {
-  using Words = std::uint32_t __attribute__((vector_size(32), aligned(4), may_alias));
+  using Words = WordsFor<kMost>::Type;
   const RunBranches* const all = book.branches.begin();
   Progress* start = starts_.data();
   Words sum{};
@@ -109,27 +154,33 @@ std::size_t PathWriter::ListBranches(const RunBook& book, std::span<const RunId>
         targets_[last] = run.start;
         *reinterpret_cast<Words*>(&at_[count]) = *reinterpret_cast<const Words*>(&run.at) + sum;
         *reinterpret_cast<Words*>(&edges_[count]) = *reinterpret_cast<const Words*>(&run.edges);
-        sum += run.length.bits;
-        (++start)->bits = sum[0];
+        sum += Words{} + run.length.bits;
+        if constexpr (kWithStarts) (++start)->bits = sum[0];
         count += id.branches();
         last = count - (id.branches() != 0 ? 1 : 0);
       });
+  starts_[runs.size()].bits = sum[0];
   targets_[last] = next_ip;
   return count;
 }
 
+// The least Progress, since that many decisions, that lies past the period.
+std::uint32_t PathWriter::EndOf(std::size_t period, std::uint32_t decided) const {
+  constexpr std::uint32_t kFarOff = UINT32_MAX >> Progress::kInstructionBits;
+  const std::uint32_t next =
+      period < times_.last_period() ? times_.DecidedBefore(period + 1) + 1 - decided : kFarOff;
+  return Progress::Of(std::min(next, kFarOff), 0).bits;
+}
+
 // A jump within its function stays if it is the first branch with a new time.
 void PathWriter::KeepTimeMarks(std::size_t count, std::uint32_t decided, PerfTime& last_time) {
-  constexpr std::uint32_t kFarOff = UINT32_MAX >> Progress::kInstructionBits;
   constexpr std::size_t kStride = 8;
   std::fill_n(&at_[count], kStride, Progress{UINT32_MAX});
   for (std::size_t i = 0; i < count;) {
     const std::size_t period = times_.PeriodAt(decided + at_[i].decisions());
     const PerfTime time = times_.TimeOf(period);
     if (std::exchange(last_time, time) != time) edges_[i] &= ~1U;
-    const std::uint32_t next_period =
-        period < times_.last_period() ? times_.DecidedBefore(period + 1) + 1 - decided : kFarOff;
-    const std::uint32_t end = Progress::Of(std::min(next_period, kFarOff), 0).bits;
+    const std::uint32_t end = EndOf(period, decided);
     while (at_[i + kStride - 1].bits < end) i += kStride;
     for (std::size_t half = kStride / 2; half > 0; half /= 2) {
       i += half & -std::size_t{at_[i + half - 1].bits < end};
@@ -161,23 +212,35 @@ void PathWriter::MakeBranches(const RunBook& book, std::size_t count, std::uint3
                               State& state, Decoded& out) {
   using Whole = char __attribute__((vector_size(sizeof(Branch)), aligned(1), may_alias));
   const char* const edges = reinterpret_cast<const char*>(book.edges.begin());
-  const DecisionTimes& times = times_;
-  Branch* branch = out.Reserve(count + kBranchesAhead);
+  Branch* const branches = out.Reserve(count + kBranchesAhead);
   auto counted = static_cast<std::uint32_t>(state.retired_at_branch - state.retired);
-#pragma GCC unroll 2
-  for (std::size_t i = 0; i < count; ++i, ++branch) {
-    const Progress at = at_[i];
+  const auto make = [&](std::size_t i, Progress at, PerfTime time) {
     const char* const edge = edges + edges_[i];
     const auto to = Load<std::uint64_t>(edge + offsetof(Edge, to));
     const std::uint64_t target = targets_[i] & -std::uint64_t{to == 0};
-    const PerfTime time = times.TimeOf(times.PeriodAt(decided + at.decisions()));
+    Branch* const branch = branches + i;
     __builtin_prefetch(branch + kBranchesAhead, /*rw=*/1);
     *reinterpret_cast<Whole*>(branch) = *reinterpret_cast<const Whole*>(edge);
     branch->to = to | target;
     branch->instructions = at.instructions() - std::exchange(counted, at.instructions());
     branch->time = time;
+  };
+  const auto period_of = [&](Progress at) { return times_.PeriodAt(decided + at.decisions()); };
+
+  // Looking up each branch's period costs a third more, and a loop for each period a misprediction.
+  constexpr std::size_t kLongPeriod = 16;
+  if ((period_of(at_[count - 1]) - period_of(at_[0])) * kLongPeriod > count) {
+    for (std::size_t i = 0; i < count; ++i) make(i, at_[i], times_.TimeOf(period_of(at_[i])));
+  } else {
+    at_[count].bits = UINT32_MAX;
+    for (std::size_t i = 0; i < count;) {
+      const std::size_t period = period_of(at_[i]);
+      const PerfTime time = times_.TimeOf(period);
+      const std::uint32_t end = EndOf(period, decided);
+      for (Progress at = at_[i]; at.bits < end; at = at_[++i]) make(i, at, time);
+    }
   }
-  out.Commit(branch);
+  out.Commit(branches + count);
   state.retired_at_branch = state.retired + counted;
 }
 

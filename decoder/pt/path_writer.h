@@ -38,8 +38,11 @@ class PathWriter {
 
   std::optional<std::uint32_t> WriteRuns(const RunBook& book, const Path& path, std::uint64_t most,
                                          State& state, Decoded& out);
+  std::size_t List(const RunBook& book, std::span<const RunId> runs, std::uint64_t next_ip);
   void Measure(const RunBook& book, std::span<const RunId> runs);
+  template <std::size_t kMost, bool kWithStarts>
   std::size_t ListBranches(const RunBook& book, std::span<const RunId> runs, std::uint64_t next_ip);
+  [[nodiscard]] std::uint32_t EndOf(std::size_t period, std::uint32_t decided) const;
   void KeepTimeMarks(std::size_t count, std::uint32_t decided, PerfTime& last_time);
   std::size_t DropInnerJumps(std::size_t count);
   void MakeBranches(const RunBook& book, std::size_t count, std::uint32_t decided, State& state,
@@ -53,8 +56,9 @@ class PathWriter {
 
   // Of the runs in hand, and of their branches.
   std::array<Progress, Progress::kMostRuns + 1> starts_{};
-  std::array<Progress, kRoom> at_{};
-  std::array<std::uint32_t, kRoom> edges_{};
+  // A store that crosses a page takes twenty cycles more, so each of these two has its own.
+  alignas(4096) std::array<Progress, kRoom> at_{};
+  alignas(4096) std::array<std::uint32_t, kRoom> edges_{};
   std::array<std::uint64_t, kRoom> targets_{};
 };
 

@@ -9,6 +9,7 @@
 
 #include "base/arrays.h"
 #include "decoder/program/block_shape.h"
+#include "proto/event/events.h"
 
 namespace auxreel::pt {
 
@@ -16,10 +17,16 @@ using EdgeId = std::uint32_t;  // From 1.
 
 // A run's index, from 1, and beside it what must be known before the run itself is loaded.
 struct RunId {
-  static constexpr RunId Of(std::size_t index, unsigned branches, bool counts_target) {
-    return {static_cast<std::int32_t>(index << 6 | (counts_target ? 8 : 0) | branches)};
+  static constexpr std::size_t kMostRuns = 1 << 20;
+  static constexpr unsigned kMostInstructions = 128;
+
+  static constexpr RunId Of(std::size_t index, unsigned instructions, unsigned branches,
+                            bool counts_target) {
+    return {static_cast<std::int32_t>(index << 11 | (instructions - 1) << 4 |
+                                      (counts_target ? 8 : 0) | branches)};
   }
-  [[nodiscard]] std::size_t index() const { return static_cast<std::uint32_t>(bits) >> 6; }
+  [[nodiscard]] std::size_t index() const { return static_cast<std::uint32_t>(bits) >> 11; }
+  [[nodiscard]] unsigned instructions() const { return (bits >> 4 & 127) + 1; }
   [[nodiscard]] unsigned branches() const { return bits & 7; }  // That are wanted.
 
   // Whether it ends in a TIP, and the edge to that address is to be counted.
@@ -27,6 +34,7 @@ struct RunId {
 
   std::int32_t bits;  // Zero is no run.
 };
+static_assert(kMaxBlockInstructions <= RunId::kMostInstructions);
 
 // A block, and one way out of it. It begins as a Branch does, so that one is made by copying it.
 struct Edge {
@@ -51,7 +59,6 @@ static_assert(sizeof(Edge) == 32);
 struct Progress {
   static constexpr std::size_t kMostRuns = 128;
   static constexpr unsigned kInstructionBits = 20;
-  static constexpr std::uint32_t kMostInARun = (1U << kInstructionBits) / kMostRuns - 1;
 
   static constexpr Progress Of(std::uint32_t decisions, std::uint32_t instructions) {
     return {decisions << kInstructionBits | instructions};
@@ -74,6 +81,12 @@ struct RunSummary {
 // The branches of a run that are wanted. Each half is copied as one vector, whatever the count.
 struct alignas(64) RunBranches {
   static constexpr unsigned kMost = 6;
+
+  // Unless jumps are wanted, this many will do, and a narrower vector is stored faster.
+  static constexpr unsigned kFew = 4;
+  static constexpr unsigned MostOf(std::uint16_t wanted_flags) {
+    return (wanted_flags & branch_flag::kBranch) != 0 ? kMost : kFew;
+  }
 
   std::array<Progress, kMost> at;  // From the run's start, up to and with the branch.
   std::uint32_t unused;

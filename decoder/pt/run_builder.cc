@@ -22,8 +22,9 @@ class RunBuilder::Draft {
 
   // Takes in the next block. False, and nothing changes, if the run has to end before it.
   bool Extend() {
-    if (run_.next == 0 || wanted_ == RunBranches::kMost) return false;
+    if (run_.next == 0 || wanted_ == most_wanted_) return false;
     const Block block = graph_.Disassembled(space_, run_.next);
+    if (instructions_ + block.shape.instructions > RunId::kMostInstructions) return false;
     const bool pushes = block.pushes_return() && config_.return_compression;
     if (pushes && (call_ != 0 || !KeepsContext(block.next_address()))) return false;
     const BlockId id = run_.next;
@@ -35,8 +36,11 @@ class RunBuilder::Draft {
     return true;
   }
 
-  // A run that neither decides nor pushes a return address might be repeated for ever.
-  [[nodiscard]] bool makes_progress() const { return decisions_ != 0 || call_ != 0; }
+  // A run that neither decides, nor pushes a return address, nor goes straight on, might be repeated
+  // for ever.
+  [[nodiscard]] bool makes_progress() const {
+    return decisions_ != 0 || call_ != 0 || (instructions_ != 0 && !has_jumped_);
+  }
 
   Run Finish() {
     const std::size_t index = builder_.runs_++;
@@ -48,7 +52,7 @@ class RunBuilder::Draft {
                          .returns = returns_,
                          .is_indirect = run_.takes_tip && !returns_,
                          .edges_end = listed_};
-    run_.id = RunId::Of(index, wanted_, counts_target_);
+    run_.id = RunId::Of(index, instructions_, wanted_, counts_target_);
     if (call_ != 0) run_.return_site = graph_.Successor(call_, return_address_);
     return run_;
   }
@@ -78,6 +82,7 @@ class RunBuilder::Draft {
     const std::uint64_t to = taken ? block.target_address() : block.next_address();
     if (!KeepsContext(to)) return false;
     run_.outcomes += decides ? 1 : 0;
+    has_jumped_ |= taken;
     Add(block, to, taken, decides, {run_.next, taken});
     run_.next = graph_.Successor(run_.next, to);
     return true;
@@ -151,6 +156,8 @@ class RunBuilder::Draft {
   const std::uint64_t outcomes_;
   const unsigned count_;
 
+  const unsigned most_wanted_ = RunBranches::MostOf(config_.wanted_branches);
+
   Run run_;
   RunBranches branches_{};
   unsigned wanted_ = 0;
@@ -159,6 +166,7 @@ class RunBuilder::Draft {
   std::uint32_t listed_ = config_.counts ? book_.runs[builder_.runs_ - 1].edges_end : 0;
   BlockId call_ = 0;
   std::uint64_t return_address_ = 0;
+  bool has_jumped_ = false;
   bool returns_ = false;
   bool counts_target_ = false;
 };
@@ -187,6 +195,11 @@ RunId RunBuilder::OneBlock(const CodeSpace& space, BlockId block, bool taken) {
 bool RunBuilder::full() const {
   return runs_ == book_->runs.size() || edges_ + kMostBlocks > book_->edges.size() ||
          book_->runs[runs_ - 1].edges_end + kMostBlocks >= book_->edge_lists.size();
+}
+
+std::size_t RunBuilder::bytes() const {
+  return runs_ * (sizeof(RunSummary) + (config_.wanted_branches != 0 ? sizeof(RunBranches) : 0)) +
+         edges_ * sizeof(Edge) + book_->runs[runs_ - 1].edges_end * sizeof(EdgeId);
 }
 
 void RunBuilder::Clear() {

@@ -15,13 +15,10 @@
 namespace auxreel::pt {
 
 // A run goes through jumps, through a call, and on through that call's return. It ends with any
-// other return or with a TIP, and before a second call, when its outcomes are used up, or where the
+// other return or with a TIP, and before a second call, when its outcomes or its room are used up, or where the
 // walker is needed. So it pushes or pops one return address at most.
 class RunBuilder {
  public:
-  static constexpr unsigned kMostBlocks = 48;
-  static_assert(kMostBlocks * kMaxBlockInstructions <= Progress::kMostInARun);
-
   struct Run {
     RunId id{};
     unsigned outcomes = 0;    // How many it used. That of its last return counts, whatever it is.
@@ -43,11 +40,13 @@ class RunBuilder {
 
   [[nodiscard]] const std::shared_ptr<RunBook>& book() const { return book_; }
   [[nodiscard]] bool full() const;
+  [[nodiscard]] std::size_t bytes() const;
 
   // Starts a new book.
   void Clear();
 
  private:
+  static constexpr unsigned kMostBlocks = 48;
   class Draft;
 
   // By block, and then by whether it is taken. A call's first edge is that of its last return.

@@ -6,8 +6,9 @@
 namespace auxreel::pt {
 namespace {
 
-constexpr unsigned kFirstWidth = 2;
-constexpr unsigned kWidening = 2;
+// Most blocks are cold, and their tables must be small.
+constexpr unsigned kFirstWidth = 3;
+constexpr unsigned WiderThan(unsigned width) { return width == kFirstWidth ? 6 : width + 2; }
 
 // A table is hot if it comes up this often within so many samples.
 constexpr std::uint32_t kHotSamples = 4;
@@ -20,17 +21,18 @@ constexpr std::uint32_t kSamplesPerStart = 1 << 24;
 
 constexpr std::uint32_t kFirstLink = 2;  // After kNoTable's.
 
-// The most that one call can need, and the most that are of any use.
+// The most that one call can need.
 constexpr std::size_t kSpareLinks = 2 << TableId::kMaxWidth;
-constexpr std::size_t kMostLinks = 1 << 24;
 
-// Large programs have about this many links for each run.
-constexpr std::size_t kLinksPerRun = 4;
-constexpr std::size_t kBytesPerRun =
-    sizeof(RunSummary) + sizeof(RunBranches) + sizeof(Edge) + kLinksPerRun * sizeof(Link);
+// Fewer would not always do for one scan.
+constexpr std::size_t kLeastBytes = 256 << 10;
 
+// What is not used takes no memory, so the links and the runs may each have the whole.
 std::size_t RunsIn(std::size_t bytes) {
-  return std::clamp(bytes / kBytesPerRun, kSpareLinks / 2, kMostLinks / kLinksPerRun);
+  return std::min(std::max(bytes, kLeastBytes) / sizeof(RunBranches), RunId::kMostRuns);
+}
+std::size_t LinksIn(std::size_t bytes) {
+  return std::min(std::max(bytes, kLeastBytes) / sizeof(Link), TableId::kMostLinks);
 }
 
 }  // namespace
@@ -38,8 +40,8 @@ std::size_t RunsIn(std::size_t bytes) {
 RunCache::RunCache(const Config& config, BlockGraph& graph, std::size_t max_bytes)
     : graph_(graph),
       builder_(config, graph, RunsIn(max_bytes)),
-      links_(RunsIn(max_bytes) * kLinksPerRun),
-      most_wide_links_(std::min(kMostWideLinks, links_.size() / 3)),
+      links_(LinksIn(max_bytes)),
+      most_wide_links_(std::min(kMostWideLinks, links_.size() / 6)),
       links_used_(kFirstLink) {}
 
 TableId RunCache::TableOf(BlockId block) {
@@ -57,7 +59,7 @@ TableId RunCache::AddTarget(std::uint32_t space, std::uint64_t address) {
 void RunCache::Add(const CodeSpace& space, TableId table, std::uint64_t outcomes) {
   const auto run = builder_.Build(space, BlockOf(table), outcomes, table.width());
   if (!run) return;
-  Link link{.next = run->next != 0 ? TableOf(run->next) : kNoTable,
+  Link link{.next = run->next != 0 ? TableOf(run->next) : TableId{},
             .return_site = run->return_site != 0 ? TableOf(run->return_site) : kNoTable,
             .run = run->id,
             .outcomes = static_cast<std::uint8_t>(run->outcomes),
@@ -84,7 +86,7 @@ void RunCache::Sample(TableId table, Link& link) {
   if (link.source != Link::kLink) return;
   link.next = HeaderOf(link.next).latest;
 
-  if (link.outcomes < table.width() || table.width() + kWidening > TableId::kMaxWidth) return;
+  if (link.outcomes < table.width() || table.width() == TableId::kMaxWidth) return;
   Header header = HeaderOf(table);
   if (header.latest != table || wide_links_ >= most_wide_links_ || full()) return;
   if (header.samples == 0 || samples_ - header.warm_since > kRecentSamples) {
@@ -97,7 +99,7 @@ void RunCache::Sample(TableId table, Link& link) {
 
 TableId RunCache::Widen(TableId table) {
   const BlockId block = BlockOf(table);
-  const TableId wider = NewTable(block, table.width() + kWidening);
+  const TableId wider = NewTable(block, WiderThan(table.width()));
   wide_links_ += 1U << wider.width();
   Target& target = targets_[SlotOf(graph_.AddressOf(block))];
   if (target.table == table) target.table = wider;
@@ -105,7 +107,7 @@ TableId RunCache::Widen(TableId table) {
 }
 
 bool RunCache::full() const {
-  return links_used_ + kSpareLinks > links_.size() || builder_.full() ||
+  return (links_used_ + kSpareLinks) * sizeof(Link) + builder_.bytes() > links_.bytes() || builder_.full() ||
          (wide_links_ >= most_wide_links_ && samples_ >= kSamplesPerStart);
 }
 

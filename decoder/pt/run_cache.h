@@ -25,6 +25,7 @@ namespace auxreel::pt {
 // Where a table is, and how many outcomes index it.
 struct TableId {
   static constexpr unsigned kMaxWidth = 10;
+  static constexpr std::size_t kMostLinks = 1 << 26;
 
   static constexpr TableId At(std::uint32_t first, unsigned width) {
     return {first << 6 | (64 - width)};
@@ -46,7 +47,7 @@ inline constexpr TableId kNoTable = TableId::At(0, 1);
 // branch that depends on the trace. Zero bytes: not worked out yet.
 struct Link {
   // Where the next table is to be found.
-  enum Source : std::uint8_t { kLink, kStack, kTip };
+  enum Source : std::uint8_t { kTip, kLink, kStack };
 
   TableId next;
   TableId return_site;  // Always written above the return stack's top.

@@ -13,27 +13,12 @@ namespace {
 
 constexpr auto kDeepest = static_cast<std::ptrdiff_t>(ReturnStack::kCapacity);
 
+constexpr std::size_t kReturnsAtOnce = 8;  // That are looked up when a path starts.
+
 // The walker has the rules for endless loops.
 constexpr unsigned kMostBlocksWithoutDecision = 1024;
 
 }  // namespace
-
-bool CodePoint::IsThatOf(const State& state) const {
-  return ip == state.position.ip &&
-         std::ranges::equal(returns, std::span(state.returns.addresses).first(state.returns.depth));
-}
-
-void CodePoint::TakeFrom(const State& state) {
-  ip = state.position.ip;
-  returns.assign(state.returns.addresses.begin(),
-                 state.returns.addresses.begin() + state.returns.depth);
-}
-
-void CodePoint::GiveTo(State& state) const {
-  state.position.ip = ip;
-  state.returns.depth = returns.size();
-  std::ranges::copy(returns, state.returns.addresses.begin());
-}
 
 inline std::ptrdiff_t RunFollower::Lane::tips_left() const {
   return path->scan.tips.data() + path->scan.tip_count - tip();
@@ -46,9 +31,12 @@ inline bool RunFollower::Lane::has_outcome() const {
 
 inline bool RunFollower::Lane::arrived() const { return tips_left() == 0 && !has_outcome(); }
 
+inline void RunFollower::Lane::Refill() {
+  window = PacketScan::OutcomesFrom(bits, static_cast<std::uint32_t>(position));
+}
+
 inline void RunFollower::Lane::Aim(Link* links, TableId next) {
-  Link* const link =
-      links + next.IndexOf(PacketScan::OutcomesFrom(bits, static_cast<std::uint32_t>(position)));
+  Link* const link = links + next.IndexOf(window);
   __builtin_prefetch(link);
   sources[Link::kLink] = link;
   table = next;
@@ -60,17 +48,21 @@ inline bool RunFollower::Lane::Step(Link* links, std::size_t round, TableId* old
                                     Tip* next_tip) {
   const Link& now = *link();
   const RunId run = now.run;
-  const std::int32_t reached = position + now.outcomes;
+  const unsigned outcomes = now.outcomes;
+  const std::int32_t reached = position + static_cast<std::int32_t>(outcomes);
   if (run.bits <= 0 || reached > next_tip->position) [[unlikely]] {
     return false;
   }
+  const std::ptrdiff_t depth_change = now.depth_change;
+  const std::size_t tips = now.tips;
   const TableId next = *static_cast<const TableId*>(sources[now.source]);
-  sources[Link::kStack] = old_top + now.depth_change;
-  sources[Link::kTip] = next_tip + now.tips;
   old_top[1] = now.return_site;
   next_tip->taken_at = static_cast<std::int16_t>(reached);
+  sources[Link::kStack] = old_top + depth_change;
+  sources[Link::kTip] = next_tip + tips;
   taken[round] = run;
   position = reached;
+  window <<= outcomes;
   Aim(links, next);
   return true;
 }
@@ -129,8 +121,16 @@ void RunFollower::Follow(std::span<Path> paths, const Continuation& continuation
 
 // Returns early with a lane that cannot go on by its tables.
 RunFollower::Lane* RunFollower::TakeTurns(std::size_t rounds) {
-  const Turn end = active_ == 1 ? WithAvx2If(has_avx2_, [&] { return StepLanes<true>(rounds); })
-                                : WithAvx2If(has_avx2_, [&] { return StepLanes<false>(rounds); });
+  // With the count known, each lane has its own code, and its fields are at fixed addresses.
+  const auto step = [&]<std::size_t... kIndex>(std::index_sequence<kIndex...> /*all*/) {
+    Turn turn{};
+    ((active_ == kIndex + 1
+          ? void(turn = WithAvx2If(has_avx2_, [&] { return StepLanes<kIndex + 1>(rounds); }))
+          : void()),
+     ...);
+    return turn;
+  };
+  const Turn end = step(std::make_index_sequence<kLanes>());
   for (const Lane& lane : std::span(lanes_).first(active_)) {
     const std::size_t steps = end.round + (end.stuck != nullptr && &lane < end.stuck ? 1 : 0);
     lane.path->runs.insert(lane.path->runs.end(), lane.taken.begin(), lane.taken.begin() + steps);
@@ -140,41 +140,43 @@ RunFollower::Lane* RunFollower::TakeTurns(std::size_t rounds) {
 }
 
 // The addresses that a step stores to are loaded a step early, for the reason in in_groups.h.
-template <bool kAlone>
+template <std::size_t kActive>
 RunFollower::Turn RunFollower::StepLanes(std::size_t rounds) {
+  // A window has 57 outcomes, and must still index a table after its last step.
+  constexpr std::size_t kRoundsPerRefill = 4;
+  static_assert((kRoundsPerRefill + 1) * TableId::kMaxWidth <= 57);
   Link* const links = runs_.links();
-  Lane* const first = lanes_.data();
-  Lane* const last = first + active_ - 1;
-  TableId* top = first->top();
-  Tip* tip = first->tip();
-  const auto step = [&](Lane& lane, const Lane& next, std::size_t round) {
-    TableId* const own_top = kAlone ? lane.top() : std::exchange(top, next.top());
-    Tip* const own_tip = kAlone ? lane.tip() : std::exchange(tip, next.tip());
-    return lane.Step(links, round, own_top, own_tip) || Mend(lane, round);
-  };
+  TableId* top = lanes_[0].top();
+  Tip* tip = lanes_[0].tip();
   for (std::size_t round = 0; round < rounds; ++round) {
-    for (Lane* lane = first; !kAlone && lane != last; ++lane) {
-      if (!step(*lane, lane[1], round)) [[unlikely]] {
-        return {round, lane};
-      }
+    if (round % kRoundsPerRefill == 0) {
+#pragma GCC unroll 8
+      for (std::size_t i = 0; i < kActive; ++i) lanes_[i].Refill();
     }
-    if (!step(*last, *first, round)) [[unlikely]] {
-      return {round, last};
+#pragma GCC unroll 8
+    for (std::size_t i = 0; i < kActive; ++i) {
+      Lane& lane = lanes_[i];
+      const Lane& next = lanes_[(i + 1) % kActive];
+      TableId* const own_top = kActive == 1 ? lane.top() : std::exchange(top, next.top());
+      Tip* const own_tip = kActive == 1 ? lane.tip() : std::exchange(tip, next.tip());
+      if (!lane.Step(links, round, own_top, own_tip) && !Mend(lane, round)) [[unlikely]] {
+        return {round, &lane};
+      }
     }
   }
   return {rounds, nullptr};
 }
 
-// Takes the two common causes of a failed step: a link that has not been worked out, and a return
-// that has a TIP, as those do whose call came before the PSB.
+// Takes the common causes of a failed step: a table or a link that has not been looked up, and a
+// return that has a TIP, as those do whose call came before the PSB.
 bool RunFollower::Mend(Lane& lane, std::size_t round) {
+  lane.Refill();
+  if (lane.table == kNoTable) lane.Aim(runs_.links(), InheritedReturn(lane));
   if (lane.table == kNoTable || lane.arrived()) return false;
   const Link& link = *lane.link();
-  if (link.run.bits == 0) {
-    runs_.Add(lane.path->space, lane.table,
-              PacketScan::OutcomesFrom(lane.bits, static_cast<std::uint32_t>(lane.position)));
-    if (lane.Step(runs_.links(), round, lane.top(), lane.tip())) return true;
-  }
+  if (link.run.bits == 0) runs_.Add(lane.path->space, lane.table, lane.window);
+  if (lane.Step(runs_.links(), round, lane.top(), lane.tip())) return true;
+
   if (link.source != Link::kStack || lane.tips_left() == 0 ||
       lane.position + link.outcomes - 1 != lane.tip()->position) {
     return false;
@@ -182,8 +184,20 @@ bool RunFollower::Mend(Lane& lane, std::size_t round) {
   lane.taken[round] = {std::abs(link.run.bits)};
   lane.position = lane.tip()->position;
   lane.Pop();
+  lane.Refill();
   lane.Aim(runs_.links(), lane.TakeTip());
   return true;
+}
+
+// Of the return address that has just been popped, if that was not looked up at the start.
+TableId RunFollower::InheritedReturn(const Lane& lane) {
+  const Path& path = *lane.path;
+  const std::vector<std::uint64_t>& inherited = path.start.returns.addresses;
+  const auto depth = static_cast<std::size_t>(lane.depth());
+  const bool is_one = depth < inherited.size() && lane.tips_left() >= 0 && !runs_.full();
+  return is_one && config_.KeepsContext(path.start.ip, inherited[depth])
+             ? runs_.TableAt(path.space.id, inherited[depth])
+             : kNoTable;
 }
 
 // Goes a block at a time, past whatever the tables could not take, or to the end.
@@ -200,6 +214,7 @@ bool RunFollower::StepSlowly(Lane& lane) {
     const bool tip_is_near = position + static_cast<int>(TableId::kMaxWidth) >= tip->position;
     if (decided && (lane.tip() != tip || !tip_is_near)) break;
   }
+  lane.Refill();
   lane.Aim(runs_.links(), runs_.TableOf(block));
   return lane.table != kNoTable;
 }
@@ -231,8 +246,13 @@ BlockId RunFollower::StepOneBlock(Lane& lane, BlockId id) {
   if (ending <= BlockEnd::kConditional) {
     return graph_.Successor(id, taken ? block.target_address() : block.next_address());
   }
-  const TableId caller = ending == BlockEnd::kReturn ? lane.Pop() : kNoTable;
-  const TableId next = uses_tip ? lane.TakeTip() : caller;
+  if (!uses_tip && lane.depth() == 0) return 0;
+  TableId next = ending == BlockEnd::kReturn ? lane.Pop() : kNoTable;
+  if (uses_tip) {
+    next = lane.TakeTip();
+  } else if (next == kNoTable) {
+    next = InheritedReturn(lane);
+  }
   return taken && next != kNoTable ? runs_.BlockOf(next) : 0;
 }
 
@@ -246,18 +266,21 @@ void RunFollower::Start(Lane& lane, Path& path) {
   scan.tips[scan.tip_count] = {kNoTable,
                                static_cast<std::int16_t>(static_cast<int>(scan.outcomes) - 1)};
 
-  TableId* top = lane.bottom;
-  *top = kNoTable;
-  for (const std::uint64_t address : path.start.returns) {
-    *++top =
-        config_.KeepsContext(path.start.ip, address) ? runs_.TableAt(space, address) : kNoTable;
+  // Few paths return far, so the outer return addresses are looked up only when they are reached.
+  const std::vector<std::uint64_t>& returns = path.start.returns.addresses;
+  TableId* const top = std::fill_n(lane.bottom, returns.size() + 1, kNoTable) - 1;
+  for (std::size_t i = returns.size() - std::min(returns.size(), kReturnsAtOnce);
+       i < returns.size(); ++i) {
+    if (config_.KeepsContext(path.start.ip, returns[i]))
+      lane.bottom[i + 1] = runs_.TableAt(space, returns[i]);
   }
   if (path.runs.capacity() > 8 * scan.decisions() + 1024) path.runs = std::vector<RunId>();
   path.runs.clear();
-  lane.sources = {nullptr, top, scan.tips.data()};
+  lane.sources = {scan.tips.data(), nullptr, top};
   lane.bits = scan.bits.data();
   lane.position = 0;
   lane.path = &path;
+  lane.Refill();
   lane.Aim(runs_.links(), runs_.TableAt(space, path.start.ip));
 }
 
@@ -279,10 +302,12 @@ void RunFollower::Finish(Lane& lane, bool arrived) {
 
   const auto address_of = [&](TableId table) { return graph_.AddressOf(runs_.BlockOf(table)); };
   path.end.ip = address_of(lane.table);
-  path.end.returns.resize(static_cast<std::size_t>(lane.depth()));
-  for (std::size_t i = 0; i < path.end.returns.size(); ++i) {
-    const TableId table = lane.bottom[i + 1];
-    path.end.returns[i] = table == kNoTable ? path.start.returns[i] : address_of(table);
+  std::vector<std::uint64_t>& returns = path.end.returns.addresses;
+  returns = path.start.returns.addresses;
+  returns.resize(static_cast<std::size_t>(lane.depth()));
+  // Those that are not looked up lie under all that the path has pushed.
+  for (std::size_t i = returns.size(); i > 0 && lane.bottom[i] != kNoTable; --i) {
+    returns[i - 1] = address_of(lane.bottom[i]);
   }
 }
 

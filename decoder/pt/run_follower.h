@@ -16,11 +16,7 @@ namespace auxreel::pt {
 // A place in the code, with all that following it further depends on.
 struct CodePoint {
   std::uint64_t ip = 0;
-  std::vector<std::uint64_t> returns;
-
-  [[nodiscard]] bool IsThatOf(const State& state) const;
-  void TakeFrom(const State& state);
-  void GiveTo(State& state) const;
+  ReturnStack returns;
 };
 
 // The way through the code that a scan's decisions give. It knows nothing of time or threads.
@@ -72,9 +68,10 @@ class RunFollower {
   using Stack = std::array<TableId, ReturnStack::kCapacity + 3>;
 
   struct alignas(64) Lane {
-    // By Link::Source: the link to take next, the stack's top and the next TIP. Each starts with a
-    // TableId.
+    // By Link::Source: the next TIP, the link to take next and the stack's top. Each starts with a
+    // TableId. With the link between them, GCC does not add to the other two in a vector, which is slower.
     std::array<void*, 3> sources;
+    std::uint64_t window;  // The next outcomes, from the highest bit.
     const std::uint8_t* bits;
     std::int32_t position;  // Of the next outcome.
     TableId table;
@@ -90,6 +87,7 @@ class RunFollower {
     [[nodiscard]] bool has_outcome() const;
     [[nodiscard]] bool arrived() const;
 
+    void Refill();
     void Aim(Link* links, TableId next);
     bool Step(Link* links, std::size_t round, TableId* old_top, Tip* next_tip);
     bool Decide();
@@ -104,9 +102,10 @@ class RunFollower {
   };
 
   Lane* TakeTurns(std::size_t rounds);
-  template <bool kAlone>
+  template <std::size_t kActive>
   Turn StepLanes(std::size_t rounds);
   [[gnu::noinline]] bool Mend(Lane& lane, std::size_t round);
+  TableId InheritedReturn(const Lane& lane);
   bool StepSlowly(Lane& lane);
   BlockId StepOneBlock(Lane& lane, BlockId id);
   void Start(Lane& lane, Path& path);

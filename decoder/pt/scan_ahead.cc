@@ -6,7 +6,7 @@ namespace auxreel::pt {
 namespace {
 
 // More would keep the lanes no busier, and leave the second-level cache.
-constexpr std::size_t kMostSegments = 12;
+constexpr std::size_t kMostSegments = 16;
 constexpr std::size_t kMostPaths = 256;
 
 }  // namespace
@@ -43,7 +43,7 @@ class ScanAhead::Reader {
       if (packet.type == kPsb) {
         lead.hops.clear();
         path.continues = false;
-        path.start.returns.clear();
+        path.start.returns.addresses.clear();
         range_.last_ip = 0;
       }
       Take(packet, lead, path);
@@ -102,7 +102,7 @@ void ScanAhead::Make(const State& state, ByteSpan bytes, std::size_t most_bytes,
     Path& path = paths_[count_];
     Lead& lead = leads_[count_];
     lead.from = offset();
-    if (count_ == 0) path.start.TakeFrom(state);
+    if (count_ == 0) path.start = {state.position.ip, state.returns};
     if (!reader.ReadLead(lead, path)) break;
     lead.to = offset();
     path.continues &= count_ > 0;
@@ -147,11 +147,10 @@ void ScanAhead::RunOn(const CodeSpace& space, std::optional<std::uint64_t> until
     const Block block = graph_.Disassembled(space, id);
     const BlockEnd ending = block.shape.ending;
     if (until && *until - block.address <= block.shape.last_offset) return;
-    if (block.pushes_return() && config_.return_compression &&
-        point.returns.size() < ReturnStack::kCapacity) {
-      point.returns.push_back(block.next_address());
+    if (block.pushes_return() && config_.return_compression) {
+      point.returns.Push(block.next_address());
     }
-    if (ending == BlockEnd::kReturn && !point.returns.empty()) point.returns.pop_back();
+    if (ending == BlockEnd::kReturn) point.returns.Pop();
     if (ending == BlockEnd::kUnknown || ending >= BlockEnd::kConditional) return;
     id = graph_.Successor(
         id, ending >= BlockEnd::kJump ? block.target_address() : block.next_address());

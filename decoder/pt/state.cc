@@ -6,27 +6,24 @@
 namespace auxreel::pt {
 
 void ReturnStack::Push(std::uint64_t address) {
-  if (depth == kCapacity) {
-    depth /= 2;
-    std::copy_n(addresses.begin() + depth, depth, addresses.begin());
+  if (addresses.size() == kCapacity) {
+    addresses.erase(addresses.begin(), addresses.begin() + kCapacity / 2);
   }
-  addresses[depth++] = address;
+  addresses.push_back(address);
 }
 
 std::optional<std::uint64_t> ReturnStack::Pop() {
-  return depth == 0 ? std::nullopt : std::optional(addresses[--depth]);
-}
-
-bool ReturnStack::operator==(const ReturnStack& other) const {
-  return depth == other.depth &&
-         std::equal(addresses.begin(), addresses.begin() + depth, other.addresses.begin());
+  if (addresses.empty()) return std::nullopt;
+  const std::uint64_t address = addresses.back();
+  addresses.pop_back();
+  return address;
 }
 
 void State::Restart(const Config& config, Tsc reference) {
   position = {
       .parser = {.cyc_may_be_cut = config.errata.skd007, .tma_may_be_junk = config.errata.skz84}};
   position.tells_interrupts = config.has_event_trace && !config.bare;
-  returns.depth = 0;
+  returns.addresses.clear();
   held = {};
   skipped = 0;
   clock.Restart(reference);

@@ -1,9 +1,9 @@
 // The decoder's state between two packets. It belongs to the job that is decoding the stream.
 #pragma once
 
-#include <array>
 #include <cstdint>
 #include <optional>
+#include <vector>
 
 #include "decoder/program/block_shape.h"
 #include "decoder/pt/clock.h"
@@ -139,13 +139,13 @@ struct Position {
 // Where compressed returns go (SDM, "Indirect Transfer Compression for Returns (RET)"). The CPU
 // keeps 64; when ours is full, it drops its older half.
 struct ReturnStack {
-  static constexpr std::size_t kCapacity = 256;
-  std::array<std::uint64_t, kCapacity> addresses{};
-  std::size_t depth = 0;
+  // At each switch the kernel makes 32 calls that never return, to overwrite the CPU's predictions.
+  static constexpr std::size_t kCapacity = 1024;
+  std::vector<std::uint64_t> addresses;
 
   void Push(std::uint64_t address);
   std::optional<std::uint64_t> Pop();
-  bool operator==(const ReturnStack& other) const;
+  bool operator==(const ReturnStack&) const = default;
 };
 
 // Which thread a CPU's trace belongs to, beyond what the time says.

@@ -156,7 +156,7 @@ Walker::Progress Walker::TakePsb(const Input& input) {
   Pass({.type = kPsb, .size = kPsbSize});
   at_.last_ip = 0;
   at_.wants_whole_ip = at_.calls_unseen = false;
-  state_.returns.depth = 0;
+  state_.returns.addresses.clear();
   bool has_ip = false;
   for (;;) {
     const Input rest{input.bytes.subspan(state_.offset - start), input.ends_here};
@@ -251,7 +251,8 @@ bool Walker::TakeTime(const Packet& packet, bool in_psb) {
       if (told) cycles.OnCrystal(config_, clock, at_.tracing);
       break;
     case kCyc:
-      told = clock.OnCyc(packet.payload);
+      // One that was not asked for is damage. Its time would depend on where a job began.
+      told = (config_.has_cyc || config_.bare) && clock.OnCyc(packet.payload);
       cycles.OnCyc(packet.payload, at_.tracing);
       break;
     case kCbr:

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import harness
-from traces import JOBS, Trace, trace_of
+from traces import JOBS, Trace, reencoded, trace_of, whole_system
 
 REPEATS = 3  # Of our runs and libipt's. perf's take minutes, and are made once.
 GROWN = ("cc1", "sqlite3")  # The most code and the densest trace are also traced ten times as long.
@@ -43,6 +43,7 @@ def perf(*arguments: str | Path) -> float:
     return harness.measure(["perf", *arguments]).cpu
 
 
+@functools.cache
 def libipt(trace: Trace) -> float:
     return harness.measure([harness.TOOLS / "libipt_blocks", trace.path], REPEATS).cpu
 
@@ -53,6 +54,8 @@ def output_hash(command: harness.Command) -> str:
         digest = hashlib.sha1()
         while block := process.stdout.read(1 << 20):
             digest.update(block)
+    if process.returncode != 0:
+        sys.exit(f"{' '.join(map(str, command))}: status {process.returncode}")
     return digest.hexdigest()
 
 
@@ -66,6 +69,31 @@ def check(trace: Trace) -> None:
         sys.exit(f"{trace.path}: we decode\n{found}but the true path is\n{trace.true_path}")
     if len({output_hash(decode(trace.path, "cr", jobs=jobs)) for jobs in (1, 2)}) != 1:
         sys.exit(f"{trace.path}: -j 1 and -j 2 give different output")
+
+
+def check_against_walker(path: Path, letters: str, ipc: bool = False) -> None:
+    """For what the true path does not tell: samples, cycles, and a trace from the guest."""
+    command = [*decode(path, letters, "text"), "--ipc"] if ipc else decode(path, letters)
+    plain = [harness.TOOLS / "plain_decode", path, letters, "ipc" if ipc else "perf"]
+    if output_hash(command) != output_hash(plain):
+        sys.exit(f"{path}: --itrace={letters} differs from the plain walker's output")
+
+
+def long_tnt_seconds(trace: Trace) -> tuple[float, float]:
+    check(reencoded(trace))
+    return ours(reencoded(trace).path, "cr").cpu, ours(trace.path, "cr").cpu
+
+
+def branch_stack_seconds(trace: Trace) -> tuple[float, float]:
+    check_against_walker(trace.path, "i1000il")
+    return (ours(trace.path, "i1000il").cpu,
+            perf("inject", "--itrace=i1000il", "--strip", "-i", trace.path, "-o", "/dev/null"))
+
+
+def ipc_seconds(trace: Trace) -> tuple[float, float]:
+    check_against_walker(trace.path, "cr", ipc=True)
+    return (harness.measure([*decode(trace.path, "cr", "text"), "--ipc"], REPEATS).cpu,
+            ours(trace.path, "cr", "text").cpu)
 
 
 def receive_all(connection: socket.socket) -> int:
@@ -115,6 +143,7 @@ class Comparison:
     target: float  # For the geometric mean of their ratio.
     floor: float = 0  # For each program's.
     terms: str = ""
+    longer: int = 1  # How many times the usual size its traces have.
 
 
 COMPARISONS = {
@@ -122,7 +151,7 @@ COMPARISONS = {
         ours(t.path, "b").cpu,
         perf("inject", "--itrace=b", "--strip", "-i", t.path, "-o", "/dev/null")), 100),
     "libipt": Comparison("cr, perf format / libipt blocks", lambda t: (
-        ours(t.path, "cr").cpu, libipt(t)), 15, floor=6),
+        ours(t.path, "cr").cpu, libipt(t)), 20, floor=6),
     "period": Comparison("i1000000i / perf script", lambda t: (
         ours(t.path, "i1000000i", "text").cpu,
         perf("script", "--itrace=i1000000i", "-i", t.path)), 20),
@@ -130,8 +159,11 @@ COMPARISONS = {
         ours(t.path, "b", "text").cpu, perf("script", "--itrace=b", "-i", t.path)), 25),
     "cyc": Comparison("cr with CYC / libipt blocks", lambda t: (
         ours(t.path, "cr").cpu, libipt(t)), 10, terms="cyc"),
-    "jobs": Comparison("cr, -j 2 / -j 1, wall time", lambda t: (
-        ours(t.path, "cr", jobs=2).wall, ours(t.path, "cr").wall), 1.6),
+    "long": Comparison("cr, long TNTs and deferred TIPs / short TNTs", long_tnt_seconds, 0.67),
+    "stacks": Comparison("i1000il / perf inject --strip", branch_stack_seconds, 12),
+    "ipc": Comparison("cr as text, with --ipc / without", ipc_seconds, 0.67),
+    "jobs": Comparison("cr, -j 2 / -j 1, wall time, ten times the trace", lambda t: (
+        ours(t.path, "cr", jobs=2).wall, ours(t.path, "cr").wall), 1.7, longer=10),
     "socket": Comparison("b to a subscriber / bare socket copy", socket_seconds, 0.5),
 }
 
@@ -141,7 +173,7 @@ def compare(rows: list[str], programs: list[str], megabytes: float) -> int:
     for row in (COMPARISONS[name] for name in rows if name in COMPARISONS):
         ratios = []
         for program in programs:
-            we, they = row.seconds(trace_of(program, megabytes, row.terms))
+            we, they = row.seconds(trace_of(program, megabytes * row.longer, row.terms))
             print(f"{row.title}, {program}: {we:.3f} s / {they:.3f} s", flush=True)
             ratios.append(they / we)
         mean = statistics.geometric_mean(ratios)
@@ -195,7 +227,19 @@ def many_cpus(programs: list[str], megabytes: float) -> int:
     return table.show()
 
 
-TABLES = {"cores": cores, "cpus": many_cpus, "growth": growth}
+def system(_programs: list[str], _megabytes: float) -> int:
+    path = whole_system()
+    check_against_walker(path, "cr")
+    table = harness.Table("Whole system, cr", "Times as fast as perf script", "Target", "")
+    they = perf("script", "--itrace=cr", "-i", path)
+    for form in ("perf", "text"):
+        we = ours(path, "cr", form).cpu
+        print(f"whole system, {form}: {we:.3f} s / {they:.3f} s", flush=True)
+        table.add(f"{form} format", f"{they / we:.1f}", "35", table.verdict(they / we >= 35))
+    return table.show()
+
+
+TABLES = {"system": system, "cores": cores, "cpus": many_cpus, "growth": growth}
 
 
 def main() -> int:
@@ -212,8 +256,8 @@ def main() -> int:
         traces = [trace_of(program, megabytes)]
         if "cyc" in options.rows:
             traces.append(trace_of(program, megabytes, "cyc"))
-        if "growth" in options.rows and program in GROWN:
-            trace_of(program, megabytes * 10)
+        if "jobs" in options.rows or ("growth" in options.rows and program in GROWN):
+            traces.append(trace_of(program, megabytes * 10))
         for trace in [] if options.traces_only else traces:
             check(trace)
             print(f"{trace.path.name}: equal to the true path, and the same for any -j", flush=True)

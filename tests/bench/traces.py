@@ -38,6 +38,14 @@ CREATE INDEX by_name ON t(name);
 SELECT a.bucket, count(*), max(b.name) FROM t a JOIN t b ON a.name = b.name GROUP BY a.bucket;
 """
 
+# Pipes between short processes, and many system calls. Stock perf records it, since it needs the
+# kernel's code in a form of its own; it cannot write straight to the host's folder.
+GUEST_JOB = """
+perf record --kcore -a -e intel_pt// -m,32M -o /vm/tmp/trace -- sh -c \\
+  'cat /proc/kallsyms | head -2000 | sort | cksum; ls -lR /sys/class >/dev/null' &&
+cp -r /vm/tmp/trace /vm/out
+"""
+
 C_FUNCTION = """
 long walk{i}(struct node *n, const char *s, int k) {{
   long sum = {a};
@@ -148,3 +156,26 @@ def trace_of(program: str, megabytes: float, terms: str = "") -> Trace:
     note.write_text(json.dumps(
         {"key": key, "size": trace.size, "amount": trace.amount, "true_path": trace.true_path}))
     return trace
+
+
+def reencoded(trace: Trace) -> Trace:
+    """The same path in long TNTs and deferred TIPs."""
+    path = trace.path.with_stem(f"{trace.path.stem}-long")
+    if not path.exists() or path.stat().st_mtime < trace.path.stat().st_mtime:
+        path.unlink(missing_ok=True)
+        subprocess.run([harness.TOOLS / "reencode_trace", trace.path, path], check=True)
+    return Trace(path, trace.size, trace.amount, trace.true_path)
+
+
+def whole_system() -> Path:
+    """Two CPUs of the guest with the kernel's side, retpolines and PTI, as a perf.data folder."""
+    path = harness.CACHE / f"whole-system-{VERSION}"
+    if not path.exists():
+        print(f"tracing the guest into {path}", file=sys.stderr)
+        harness.CACHE.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=harness.CACHE) as folder:
+            subprocess.run([harness.HERE.parent / "vm" / "guest.py", "--mitigations", "--out",
+                            folder, "--", "sh", "-c", GUEST_JOB],
+                           stdout=subprocess.DEVNULL, check=True)
+            (Path(folder) / "trace").rename(path)
+    return path

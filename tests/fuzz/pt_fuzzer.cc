@@ -215,7 +215,7 @@ void Fuzz(ByteSpan input) {
                       .engine = pt::Engine::kWalker};
   if ((choices.program & 32) != 0) {
     plain.function_extent = [](const Mapping& /*mapping*/, std::uint64_t address) {
-      return pt::Extent{address / 64 * 64, address / 64 * 64 + 64};
+      return AddressRange{address / 64 * 64, address / 64 * 64 + 64};
     };
     plain.time_marks = chosen(7);
   }

@@ -45,9 +45,9 @@ TEST(FastPath, HotLoopsGetWiderTablesUntilTheCacheIsFull) {
 TEST(FastPath, RecursionDeeperThanTheReturnStack) {
   Program code(0x1000);
   code.Label("f").JumpIf("end").Call("f").Label("end").Ret();
-  const Trace trace = Begun().Tnt(std::string(700, 'N') + std::string(700, 'T'));
+  const Trace trace = Begun().Tnt(std::string(2700, 'N') + std::string(2700, 'T'));
 
-  EXPECT_GT(ExpectSameAsWalker(code, trace), 700U + 128);
+  EXPECT_GT(ExpectSameAsWalker(code, trace), 2700U + 512);
 }
 
 TEST(FastPath, EndlessLoopsOfCallsAndOfJumps) {
@@ -76,6 +76,27 @@ TEST(FastPath, MoreJumpsBetweenTwoDecisionsThanARunHolds) {
   code.JumpIf("top");
 
   EXPECT_EQ(ExpectSameAsWalker(code, Begun().Tnt(std::string(120, 'T'))), 1 + 120U * 151);
+}
+
+TEST(FastPath, MoreInstructionsBetweenTwoDecisionsThanARunHolds) {
+  Program code(0x1000);
+  code.Label("top").Nop(300).Jump("on").Label("on").Nop(200).JumpIf("top");
+
+  EXPECT_EQ(ExpectSameAsWalker(code, Begun().Tnt(std::string(120, 'T'))), 1 + 120U * 2);
+}
+
+// The packets between leave the calls open, so each path starts with those of the one before.
+TEST(FastPath, DeepCallsAcrossSystemCalls) {
+  Program code(0x1000);
+  code.Label("top").Call("f").Jump("top");
+  code.Label("f").JumpIf("end").Call("f").Ret().Label("end").Syscall().Label("back").Ret();
+  Trace trace = Begun();
+  for (std::size_t depth = 1; depth < 60; ++depth) {
+    trace.Tnt(std::string(depth, 'N') + "T").Disable().Enable(code["back"]);
+    trace.Tnt(std::string(depth + 1, 'T'));
+  }
+
+  EXPECT_GT(ExpectSameAsWalker(code, trace), 60U * 59);
 }
 
 TEST(FastPath, TipsWhosePayloadsLookLikeTips) {

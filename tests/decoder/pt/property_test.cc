@@ -41,7 +41,7 @@ TEST_P(RandomTrace, GivesThePathThatRan) {
 }
 
 // Functions of 64 bytes.
-pt::Extent MadeUpFunction(const Mapping& /*mapping*/, std::uint64_t address) {
+AddressRange MadeUpFunction(const Mapping& /*mapping*/, std::uint64_t address) {
   return {address / 64 * 64, address / 64 * 64 + 64};
 }
 
