@@ -104,8 +104,7 @@ Result<> TraceStream::AddJob(std::uint64_t from, std::optional<std::uint64_t> jo
   } else {
     job->state = state_;
   }
-  if (const auto psb =
-          Splits() ? FindPsbFrom(job->input.bytes, lead_in + split) : std::nullopt) {
+  if (const auto psb = Splits() ? FindPsbFrom(job->input.bytes, lead_in + split) : std::nullopt) {
     job->limits.stop_offset = from + *psb;
   }
   if (!shared_.spare.empty()) {

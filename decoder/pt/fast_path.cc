@@ -183,6 +183,7 @@ void FastPath::Release(std::uint64_t input_id) {
 
 void FastPath::Forget() {
   runs_.Clear();
+  writer_.Forget();
   for (Ahead& ahead : aheads_) ahead.paths.Clear();
 }
 

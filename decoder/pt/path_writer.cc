@@ -6,13 +6,11 @@
 #include <bit>
 #include <cstddef>
 #include <numeric>
-#include <ranges>
 #include <tuple>
 #include <utility>
 
 #include "base/avx2.h"
 #include "decoder/pt/in_groups.h"
-#include "decoder/pt/step_writer.h"
 
 namespace auxreel::pt {
 namespace {
@@ -73,14 +71,14 @@ std::optional<std::uint32_t> PathWriter::WriteRuns(const RunBook& book, const Pa
                                                    std::uint64_t most, State& state, Decoded& out) {
   if (config_.wanted_branches == 0 && !config_.count_cycles) {
     const std::uint64_t all = WithAvx2If(has_avx2_, [&] { return InstructionsOf(path.runs); });
-    const bool has_sample = config_.instruction_period != 0 &&
-                            state.period.Countdown(config_, state.retired, 0) <= all;
+    const bool has_sample =
+        config_.instruction_period != 0 && state.period.Countdown(config_, state.retired, 0) <= all;
     if (all <= most && !has_sample) {
       state.retired += all;
       return std::nullopt;
     }
   }
-  StepWriter steps(config_, graph_, book, path, times_, state, out);
+  StepWriter steps(config_, finder_, book, path, times_, state, out);
   std::uint32_t decided = 0;
   for (std::span<const RunId> rest = path.runs; !rest.empty();) {
     const auto runs = rest.first(std::min(rest.size(), Progress::kMostRuns));
@@ -249,8 +247,8 @@ std::uint64_t PathWriter::InstructionsAfter(const RunBook& book, const Path& pat
                                             std::uint32_t decided) {
   std::uint64_t after = 0;
   std::uint32_t before_run = path.scan.decisions();
-  for (const RunId id : path.runs | std::views::reverse) {
-    const RunSummary& run = book[id];
+  for (auto id = path.runs.rbegin(); id != path.runs.rend(); ++id) {
+    const RunSummary& run = book[*id];
     after += run.length.instructions();
     before_run -= run.length.decisions();
     if (before_run >= decided) continue;

@@ -9,6 +9,7 @@
 #include "decoder/pt/decoded.h"
 #include "decoder/pt/run_follower.h"
 #include "decoder/pt/state.h"
+#include "decoder/pt/step_writer.h"
 
 namespace auxreel::pt {
 
@@ -26,12 +27,15 @@ namespace auxreel::pt {
 class PathWriter {
  public:
   PathWriter(const Config& config, BlockGraph& graph, const DecisionTimes& times, bool has_avx2)
-      : config_(config), graph_(graph), times_(times), has_avx2_(has_avx2) {}
+      : config_(config), graph_(graph), times_(times), has_avx2_(has_avx2), finder_(graph) {}
 
   // Adds the events, and moves the State's counts on. If the path has more than `most`
   // instructions it does neither, and returns how many decisions come before that.
   std::optional<std::uint32_t> Write(const RunBook& book, const Path& path, std::uint64_t most,
                                      State& state, Decoded& out);
+
+  // There is a new book.
+  void Forget() { finder_.Forget(); }
 
  private:
   static constexpr std::size_t kRoom = Progress::kMostRuns * RunBranches::kMost + 64;
@@ -53,6 +57,7 @@ class PathWriter {
   BlockGraph& graph_;
   const DecisionTimes& times_;
   const bool has_avx2_;
+  InstructionFinder finder_;
 
   // Of the runs in hand, and of their branches.
   std::array<Progress, Progress::kMostRuns + 1> starts_{};

@@ -36,8 +36,8 @@ class RunBuilder::Draft {
     return true;
   }
 
-  // A run that neither decides, nor pushes a return address, nor goes straight on, might be repeated
-  // for ever.
+  // A run that neither decides, nor pushes a return address, nor goes straight on, might be
+  // repeated for ever.
   [[nodiscard]] bool makes_progress() const {
     return decisions_ != 0 || call_ != 0 || (instructions_ != 0 && !has_jumped_);
   }

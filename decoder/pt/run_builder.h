@@ -15,8 +15,8 @@
 namespace auxreel::pt {
 
 // A run goes through jumps, through a call, and on through that call's return. It ends with any
-// other return or with a TIP, and before a second call, when its outcomes or its room are used up, or where the
-// walker is needed. So it pushes or pops one return address at most.
+// other return or with a TIP, and before a second call, when its outcomes or its room are used up,
+// or where the walker is needed. So it pushes or pops one return address at most.
 class RunBuilder {
  public:
   struct Run {

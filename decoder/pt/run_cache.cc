@@ -107,8 +107,8 @@ TableId RunCache::Widen(TableId table) {
 }
 
 bool RunCache::full() const {
-  return (links_used_ + kSpareLinks) * sizeof(Link) + builder_.bytes() > links_.bytes() || builder_.full() ||
-         (wide_links_ >= most_wide_links_ && samples_ >= kSamplesPerStart);
+  return (links_used_ + kSpareLinks) * sizeof(Link) + builder_.bytes() > links_.bytes() ||
+         builder_.full() || (wide_links_ >= most_wide_links_ && samples_ >= kSamplesPerStart);
 }
 
 void RunCache::Clear() {

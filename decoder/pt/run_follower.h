@@ -69,7 +69,8 @@ class RunFollower {
 
   struct alignas(64) Lane {
     // By Link::Source: the next TIP, the link to take next and the stack's top. Each starts with a
-    // TableId. With the link between them, GCC does not add to the other two in a vector, which is slower.
+    // TableId. With the link between them, GCC does not add to the other two in a vector, which is
+    // slower.
     std::array<void*, 3> sources;
     std::uint64_t window;  // The next outcomes, from the highest bit.
     const std::uint8_t* bits;

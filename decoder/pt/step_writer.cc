@@ -3,16 +3,57 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/hash.h"
+
 namespace auxreel::pt {
+namespace {
+
+// How many come before the `nth` instruction. No comparison can be predicted, so none is a branch.
+std::size_t CountBefore(std::span<const Progress> sorted, std::uint64_t nth) {
+  if (sorted.empty()) return 0;
+  std::size_t before = 0;
+  for (std::size_t left = sorted.size(); left > 1; left -= left / 2) {
+    before += left / 2 & -std::size_t{sorted[before + left / 2 - 1].instructions() < nth};
+  }
+  return before + (sorted[before].instructions() < nth ? 1 : 0);
+}
+
+}  // namespace
+
+const InstructionFinder::Found& InstructionFinder::Find(const RunBook& book, const CodeSpace& space,
+                                                        RunId run, std::uint32_t nth) {
+  constexpr unsigned kBits = 15;
+  recent_.resize(1U << kBits);
+  const auto key = static_cast<std::uint32_t>(run.index() * RunId::kMostInstructions + nth - 1);
+  Found& found = recent_[((Scatter(run.index()) >> (64 - kBits)) + nth) % recent_.size()];
+  if (found.key == key) return found;
+
+  found = {.key = key};
+  ForEachBlock(graph_, space, book[run], [&](const Block& block, bool decides) {
+    const bool inside = nth < block.shape.instructions;
+    found.decides = decides && !inside;
+    if (found.decides) ++found.decisions;
+    if (nth > block.shape.instructions) {
+      nth -= block.shape.instructions;
+      return true;
+    }
+    const BlockShape shape = inside ? graph_.ShapeAt(space, block.address, nth) : block.shape;
+    found.address = block.address + shape.last_offset;
+    found.flags = shape.flags;
+    found.length = shape.last_length;
+    return false;
+  });
+  return found;
+}
 
 void StepWriter::Write(const WrittenRuns& written) {
   const std::size_t first = out_.branches().size() - written.branches.size();
   std::size_t branch = 0;
-  const auto pass_branches = [&](std::uint64_t before) {
-    for (; branch < written.branches.size() && written.branches[branch].instructions() < before;
-         ++branch) {
-      if (config_.ipc_branches != 0) AddIpc(written, branch, first + branch);
-    }
+  const auto pass_branches = [&](std::uint64_t nth) {
+    const std::size_t end = CountBefore(written.branches, nth);
+    for (; config_.ipc_branches != 0 && branch < end; ++branch)
+      AddIpc(written, branch, first + branch);
+    branch = end;
   };
 
   const std::uint64_t period = config_.instruction_period;
@@ -20,11 +61,11 @@ void StepWriter::Write(const WrittenRuns& written) {
   // Counting from 1, and from the first run.
   std::uint64_t nth =
       period == 0 ? UINT64_MAX : state_.period.Countdown(config_, state_.retired, 0);
-  for (std::size_t run = 0; nth <= all; nth += std::min(period, all)) {
+  for (; nth <= all; nth += std::min(period, all)) {
     pass_branches(nth);
-    while (written.starts[run + 1].instructions() < nth) ++run;
+    const std::size_t run = CountBefore(written.starts.subspan(1), nth);
     const Progress start = written.starts[run];
-    Step step = Locate(book_[written.runs[run]], written.decided + start.decisions(),
+    Step step = StepAt(written.runs[run], written.decided + start.decisions(),
                        static_cast<std::uint32_t>(nth) - start.instructions());
     step.retired = state_.retired + nth;
     state_.period.OnSample(config_, step.retired, 0);
@@ -33,26 +74,16 @@ void StepWriter::Write(const WrittenRuns& written) {
   if (config_.ipc_branches != 0) pass_branches(UINT64_MAX);
 }
 
-// The run's `nth` instruction, counting from 1.
-Step StepWriter::Locate(const RunSummary& run, std::uint32_t decided, std::uint32_t nth) {
-  Step step{.kinds = step_kind::kInstruction};
-  bool is_decision = false;
-  ForEachBlock(graph_, path_.space, run, [&](const Block& block, bool decides) {
-    const bool inside = nth < block.shape.instructions;
-    is_decision = decides && !inside;
-    decided += is_decision ? 1 : 0;
-    if (nth > block.shape.instructions) {
-      nth -= block.shape.instructions;
-      return true;
-    }
-    const BlockShape shape = inside ? graph_.ShapeAt(path_.space, block.address, nth) : block.shape;
-    step.at = {.from = block.address + shape.last_offset,
-               .flags = shape.flags,
-               .length = shape.last_length};
-    return false;
-  });
-  step.at.time = times_.TimeOf(times_.PeriodAt(decided));
-  if (config_.count_cycles) TakeCycles(decided, is_decision, step);
+// At the run's `nth` instruction, counting from 1.
+Step StepWriter::StepAt(RunId run, std::uint32_t decided, std::uint32_t nth) {
+  const InstructionFinder::Found& found = finder_.Find(book_, path_.space, run, nth);
+  decided += found.decisions;
+  Step step{.kinds = step_kind::kInstruction,
+            .at = {.from = found.address,
+                   .flags = found.flags,
+                   .length = found.length,
+                   .time = times_.TimeOf(times_.PeriodAt(decided))}};
+  if (config_.count_cycles) TakeCycles(decided, found.decides, step);
   return step;
 }
 

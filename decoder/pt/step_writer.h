@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <span>
+#include <vector>
 
 #include "decoder/pt/decision_times.h"
 #include "decoder/pt/decoded.h"
@@ -21,20 +22,46 @@ struct WrittenRuns {
   const std::uint32_t* edges = nullptr;
 };
 
+// Says what a run's nth instruction is. That takes a walk through its blocks and some
+// disassembling, so recent answers are kept. Owned by one worker.
+class InstructionFinder {
+ public:
+  struct Found {
+    std::uint64_t address;
+    std::uint32_t key;  // Of the question.
+    std::uint16_t flags;
+    std::uint8_t length;
+    std::uint8_t decisions : 7;  // Of the run, up to and with this instruction.
+    bool decides : 1;
+  };
+
+  explicit InstructionFinder(BlockGraph& graph) : graph_(graph) {}
+
+  // Counting from 1.
+  const Found& Find(const RunBook& book, const CodeSpace& space, RunId run, std::uint32_t nth);
+
+  // There is a new book.
+  void Forget() { recent_.clear(); }
+
+ private:
+  BlockGraph& graph_;
+  std::vector<Found> recent_;
+};
+
 // Puts Steps between the branches of a path: for every so many instructions, and for IPC. With a
 // period of 1,000, and 990 instructions since the last sample:
 //
 //   run    instructions   since the sample
 //   7      6              996
-//   12     9              1,005      its 4th is sampled, so its blocks are walked up to that one
+//   12     9              1,005      its 4th is sampled
 //
 // Lives for one path.
 class StepWriter {
  public:
-  StepWriter(const Config& config, BlockGraph& graph, const RunBook& book, const Path& path,
+  StepWriter(const Config& config, InstructionFinder& finder, const RunBook& book, const Path& path,
              const DecisionTimes& times, State& state, Decoded& out)
       : config_(config),
-        graph_(graph),
+        finder_(finder),
         book_(book),
         path_(path),
         times_(times),
@@ -48,14 +75,14 @@ class StepWriter {
   void Finish();
 
  private:
-  Step Locate(const RunSummary& run, std::uint32_t decided, std::uint32_t nth);
+  Step StepAt(RunId run, std::uint32_t decided, std::uint32_t nth);
   void AddIpc(const WrittenRuns& written, std::size_t index, std::size_t position);
   void TakeCycles(std::uint32_t decided, bool is_that_decision, Step& step);
   void EnterPeriod(bool settles);
   bool IsReported(std::uint32_t decision);
 
   const Config& config_;
-  BlockGraph& graph_;
+  InstructionFinder& finder_;
   const RunBook& book_;
   const Path& path_;
   const DecisionTimes& times_;
