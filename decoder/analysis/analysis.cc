@@ -104,8 +104,7 @@ void Analysis::Configure(DecodeOptions& decode) {
     itrace.branches = false;
   } else if (!following_.every_branch && branch_views_.empty()) {
     decode.function_extent = [&symbols = symbols_](const Mapping& mapping, std::uint64_t address) {
-      const AddressRange extent = symbols.ExtentOf(mapping, address);
-      return pt::Extent{extent.start, std::max(extent.start, extent.end)};
+      return symbols.ExtentOf(mapping, address);
     };
     decode.time_marks = !options_.instructions || has_range;
   }
@@ -180,8 +179,8 @@ void Analysis::OnBranches(const BranchRun& run) {
   }
 }
 
-bool Analysis::WantsAllEdges() const {
-  return std::ranges::any_of(listeners_, &AnalysisListener::WantsAllEdges);
+bool Analysis::WantsIndirectJumps() const {
+  return std::ranges::any_of(listeners_, &AnalysisListener::WantsIndirectJumps);
 }
 
 bool Analysis::Takes(std::int32_t pid, std::int32_t tid, PerfTime time) {

@@ -91,7 +91,7 @@ class AnalysisListener : public EventSink, public ThreadStates::Listener {
   // A StackObserverFactory gets calls anyway. Counts come only if the trace is raw, all of its time
   // is selected and no view needs more; otherwise calls or else all branches come in their place.
   [[nodiscard]] virtual std::optional<Detail> Needs() const { return std::nullopt; }
-  [[nodiscard]] virtual bool WantsAllEdges() const { return false; }
+  [[nodiscard]] virtual bool WantsIndirectJumps() const { return false; }
   virtual void OnCounts(const CodeCounts& /*counts*/) {}
 
   // Whether it needs the events from `time` on, which is past the range.
@@ -186,7 +186,7 @@ class Analysis final : public EventSink, StackObserverFactory, ThreadStates::Lis
   void OnChange(std::int32_t tid, Activity activity, PerfTime since) override;
   void OnInterval(const ThreadInterval& interval) override;
   void OnWakeup(const Sample& waker, std::int32_t woken_tid) override;
-  [[nodiscard]] bool WantsAllEdges() const override;
+  [[nodiscard]] bool WantsIndirectJumps() const override;
   bool Takes(std::int32_t pid, std::int32_t tid, PerfTime time) override;
   void OnCounts(const CodeCounts& counts) override;
 

@@ -48,7 +48,7 @@ class CountSink {
 
   // Whether edges are wanted for indirect jumps, at a hash look-up for each one that runs. Those
   // of near returns are never counted, and all others always. Asked once.
-  [[nodiscard]] virtual bool WantsAllEdges() const = 0;
+  [[nodiscard]] virtual bool WantsIndirectJumps() const = 0;
 
   // Whether to count what a thread runs from `time` on, with the task table as of then. It is asked
   // again after each PSB, switch, system call and interrupt, so a range of times is cut at those.

@@ -16,7 +16,7 @@ pt::Config MakeConfig(const TraceRecording& recording, const DecodeOptions& opti
   config.function_extent = options.function_extent;
   config.time_marks = options.function_extent && options.time_marks && config.time;
   config.counts = options.counts != nullptr;
-  config.counts_indirect_jumps = config.counts && options.counts->WantsAllEdges();
+  config.counts_indirect_jumps = config.counts && options.counts->WantsIndirectJumps();
   return config;
 }
 

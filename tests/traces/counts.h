@@ -18,7 +18,7 @@ struct SummedCounts final : CountSink {
   using Edges = std::map<std::tuple<std::int32_t, std::uint64_t, std::uint64_t, unsigned, bool>,
                          std::uint64_t>;
 
-  [[nodiscard]] bool WantsAllEdges() const override { return indirect_jumps; }
+  [[nodiscard]] bool WantsIndirectJumps() const override { return indirect_jumps; }
   bool Takes(std::int32_t /*pid*/, std::int32_t tid, PerfTime time) override {
     return !takes || takes(tid, time);
   }

@@ -42,7 +42,7 @@ class CodeCounter final : public AnalysisListener {
   [[nodiscard]] std::optional<Detail> Needs() const override {
     return timed_ ? Detail::kEveryBranch : Detail::kCounts;
   }
-  [[nodiscard]] bool WantsAllEdges() const override { return true; }
+  [[nodiscard]] bool WantsIndirectJumps() const override { return true; }
   void OnCounts(const CodeCounts& counts) override;
   void OnBranches(const BranchRun& run) override;
   void OnSample(const SampleEvent& event) override;

@@ -89,6 +89,18 @@ TEST_F(CarriedNamesTest, AFunctionInsideAnotherKeepsItsNameInEitherOrder) {
   EXPECT_EQ(reader.Name(7, outer + 2), "outer");
 }
 
+TEST_F(CarriedNamesTest, BranchesInAFunctionDoNotSettleOneInsideIt) {
+  const std::string path = Install(R"(asm(".text; .globl outer, inner; outer: nop; inner: nop;"
+      ".type inner, @function; .size inner, 1; nop; .type outer, @function; .size outer, 3");)");
+  const std::uint64_t outer = kLibrary + AddressByNm(path, "outer");
+  Map(1, MapLibrary(7, "/gone/lib.so"));
+  const std::array branches{Branch{outer, outer + 2}, Branch{outer + 2, outer + 1}};
+  carrier.Note(7, branches);
+  Deliver();
+  EXPECT_EQ(reader.Name(7, outer), "outer");
+  EXPECT_EQ(reader.Name(7, outer + 1), "inner");
+}
+
 TEST_F(CarriedNamesTest, AFileWithoutABuildIdThatIsWrittenOverHasTheNamesOfEachTime) {
   const std::string flags = "-Wl,--build-id=none";
   const std::uint64_t address =
