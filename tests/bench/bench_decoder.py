@@ -74,7 +74,8 @@ def check(trace: Trace) -> None:
 def check_against_walker(path: Path, letters: str, ipc: bool = False) -> None:
     """For what the true path does not tell: samples, cycles, and a trace from the guest."""
     command = [*decode(path, letters, "text"), "--ipc"] if ipc else decode(path, letters)
-    plain = [harness.TOOLS / "plain_decode", path, letters, "ipc" if ipc else "perf"]
+    plain: harness.Command = [
+        harness.TOOLS / "plain_decode", path, letters, "ipc" if ipc else "perf"]
     if output_hash(command) != output_hash(plain):
         sys.exit(f"{path}: --itrace={letters} differs from the plain walker's output")
 
