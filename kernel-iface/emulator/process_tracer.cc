@@ -64,7 +64,7 @@ bool ProcessTracer::Apply(const ToolMessage& message) {
       return current_ != nullptr;
     }
     case kExec:
-      execing_ = true;
+      execing_thread_ = current_number_;
       why_untraced_ =
           message.As<ExecMessage>().obstacle != kNoObstacle ? ExplainObstacle(message).message : "";
       return true;
@@ -92,7 +92,7 @@ bool ProcessTracer::ApplyToThread(const ToolMessage& message) {
       return true;
     case kLeaveKernel:
       log_.clear();
-      execing_ = false;
+      if (execing_thread_ == current_number_) execing_thread_.reset();
       current_->LeaveKernel();
       return true;
     case kInterrupt: {
@@ -177,8 +177,8 @@ void ProcessTracer::Flush() {
 
 void ProcessTracer::End() {
   // Whichever thread calls exec, the new program has the leader's id.
-  for (auto& [number, thread] : threads_) EndThread(thread, !execing_ || thread.tid() != pid_);
-  if (execing_ && !why_untraced_.empty()) Notice("goes on untraced: " + why_untraced_);
+  for (auto& [number, thread] : threads_) EndThread(thread, !execing() || thread.tid() != pid_);
+  if (execing() && !why_untraced_.empty()) Notice("goes on untraced: " + why_untraced_);
   if (const std::string summary = SummariseLog(log_); !summary.empty()) {
     Notice("was ended by the emulator, whose core says: " + summary);
   }

@@ -5,6 +5,7 @@
 #include <bitset>
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <span>
 #include <string>
 
@@ -34,7 +35,7 @@ class ProcessTracer {
   void Abandon();
 
   [[nodiscard]] std::int32_t pid() const { return pid_; }
-  [[nodiscard]] bool execing() const { return execing_; }
+  [[nodiscard]] bool execing() const { return execing_thread_.has_value(); }
   [[nodiscard]] std::size_t thread_count() const { return threads_.size(); }
 
  private:
@@ -54,7 +55,7 @@ class ProcessTracer {
   std::uint32_t current_number_;
   ThreadTracer* current_ = nullptr;
 
-  bool execing_ = false;
+  std::optional<std::uint32_t> execing_thread_;
   std::string why_untraced_;  // After that exec, if it will be.
   std::string log_;           // Since the last sign that the core is well.
   std::bitset<kMishapCount> told_;

@@ -19,3 +19,6 @@ foreach(source ${sources})
     $<$<CXX_COMPILER_ID:Clang>:-fno-optimize-sibling-calls>)
   add_dependencies(test_programs program_${name})
 endforeach()
+
+target_compile_options(program_stepped PRIVATE -fno-pie -fno-stack-protector)
+target_link_options(program_stepped PRIVATE -static -no-pie -nostdlib LINKER:-e,Start)

@@ -246,6 +246,35 @@ TEST_F(Tasks, BareCodeIsSeenByEveryProcess) {
   EXPECT_NE(Version(55, 0).id, 0);
 }
 
+TEST_F(Tasks, GeneratedCodeChangesTheVersionOnlyWhereItReplacesOtherCode) {
+  const auto poke = [&](std::uint64_t time, std::uint64_t address, std::string_view code) {
+    tasks.Apply({TextPokeRecord{address, {}, AsBytes(code)}, {.pid = 7, .time = {time}}});
+  };
+  At(1, Map(7, 0x1000, 0x1000, "/a"));
+  At(1, Map(7, 0x8000, 0x1000, "//anon"));
+  poke(10, 0x80fe, "one");
+  poke(11, 0x8100, "e+two");
+  EXPECT_EQ(Code(7, 0x80fe, 11, 15), "one+two");
+  EXPECT_EQ(Version(7, 1).until, kEndOfTime);
+
+  At(15, ForkRecord{{8, 7, 8, 7}});
+  poke(20, 0x8102, "six");
+  poke(30, 0x1002, "PP");
+  EXPECT_EQ(Code(7, 0x8102, 19, 3), "two");
+  EXPECT_EQ(Code(7, 0x8102, 20, 3), "six");
+  EXPECT_EQ(Code(8, 0x8102, 20, 3), "two");
+  EXPECT_EQ(Code(7, 0x1000, 29, 6), "aaaaaa");
+  EXPECT_EQ(Code(7, 0x1000, 30, 6), "aaPPaa");
+  EXPECT_EQ(Version(7, 1).until.ns, 20);
+  EXPECT_EQ(Version(7, 20).until.ns, 30);
+
+  tasks.Forget({40});
+  World late(files);
+  for (const Sideband& record : tasks.Preamble()) late.tasks.Apply(record);
+  EXPECT_EQ(late.Code(7, 0x80fe, 40, 15), "one+six");
+  EXPECT_EQ(late.Code(7, 0x1000, 40, 6), "aaPPaa");
+}
+
 TEST_F(Tasks, APokeTakesEffectAtItsTimeWheneverKcoreWasCopied) {
   MapKernel();
   At(10, TextPokeRecord{kText + 0x11, AsBytes("kk"), AsBytes("JJ")});

@@ -1,8 +1,13 @@
 // What `auxreel decode` finds in an emulated capture is what the program did, what libipt finds,
 // and what perf finds.
 
+#include <sys/ptrace.h>
+#include <sys/user.h>
+#include <sys/wait.h>
+
 #include <algorithm>
 #include <csignal>
+#include <utility>
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
@@ -89,6 +94,24 @@ TimedPath ParsePerfScript(std::string_view output) {
 std::vector<TrueBranch> AddressesAndFlags(std::vector<TrueBranch> path) {
   for (TrueBranch& branch : path) branch.instructions = 0;
   return path;
+}
+
+// Runs a program on the real CPU. Each round of a REP stops at the same address, and counts once.
+std::uint64_t CountBySingleStepping(const std::string& program) {
+  const pid_t child = fork();
+  if (child == 0) {
+    ptrace(PTRACE_TRACEME, 0, nullptr, nullptr);
+    _exit(execl(program.c_str(), program.c_str(), nullptr));
+  }
+  std::uint64_t count = 0;
+  std::uint64_t previous = 0;
+  for (int status = 0; waitpid(child, &status, 0) == child && WIFSTOPPED(status);) {
+    user_regs_struct registers{};
+    ptrace(PTRACE_GETREGS, child, nullptr, &registers);
+    count += std::exchange(previous, registers.rip) != registers.rip ? 1 : 0;
+    ptrace(PTRACE_SINGLESTEP, child, nullptr, nullptr);
+  }
+  return count;
 }
 
 class EmulatedCapture : public testing::Test {
@@ -178,6 +201,41 @@ TEST_F(EmulatedCapture, CrashKeepsItsLastCall) {
   ExpectAllDecodersAgree();
   const auto lines = Lines(Calls());
   EXPECT_THAT(lines.end()[-2], testing::ContainsRegex("Doomed.*LastWords"));
+}
+
+TEST_F(EmulatedCapture, FaultsThatAHandlerResumes) {
+  EXPECT_EQ(Capture(Program("resumed_faults")).status, 0);
+  ExpectAllDecodersAgree();
+}
+
+TEST_F(EmulatedCapture, VforkAndExecOfEveryKind) {
+  EXPECT_EQ(Capture(Program("spawner")).status, 0);
+  ExpectAllDecodersAgree();
+}
+
+TEST_F(EmulatedCapture, CountsTheInstructionsThatSingleSteppingDoes) {
+  ASSERT_EQ(Capture(Program("stepped")).status, 0) << "it has found that it runs on Valgrind";
+  ExpectAllDecodersAgree();
+  const std::uint64_t stepped = CountBySingleStepping(Program("stepped"));
+  const auto traces = ReadThreadTraces(*ReplaySource::Open(capture_).value()).value();
+  EXPECT_EQ(LibiptInstructionCount(traces).value(), stepped);
+  EXPECT_EQ(Lines(Must("auxreel decode --itrace=i0ns " + capture_).out).size(), stepped);
+}
+
+// Neither perf nor libipt is given the bytes of such code.
+TEST_F(EmulatedCapture, RewrittenCodeIsDecodedFromTheBytesThatRanLiveAndFromAFile) {
+  const auto expect_true_path = [&](const std::string& samples) {
+    EXPECT_EQ(FirstDifference(AddressesAndFlags(ReadSamples(samples)),
+                              AddressesAndFlags(ReadTruePath(dir_ / "truth").value())),
+              "");
+  };
+  EXPECT_EQ(Capture(Program("rewriter"), "--itrace=be").out, "26 even, 25 odd\n");
+  expect_true_path(capture_);
+
+  EXPECT_EQ(Capture(Program("rewriter")).out, "26 even, 25 odd\n");
+  Must(fmt::format("auxreel decode {} --itrace=be --format perf -o {}", capture_, dir_ / "ours"));
+  expect_true_path(dir_ / "ours");
+  EXPECT_THAT(Must("perf script --itrace=cr -F sym,ip -i " + capture_).out, HasSubstr("main"));
 }
 
 TEST_F(EmulatedCapture, ScriptWithAPipelineAndAnExec) {

@@ -15,6 +15,7 @@
 #include "proto/event/events.h"
 #include "tests/oracle/libipt.h"
 #include "tests/oracle/true_path.h"
+#include "tests/support/as_root.h"
 #include "tests/support/paths.h"
 #include "tests/support/process.h"
 
@@ -147,10 +148,10 @@ TEST_F(Emulator, EveryTermGivesASoundTrace) {
 }
 
 TEST_F(Emulator, WaitsWhenItsRingIsFull) {
-  Record({.command = {"sqlite3", ":memory:", "select 6 * 7"}, .aux_size = 64 << 10});
+  Record({.command = {"sqlite3", ":memory:", "select 6 * 7"}, .aux_size = 128 << 10});
 
   EXPECT_EQ(Output(), "42\n");
-  EXPECT_GT(traces_.threads.at(0).bytes.size(), 64 << 10);
+  EXPECT_GT(truth_.size() * sizeof(std::uint32_t), 2 * (128 << 10));
 }
 
 TEST_F(Emulator, RunsTheSamePathEachTime) {
@@ -243,6 +244,21 @@ TEST_F(Emulator, DurationEndsTheCommand) {
   while (source_->Next().value()) {
   }
   EXPECT_EQ(ExitStatus(), 0);
+}
+
+TEST_F(Emulator, RunsACommandAsAnotherUserThroughExec) {
+  if (test::RanAgainAsRoot()) return;
+  if (test::Shell("setpriv --reuid 61001 test -x " + FindEmulator().value()).status != 0) {
+    GTEST_SKIP() << "other users cannot reach this build";
+  }
+  const UniqueFd out = OpenFile(dir_ / "out", O_WRONLY | O_CREAT).value();
+  source_.emplace(OpenEmulatedSource(
+                      {.command = {"env", "grep", "-E", "Uid|Groups|CapPrm", "/proc/self/status"}},
+                      {.stdout_fd = out.get(), .user = FileRights{61001, 61001, {7}}})
+                      .value());
+
+  EXPECT_EQ(test::ReadThreadTraces(*source_)->threads.size(), 2);
+  EXPECT_EQ(Output(), "Uid:\t61001\t61001\t61001\t61001\nGroups:\t7 \nCapPrm:\t0000000000000000\n");
 }
 
 TEST(EmulatorRefusal, NamesTheCause) {
