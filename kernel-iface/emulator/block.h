@@ -11,16 +11,16 @@
 namespace auxreel::emulator {
 
 struct Block {
-  // Those up to kReturn need no more than a TNT bit, as a rule.
+  // The common ones come first.
   enum class Ending : std::uint8_t {
     kNone = 0,
     kConditional = 1,
     kJump,
     kCall,
     kReturn,
-    kCallToNext,
     kIndirectJump,
     kIndirectCall,
+    kCallToNext,
     kFarJump,
     kFarCall,
     kFarReturn,

@@ -124,8 +124,8 @@ class EmulatedSource final : public Source {
   [[nodiscard]] Result<std::optional<Batch>> EndOfRecording() const {
     if (traced_ || exit_status_ == 0) return std::nullopt;
     return Fail(
-        "the emulator ended with status {} before it ran the command.\nIt needs /proc, and the "
-        "right to map memory that is both writable and executable.",
+        "the emulator ended with status {} before it ran the command.\nIt needs an undamaged "
+        "program, /proc, and the right to map memory that is both writable and executable.",
         *exit_status_);
   }
 

@@ -42,14 +42,18 @@ class PacketEncoder {
     return Encode({.type = ppt_tnt_8, .payload{.tnt{count, outcomes - std::bit_floor(outcomes)}}});
   }
 
-  // With as few bytes of `ip` as differ from the last address; all, after ForgetLastIp().
-  ByteSpan Address(pt_packet_type type, std::uint64_t ip) {
+  // The form with as few bytes of `ip` as differ from the last address; all, after ForgetLastIp().
+  pt_ip_compression Compress(std::uint64_t ip) {
     const std::uint64_t changed = knows_last_ip_ ? ip ^ last_ip_ : UINT64_MAX;
     pt_ip_compression form = ip >> 47 == 0 ? pt_ipc_sext_48 : pt_ipc_full;
     if (changed >> 32 == 0) form = changed >> 16 == 0 ? pt_ipc_update_16 : pt_ipc_update_32;
     last_ip_ = ip;
     knows_last_ip_ = true;
-    return Encode({.type = type, .payload{.ip{form, ip}}});
+    return form;
+  }
+
+  ByteSpan Address(pt_packet_type type, std::uint64_t ip) {
+    return Encode({.type = type, .payload{.ip{Compress(ip), ip}}});
   }
 
   ByteSpan Disable() { return Encode({.type = ppt_tip_pgd, .payload{.ip{pt_ipc_suppressed, 0}}}); }

@@ -21,6 +21,17 @@ const auto kTntPackets = [] {
   return packets;
 }();
 
+// The first byte and the size of a TIP packet in each form. The address's low bytes follow.
+const auto kTipPackets = [] {
+  std::array<std::pair<std::byte, std::size_t>, pt_ipc_full + 1> packets{};
+  PacketEncoder encoder;
+  for (const auto form : {pt_ipc_update_16, pt_ipc_update_32, pt_ipc_sext_48, pt_ipc_full}) {
+    const ByteSpan packet = encoder.Encode({.type = ppt_tip, .payload{.ip{form, 0}}});
+    packets[form] = {packet[0], packet.size()};
+  }
+  return packets;
+}();
+
 std::uint64_t FieldAt(std::uint64_t config, int shift) { return (config >> shift) & 0xf; }
 
 std::uint64_t MtcTicks(std::uint64_t config) {
@@ -74,9 +85,33 @@ void TraceUnit::Return(std::uint64_t target) {
   Indirect(target);
 }
 
+[[gnu::flatten]] void TraceUnit::Indirect(std::uint64_t target) {
+  FlushOutcomes();
+  WriteCycles();
+  const auto [opcode, size] = kTipPackets[encoder_.Compress(target)];
+  std::byte* packet = Room();
+  packet[0] = opcode;
+  Store(packet + 1, target);
+  size_ += size;
+}
+
 Bytes TraceUnit::TakePackets() {
-  taken_ += packets_.size();
-  return std::exchange(packets_, {});
+  buffer_.resize(size_);
+  taken_ += std::exchange(size_, 0);
+  return std::exchange(buffer_, {});
+}
+
+// Where the next kRoom bytes go.
+std::byte* TraceUnit::Room() {
+  if (size_ + kRoom > buffer_.size()) [[unlikely]] {
+    buffer_.resize(2 * (size_ + kRoom));
+  }
+  return &buffer_[size_];
+}
+
+void TraceUnit::Write(ByteSpan bytes) {
+  std::ranges::copy(bytes, Room());
+  size_ += bytes.size();
 }
 
 void TraceUnit::Address(pt_packet_type type, std::uint64_t ip) {
@@ -90,19 +125,23 @@ void TraceUnit::WriteFullTnts() {
   if (outcomes_ < kFull) return;
   WriteCycles();
   int count = static_cast<int>(std::bit_width(outcomes_)) - 1;
+  const std::uint64_t outcomes = outcomes_;
+  std::byte* packet = Room();
+  size_ += static_cast<std::size_t>(count / kOutcomesInPacket);
   while (count >= kOutcomesInPacket) {
     count -= kOutcomesInPacket;
-    packets_.push_back(kTntPackets[kFull | (outcomes_ >> count) % kFull]);
+    *packet++ = kTntPackets[kFull | (outcomes >> count) % kFull];
   }
   const std::uint64_t lead = std::uint64_t{1} << count;
-  outcomes_ = lead | (outcomes_ & (lead - 1));
+  outcomes_ = lead | (outcomes & (lead - 1));
 }
 
 void TraceUnit::FlushOutcomes() {
-  WriteFullTnts();
+  if (outcomes_ >= 1 << kOutcomesInPacket) WriteFullTnts();
   if (outcomes_ == PacketEncoder::kNoOutcomes) return;
   WriteCycles();
-  packets_.push_back(kTntPackets[std::exchange(outcomes_, PacketEncoder::kNoOutcomes)]);
+  *Room() = kTntPackets[std::exchange(outcomes_, PacketEncoder::kNoOutcomes)];
+  ++size_;
 }
 
 void TraceUnit::WriteCycles() {

@@ -6,6 +6,7 @@
 #include <array>
 #include <cstdint>
 #include <span>
+#include <utility>
 
 #include "base/bytes.h"
 #include "kernel-iface/emulator/block.h"
@@ -26,7 +27,7 @@ class TraceUnit {
     outcomes_ = outcomes_ << 1 | unsigned{taken};
     if (outcomes_ >= outcomes_limit_) WriteFullTnts();
   }
-  void Indirect(std::uint64_t target) { Address(ppt_tip, target); }
+  void Indirect(std::uint64_t target);
   void Call(std::uint64_t return_address) {
     returns_[++top_ % returns_.size()] = return_address;
     depth_ = std::min(depth_ + 1, max_depth_);
@@ -44,9 +45,9 @@ class TraceUnit {
     if (written() >= next_psb_) WritePsb(ip);
   }
 
-  // Goes from `block` through the blocks that `words` name, for as long as no packet is due, and
-  // calls `on_leave` with each that it leaves and the address after it. Gives the count of words,
-  // and always leaves the last.
+  // Goes from `block` through the blocks that `words` name, for as long as only TNT and TIP are
+  // due, and calls `on_leave` with each that it leaves and the address after it. Gives the count of
+  // words, and always leaves the last.
   template <typename OnLeave>
   std::size_t RunQuietly(const Block*& block, std::span<const std::uint32_t> words,
                          std::span<const Block> blocks, OnLeave on_leave);
@@ -62,11 +63,11 @@ class TraceUnit {
 
  private:
   static constexpr std::size_t kReturnStackDepth = 64;
+  static constexpr std::size_t kRoom = 32;  // For any packet, or for all that one branch writes.
 
-  [[nodiscard]] std::uint64_t written() const { return taken_ + packets_.size(); }
-  void Write(ByteSpan bytes) {
-    for (const std::byte byte : bytes) packets_.push_back(byte);
-  }
+  [[nodiscard]] std::uint64_t written() const { return taken_ + size_; }
+  std::byte* Room();
+  void Write(ByteSpan bytes);
   void Write(const pt_packet& packet) { Write(encoder_.Encode(packet)); }
   bool Pop(std::uint64_t target) {
     if (depth_ == 0 || returns_[top_ % returns_.size()] != target) return false;
@@ -92,7 +93,8 @@ class TraceUnit {
   // Without CYC, a full TNT has no time of its own, and several can wait for the next other packet.
   const std::uint64_t outcomes_limit_;
 
-  Bytes packets_;
+  Bytes buffer_;
+  std::size_t size_ = 0;  // Of the packets in it.
   std::uint64_t taken_ = 0;
   PacketEncoder encoder_;
   std::uint64_t outcomes_ = PacketEncoder::kNoOutcomes;
@@ -108,7 +110,7 @@ class TraceUnit {
   std::uint64_t next_psb_ = 0;
 };
 
-// Nine blocks in ten go this way, so all that changes stays in registers, and no branch depends on
+// Nearly all blocks go this way, so all that changes stays in registers, and no branch depends on
 // which way a conditional jump went. For one that is taken, then a call and its return, `outcomes`
 // goes 1 -> 11 -> 11 -> 111.
 template <typename OnLeave>
@@ -137,9 +139,15 @@ template <typename OnLeave>
     } else if (from->ending == kReturn) {
       if (!Pop(to.start)) break;
       outcomes += outcomes + 1;
-    } else {
-      if (from->ending > kCall || distance != displacement) break;
+    } else if (from->ending <= kCall) {
+      if (distance != displacement) break;
       if (from->ending == kCall) Call(from->end());
+    } else {
+      if (from->ending > kIndirectCall || written() + kRoom >= next_psb_) break;
+      if (from->ending == kIndirectCall) Call(from->end());
+      now_ = now + from->count;
+      outcomes_ = std::exchange(outcomes, PacketEncoder::kNoOutcomes);
+      Indirect(to.start);
     }
     on_leave(*from, to.start);
     now += from->count;

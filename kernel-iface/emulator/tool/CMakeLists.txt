@@ -12,7 +12,7 @@ target_compile_options(auxreel_emulator PRIVATE -O2 -ffreestanding -fno-pie -fno
   -fno-strict-aliasing)
 
 # The functions of the core that the tool REPLACES(); see core.h.
-set(replaced LibVEX_Translate cprop_BB do_deadcode_BB do_iropt_BB isFlatIRSB iselSB_AMD64
+set(replaced LibVEX_Translate cprop_BB do_deadcode_BB do_iropt_BB iselSB_AMD64
   sanityCheckIRSB
   vgModuleLocal_get_linux_syscall_entry vgPlain_check_executable vgPlain_debugLog
   vgPlain_di_notify_mmap vgPlain_find_executable vgPlain_gdbserver_report_signal vgPlain_getenv

@@ -1,14 +1,4 @@
-// Reshapes a block before VEX optimises it, so that its way out and its faults are exact. It is
-// flat by then, and every instruction still writes all its registers.
-//
-// - A block ends at the first instruction that can leave it. VEX goes on past LOOP and JRCXZ, and
-//   past an atomic operation that it may have to try again.
-// - An instruction writes its registers after it has touched memory. VEX has PUSH move the stack
-//   pointer first, and REP count down first, which a handler that resumes would see.
-// - An instruction that loads or divides keeps its results. Without them VEX drops it and its fault
-//   too, and Go's checks for nil and Java's safepoints are loads whose value nobody wants.
-
-#include "kernel-iface/emulator/tool/core.h"
+#include "kernel-iface/emulator/tool/precise.h"
 
 enum { kLongestInstruction = 15, kMaxHeldPuts = 16 };
 
@@ -21,7 +11,7 @@ struct Instruction {
   IRStmt* held[kMaxHeldPuts];  // Writes to registers.
 };
 
-// No write to a register is dropped in favour of one beyond a hint, and a hint makes no code.
+// Has all registers written by this point.
 static void AddBarrier(IRSB* block) {
   IRExpr* nothing = mkIRExpr_HWord(0);
   addStmtToIRSB(block, IRStmt_AbiHint(nothing, 0, nothing));
@@ -81,7 +71,7 @@ static void EndInstruction(struct Instruction* instruction, IRSB* block) {
   if (instruction->may_fault) AddBarrier(block);
 }
 
-static IRSB* Reshape(const IRSB* whole) {
+IRSB* MakePrecise(const IRSB* whole) {
   IRSB* block = BlockLike(whole);
   struct Instruction instruction = {0};
   for (Int i = 0; i < whole->stmts_used; ++i) {
@@ -101,13 +91,4 @@ static IRSB* Reshape(const IRSB* whole) {
   }
   EndInstruction(&instruction, block);
   return block;
-}
-
-typedef IRSB* Optimiser(IRSB* block, void* specialise, void* needs_precision,
-                        VexRegisterUpdates updates, Addr address, VexArch architecture);
-Optimiser CoreOptimise ORIGINAL(do_iropt_BB);
-Optimiser Optimise REPLACES(do_iropt_BB);
-IRSB* Optimise(IRSB* block, void* specialise, void* needs_precision, VexRegisterUpdates updates,
-               Addr address, VexArch architecture) {
-  return CoreOptimise(Reshape(block), specialise, needs_precision, updates, address, architecture);
 }

@@ -57,19 +57,32 @@ static void BeforeClone(ThreadId thread, void* layout, struct CoreCall* call,
   }
 }
 
+static void LeaveToKernel(UNUSED ThreadId thread, UNUSED void* layout, UNUSED struct CoreCall* call,
+                          UNUSED struct CoreOutcome* outcome, UWord* flags) {
+  *flags |= kCallMayBlock;
+}
+
+// Older cores refuse these, which touch nothing that they keep track of.
+static Bool IsHarmless(UInt number) {
+  return number == __NR_openat2 || number == __NR_pidfd_open || number == __NR_pidfd_getfd ||
+         number == __NR_pidfd_send_signal;
+}
+
 static Bool IsExec(UInt number) { return number == __NR_execve || number == __NR_execveat; }
 
 const struct CoreHandler* HandlerOf(UInt number) REPLACES(vgModuleLocal_get_linux_syscall_entry);
 const struct CoreHandler* HandlerOf(UInt number) {
   static const struct CoreHandler clone = {BeforeClone};
   static const struct CoreHandler exec = {BeforeExec};
+  static const struct CoreHandler harmless = {LeaveToKernel};
   static struct CoreHandler prlimit = {BeforePrlimit};
   if (number == __NR_prlimit64) {
     prlimit.after = CoreHandlerOf(number)->after;
     return &prlimit;
   }
   if (number == __NR_clone || number == __NR_fork || number == __NR_vfork) return &clone;
-  return IsExec(number) ? &exec : CoreHandlerOf(number);
+  if (IsExec(number)) return &exec;
+  return CoreHandlerOf(number) == NULL && IsHarmless(number) ? &harmless : CoreHandlerOf(number);
 }
 
 static void OnEntry(ThreadId thread, UNUSED UInt number, UNUSED UWord* arguments,

@@ -110,7 +110,7 @@ IRSB* Instrument(VgCallbackClosure* request, IRSB* block, UNUSED const VexGuestL
       if (statement->Ist.IMark.len == 0) {
         AddCall(traced, OnUnknownInstruction, statement->Ist.IMark.addr);
       }
-    } else if (statement->tag != Ist_NoOp && statement->tag != Ist_AbiHint) {
+    } else if (statement->tag != Ist_NoOp) {
       AddJournalEntry(traced, statement);
       addStmtToIRSB(traced, statement);
     }
@@ -125,7 +125,6 @@ void SetUpTranslation(void) {
   VG_(needs_superblock_discards)(OnDiscard);
   VexControl* control = &VG_(clo_vex_control);
   control->guest_chase = False;
-  control->iropt_unroll_thresh = 0;
   control->guest_max_insns = kMaxBlockInstructions - (kRequestInstructions - 1);
   control->iropt_register_updates_default = VexRegUpdAllregsAtMemAccess;
 }
@@ -157,17 +156,3 @@ void* SelectInstructions(const IRSB* block, VexArch architecture, const VexArchI
   return CoreSelectInstructions(block, architecture, host, abi, counter_offset, failure_offset,
                                 may_chain, profiles, ~(Addr)0);
 }
-
-// Translating is most of a short program's time. VEX checks its own work three times for each
-// block, and optimises again after a tool has added to it, where this one leaves nothing to gain.
-void SkipSanityCheck(void) REPLACES(sanityCheckIRSB);
-void SkipSanityCheck(void) {}
-
-Bool AssumeFlat(void) REPLACES(isFlatIRSB);
-Bool AssumeFlat(void) { return True; }
-
-void SkipDeadCodeRemoval(void) REPLACES(do_deadcode_BB);
-void SkipDeadCodeRemoval(void) {}
-
-IRSB* SkipConstantFolding(IRSB* block) REPLACES(cprop_BB);
-IRSB* SkipConstantFolding(IRSB* block) { return block; }
