@@ -15,7 +15,8 @@ const accounts = new Map();
 for (let round = 0; round < +process.argv[1]; round++) {
   for (let i = 0; i < 2000; i++) {
     const name = `user${i * 7 % 200}`;
-    accounts.set(name, [...(accounts.get(name) ?? []).slice(-9), {item: `item-${i}`, sum: i % 101}]);
+    accounts.set(name, [...(accounts.get(name) ?? []).slice(-9),
+                        {item: `item-${i}`, sum: i % 101}]);
   }
   const ranked = [...accounts].sort((a, b) => a[1][0].sum - b[1][0].sum);
   if (JSON.parse(JSON.stringify(ranked)).length != accounts.size) process.exit(1);
