@@ -135,6 +135,7 @@ template <typename OnLeave>
     if (from->ending <= kConditional) [[likely]] {
       const std::uint64_t taken = distance != 0;
       if (distance != (displacement & -taken)) break;
+      // Shifts the outcome in if the ending is kConditional, which is 1.
       outcomes += (outcomes + taken) & -static_cast<std::uint64_t>(from->ending);
     } else if (from->ending == kReturn) {
       if (!Pop(to.start)) break;

@@ -46,6 +46,10 @@ int main(void) {
     Call(code + 64 + round % 2);
   }
 
+  // movb $0xe6, 1(%rip); jmp *%rdi, which has become jmp *%rsi by the time that it runs.
+  memcpy(code + 128, "\xc6\x05\x01\0\0\0\xe6\xff\xe7", 9);
+  Call(code + 128);
+
   // Never writable and executable at once.
   for (int round = 0; round < kRounds; ++round) {
     mprotect(code, kPage, PROT_READ | PROT_WRITE);

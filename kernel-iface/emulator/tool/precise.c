@@ -1,5 +1,7 @@
 #include "kernel-iface/emulator/tool/precise.h"
 
+#include "kernel-iface/emulator/tool/maps.h"
+
 enum { kLongestInstruction = 15, kMaxHeldPuts = 16 };
 
 // The instruction that is being copied.
@@ -7,6 +9,7 @@ struct Instruction {
   Bool begun;
   Bool may_leave;
   Bool may_fault;
+  Bool store_may_hit_block;
   Int held_count;
   IRStmt* held[kMaxHeldPuts];  // Writes to registers.
 };
@@ -37,7 +40,13 @@ static Bool ReadsHeldPut(const struct Instruction* instruction, const IRSB* bloc
   return False;
 }
 
-static void Copy(IRStmt* statement, struct Instruction* instruction, IRSB* block) {
+static Bool IsRipRelative(const IRExpr* value) {
+  return value->tag == Iex_Binop && value->Iex.Binop.op == Iop_Add64 &&
+         value->Iex.Binop.arg1->tag == Iex_Const && value->Iex.Binop.arg2->tag == Iex_Const;
+}
+
+static void Copy(IRStmt* statement, enum CodeOrigin origin, struct Instruction* instruction,
+                 IRSB* block) {
   switch (statement->tag) {
     case Ist_NoOp:
     case Ist_AbiHint:
@@ -50,11 +59,13 @@ static void Copy(IRStmt* statement, struct Instruction* instruction, IRSB* block
       const IRExpr* value = statement->Ist.WrTmp.data;
       const Bool divides = value->tag == Iex_Binop && primopMightTrap(value->Iex.Binop.op);
       if (divides) AddBarrier(block);
+      instruction->store_may_hit_block |= origin == kGenerated && IsRipRelative(value);
       instruction->may_fault |= divides || value->tag == Iex_Load;
       if (ReadsHeldPut(instruction, block, value)) ReleasePuts(instruction, block);
       break;
     }
     case Ist_Store:
+      instruction->may_leave |= instruction->store_may_hit_block;
       break;
     case Ist_Exit:
       instruction->may_leave |= instruction->begun && statement->Ist.Exit.jk != Ijk_SigSEGV;
@@ -74,6 +85,7 @@ static void EndInstruction(struct Instruction* instruction, IRSB* block) {
 IRSB* MakePrecise(const IRSB* whole) {
   IRSB* block = BlockLike(whole);
   struct Instruction instruction = {0};
+  enum CodeOrigin origin = kFileAsItIs;
   for (Int i = 0; i < whole->stmts_used; ++i) {
     IRStmt* statement = whole->stmts[i];
     if (statement->tag == Ist_IMark) {
@@ -83,11 +95,13 @@ IRSB* MakePrecise(const IRSB* whole) {
         break;
       }
       EndInstruction(&instruction, block);
+      if (!instruction.begun) origin = OriginOf(statement->Ist.IMark.addr, 1);
+      instruction.store_may_hit_block = origin == kWritableFile;
       instruction.begun = True;
       instruction.may_fault = False;
       instruction.may_leave = statement->Ist.IMark.len > kLongestInstruction;  // A client request.
     }
-    Copy(statement, &instruction, block);
+    Copy(statement, origin, &instruction, block);
   }
   EndInstruction(&instruction, block);
   return block;

@@ -229,10 +229,10 @@ TEST_F(EmulatedCapture, RewrittenCodeIsDecodedFromTheBytesThatRanLiveAndFromAFil
                               AddressesAndFlags(ReadTruePath(dir_ / "truth").value())),
               "");
   };
-  EXPECT_EQ(Capture(Program("rewriter"), "--itrace=be").out, "26 even, 25 odd\n");
+  EXPECT_EQ(Capture(Program("rewriter"), "--itrace=be").out, "26 even, 26 odd\n");
   expect_true_path(capture_);
 
-  EXPECT_EQ(Capture(Program("rewriter")).out, "26 even, 25 odd\n");
+  EXPECT_EQ(Capture(Program("rewriter")).out, "26 even, 26 odd\n");
   Must(fmt::format("auxreel decode {} --itrace=be --format perf -o {}", capture_, dir_ / "ours"));
   expect_true_path(dir_ / "ours");
   EXPECT_THAT(Must("perf script --itrace=cr -F sym,ip -i " + capture_).out, HasSubstr("main"));
