@@ -21,6 +21,7 @@ class LatencyCommand final : public Command {
         "no Intel PT. -p and -t then name the target, and it prints when that ends, after "
         "--duration, or at Ctrl-C. --func also takes FUNCTION@FILE and usdt:PROVIDER:BEGIN..END.");
     input_.DeclareInputs(arguments, InputKinds::kEvents);
+    arguments.Flag("--inline", input_.view.inlined, "take inlined functions as calls too");
     input_.DeclareFunction(arguments);
     DeclareTarget(arguments);
     arguments.Example("auxreel latency perf.data --func handle_request",

@@ -51,7 +51,7 @@ void ViewArguments::DeclareSelection(Arguments& arguments) {
 }
 
 void ViewArguments::DeclareStackOptions(Arguments& arguments) {
-  arguments.Flag("--inline", view.inlined, "show inlined functions in the stacks of samples");
+  arguments.Flag("--inline", view.inlined, "show inlined functions as frames of their own");
   arguments.Flag("--srcline", view.srcline, "end the stacks of samples in a file and line");
 }
 

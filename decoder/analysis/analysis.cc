@@ -68,6 +68,7 @@ Analysis::Analysis(const TaskTable& tasks, Symbolizer& symbols, const LossLedger
       options_(std::move(options)),
       routines_(tasks),
       source_lines_(tasks),
+      inlined_code_(tasks, symbols, routines_, source_lines_),
       states_(sched_, *this),
       calls_(tasks, symbols, routines_, *this),
       range_(options_.window),
@@ -79,9 +80,12 @@ Analysis::Analysis(const TaskTable& tasks, Symbolizer& symbols, const LossLedger
 void Analysis::Serve(AnalysisListener& view, StackObserverFactory* stacks) {
   const std::optional<Detail> needs = view.Needs();
   if (stacks != nullptr) {
+    if (options_.inlined && !view.FindsInlinedCalls()) {
+      stacks = &splitters_.emplace_back(inlined_code_, *stacks, needs == Detail::kEveryBranch);
+    }
     stack_views_.push_back(stacks);
     detail_ = std::max(detail_, std::optional(needs.value_or(Detail::kCalls)));
-    following_.every_branch |= needs == Detail::kEveryBranch;
+    following_.every_branch |= options_.inlined || needs == Detail::kEveryBranch;
     calls_.set_options(following_);
   } else if (needs) {
     branch_views_.push_back(&view);
@@ -263,12 +267,16 @@ Result<> Analysis::CheckOptions(bool ended) const {
   const TraceCoverage& trace = trace_coverage();
   const bool only_samples =
       coverage_.samples > 0 && trace.branches == 0 && (ended || !may_have_branches_);
-  if ((options_.inlined || options_.srcline) && trace.branches > 0) {
+  if (options_.srcline && trace.branches > 0) {
     return Fail(ErrorKind::kUsage,
-                "{} is for the stacks of samples, and this is a trace, whose calls are not split "
-                "by line.\nMake samples of a raw trace with --itrace=i1000ig, or select a sampled "
-                "event with --event.",
-                options_.inlined ? "--inline" : "--srcline");
+                "--srcline is for the stacks of samples, and this is a trace, whose calls are not "
+                "split by line.\nMake samples of a raw trace with --itrace=i1000ig, or select a "
+                "sampled event with --event; 'auxreel annotate' shows a function's lines.");
+  }
+  if (options_.inlined && ended && trace.branches > 0 && !trace.has_jumps) {
+    return Fail(ErrorKind::kUsage,
+                "--inline needs every branch, and this trace has only calls and returns.\n"
+                "Record it raw, or with --itrace=be.");
   }
   if (options_.wall && only_samples) {
     return Fail(
@@ -322,6 +330,7 @@ Coverage Analysis::coverage() const {
     coverage.notes.emplace_back(
         "The recording goes on, but was read only as far as the selected time needs.");
   }
+  std::ranges::move(inlined_code_.Notes(), std::back_inserter(coverage.notes));
   if (lineless_samples_ > 0) {
     coverage.notes.push_back(
         fmt::format("No line or inlined function is known for {}: the code has no DWARF.",
@@ -353,19 +362,23 @@ void Analysis::Saw(PerfTime time) {
   horizon_ = range_.to;
 }
 
+// A capture may carry the inlined calls of a file whose lines are not to be had.
 void Analysis::PushFrame(const Sample& sample, std::uint64_t address) {
-  if ((options_.inlined || options_.srcline) && !IsGuestMode(sample.misc)) {
+  const bool innermost = stack_.empty();
+  const bool on_host = !IsGuestMode(sample.misc);
+  bool lacks_dwarf = false;
+  if (options_.srcline && on_host && innermost) {
     const std::span<const SourceFrame> frames = source_lines_.At(sample.pid, address);
-    if (stack_.empty() && frames.empty()) ++lineless_samples_;
-    if (options_.srcline && stack_.empty() && !frames.empty()) {
-      stack_.push_back(&Label(fmt::format("{}:{}", frames.front().file, frames.front().line)));
-    }
-    for (const SourceFrame& frame : frames) {
-      if (options_.inlined && !frame.inlined_function.empty()) {
-        stack_.push_back(&routines_.Label(frame.inlined_function, Routine::Role::kInlined));
-      }
-    }
+    lacks_dwarf = frames.empty();
+    if (!lacks_dwarf)
+      stack_.push_back(&Label(fmt::format("{}:{}", frames[0].file, frames[0].line)));
   }
+  if (options_.inlined && on_host) {
+    const InlinedCall* call = inlined_code_.CallAt(sample.pid, address);
+    lacks_dwarf |= call == nullptr;
+    for (; call != nullptr && call->depth > 0; call = call->caller) stack_.push_back(call->routine);
+  }
+  if (innermost && lacks_dwarf) ++lineless_samples_;
   stack_addresses_.resize(stack_.size());
   stack_addresses_.push_back(IsGuestMode(sample.misc) ? 0 : address);
   stack_.push_back(&routines_.Of(*symbols_.Resolve(sample, address).function));

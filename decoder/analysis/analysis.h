@@ -13,6 +13,7 @@
 #include <chrono>
 #include <concepts>
 #include <cstdint>
+#include <deque>
 #include <memory>
 #include <optional>
 #include <span>
@@ -22,6 +23,7 @@
 
 #include "decoder/analysis/call_tracker.h"
 #include "decoder/analysis/coverage.h"
+#include "decoder/analysis/inline_splitter.h"
 #include "decoder/analysis/thread_states.h"
 #include "decoder/analysis/time_range.h"
 #include "decoder/pipeline/code_counts.h"
@@ -58,9 +60,8 @@ struct ViewOptions {
   // --pid, --tid and --comm. A thread's states are also told by the events of others.
   EventFilter threads;
 
-  // For the stacks of samples.
   bool inlined = false;
-  bool srcline = false;
+  bool srcline = false;  // For the stacks of samples.
 
   // These need a trace.
   bool wall = false;
@@ -93,6 +94,9 @@ class AnalysisListener : public EventSink, public ThreadStates::Listener {
   [[nodiscard]] virtual std::optional<Detail> Needs() const { return std::nullopt; }
   [[nodiscard]] virtual bool WantsIndirectJumps() const { return false; }
   virtual void OnCounts(const CodeCounts& /*counts*/) {}
+
+  // Whether its observers find a trace's inlined calls themselves, among the branches.
+  [[nodiscard]] virtual bool FindsInlinedCalls() const { return false; }
 
   // Whether it needs the events from `time` on, which is past the range.
   [[nodiscard]] virtual bool Awaits(PerfTime /*time*/) const { return false; }
@@ -178,6 +182,7 @@ class Analysis final : public EventSink, StackObserverFactory, ThreadStates::Lis
   [[nodiscard]] const TaskTable& tasks() const { return tasks_; }
   [[nodiscard]] const SchedEvents& sched() const { return sched_; }
   Symbolizer& symbols() { return symbols_; }
+  InlinedCode& inlined_code() { return inlined_code_; }
   Routines& routines() { return routines_; }
   const Routine& Label(std::string_view text) { return routines_.Label(text); }
 
@@ -203,6 +208,8 @@ class Analysis final : public EventSink, StackObserverFactory, ThreadStates::Lis
   const Session* session_ = nullptr;
   Routines routines_;
   SourceLines source_lines_;
+  InlinedCode inlined_code_;
+  std::deque<InlineSplitter> splitters_;
   SchedEvents sched_;
   ThreadStates states_;
   CallTracker calls_;

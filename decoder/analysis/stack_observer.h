@@ -53,7 +53,8 @@ class StackObserver {
 
   virtual void Enter(const Routine& routine, PerfTime time) = 0;
 
-  // A call under the innermost open one, which began while tracing was off.
+  // A call under the innermost open one, which began while tracing was off. Or an inlined call
+  // that goes on, after the compiler has put other code in its middle.
   virtual void Join(const Routine& routine, PerfTime time) = 0;
 
   // A call that began before this stack did, and so was the caller of all that came so far. Comes

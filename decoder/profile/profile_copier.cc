@@ -141,7 +141,8 @@ Result<> ProfileCopier::CopyCosts() {
     if (event.traced && (options_.inlined || options_.srcline) && !event.empty()) {
       return Fail(ErrorKind::kUsage,
                   "{} needs the address of each sample, and the profile of a trace has only those "
-                  "of its functions.\nLeave it out, or select a sampled event with --event.",
+                  "of its functions.\nName the perf.data, leave it out, or select a sampled event "
+                  "with --event.",
                   options_.inlined ? "--inline" : "--srcline");
     }
     StackProfile::Event& sum = to_.AddEvent(event.name, event.traced, event.unit);

@@ -120,6 +120,7 @@ class ImageStore::State {
   void OnSession(const Session& session) {
     opener.OnSession(session);
     has_trace_ = session.pt.has_value();
+    clock.emulated = session.emulated;
     clock.readable = opener.live() && !session.emulated;
     clock.tsc = session.pt ? session.pt->time : std::nullopt;
     for (const EventInfo& event : session.events) {

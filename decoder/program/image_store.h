@@ -95,7 +95,8 @@ class ImageStore {
   struct Clock {
     std::optional<TimeConversion> tsc;
     bool monotonic = false;  // Whether records are stamped with CLOCK_MONOTONIC.
-    bool readable = false;   // Whether this host's clocks are the records': live, and not emulated.
+    bool emulated = false;
+    bool readable = false;  // Whether this host's clocks are the records': live, and not emulated.
   };
   [[nodiscard]] Clock clock() const;
 

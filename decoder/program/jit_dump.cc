@@ -1,7 +1,10 @@
 #include "decoder/program/jit_dump.h"
 
+#include <algorithm>
 #include <deque>
 #include <unordered_map>
+#include <utility>
+#include <vector>
 
 #include "base/byte_cursor.h"
 #include "base/file.h"
@@ -61,6 +64,8 @@ class JitDump::Log {
 
   // Zero unless the recording is live, and on a clock that we can read.
   [[nodiscard]] PerfTime Now() const { return ClockReading::Take(images_.clock()).records; }
+
+  [[nodiscard]] bool MayHaveMore() const { return seen_size_ == 0 || images_.opener().live(); }
 
   RangeHistory<Placed> code;
   History<std::uint64_t> epochs;
@@ -204,6 +209,31 @@ std::optional<JitDump::Placed> JitDump::Find(std::uint64_t address, PerfTime tim
   const auto range = log_->code.Find(address, time);
   if (!range) return std::nullopt;
   return *range->value;
+}
+
+std::optional<JitDump::Placed> JitDump::FindLike(
+    std::uint64_t address, const std::function<ByteSpan(std::uint64_t)>& code_at) const {
+  constexpr std::size_t kMaxCandidates = 256;
+  const auto likeness = [&](const Placed& placed, std::uint64_t at) {
+    const ByteSpan ran = code_at(at);
+    const ByteSpan logged = ByteSpan(placed.function->code).subspan(at - placed.start);
+    return std::ranges::mismatch(ran, logged).in1 - ran.begin();
+  };
+  std::unique_lock lock(mutex_);
+  if (log_->MayHaveMore()) log_->CatchUp(kEndOfTime);
+  const auto steps = log_->code.StepsAt(address);
+  if (steps.size() == 1) return steps.front().value;
+  const auto latest = steps.last(std::min(steps.size(), kMaxCandidates));
+  const std::vector candidates(latest.begin(), latest.end());
+  lock.unlock();
+
+  std::optional<Placed> best;
+  std::ptrdiff_t most = -1;
+  for (const auto& [since, placed] : candidates) {
+    const std::ptrdiff_t alike = likeness(placed, address) + likeness(placed, placed.start);
+    if (alike > std::exchange(most, std::max(most, alike))) best = placed;
+  }
+  return best;
 }
 
 ByteSpan JitDump::CodeAt(std::uint64_t address, PerfTime time) const {

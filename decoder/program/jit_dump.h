@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -37,6 +38,11 @@ class JitDump {
   ~JitDump();
 
   [[nodiscard]] std::optional<Placed> Find(std::uint64_t address, PerfTime time) const;
+
+  // For an emulated trace, whose clock is not the file's: of the functions that have had `address`,
+  // the one that is most like the code that ran.
+  [[nodiscard]] std::optional<Placed> FindLike(
+      std::uint64_t address, const std::function<ByteSpan(std::uint64_t)>& code_at) const;
 
   // From `address` to the end of its function, or to where a later one lies over it.
   [[nodiscard]] ByteSpan CodeAt(std::uint64_t address, PerfTime time) const;

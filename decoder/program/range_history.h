@@ -6,6 +6,7 @@
 #include <iterator>
 #include <map>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "proto/record/time.h"
@@ -107,6 +108,13 @@ class RangeHistory {
     const T* value = address < piece.end ? piece.history.At(time) : nullptr;
     if (value == nullptr || *value == T{}) return std::nullopt;
     return Range{start, piece.end, value};
+  }
+
+  // All that has lain at an address.
+  [[nodiscard]] std::span<const typename History<T>::Step> StepsAt(std::uint64_t address) const {
+    const auto after = pieces_.upper_bound(address);
+    if (after == pieces_.begin() || address >= std::prev(after)->second.end) return {};
+    return std::prev(after)->second.history.steps();
   }
 
   // By address, with equal neighbours joined.

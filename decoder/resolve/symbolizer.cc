@@ -139,7 +139,7 @@ class Symbolizer::State {
         }
         break;
       case Image::Kind::kAnonymous:
-        answer = InJitCode(image, tasks_.JitDumpOf(pid), address, time);
+        answer = InJitCode(image, pid, address, time);
         answer.lasting &= carried == nullptr;
         break;
       case Image::Kind::kKernel:
@@ -314,8 +314,13 @@ class Symbolizer::State {
             address - (offset - bounds.start)};
   }
 
-  Answer InJitCode(const Image& image, const JitDump* dump, std::uint64_t address, PerfTime time) {
-    if (const auto placed = dump != nullptr ? dump->Find(address, time) : std::nullopt) {
+  Answer InJitCode(const Image& image, std::int32_t pid, std::uint64_t address, PerfTime time) {
+    const JitDump* dump = tasks_.JitDumpOf(pid);
+    const auto code_at = [&](std::uint64_t at) { return tasks_.CodeAt(pid, at, time); };
+    const auto placed = dump == nullptr            ? std::nullopt
+                        : images_.clock().emulated ? dump->FindLike(address, code_at)
+                                                   : dump->Find(address, time);
+    if (placed) {
       const JitDump::Function& jitted = *placed->function;
       return {{pool.Intern({.linkage_name = jitted.name,
                             .dso = dump->image().name(),

@@ -23,16 +23,25 @@ class CallTimes::Timer final : public StackObserver {
     ++depth_;
     if (!path_.empty()) Descend(routine, 1);
     if (times_.IsWanted(routine)) [[unlikely]]
-      Start(time);
+      Start(routine, time);
   }
 
   void Join(const Routine& routine, PerfTime time) override {
-    Reveal(routine, time);
-    if (!path_.empty()) Descend(routine, 0);
+    const bool inlined = routine.role == Routine::Role::kInlined;
+    if (inlined)
+      ++depth_;
+    else
+      Reveal(routine, time);
+    if (!path_.empty()) {
+      Descend(routine, 0);
+    } else if (inlined && times_.IsWanted(routine)) {
+      GoOn(time);
+    }
   }
 
+  // An inlined call that is revealed is joined too.
   void Reveal(const Routine& routine, PerfTime time) override {
-    if (times_.IsWanted(routine) && times_.Counts(thread_, time, time)) ++times_.totals_.incomplete;
+    if (routine.role != Routine::Role::kInlined && times_.IsWanted(routine)) MissStart(time);
     ++depth_;
   }
 
@@ -41,7 +50,13 @@ class CallTimes::Timer final : public StackObserver {
     if (path_.empty()) return;
     if (path_.size() == 1) CatchUp();
     path_.pop_back();
-    if (open_.back().depth == depth) End(time, cut_short);
+    if (open_.back().depth != depth) return;
+    if (times_.analysis_.range().Holds(open_.back().start)) --times_.open_calls_;
+    if (open_.back().inlined && path_.empty() && !cut_short) {
+      paused_at_ = time;
+    } else {
+      End(time, cut_short);
+    }
   }
 
   void Spend(Activity activity, PerfTime from, PerfTime to) override {
@@ -62,6 +77,8 @@ class CallTimes::Timer final : public StackObserver {
     }
   }
 
+  void Close() override { EndPaused(); }
+
   // Branches are taken in as few pieces as can be: at the ends of the outermost call, and of `run`.
   [[gnu::flatten]] void Follow(const StackChanges& run) override {
     unpassed_ = run.first;
@@ -79,7 +96,9 @@ class CallTimes::Timer final : public StackObserver {
   struct OpenCall {
     std::size_t depth = 0;
     PerfTime start;
+    bool inlined = false;
     bool guessed = false;
+    std::uint64_t away = 0;  // The time between the pieces of an inlined call.
   };
 
   [[gnu::noinline]] void CatchUp() {
@@ -95,8 +114,10 @@ class CallTimes::Timer final : public StackObserver {
     path_.emplace_back() = node;
   }
 
-  [[gnu::noinline]] void Start(PerfTime time) {
-    open_.push_back({depth_, time});
+  [[gnu::noinline]] void Start(const Routine& routine, PerfTime time) {
+    EndPaused();
+    start_missed_ = false;
+    open_.push_back({depth_, time, routine.role == Routine::Role::kInlined});
     if (times_.analysis_.range().Holds(time)) ++times_.open_calls_;
     if (!path_.empty()) return;
     CatchUp();
@@ -105,11 +126,35 @@ class CallTimes::Timer final : public StackObserver {
     path_.push_back(CallTree::kRoot);
   }
 
+  void MissStart(PerfTime time) {
+    if (times_.Counts(thread_, time, time)) ++times_.totals_.incomplete;
+  }
+
+  // With another piece of an inlined call.
+  void GoOn(PerfTime time) {
+    if (!paused_at_) {
+      if (!std::exchange(start_missed_, true)) MissStart(time);
+      return;
+    }
+    OpenCall& call = open_.back();
+    call.depth = depth_;
+    call.away += time.ns - std::exchange(paused_at_, std::nullopt)->ns;
+    if (times_.analysis_.range().Holds(call.start)) ++times_.open_calls_;
+    const Branch back{.to = entering_.to, .flags = branch_flag::kTraceBegin};
+    if (times_.keeps_ == Keeps::kBranches) branches_.Add({&back, 1});
+    path_.push_back(CallTree::kRoot);
+  }
+
+  // That an inlined call has no more pieces shows only when the next one begins.
+  void EndPaused() {
+    if (paused_at_) End(*std::exchange(paused_at_, std::nullopt), /*cut_short=*/false);
+  }
+
   [[gnu::noinline]] void End(PerfTime time, bool cut_short) {
     const PerfTime start = open_.back().start;
+    const std::uint64_t duration = time.ns - start.ns - open_.back().away;
     call_.guessed = open_.back().guessed;
     open_.pop_back();
-    if (times_.analysis_.range().Holds(start)) --times_.open_calls_;
     if (path_.empty() && times_.keeps_ == Keeps::kBranches) {
       branches_.KeepMaps(times_.analysis_.tasks(), thread_.pid);
     }
@@ -124,19 +169,21 @@ class CallTimes::Timer final : public StackObserver {
       ++times_.totals_.incomplete;
       return;
     }
-    times_.totals_.durations.Add(time.ns - start.ns);
+    times_.totals_.durations.Add(duration);
     times_.totals_.guessed += call_.guessed ? 1 : 0;
     if (!path_.empty()) return;
     call_.thread = thread_;
     call_.start = start;
-    call_.duration = time.ns - start.ns;
+    call_.duration = duration;
     times_.AddOutermost(call_, branches_);
   }
 
   CallTimes& times_;
   const ThreadInfo& thread_;
   std::size_t depth_ = 0;
-  std::vector<OpenCall> open_;  // Of the function.
+  std::vector<OpenCall> open_;         // Of the function.
+  std::optional<PerfTime> paused_at_;  // When the only one of those, an inlined one, was left.
+  bool start_missed_ = false;
   CallRecord call_;
   CallPath branches_;  // Apart from `call_`, which is copied.
   Branch entering_;
@@ -241,10 +288,13 @@ Result<> CallTimes::CheckAny() const {
   std::vector<std::string_view> names(analysis_.routines().size());
   for (std::size_t id = 0; id < names.size(); ++id) names[id] = analysis_.routines()[id].name;
   const auto nearest = NearestSpelling(totals_.function, names);
-  return Fail("the trace has no call of {}.\n{}", name,
-              nearest && *nearest != totals_.function
-                  ? fmt::format("Did you mean {}?", TerminalText(*nearest))
-                  : "It may have been inlined. 'auxreel report' lists the functions that ran.");
+  return Fail(
+      "the trace has no call of {}.\n{}", name,
+      nearest && *nearest != totals_.function
+          ? fmt::format("Did you mean {}?", TerminalText(*nearest))
+      : analysis_.options().inlined
+          ? "'auxreel report --inline' lists the functions that ran."
+          : "If it has been inlined, add --inline. 'auxreel report' lists the functions that ran.");
 }
 
 Result<Latencies> CallTimes::Summarize() const {

@@ -7,6 +7,7 @@
 #include <tuple>
 #include <utility>
 
+#include "decoder/analysis/views/inlined_tree_builder.h"
 #include "decoder/analysis/views/totals_builder.h"
 #include "decoder/analysis/views/tree_builder.h"
 #include "decoder/pipeline/sample_kind.h"
@@ -43,24 +44,25 @@ class Profiler::ThreadTotals final : public TotalsBuilder, Stack {
   void Close() override { HandOverAll(); }
 };
 
-class Profiler::ThreadTree final : public TreeBuilder, Stack {
+template <typename Builder>
+class Profiler::ThreadTree final : public Builder, Stack {
  public:
-  ThreadTree(Profiler& profiler, const ThreadInfo& thread)
-      : TreeBuilder(profiler.analysis_.stack_range()),
+  ThreadTree(Profiler& profiler, const ThreadInfo& thread, auto&&... more)
+      : Builder(profiler.analysis_.stack_range(), more...),
         Stack(profiler),
         thread_(thread),
         name_(&profiler.analysis_.Label(thread.comm)) {}
 
-  void Follow(const StackChanges& run) override { Build(run); }
+  void Follow(const StackChanges& run) override { this->Build(run); }
 
   void Rename() override {
-    MoveInto(earlier_[name_->id], CallTree::kRoot);
+    this->MoveInto(earlier_[name_->id], CallTree::kRoot);
     name_ = &profiler().analysis_.Label(thread_.comm);
   }
 
   void Reveal(const Routine& routine, PerfTime time) override {
     for (auto& [name, tree] : earlier_) tree.AddCaller(routine);
-    TreeBuilder::Reveal(routine, time);
+    Builder::Reveal(routine, time);
   }
 
   void HandOver() override {
@@ -68,7 +70,7 @@ class Profiler::ThreadTree final : public TreeBuilder, Stack {
     for (const auto& [name, tree] : std::exchange(earlier_, {})) {
       total.Merge(tree, total.Child(CallTree::kRoot, profiler().analysis_.routines()[name]));
     }
-    MoveInto(total, total.Child(CallTree::kRoot, *name_));
+    this->MoveInto(total, total.Child(CallTree::kRoot, *name_));
   }
 
   void Close() override { HandOverAll(); }
@@ -84,7 +86,7 @@ Profiler::Profiler(Analysis& analysis)
 
 // Which code is selected depends on the callers, and the total of calls is no span of any clock.
 Profiler::Profiler(Analysis& analysis, Weight only) : Profiler(analysis) {
-  flat_ = only != Weight::kCount && analysis.options().code.empty();
+  flat_ = only != Weight::kCount && analysis.options().code.empty() && !analysis.options().inlined;
   wall_ = only == Weight::kWall;
 }
 
@@ -95,7 +97,11 @@ std::optional<Detail> Profiler::Needs() const {
 
 std::unique_ptr<StackObserver> Profiler::Observe(const ThreadInfo& thread) {
   if (flat_) return std::make_unique<ThreadTotals>(*this);
-  return std::make_unique<ThreadTree>(*this, thread);
+  if (analysis_.options().inlined && FindsInlinedCalls()) {
+    return std::make_unique<ThreadTree<InlinedTreeBuilder>>(*this, thread, analysis_.inlined_code(),
+                                                            thread.pid);
+  }
+  return std::make_unique<ThreadTree<TreeBuilder>>(*this, thread);
 }
 
 void Profiler::OnSample(const SampleEvent& event) {

@@ -67,6 +67,7 @@ class Profiler final : public AnalysisListener, public StackObserverFactory {
 
  private:
   class Stack;
+  template <typename Builder>
   class ThreadTree;
   class ThreadTotals;
 
@@ -79,6 +80,7 @@ class Profiler final : public AnalysisListener, public StackObserverFactory {
   std::unique_ptr<StackObserver> Observe(const ThreadInfo& thread) override;
   void OnSample(const SampleEvent& event) override;
   [[nodiscard]] std::optional<Detail> Needs() const override;
+  [[nodiscard]] bool FindsInlinedCalls() const override { return !analysis_.options().careful; }
   void OnCounts(const CodeCounts& counts) override { counter_.Add(counts); }
   [[nodiscard]] Profile Flatten(const std::vector<RoutineCost>& costs) const;
   [[nodiscard]] Profile Arrange(const EventTree& event, bool traced, Weight weight) const;

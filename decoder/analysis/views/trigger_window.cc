@@ -81,6 +81,7 @@ class TriggerWindow::Follower final : public TreeBuilder {
   void Pass(std::span<const Branch> branches) override { timer_->Pass(branches); }
 
   void Close() override {
+    timer_->Close();
     if (view_.trigger_.goroutine != 0) {
       if (nearest_end_ >= view_.nearest_end_) return;
       view_.nearest_end_ = nearest_end_;

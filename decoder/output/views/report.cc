@@ -62,6 +62,7 @@ std::string TableRow(const Profile& profile, const RoutineCost& cost, std::size_
   row.append(indent, ' ');
   AppendTerminalText(row, cost.routine->name);
   if (cost.routine->named()) row += "  (" + TerminalText(cost.routine->dso_name()) + ')';
+  if (cost.routine->role == Routine::Role::kInlined) row += "  (inlined)";
   return row;
 }
 
@@ -101,6 +102,7 @@ void WriteReportJson(std::span<const Profile> profiles, const Coverage& coverage
       out.AddedOther();  // Here the next member needs no comma, whatever the buffer still holds.
       json.Text("name", cost.routine->name);
       if (!cost.routine->dso().empty()) json.Text("dso", cost.routine->dso());
+      if (cost.routine->role == Routine::Role::kInlined) json.Flag("inlined", true);
       if (options.tree) json.Number("depth", depth);
       json.Number(profile.count_name(), cost.count);
       json.Number("self", cost.self);

@@ -64,6 +64,24 @@ TEST_F(Runtimes, Node) {
   EXPECT_THAT(HottestStackWith("leaf "), calls);
 }
 
+// The collector frees each function's code, and a later one gets its address.
+TEST_F(Runtimes, NodeInATrace) {
+  folder.Write("churn.js", R"(
+      for (let k = 0; k < 6; k++) {
+        const f = eval(`(function made${k}(n) { let s = 0; while (n--) s = (s + n * ${k + 3}) % 1009; return s; })`);
+        (function caller() { for (let i = 0; i < 20; i++) f(500); })();
+        gc();
+      })");
+  Capture("--emulate",
+          "node --perf-prof --interpreted-frames-native-stack --expose-gc --single-threaded "
+          "--no-turbo-inlining churn.js");
+  const Outcome stacks = Run("auxreel export perf.data --format folded --symbol 'JS:*made*'");
+  EXPECT_THAT(stacks.err, ::testing::HasSubstr("nothing lost"));
+  for (int k = 0; k < 6; ++k) {
+    EXPECT_THAT(stacks.out, ContainsRegex(fmt::format("JS:.caller [^\n]*JS:.made{} ", k)));
+  }
+}
+
 TEST_F(Runtimes, Java) {
   if (RanAgainAsRoot()) return;
   folder.Write("Hot.java", R"(

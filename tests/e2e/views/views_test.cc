@@ -382,7 +382,7 @@ TEST_F(Views, AnOptionThatCannotApplyIsRefused) {
             "decoded branches do not say"},
            {"report perf.data --no-children --tree", "--tree needs the totals"},
            {"report samples.data --itrace=b", "this recording has none"},
-           {"report perf.data --inline", "--itrace=i1000ig"},
+           {"report perf.data --srcline", "--itrace=i1000ig"},
            {"export perf.data --format perfetto --srcline", "--srcline is for the stacks of"},
            {"report perf.data --tree --sort count", "--sort orders a flat list"},
            {"export perf.data --format perfetto --cost count", "--cost is for the formats"},
