@@ -152,7 +152,7 @@ Result<Input> OpenLiveInput(const RecordingSpec& options, LiveSettings settings)
     return OpenFlightRecorder(options, std::move(settings), std::move(input));
   }
   AUXREEL_ASSIGN(input.source, options.emulate
-                                   ? OpenEmulatedSource(options.capture, settings.emulator)
+                                   ? OpenEmulatedSource(options.capture)
                                    : OpenKernelSource(options.capture, settings.kernel));
   if (options.duty) input.duty_cycle = StartDutyCycle(*input.source, *options.duty);
   return input;

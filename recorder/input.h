@@ -58,7 +58,6 @@ Result<Input> OpenFileInput(const std::string& path, const RecordingSpec& option
 
 struct LiveSettings {
   KernelSourceOptions kernel;
-  EmulatorOptions emulator;
   std::optional<FileRights> client;  // Whom the recording is for, if that user is not trusted.
   bool needs_code = true;            // False if trace is neither decoded nor stored with its code.
 

@@ -66,6 +66,10 @@ Result<> ReadDaemon(const Value& table, Config& config) {
   Limits& limits = config.limits;
   Arguments keys("", "");
   keys.Value("--state-dir", "DIR", config.state_dir, "");
+  keys.Add({.names = "--emulate-user",
+            .value = "USER",
+            .set = Into(config.emulate_user).set,
+            .numeric = true});
   keys.Add(SizeKey("--max-memory", kMinMemory, limits.max_memory));
   keys.Add(SizeKey("--subscriber-buffer", kMinBuffer, limits.subscriber_buffer));
   std::uint64_t memory_per_user = 0;
@@ -161,6 +165,7 @@ Result<RecordingConfig> ReadRecording(const Value& table, const Config& config,
     ShareDisk(rotation, spec.history);
     recording.fingerprint += rotation.folder;
   }
+  if (spec.emulate) recording.fingerprint += recording.emulate_user = config.emulate_user;
   if (!recording.replay.empty()) recording.replay = folder / recording.replay;
   if (!spec.decode.symfs.empty()) spec.decode.symfs = folder / spec.decode.symfs;
   if (!spec.flight.when.empty()) {

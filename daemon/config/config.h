@@ -51,6 +51,7 @@ struct RecordingConfig {
   std::string name;
   RecordingSpec spec;
   std::string replay;
+  std::string emulate_user;        // Empty for the default.
   std::vector<std::string> allow;  // Groups.
   bool on_subscribe = false;
   std::optional<Rotation> rotation;
@@ -70,6 +71,7 @@ SourceKind KindOf(const RecordingConfig& config);
 
 struct Config {
   std::string state_dir = "/var/lib/auxreel";
+  std::string emulate_user;
   Limits limits;
   std::vector<std::string> admins;          // Groups.
   std::vector<RecordingConfig> recordings;  // In the order of the file.

@@ -21,7 +21,7 @@ double LagOf(const Circumstances& now) {
 Backpressure BackpressureOf(const Circumstances& now) {
   using enum Backpressure;
   const std::optional<TriggerStatus>& triggers = now.source.triggers;
-  if (now.kind == SourceKind::kKernel && !triggers) return kNone;
+  if (now.overdue || (now.kind == SourceKind::kKernel && !triggers)) return kNone;
   if (now.stopping) return kLittle;
   if (now.kind != SourceKind::kKernel) return kAny;
   // A flight recorder's window comes all at once, and then little for a long time. It can wait

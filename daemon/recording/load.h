@@ -13,6 +13,7 @@ struct Circumstances {
   SourceKind kind = SourceKind::kKernel;
   bool member = false;
   bool stopping = false;
+  bool overdue = false;  // It was stopped long ago, and must wait for no subscriber now.
   SourceStatus source;
   std::size_t share = 0;      // What the source's queue holds.
   double seconds_a_byte = 0;  // What trace has lately taken to decode and encode.

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "base/units.h"
+#include "daemon/access/emulation_user.h"
 #include "daemon/recording/load.h"
 #include "daemon/subscribers/stream_end.h"
 #include "recorder/flight/flight_recorder.h"
@@ -95,7 +96,7 @@ Result<> Recording::StartWorker() {
   const WorkerProcess::Sizes sizes{RoomForQueues(limit), (account_.member() ? 4 : 64) * kMiB};
   AUXREEL_ASSIGN(worker_, WorkerProcess::Start(facilities_.launcher, sizes, *this));
   programs_.emplace(*worker_, live_.maps);
-  call::Setup setup{config_, budget.RecordingShare(account_), ConfinementOf(config_, limit)};
+  call::Setup setup{config_, budget.RecordingShare(account_), limit, ConfinementOf(config_, limit)};
   AUXREEL_ASSIGN(Result<> confined, worker_->Call(std::move(setup), doorbell.get()));
   return confined;
 }
@@ -107,9 +108,18 @@ Result<FileRange> Recording::LocateSymbol(const std::string& file, std::string_v
   return located ? *located : Failure(located.error());
 }
 
+Result<> Recording::StartCommand() {
+  CaptureSpec spec = config_.spec.capture;
+  spec.duration.reset();
+  AUXREEL_ASSIGN(Emulation emulation, StartEmulation(spec, config_.emulate_user));
+  command_ = std::move(emulation.command);
+  live_.files = MakeLiveFiles(std::move(emulation.user));
+  return {};
+}
+
 template <typename Command>
-Result<> Recording::Order(Command command) {
-  AUXREEL_ASSIGN(call::Outcome outcome, worker_->Call(std::move(command)));
+Result<> Recording::Order(Command command, int file) {
+  AUXREEL_ASSIGN(call::Outcome outcome, worker_->Call(std::move(command), file));
   tally_ = std::move(outcome.tally);
   SendCounts();
   return outcome.result;
@@ -120,7 +130,9 @@ Result<> Recording::Begin(const std::vector<std::string>& notices, TriggerFeed* 
   files_.set_triggers(triggers_ = triggers);
   source_ = thread_.StatusOfSource();
   notices_ = notices;
-  AUXREEL_TRY(Order(call::Begin{live_.files ? live_.files->kernel_copy() : nullptr, TakeNews()}));
+  call::Begin begin{live_.files ? live_.files->kernel_copy() : nullptr, TakeNews(),
+                    command_ ? command_->pid() : 0};
+  AUXREEL_TRY(Order(std::move(begin), command_ ? command_->memory() : -1));
   if (const auto duration = config_.spec.capture.duration) deadline_ = Clock::now() + *duration;
   begun_ = true;
   facilities_.server.Post({id_, message::Begun{notices}});
@@ -149,6 +161,7 @@ Result<Bytes> Recording::DescribeTasks() { return worker_->Call(call::DescribeTa
 
 Result<> Recording::Finish(const Result<>& outcome, const SourceStatus& source) {
   files_.set_triggers(triggers_ = nullptr);
+  if (command_) std::exchange(command_, nullptr)->Stop();
   outcome_ = outcome;
   source_ = source;
   return {};
@@ -188,6 +201,7 @@ call::News Recording::TakeNews() {
   load_ = ChooseLoad({.kind = kind_,
                       .member = account_.member(),
                       .stopping = stopping() || ending_,
+                      .overdue = asked_to_stop_ && StoppedFor(budget.limits().worker_timeout),
                       .source = finished() ? source_ : thread_.StatusOfSource(),
                       .share = budget.RecordingShare(account_),
                       .seconds_a_byte = seconds_a_byte_,
@@ -199,6 +213,10 @@ Result<> Recording::Oversee() {
   const Clock::time_point now = Clock::now();
   if (now >= deadline_ && !stop_) stop_.emplace();
   thread_.ReadMail();
+  if (command_ && stop_) {
+    command_->Stop();
+    command_->Check();
+  }
   ChargeCpu();
   if (now < measured_at_ + kMeasureInterval) return {};
   AUXREEL_TRY(MeasureMemory());
@@ -273,6 +291,10 @@ Result<> Recording::Answer(const call::FollowQueue& follow) {
   return {};
 }
 
+std::optional<int> Recording::Answer(const call::CheckCommand& /*check*/) {
+  return command_ ? command_->Check() : 0;
+}
+
 void Recording::SendCounts() {
   const bool has_worker = worker_ && !worker_->death();
   message::Counts counts{
@@ -280,7 +302,7 @@ void Recording::SendCounts() {
       .emulated = tally_.emulated,
       .worker = has_worker ? worker_->pid() : 0,
       .memory = has_worker ? memory_.total() : 0,
-      .drain = kind_ == SourceKind::kReplay ? tally_.drain : source_.bytes,
+      .drain = kind_ == SourceKind::kKernel ? source_.bytes : tally_.drain,
       .deliver = tally_.deliver,
       .files = tally_.files,
       .profiles = tally_.profiles,

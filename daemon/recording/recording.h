@@ -17,6 +17,7 @@
 #include "daemon/recording/worker_files.h"
 #include "daemon/recording/worker_process.h"
 #include "daemon/recording/worker_programs.h"
+#include "kernel-iface/emulator/emulated_command.h"
 
 namespace auxreel {
 
@@ -53,6 +54,9 @@ class Recording final : public BatchSink, private WorkerProcess::Host {
   Result<> StartWorker();
   [[nodiscard]] ProgramReader& programs() { return *programs_; }
   Result<FileRange> LocateSymbol(const std::string& file, std::string_view symbol);
+
+  // Starts the command of an emulated recording, which runs until Finish() at most.
+  Result<> StartCommand();
 
   // Before the first batch. `notices` are the source's so far. `triggers` last until Finish().
   Result<> Begin(const std::vector<std::string>& notices, TriggerFeed* triggers);
@@ -92,9 +96,10 @@ class Recording final : public BatchSink, private WorkerProcess::Host {
   call::News Answer(call::Report& report);
   Result<> Answer(const call::Notice& notice);
   Result<> Answer(const call::FollowQueue& follow);
+  std::optional<int> Answer(const call::CheckCommand& check);
 
   template <typename Command>
-  Result<> Order(Command command);
+  Result<> Order(Command command, int file = -1);
 
   call::News TakeNews();
   void ChargeCpu();
@@ -117,6 +122,7 @@ class Recording final : public BatchSink, private WorkerProcess::Host {
   std::unique_ptr<WorkerProcess> worker_;
   std::optional<WorkerPrograms> programs_;
   TriggerFeed* triggers_ = nullptr;
+  std::unique_ptr<EmulatedCommand> command_;
 
   bool open_ = false;
   bool begun_ = false;

@@ -1,6 +1,5 @@
 #include "daemon/recording/source_thread.h"
 
-#include <fcntl.h>
 #include <malloc.h>
 #include <pthread.h>
 
@@ -10,7 +9,6 @@
 #include <new>
 #include <system_error>
 
-#include "base/file.h"
 #include "daemon/recording/snapshot_reply.h"
 
 namespace auxreel {
@@ -85,15 +83,20 @@ Result<> SourceThread::Record(LiveSettings settings) {
     ReadMail();
   }
   Recording& first = recordings_.front();
-  if (KindOf(config_) == SourceKind::kReplay) {
-    AUXREEL_TRY(CheckReplay(config_));
-    AUXREEL_TRY(first.Begin({}, nullptr));
-    return first.Finish(first.Play(), {});
-  }
   AUXREEL_TRY(first.StartWorker());
-  AUXREEL_TRY(OpenSource(first, std::move(settings)));
-  Pump();
-  return {};
+  if (KindOf(config_) == SourceKind::kKernel) {
+    AUXREEL_TRY(OpenSource(first, std::move(settings)));
+    Pump();
+    return {};
+  }
+  AUXREEL_TRY(config_.spec.emulate ? first.StartCommand() : CheckReplay(config_));
+  if (Result<> begun = first.Begin({}, nullptr); !begun) {
+    if (config_.spec.emulate && begun.error().errnum == EACCES) {
+      begun.error().message += "\nLet the user of emulated commands run it, or set emulate_user.";
+    }
+    return begun;
+  }
+  return first.Finish(first.Play(), {});
 }
 
 Result<> SourceThread::OpenSource(Recording& first, LiveSettings settings) {
@@ -104,8 +107,6 @@ Result<> SourceThread::OpenSource(Recording& first, LiveSettings settings) {
   settings.kernel.locate_symbol = std::bind_front(&Recording::LocateSymbol, &first);
   settings.programs = &first.programs();  // A source with triggers is never shared.
   settings.files = live_.files = MakeLiveFiles(settings.client);
-  AUXREEL_ASSIGN(const UniqueFd nothing, OpenFile("/dev/null", O_RDONLY));
-  settings.emulator = {.stdin_fd = nothing.get(), .close_other_fds = true};
 
   RecordingSpec spec = config_.spec;
   spec.capture.duration.reset();  // The recording keeps its own, since sources can be shared.

@@ -1,6 +1,6 @@
 // A source, and the thread that runs it: the far end of the server's messages. Its Run feeds one
 // recording, or several that share PT, and ends with the source or with the last of them. A replay
-// has no Run here, since its worker reads the file.
+// or an emulated command has no Run here, since its worker reads it.
 //
 // The server's thread owns the object, and only posts to it or abandons it; all else in it is the
 // thread's own. The thread reads its mail at every batch, and all the while that it waits for a

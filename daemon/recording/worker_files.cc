@@ -67,7 +67,9 @@ Result<> WorkerFiles::OpenFolder() {
 
 call::File WorkerFiles::Serve(const call::OpenMapped& request) {
   const MmapRecord mapping = request.mapping.record();
-  if (!live_.files || !IsPlainPath(request.mapping.path) || !live_.maps.Has(mapping)) {
+  // An emulated program writes its own records, so only the rights of its user set a bound.
+  const bool named = config_.spec.emulate || live_.maps.Has(mapping);
+  if (!live_.files || !IsPlainPath(request.mapping.path) || !named) {
     return Withheld("a file that no record has named");
   }
   AUXREEL_ASSIGN(UniqueFd file, live_.files->OpenMapped(mapping));

@@ -9,6 +9,7 @@
 #include "base/escape.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "daemon/access/emulation_user.h"
 #include "daemon/log.h"
 #include "daemon/server/kept_files.h"
 #include "daemon/server/queue_shares.h"
@@ -46,7 +47,8 @@ Service::Service(Facilities facilities)
     : budget_(facilities.budget),
       rules_(geteuid(), {}),
       inbox_(facilities.server),
-      threads_(facilities) {}
+      threads_(facilities),
+      emulation_user_(DefaultEmulationUser().uid) {}
 
 void Service::Configure(const Config& config) {
   if (shutting_down_) return;
@@ -59,6 +61,11 @@ void Service::Configure(const Config& config) {
 }
 
 Result<> Service::Admit(const Peer& peer) {
+  if (peer.uid == emulation_user_ && peer.uid != geteuid()) {
+    return Refuse(
+        Refusal::kPermissionDenied,
+        "the user of emulated commands has no rights here.\nName another in emulate_user.");
+  }
   const Limits limits = budget_.limits();
   const bool admin = rules_.IsAdmin(peer);
   // Members cannot take the last places, so that an admin can always get in.

@@ -89,6 +89,7 @@ class Service {
   std::map<uid_t, unsigned> clients_by_user_;
   std::map<uid_t, RateLimit> request_time_;  // Of members, on this thread.
   unsigned clients_ = 0;
+  const uid_t emulation_user_;
   std::uint64_t private_count_ = 0;
   std::chrono::steady_clock::time_point started_at_ = std::chrono::steady_clock::now();
   std::chrono::steady_clock::time_point memory_fine_at_ = started_at_;

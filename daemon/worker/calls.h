@@ -78,13 +78,16 @@ struct Setup {
   using Answer = Result<>;
   RecordingConfig config;
   std::size_t share = 0;  // Budget::RecordingShare().
+  std::uint64_t memory_limit = 0;
   Confinement confinement;
 };
 
+// For an emulated command, it comes with EmulatedCommand::memory().
 struct Begin {
   using Answer = Outcome;
   std::shared_ptr<const KernelCopy> kernel_copy;
   News news;
+  std::int32_t emulated_pid = 0;
 };
 
 struct Feed {
@@ -171,6 +174,11 @@ struct FollowQueue {
   std::uint64_t offset = 0;
 };
 
+// EmulatorHost::Check().
+struct CheckCommand {
+  using Reply = std::optional<int>;
+};
+
 // These four are FileOpener's, in a live recording.
 struct OpenMapped {
   using Reply = File;
@@ -234,7 +242,7 @@ struct KeepSnapshot {
 using FileRequest =
     std::variant<OpenMapped, OpenAs, OpenKernelFile, ReadBpfCode, OpenPath, NewScratchFile,
                  AppendFrame, KeepProfile, NewSnapshot, KeepSnapshot>;
-using Request = std::variant<Done, Alive, Report, Notice, FollowQueue, FileRequest>;
+using Request = std::variant<Done, Alive, Report, Notice, FollowQueue, CheckCommand, FileRequest>;
 
 }  // namespace call
 

@@ -38,13 +38,14 @@ Decoding::Decoding(const RecordingConfig& config, DaemonLink& daemon, QueueMemor
       folder_(daemon),
       subscribers_(config.name, memory, *this) {}
 
-Result<> Decoding::Begin(std::shared_ptr<FileOpener> files, std::size_t share) {
+Result<> Decoding::Begin(std::shared_ptr<FileOpener> files, std::size_t share,
+                         const ImageLimits& images) {
   const bool keeps_profiles = config_.spec.history.interval.has_value();
   AUXREEL_ASSIGN(DecodeOptions decode,
                  config_.spec.ToDecodeOptions(keeps_profiles ? kViewItrace : kDefaultItrace));
   decode.jobs = config_.spec.decode.jobs.value_or(1);
   decode.cache_bytes = share;
-  reader_ = std::make_unique<Reader>(std::move(files), ImageLimits{.page_bytes = share / 2});
+  reader_ = std::make_unique<Reader>(std::move(files), images);
   std::vector<EventSink*> kept;
   if (config_.rotation) {
     files_ = std::make_unique<RotatingFiles>(folder_, config_.rotation->file_bytes, *reader_);

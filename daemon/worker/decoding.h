@@ -23,7 +23,7 @@ class Decoding final : public BatchSink, private SubscriberSet::Producer {
   Decoding(const RecordingConfig& config, DaemonLink& daemon, QueueMemory& memory);
 
   // Before the first batch. `share` is what each of its caches may hold.
-  Result<> Begin(std::shared_ptr<FileOpener> files, std::size_t share);
+  Result<> Begin(std::shared_ptr<FileOpener> files, std::size_t share, const ImageLimits& images);
 
   // Safe at any moment.
   void Hear(const call::News& news);

@@ -3,6 +3,7 @@
 #include <malloc.h>
 #include <sys/prctl.h>
 
+#include <algorithm>
 #include <csignal>
 #include <optional>
 
@@ -14,6 +15,18 @@
 
 namespace auxreel {
 namespace {
+
+// The daemon stops the command itself.
+class RemoteCommand final : public EmulatorHost {
+ public:
+  explicit RemoteCommand(DaemonLink& daemon) : daemon_(daemon) {}
+
+  void Stop() override {}
+  std::optional<int> Check() override { return daemon_.Ask(call::CheckCommand{}); }
+
+ private:
+  DaemonLink& daemon_;
+};
 
 class Worker {
  public:
@@ -39,6 +52,8 @@ class Worker {
     file_broker = &broker_;
     config_ = std::move(setup.config);
     share_ = setup.share;
+    images_ = {.page_bytes = share_ / 2,
+               .dwarf_bytes = std::min(setup.memory_limit / 4, ImageLimits{}.dwarf_bytes)};
     doorbell_ = std::move(file_);
     decoding_.emplace(config_, daemon_, memory_.emplace(segment_.queues(), doorbell_.get()));
     if (!config_.spec.flight.when.empty()) {
@@ -51,13 +66,18 @@ class Worker {
   call::Outcome Do(const call::Begin& begin) {
     live_files_->set_kernel_copy(begin.kernel_copy);
     decoding_->Hear(begin.news);
-    return OutcomeOf(Begin());
+    return OutcomeOf(Begin(begin.emulated_pid));
   }
 
-  Result<> Begin() {
-    if (config_.replay.empty()) return decoding_->Begin(live_files_, share_);
-    AUXREEL_ASSIGN(input_, OpenFileInput(config_.replay, config_.spec));
-    return decoding_->Begin(input_->files, share_);
+  Result<> Begin(pid_t emulated_pid) {
+    if (KindOf(config_) == SourceKind::kReplay) {
+      AUXREEL_ASSIGN(input_, OpenFileInput(config_.replay, config_.spec));
+    } else if (KindOf(config_) == SourceKind::kEmulator) {
+      AUXREEL_ASSIGN(auto source, ReadEmulator(config_.spec.capture, std::move(file_), emulated_pid,
+                                               std::make_unique<RemoteCommand>(daemon_)));
+      input_ = Input{.source = std::move(source), .files = live_files_};
+    }
+    return decoding_->Begin(input_ ? input_->files : live_files_, share_, images_);
   }
 
   call::Outcome Do(call::Feed feed) {
@@ -118,6 +138,7 @@ class Worker {
 
   RecordingConfig config_;
   std::size_t share_ = 0;
+  ImageLimits images_;
   UniqueFd doorbell_;
   std::optional<QueueMemory> memory_;
   std::optional<Input> input_;  // Of a source that is read here.

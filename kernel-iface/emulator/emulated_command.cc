@@ -9,7 +9,6 @@
 #include <array>
 #include <csignal>
 #include <filesystem>
-#include <thread>
 #include <vector>
 
 #include "base/file.h"
@@ -59,13 +58,17 @@ Result<pid_t> Spawn(std::vector<std::string> arguments, const EmulatorOptions& o
   for (std::string& argument : arguments) pointers.push_back(argument.data());
   pointers.push_back(nullptr);
   const std::vector<char*> environment = EnvironmentForCommand();
+  // The command's user need not be able to reach the tool's folder.
+  AUXREEL_ASSIGN(const UniqueFd tool, OpenFile(arguments[0], O_PATH));
   AUXREEL_ASSIGN(Pipe failure, Pipe::Open());
 
   const pid_t pid = fork();
   if (pid < 0) return FailErrno("cannot start the emulator");
   int error = 0;
   if (pid == 0) {
-    if (PrepareChild(options, memory)) execve(pointers[0], pointers.data(), environment.data());
+    if (PrepareChild(options, memory)) {
+      syscall(SYS_execveat, tool.get(), "", pointers.data(), environment.data(), AT_EMPTY_PATH);
+    }
     error = errno;
     _exit(write(failure.write_end.get(), &error, sizeof error) < 0 ? 126 : 127);
   }
@@ -144,9 +147,10 @@ std::optional<int> EmulatedCommand::Check() {
 void EmulatedCommand::Signal(int signal) {
   signal_sent_ = signal;
   if (kill(pid_, signal) == 0 || !user_) return;
-  std::thread([&] {
-    if (syscall(SYS_setresuid, -1, *user_, -1) == 0) kill(pid_, signal);
-  }).join();
+  const uid_t ours = geteuid();
+  if (syscall(SYS_setresuid, -1, *user_, -1) != 0) return;
+  kill(pid_, signal);
+  syscall(SYS_setresuid, -1, ours, -1);
 }
 
 }  // namespace auxreel

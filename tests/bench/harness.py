@@ -96,7 +96,8 @@ def daemon(config: str) -> Iterator[tuple[subprocess.Popen[bytes], Path]]:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         socket, path = folder / "socket", folder / "auxreel.toml"
-        path.write_text(f'[daemon]\nstate_dir = "{folder / "state"}"\n{config}')
+        path.write_text(f'[daemon]\nstate_dir = "{folder / "state"}"\n'
+                        f'emulate_user = {os.geteuid()}\n{config}')
         command: Command = [AUXREELD, "--config", path, "--socket", socket]
         with background(command, folder / "log") as process:
             status: Command = [AUXREEL, "status", "--socket", socket]

@@ -40,6 +40,8 @@ else
   echo "Tracing sqlite3 under the emulator, which writes true Intel PT packets with simulated times."
   echo "The hardware is not used because: $(head -n 1 "$work/probe" | sed 's/^auxreel: //')"
   cat >"$work/config.toml" <<END
+[daemon]
+emulate_user = $(id -u)  # Who can read the FIFO.
 [recording.demo]
 emulate = [$(printf '"%s", ' "${program[@]}")]
 itrace = "cre"

@@ -1,5 +1,7 @@
 #include "tests/support/daemon.h"
 
+#include <unistd.h>
+
 #include <csignal>
 
 #include "base/check.h"
@@ -18,7 +20,10 @@ Daemon::Daemon(const TempDir& dir, std::string_view config, const std::string& p
 }
 
 void Daemon::WriteConfig(std::string_view config) const {
-  dir_.Write("auxreel.toml", fmt::format("[daemon]\nstate_dir = 'state'\n{}", config));
+  const bool needs_user = CountOf(config, "emulate =") > 0 && CountOf(config, "emulate_user") == 0;
+  dir_.Write("auxreel.toml",
+             fmt::format("[daemon]\nstate_dir = 'state'\n{}{}",
+                         needs_user ? fmt::format("emulate_user = {}\n", geteuid()) : "", config));
 }
 
 std::string Daemon::Here(const std::string& command) const {

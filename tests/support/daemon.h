@@ -14,6 +14,7 @@ namespace auxreel::test {
 class Daemon {
  public:
   // `config` follows the line [daemon] and its state_dir. `prelude` is run by its shell first.
+  // Without an emulate_user, commands are emulated as our user, who can get into `dir`.
   // Returns once it is listening.
   Daemon(const TempDir& dir, std::string_view config, const std::string& prelude = "");
 

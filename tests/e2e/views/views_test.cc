@@ -497,9 +497,11 @@ TEST_F(Views, TopInATerminal) {
 
 TEST_F(Views, TopOfOneOfTheDaemonsRecordings) {
   const std::string config = folder.Write(
-      "config.toml", fmt::format("[daemon]\nstate_dir = '{}'\n[recording.demo]\nitrace = 'cre'\n"
-                                 "emulate = ['{}', 'requests']\nstart = 'on-subscribe'\n",
-                                 folder / "state", BuildPath("tests/programs/call_patterns")));
+      "config.toml",
+      fmt::format("[daemon]\nstate_dir = '{}'\nemulate_user = {}\n"
+                  "[recording.demo]\nitrace = 'cre'\n"
+                  "emulate = ['{}', 'requests']\nstart = 'on-subscribe'\n",
+                  folder / "state", geteuid(), BuildPath("tests/programs/call_patterns")));
   const Process daemon("exec auxreeld --config " + config + " --socket " + folder / "socket");
   ASSERT_TRUE(WaitUntil([&] { return Try("auxreel status --socket socket").status == 0; }));
   EXPECT_THAT(Run("auxreel top demo --socket socket | sed -n '/Since the start/,$p'"),

@@ -137,9 +137,10 @@ TEST_F(Service, AUnitIsTracedAndAProgramEmulatedFromInsideTheSandbox) {
   Must("systemd-run --unit api /vm/bin/workload until=/never work=3000 last=1 sleep=50");
   WriteConfig(
       "[recording.api]\nunit = 'api.service'\nitrace = 'c'\nduty = '300ms/400ms'\nmax_disk = '1M'\n"
-      "[recording.demo]\nemulate = ['/bin/true']\n"
+      "[recording.demo]\nemulate = ['/usr/bin/id']\n"
       "start = 'on-subscribe'");
   Must("/usr/bin/auxreel stream demo --symbol exit | grep exit");
+  EXPECT_TRUE(Eventually("journalctl -u auxreel | grep 'uid=[0-9]*(auxreel-emulate)'"));
   EXPECT_TRUE(Eventually([] { return Recordings().at(0)["stages"]["files"]["out"].number() > 0; }));
   Must("systemctl stop api; /usr/bin/auxreel stop api");
   Must("/usr/bin/auxreel decode /var/lib/auxreel/api/00000001-* | grep step");
