@@ -67,6 +67,13 @@ class JitDump::Log {
 
   [[nodiscard]] bool MayHaveMore() const { return seen_size_ == 0 || images_.opener().live(); }
 
+  void NoticeDoubt() const {
+    images_.AddNotice(fmt::format(
+        "some JIT code may have the name of an earlier function: in {}, several had the same code "
+        "at one address.\nThe emulator cannot tell them apart; samples can.",
+        image_.name()));
+  }
+
   RangeHistory<Placed> code;
   History<std::uint64_t> epochs;
 
@@ -229,10 +236,14 @@ std::optional<JitDump::Placed> JitDump::FindLike(
 
   std::optional<Placed> best;
   std::ptrdiff_t most = -1;
+  bool doubtful = false;
   for (const auto& [since, placed] : candidates) {
     const std::ptrdiff_t alike = likeness(placed, address) + likeness(placed, placed.start);
+    doubtful = alike == most ? doubtful || placed.function->name != best->function->name
+                             : doubtful && alike < most;
     if (alike > std::exchange(most, std::max(most, alike))) best = placed;
   }
+  if (doubtful) log_->NoticeDoubt();
   return best;
 }
 

@@ -1,4 +1,4 @@
-"""What it costs to carry code in a capture, and to unwind and name sampled stacks."""
+"""What it costs to carry code in a capture, to unwind sampled stacks, and to show inlined calls."""
 
 import os
 import subprocess
@@ -8,6 +8,48 @@ from pathlib import Path
 from harness import AUXREEL, Command, Table, measure
 
 PYTHON = ["/usr/bin/python3", "-S", "-c"]
+
+INLINED = {
+    "standard containers": """
+        #include <algorithm>
+        #include <map>
+        #include <random>
+        #include <unordered_map>
+        #include <vector>
+        volatile long sink;
+        int main() {
+          std::mt19937 random(1);
+          for (int round = 0; round < 6; ++round) {
+            std::vector<int> items(40000);
+            std::map<int, int> tree;
+            std::unordered_map<int, int> table;
+            for (int& x : items) x = random() % 100000;
+            for (int x : items) ++tree[x], ++table[x];
+            std::sort(items.begin(), items.end());
+            for (int x : items) {
+              sink += *std::lower_bound(items.begin(), items.end(), x) + table.count(x + 1);
+            }
+          }
+        }""",
+    "loops without calls": """
+        volatile long sink;
+        inline unsigned Step(unsigned x) { return x & 1 ? 3 * x + 1 : x / 2; }
+        inline int Length(unsigned x) {
+          int n = 0;
+          while (x > 1 && n < 500) x = Step(x), ++n;
+          return n;
+        }
+        inline int Divisor(int a, int b) {
+          while (a != b) if (a > b) a -= b; else b -= a;
+          return a;
+        }
+        [[gnu::noinline]] long Batch(int k) {
+          long sum = 0;
+          for (int i = 1; i < 1000; ++i) sum += Length(i + k) + Divisor(i + k, 977);
+          return sum;
+        }
+        int main() { for (int k = 0; k < 400; ++k) sink += Batch(k); }""",
+}
 
 
 def carried_code(folder: Path) -> None:
@@ -48,8 +90,23 @@ def unwinding(folder: Path) -> None:
     table.show()
 
 
+def inlined_calls(folder: Path) -> int:
+    table = Table("g++ -O2", "report, CPU s", "with --inline", "times", "at most 3")
+    program, path = folder / "inlined", folder / "inlined.data"
+    for name, source in INLINED.items():
+        subprocess.run(["g++", "-O2", "-g", "-xc++", "-", "-o", program], input=source.encode(),
+                       check=True)
+        subprocess.run([AUXREEL, "capture", "--emulate", "-o", path, "--", program],
+                       stderr=subprocess.DEVNULL, check=True)
+        plain = measure([AUXREEL, "report", path, "-j1"], repeats=3).cpu
+        inlined = measure([AUXREEL, "report", path, "-j1", "--inline"], repeats=3).cpu
+        table.add(name, f"{plain:.2f}", f"{inlined:.2f}", f"{inlined / plain:.1f}",
+                  table.verdict(inlined <= 3 * plain))
+    return table.show()
+
+
 def main() -> int:
     with tempfile.TemporaryDirectory() as name:
         carried_code(Path(name))
         unwinding(Path(name))
-    return 0
+        return inlined_calls(Path(name))

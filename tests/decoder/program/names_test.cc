@@ -264,6 +264,9 @@ TEST_F(Names, ADamagedFileGivesNoNamesAtWorst) {
 TEST(Demangle, KnowsRustAndKeepsSuffixes) {
   EXPECT_EQ(Demangle("_ZN4core3fmt5write17h0123456789abcdefE").name, "core::fmt::write");
   EXPECT_EQ(Demangle("_RNvCs1234_5hello4main").name, "hello::main");
+  EXPECT_EQ(Demangle("_RNvCs1234_5hello4main.cold").signature, "hello::main.cold");
+  EXPECT_EQ(Demangle("_RNvCs1234_5hello4main.llvm.123").signature, "hello::main");
+  EXPECT_EQ(Demangle("_RINvC1a1fKo123456789abcdef01_E").name, "a::f::<0x123456789abcdef01>");
   EXPECT_EQ(Demangle("_Znwm@plt").signature, "operator new(unsigned long)@plt");
   EXPECT_EQ(Demangle("_Zbroken").name, "_Zbroken");
 }

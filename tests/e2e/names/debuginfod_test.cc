@@ -18,7 +18,7 @@ using ::testing::AllOf;
 using ::testing::HasSubstr;
 using ::testing::Not;
 
-class Debuginfod : public InFolder {
+class Debuginfod : public NamesTest {
  protected:
   void Prepare() {
     folder.Write("app.c", R"(

@@ -12,7 +12,7 @@
 namespace auxreel::test {
 
 // Builds and records programs in a folder of its own.
-class InFolder : public ::testing::Test {
+class NamesTest : public ::testing::Test {
  protected:
   Outcome Run(const std::string& command) {
     return Must(fmt::format("set -e; cd {0}; export HOME={0}; unset DEBUGINFOD_URLS; {1}",

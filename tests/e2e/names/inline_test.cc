@@ -40,7 +40,7 @@ constexpr std::string_view kRequests = R"(
     static inline void handle(int id) { parse(20 + id % 3); lookup(id); }
     int main(int count, char** words) { for (int id = 0; id < 100 * count; ++id) handle(id); })";
 
-class Inlined : public InFolder, public ::testing::WithParamInterface<const char*> {
+class Inlined : public NamesTest, public ::testing::WithParamInterface<const char*> {
  protected:
   void Capture(std::string_view source) {
     folder.Write("app.c", source);

@@ -20,7 +20,7 @@ constexpr std::string_view kHotLibrary = R"(
     }
     long entry(long n) { return inner(n) + 1; })";
 
-class MappedCode : public InFolder {
+class MappedCode : public NamesTest {
  protected:
   // ./app ROUNDS must show these calls in samples and in a trace, also once `files` are gone.
   void ExpectCalls(const std::string& calls, const std::string& files) {
