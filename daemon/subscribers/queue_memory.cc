@@ -55,7 +55,8 @@ QueueMemory::Block QueueMemory::Allocate(std::uint64_t size) {
 
 QueueMemory::Block QueueMemory::Copy(ByteSpan bytes) {
   Block block = Allocate(bytes.size());
-  std::ranges::copy(bytes, AddressOf(block));
+  // GCC 12 makes a loop over bytes of std::ranges::copy.
+  std::copy(bytes.begin(), bytes.end(), AddressOf(block));
   return block;
 }
 
