@@ -151,6 +151,12 @@ Result<Input> OpenLiveInput(const RecordingSpec& options, LiveSettings settings)
   if (!options.flight.when.empty() || options.flight.NeedsConditions()) {
     return OpenFlightRecorder(options, std::move(settings), std::move(input));
   }
+  // A hundred samples a second cost less than waking for each. A ring that is half full still wakes
+  // us.
+  if (options.history.interval &&
+      !PlannedPtUse(options, settings.kernel.user_only).value_or(std::nullopt)) {
+    settings.kernel.busy_sweep_interval = std::chrono::milliseconds(50);
+  }
   AUXREEL_ASSIGN(input.source, options.emulate
                                    ? OpenEmulatedSource(options.capture)
                                    : OpenKernelSource(options.capture, settings.kernel));

@@ -13,15 +13,10 @@
 #include "decoder/analysis/lines/code_counter.h"
 #include "decoder/output/lines/callgrind.h"
 #include "decoder/output/lines/formats.h"
+#include "decoder/profile/code_locator.h"
 
 namespace auxreel {
 namespace {
-
-bool IsSystemLibrary(const CountedCode* code) {
-  const std::string_view path = code->image().name();
-  return !path.starts_with('/') || ((path.starts_with("/usr/lib") || path.starts_with("/lib")) &&
-                                    FileName(path).find(".so") != std::string_view::npos);
-}
 
 // The files that --dso names; or else all but the system's libraries.
 std::vector<const CountedCode*> ProgramsIn(const CodeProfile& profile,
@@ -29,7 +24,7 @@ std::vector<const CountedCode*> ProgramsIn(const CodeProfile& profile,
   std::vector<const CountedCode*> programs;
   for (const auto& code : profile.code) {
     if (code->is_file() && !code->ranges().empty() &&
-        (selection.dsos.empty() ? !IsSystemLibrary(code.get())
+        (selection.dsos.empty() ? !IsSystemLibrary(code->image().name())
                                 : selection.TakesFunction({.dso = code->image().name()}))) {
       programs.push_back(code.get());
     }

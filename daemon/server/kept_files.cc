@@ -126,6 +126,12 @@ Result<FetchQuery> FetchQuery::Read(const Value& parameters) {
                 TerminalText(query.file));
 }
 
+bool KeepsFiles(const RecordingConfig& config) {
+  const bool has_any =
+      config.spec.history.interval || config.rotation || !config.spec.flight.when.empty();
+  return has_any && !config.folder().empty();
+}
+
 bool HasKeptFiles(const std::string& state_dir, const std::string& recording) {
   std::error_code ignored;
   return std::filesystem::is_directory(fmt::format("{}/{}", state_dir, recording), ignored);
@@ -137,7 +143,7 @@ Result<Value> ListKeptFiles(const std::string& state_dir, const HistoryQuery& qu
   const std::string profiles = fmt::format("{}/{}", folder, kProfilesFolder);
   std::error_code ignored;
   const bool has_profiles = std::filesystem::is_directory(profiles, ignored);
-  const bool keeps_files = config != nullptr && !config->folder().empty();
+  const bool keeps_files = config != nullptr && KeepsFiles(*config);
   const bool keeps_profiles = keeps_files && config->spec.history.interval;
   const bool has_no_profiles = keeps_files ? !keeps_profiles : !has_profiles;
   const bool events = query.kind.empty() ? has_no_profiles : query.kind == "events";

@@ -22,6 +22,8 @@ struct HistoryQuery {
   std::string after;  // The last file of the previous page.
 };
 
+// Whether it writes any, and whether any recording of that name has.
+bool KeepsFiles(const RecordingConfig& config);
 bool HasKeptFiles(const std::string& state_dir, const std::string& recording);
 
 // The reply to `history`: one page of files, oldest first. `config` is null if the daemon has no

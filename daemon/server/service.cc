@@ -326,7 +326,7 @@ Result<const Entry*> Service::LookupKept(const std::string& name, const Peer& pe
   AUXREEL_ASSIGN(const Entry* const entry, Lookup(name, peer));
   AUXREEL_TRY(rules_.MaySubscribe(peer, name, entry->ownership));
   // A member's recording has no folder, so taking a name gives nobody what was kept under it.
-  if (!entry->config.folder().empty()) return entry;
+  if (KeepsFiles(entry->config)) return entry;
   return Refuse(
       Refusal::kNoSuchFile,
       "'{}' keeps no files.\nGive it profile = \"10s\" in the config, or start it with --profile.",

@@ -158,7 +158,7 @@ void Analysis::OnSample(const SampleEvent& event) {
     }
     return;
   }
-  ++coverage_.samples;
+  if (options_.window.Holds(event.sample.time)) ++coverage_.samples;
   has_timeless_samples_ |= !session_->events[event.event].attr.Has(PERF_SAMPLE_TIME);
   for (const auto& listener : listeners_) listener->OnSample(event);
 }

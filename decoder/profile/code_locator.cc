@@ -56,7 +56,9 @@ void CodeLocator::OnResolved(std::int32_t pid, std::uint64_t address, const Symb
   const auto mapping = tasks_.MappingAt(pid, address);
   if (!mapping || mapping->image->id() == entry.image) return;
   entry = {entry.map_changes, mapping->image->id(), SegmentOf(*mapping), symbol.start};
-  if (symbol.start == 0) return;
+  // Unpacking the C library's debug file takes longer than decoding most traces, and would tell
+  // only where each of its functions begins.
+  if (symbol.start == 0 || IsSystemLibrary(symbol.function->dso)) return;
   if (const auto source = lines_.At(pid, symbol.start); !source.empty()) {
     entry.source = {source.back()};
   }

@@ -21,6 +21,12 @@ inline std::string_view LinkageNameOf(const Routine& routine) {
   return routine.function->linkage_name.empty() ? routine.name : routine.function->linkage_name;
 }
 
+// Or code that has no file.
+inline bool IsSystemLibrary(std::string_view path) {
+  return !path.starts_with('/') || ((path.starts_with("/usr/lib") || path.starts_with("/lib")) &&
+                                    FileName(path).find(".so") != std::string_view::npos);
+}
+
 class CodeLocator {
  public:
   using Index = StackProfile::Index;

@@ -19,6 +19,7 @@ import harness
 
 INTERVAL = 10
 HOUR, DAY, WEEK = 3600, 86400, 7 * 86400
+WARM_UP = 2  # Seconds, in which the symbols and lines are read once.
 START = 1_772_323_200
 
 
@@ -27,8 +28,8 @@ def report(*arguments: str | Path) -> Any:
     return json.loads(subprocess.run(command, check=True, capture_output=True).stdout)
 
 
-def record(call_graph: str, seconds: int, into: Path) -> tuple[float, list[Path]]:
-    """The share of a core that the daemon and its worker take, and the whole intervals' files."""
+def record(call_graph: str, seconds: int, into: Path) -> tuple[float, float, list[Path]]:
+    """CPU seconds to start, the share of a core from then on, and the whole intervals' files."""
     redis = into / "redis"
     server: harness.Command = ["redis-server", "--port", "0", "--unixsocket", redis, "--save", "",
                                "--dir", into]
@@ -40,9 +41,10 @@ def record(call_graph: str, seconds: int, into: Path) -> tuple[float, list[Path]
                   f'call_graph = "{call_graph}"\nprofile = "{INTERVAL}s"\n')
         with harness.daemon(config) as (daemon, socket):
             folder = socket.parent / "state" / "api" / "profiles"
-            # The first interval is short, and the next reads the symbols and lines.
+            # The first interval is a short one.
             harness.wait_until(lambda: any(folder.glob("*.pb.gz")), "a profile")
             with harness.background(load, into / "load.log"):
+                time.sleep(WARM_UP)
                 pids = [daemon.pid, *harness.workers_of(daemon.pid)]
                 before, start = sum(map(harness.cpu_so_far, pids)), time.monotonic()
                 harness.wait_until(lambda: len(list(folder.glob("*.pb.gz"))) > seconds // INTERVAL,
@@ -50,7 +52,7 @@ def record(call_graph: str, seconds: int, into: Path) -> tuple[float, list[Path]
                 used = sum(map(harness.cpu_so_far, pids)) - before
                 share = used / (time.monotonic() - start)
             files = sorted(folder.glob("*.pb.gz"))[1:1 + seconds // INTERVAL]
-            return share, [Path(shutil.copy(file, into)) for file in files]
+            return before, share, [Path(shutil.copy(file, into)) for file in files]
 
 
 def fill_week(folder: Path, files: list[Path]) -> None:
@@ -98,11 +100,12 @@ def main() -> int:
         for call_graph in [options.call_graph] if options.call_graph else ["fp", "dwarf"]:
             folder = Path(name) / call_graph
             folder.mkdir()
-            share, files = record(call_graph, options.seconds, folder)
+            once, share, files = record(call_graph, options.seconds, folder)
             samples = min(report(file)["coverage"]["samples"] for file in files)
             size = max(file.stat().st_size for file in files)
             table.add(f"Daemon and worker at 99 Hz, stacks by {call_graph}",
                       f"{100 * share:.2f}% of a core", "2%", table.verdict(share < 0.02))
+            table.add("Once, to start and to read symbols and lines", f"{once:.2f} CPU s", "", "")
             table.add(f"Disk for 10 s, of {samples} samples or more", f"{size / 1000:.1f} KB",
                       "64 KB", table.verdict(size < 64_000))
         add_reading(table, files, Path(name) / "state")

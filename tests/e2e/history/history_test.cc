@@ -230,6 +230,9 @@ TEST_F(History, AStartedRecordingKeepsOnlyWhatItRetains) {
   ExpectError(start + " --retain 1h", 2, "`retain` is for kept profiles");
   ExpectError(start + " --profile 1ms", 2, "'1ms'");
   ExpectError(start + " --profile 1s --label 9=x", 2, "'9'");
+  Run("auxreel " + start);
+  ExpectError("report --recording idle", 1, "keeps no files");
+  Run("auxreel stop idle");
   Run("auxreel " + start + " --profile 100ms --retain 300ms --label env=test");
   ASSERT_TRUE(
       WaitUntil([&] { return daemon.StatusOf("idle")["stages"]["profiles"]["out"].number() > 8; }));

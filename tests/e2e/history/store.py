@@ -5,7 +5,7 @@ usage: store.py PORT_FILE LOG [--tls CERT_AND_KEY] [ANSWER...]
 It decodes each request by the protocol's own field numbers, checks every index, and appends a line
 of JSON to LOG. The first requests get the ANSWERs, and the rest 200. An answer is a status, such as
 503 or, with Retry-After, 429:1; or `hang`, which takes the request and never answers; `drop`, which
-closes the connection; or `partial`, a partial success. If PORT_FILE exists, it listens on that port.
+closes the connection; or `partial`, a partial success. If PORT_FILE exists, it has the port.
 """
 
 import gzip
