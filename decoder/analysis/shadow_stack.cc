@@ -12,6 +12,21 @@ using Role = Routine::Role;
 // How deep in a parked fiber, or under the top of a stack, the code that leaves it is looked for.
 constexpr std::size_t kNearTop = 8;
 
+bool IsJitted(const Routine& code) {
+  return code.dso().ends_with(".map") || code.dso().ends_with(".dump");
+}
+
+// HotSpot's interpreter is one function for all the methods that it runs. It calls a method by
+// pushing an address of its own and jumping, so the return to it matches no call.
+bool IsJvmInterpreter(const Routine& code) { return code.name == "Interpreter" && IsJitted(code); }
+
+// It passes a call on to a method's entry, which lies some way into that method's code.
+bool PassesJvmCallOn(const Routine& code) {
+  const auto starts = [&](std::string_view prefix) { return code.name.starts_with(prefix); };
+  return IsJitted(code) && (code.name == "Interpreter" || starts("I2C/C2I") || starts("resolve_") ||
+                            starts("vtable ") || starts("itable "));
+}
+
 }  // namespace
 
 void ShadowStack::Take(const CallStep& step, PerfTime time) {
@@ -84,6 +99,7 @@ void ShadowStack::Return(const CallStep& step) {
     return;
   }
   if (ReturnTo(branch.to) || step.code->role == Role::kProbePage) return;
+  if (IsJvmInterpreter(*step.code) && !frames.empty() && JumpWithinCall(step)) return;
 
   // A return thunk stands for the instruction that jumped to it.
   if (!frames.empty() && frames.back().kind == Kind::kTail &&
@@ -137,7 +153,8 @@ void ShadowStack::Jump(const CallStep& step) {
       step.guessed || !step.code->bounded() ? unwinding || switching : !step.at_start;
   if (may_go_back && !step.code->stub()) {
     // The kernel's entry code jumps into the middle of what an outer interrupt may be in too.
-    const bool may_land = !switching && !IsKernelAddress(step.branch.to);
+    const bool may_land =
+        !switching && !IsKernelAddress(step.branch.to) && !PassesJvmCallOn(*frames.back().running);
     if (ReturnTo(step.branch.to) || (may_land && Land(step))) return;
     if (unwinding && goes_elsewhere) {
       PopTo(0);  // To a caller from before the trace began.

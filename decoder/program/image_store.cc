@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <ctime>
-#include <list>
 #include <map>
 #include <mutex>
 #include <set>
@@ -16,6 +15,7 @@
 #include "decoder/program/jit_dump.h"
 #include "decoder/program/kernel_files.h"
 #include "decoder/program/nested_programs.h"
+#include "decoder/program/page_cache.h"
 #include "decoder/program/perf_map.h"
 #include "proto/event/session.h"
 #include "proto/record/build_id.h"
@@ -28,7 +28,6 @@ using Kind = Image::Kind;
 
 constexpr std::size_t kFilePageSize = 4 * ImageStore::kPageAlignment;
 constexpr std::size_t kPageOverlap = 64;
-constexpr std::size_t kPageOverhead = 192;
 constexpr std::size_t kIdleImages = 1024;  // Kept for the next process that maps them.
 constexpr std::size_t kMaxNotices = 16;
 constexpr std::size_t kMaxNestedPrograms = 64;  // In one file.
@@ -73,41 +72,6 @@ Key KeyOf(const MmapRecord& record, std::uint64_t owner) {
           record.inode_generation,
           owner};
 }
-
-// The pages that were read last, within a bound.
-class PageCache {
- public:
-  using PageKey = std::pair<std::uint64_t, std::uint64_t>;  // Image and start.
-
-  explicit PageCache(std::size_t limit) : limit_(limit) {}
-
-  std::shared_ptr<const Page> Find(const PageKey& key) {
-    const auto found = index_.find(key);
-    if (found == index_.end()) return nullptr;
-    pages_.splice(pages_.end(), pages_, found->second);
-    return found->second->second;
-  }
-
-  void Add(const PageKey& key, const std::shared_ptr<const Page>& page) {
-    index_[key] = pages_.emplace(pages_.end(), key, page);
-    bytes_ += page->bytes.capacity() + kPageOverhead;
-    while (bytes_ > limit_) {
-      bytes_ -= pages_.front().second->bytes.capacity() + kPageOverhead;
-      index_.erase(pages_.front().first);
-      pages_.pop_front();
-    }
-  }
-
-  [[nodiscard]] std::size_t bytes() const { return bytes_; }
-
- private:
-  using List = std::list<std::pair<PageKey, std::shared_ptr<const Page>>>;
-
-  std::size_t limit_;
-  std::size_t bytes_ = 0;
-  List pages_;
-  std::map<PageKey, List::iterator> index_;
-};
 
 }  // namespace
 

@@ -95,11 +95,14 @@ TEST_F(Runtimes, Java) {
         }
       })");
   Run("javac -J-XX:TieredStopAtLevel=1 Hot.java");
-  Capture(kFramePointers,
-          "java -XX:+PreserveFramePointer -XX:+UnlockDiagnosticVMOptions "
-          "-XX:+DumpPerfMapAtExit -XX:-Inline Hot 1000");
-  EXPECT_THAT(HottestStackWith("Hot.leaf"),
-              ContainsRegex("JavaMain;.*Hot.middle\\(int\\);long Hot.leaf"));
+  constexpr std::string_view kJava =
+      "java -XX:+PreserveFramePointer -XX:+UnlockDiagnosticVMOptions "
+      "-XX:+DumpPerfMapAtExit -XX:-Inline -XX:TieredStopAtLevel=1 -XX:+UseSerialGC -Xbatch Hot";
+  const auto calls = ContainsRegex("JavaMain;.*;Interpreter;.*Hot.middle\\(int\\);long Hot.leaf");
+  Capture(kFramePointers, fmt::format("{} 1000", kJava));
+  EXPECT_THAT(HottestStackWith("Hot.leaf"), calls);
+  Capture("--emulate", fmt::format("{} 20", kJava));
+  EXPECT_THAT(HottestStackWith("Hot.leaf"), calls);
 }
 
 }  // namespace
