@@ -70,14 +70,12 @@ Result<std::vector<ElfFunction>> FindFunctions(const ElfSymbols& symbols, const 
 Result<std::vector<ElfFunction>> FindFunctionsAndClones(const ElfSymbols& symbols,
                                                         const std::string& path,
                                                         std::string_view name) {
-  constexpr std::array kSuffixes{".constprop.", ".isra.",        ".part.",    ".lto_priv.",
-                                 ".llvm.",      ".specialized.", "[go.shape", "[...]"};
+  constexpr std::array kSuffixes{".constprop.", ".isra.", ".part.",
+                                 ".lto_priv.",  ".llvm.", ".specialized."};
   Result<std::vector<ElfFunction>> found = FindFunctions(symbols, path, name);
   for (const SymbolTable::Entry& entry : symbols.table.entries()) {
     const std::string_view clone = symbols.table.NameOf(entry);
     if (!clone.starts_with(name) || clone.find(".cold") != std::string_view::npos) continue;
-    // A closure in a generic Go function goes on after the brackets.
-    if (clone.find('[') != std::string_view::npos && !clone.ends_with(']')) continue;
     const auto has = [&](const char* suffix) {
       return clone.substr(name.size()).starts_with(suffix);
     };

@@ -30,8 +30,7 @@ Result<std::vector<ElfFunction>> FindFunctions(const ElfSymbols& symbols, const 
                                                std::string_view name);
 
 // The same, with the versions of a C function that the compiler has made for some of its callers,
-// such as "parse.constprop.0", and those of a generic Go function. Those of a C++ function have its
-// name anyway.
+// such as "parse.constprop.0". Those of a C++ function have its name anyway.
 Result<std::vector<ElfFunction>> FindFunctionsAndClones(const ElfSymbols& symbols,
                                                         const std::string& path,
                                                         std::string_view name);

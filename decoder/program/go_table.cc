@@ -30,6 +30,17 @@ std::uint32_t ReadGoVarint(ByteCursor& cursor) {
 
 }  // namespace
 
+// One that has real types in its brackets only passes the call on to the one for their shapes.
+bool IsGoInstanceOf(std::string_view name, std::string_view wanted) {
+  const std::size_t open = std::min(name.find("[go.shape"), name.find("[...]"));
+  const std::size_t close = name.rfind(']');
+  if (open == name.npos || close == name.npos || close < open) return false;
+  const std::string_view before = name.substr(0, open);
+  const std::string_view after = name.substr(close + 1);
+  return wanted == fmt::format("{}{}", before, after) ||
+         wanted == fmt::format("{}[...]{}", before, after);
+}
+
 const GoTable::Step* StepAt(const std::vector<GoTable::Step>& steps, std::uint64_t address) {
   const auto step = std::ranges::upper_bound(steps, address, {}, &GoTable::Step::end);
   return step == steps.end() ? nullptr : &*step;

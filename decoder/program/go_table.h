@@ -137,6 +137,10 @@ class GoTable {
 // Adds those of a Go program, unless `symbols` has them from a symbol table.
 void AddGoFunctions(const ElfFile& elf, SymbolTable& symbols);
 
+// Whether `name` is an instance of the generic function that `wanted` names, without its brackets
+// or with "[...]": "main.Map[go.shape.int]" is one of "main.Map".
+bool IsGoInstanceOf(std::string_view name, std::string_view wanted);
+
 // Of steps in the order of their addresses, the one that holds `address`. Null past the last.
 const GoTable::Step* StepAt(const std::vector<GoTable::Step>& steps, std::uint64_t address);
 

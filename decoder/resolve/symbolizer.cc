@@ -13,6 +13,7 @@
 
 #include "decoder/program/elf_symbols.h"
 #include "decoder/program/frame_rules.h"
+#include "decoder/program/go_table.h"
 #include "decoder/program/jit_dump.h"
 #include "decoder/program/kernel_files.h"
 #include "decoder/program/per_image.h"
@@ -422,7 +423,8 @@ bool IsNamed(const Function& function, std::string_view wanted) {
     return !name.empty() && (name == wanted || WithoutVersion(name) == wanted);
   };
   const auto has_name = [&](const auto& names) {
-    return is_wanted(names.name) || is_wanted(names.signature) || is_wanted(names.linkage_name);
+    return is_wanted(names.name) || is_wanted(names.signature) || is_wanted(names.linkage_name) ||
+           IsGoInstanceOf(names.name, wanted);
   };
   return has_name(function) || std::ranges::any_of(function.aliases, has_name);
 }
