@@ -37,6 +37,8 @@ void GoThread::Take(const CallStep& step, PerfTime time) {
     if (left) return;
   }
   running_->Take(step, time);
+  // The thread may be away for long, while later turns of others are decided.
+  if (step.far() || step.Has(branch_flag::kTraceEnd)) parked_->IdentifyIfPlain(*running_);
   Bound();
 }
 
@@ -72,12 +74,14 @@ bool GoThread::IsResuming(const CallStep& step) const {
 }
 
 void GoThread::Resume(CallStep step, PerfTime time) {
-  step.guessed = false;  // Even if the stream left the jump out, it is known to go back.
+  // A stream without jumps tells only the function, but this one is known to go back or to start.
+  const bool may_start = std::exchange(step.guessed, false);
   if (running_->IsSwitchedOut()) return running_->Take(step, time);
   parked_->IdentifyNow(*running_);
   running_->End(time);
   if (timed_) time = std::max(time, running_->now());
   if (step.at_start) return Begin(step, time, true);
+  if (may_start && !parked_->AnyResumesIn(step.code->id)) return Begin(step, time, false);
   const GoMoment moment = parked_->Moment(thread_.tid, step.branch.time);
   ++switches_;
   running_ = Goroutine::Unidentified(
@@ -89,12 +93,12 @@ void GoThread::Resume(CallStep step, PerfTime time) {
 // between the two keeps them in order.
 void GoThread::Park(Activity activity, const CallStep& step, PerfTime time) {
   const GoMoment moment = parked_->Moment(thread_.tid, step.branch.time);
+  const PerfTime after{timed_ ? std::max(time, running_->now()).ns + 1 : time.ns};
   running_->Park(activity, moment, time);
-  if (timed_) time.ns = std::max(time, running_->now()).ns + 1;
   parked_->Add(std::move(running_));
   last_parked_ = moment.serial;
   keeps_to_last_ = true;
-  Begin(step, time, false);
+  Begin(step, after, false);
 }
 
 void GoThread::End(const CallStep& step, PerfTime time) {

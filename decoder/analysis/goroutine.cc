@@ -192,16 +192,15 @@ void Goroutine::Replay(std::unique_ptr<ShadowStack> stack, bool was_parked) {
   if (waiting_) ReadPath();
 }
 
-// A turn begins with the jump that resumes it. Instructions go on from where they were counted to.
+// A turn begins with the jump that resumes it. It may seem to begin before the last one ended: if
+// the threads' clocks count instructions, or after a guess. It is then put off, and keeps its
+// costs.
 void Goroutine::Wake(const Turn& turn, bool timed) {
   const PerfTime start = std::get<Stepped>(turn.events.front()).time;
   const Activity activity = *std::exchange(waiting_, std::nullopt);
-  if (timed) {
-    Spend(activity, now_, start);
-  } else {
-    ahead_ = std::max(now_, start).ns - start.ns;
-    Reach(start);
-  }
+  if (timed) Spend(activity, now_, start);
+  if (now_.ns > start.ns + (timed ? kGoTimeSlackNs : 0)) ahead_ = now_.ns - start.ns;
+  Reach(start);
   stack_->MoveTo(turn.thread);
   stack_->Continue(now_);
   if (turn.guessed) stack_->Guess();

@@ -30,6 +30,10 @@ struct GoMoment {
   PerfTime time;  // The trace's own, which unlike an estimate can be compared between threads.
 };
 
+// Branches have the time of the last timing packet, so those of two threads can be out of order by
+// the interval between two.
+inline constexpr std::uint64_t kGoTimeSlackNs = 50'000;
+
 class Goroutine {
  public:
   // Paths are cut here, and goroutines that differ only further down count as alike.
@@ -71,7 +75,7 @@ class Goroutine {
 
   [[nodiscard]] bool identified() const { return !trial_; }
   [[nodiscard]] std::uint64_t turn() const { return stack_->turn(); }
-  [[nodiscard]] PerfTime now() const { return now_; }
+  [[nodiscard]] PerfTime now() const { return {now_.ns - ahead_}; }  // On its thread's clock.
 
   // Whether it has called into the runtime to run on its thread's own stack.
   [[nodiscard]] bool IsSwitchedOut() const;
@@ -121,7 +125,8 @@ class Goroutine {
   std::unique_ptr<ShadowStack> stack_;  // While it is unidentified, of the present turn alone.
   bool whole_;
   PerfTime now_;
-  std::uint64_t ahead_ = 0;          // Of its thread's clock, where those count instructions.
+  std::uint64_t ahead_ =
+      0;  // Of its thread's clock, during a turn that began before the last ended.
   std::optional<Activity> waiting_;  // Set while it is parked.
   ReturnPath path_;
   GoMoment parked_;

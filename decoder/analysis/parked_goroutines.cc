@@ -6,16 +6,12 @@
 namespace auxreel {
 namespace {
 
-// Branches have the time of the last timing packet, so those of two threads can be out of order by
-// the interval between two.
-constexpr std::uint64_t kTimeSlackNs = 50'000;
-
 // A search gives up after this many different paths. It is a guess by then anyway.
 constexpr std::size_t kMaxPathsSearched = 256;
 
 bool MayComeBefore(const GoMoment& parked, const GoMoment& resumed) {
   return parked.serial < resumed.serial ||
-         (parked.tid != resumed.tid && parked.time.ns <= resumed.time.ns + kTimeSlackNs);
+         (parked.tid != resumed.tid && parked.time.ns <= resumed.time.ns + kGoTimeSlackNs);
 }
 
 bool BeginsWith(const ReturnPath& path, const ReturnPath& start) {
@@ -35,12 +31,14 @@ void ParkedGoroutines::Add(std::unique_ptr<Goroutine> goroutine) {
 }
 
 void ParkedGoroutines::IdentifyIfPlain(Goroutine& goroutine) {
-  if (!complete_) return;
-  const std::vector<Fit> fits = Find(goroutine.clues(), false);
-  const auto is_plain = [&](const Fit& fit) {
-    return fit.alike == fits.front().alike && fit.goroutine->identified();
-  };
-  if (!fits.empty() && std::ranges::all_of(fits, is_plain)) Identify(goroutine, true);
+  if (!complete_ || goroutine.identified()) return;
+  const std::vector<Fit> fits = Find(goroutine.clues(), true);
+  if (!fits.empty() && AreAlike(fits, goroutine.clues())) Identify(goroutine, true);
+}
+
+bool ParkedGoroutines::AnyResumesIn(std::uint64_t routine) const {
+  const auto alike = by_path_.lower_bound({routine});
+  return alike != by_path_.end() && alike->first.front() == routine;
 }
 
 void ParkedGoroutines::CutAll() {
@@ -87,29 +85,62 @@ void ParkedGoroutines::Identify(Goroutine& goroutine, bool must) {
     Goroutine::Clues clues = goroutine.clues();
     std::vector<Fit> fits = Find(clues, complete_);
     if (fits.empty() && std::exchange(clues.same_as, 0) != 0) fits = Find(clues, complete_);
-    if (fits.empty()) {
-      // The thread that parked it may not have been heard yet.
-      if (must || !complete_) goroutine.BeginUnseen(model_->Sibling());
-      return;
+    if (fits.empty() && complete_) {
+      if (!must) return;  // The thread that parked it may not have been heard yet.
+      // A guess has given it to a later turn, and has left that turn's own in its place.
+      clues.resumed.serial = UINT64_MAX;
+      fits = Find(clues, true);
+      for (const Fit& fit : fits) fit.alike->second.mixed_up = true;
+      if (fits.empty() && AnyResumesIn(clues.returns.front())) ++model_->doubts().cut;
     }
-    const Fit oldest =
-        std::ranges::min(fits, {}, [](const Fit& fit) { return fit.goroutine->parked().serial; });
-    const auto is_like_it = [&](const Fit& fit) {
-      if (fit.alike != oldest.alike) return false;
-      if (fit.goroutine->identified() || oldest.goroutine->identified()) {
-        return fit.goroutine->identified() == oldest.goroutine->identified();
-      }
-      return fit.goroutine->clues().returns == oldest.goroutine->clues().returns;
-    };
-    if (!must && !std::ranges::all_of(fits, is_like_it)) return;
+    if (fits.empty()) return goroutine.BeginUnseen(model_->Sibling());
+    if (!must && !AreAlike(fits, clues)) return;
 
+    const Fit best = Choose(fits);
     if (fits.size() > 1) {
       for (const Fit& fit : fits) fit.alike->second.mixed_up = true;
     }
-    const bool guessed = clues.same_as == 0 && (oldest.alike->second.mixed_up || !complete_);
+    const bool guessed = clues.same_as == 0 && (best.alike->second.mixed_up || !complete_);
     if (guessed) ++model_->doubts().goroutines;
-    goroutine.Continue(Remove(oldest.alike, oldest.goroutine->parked().serial), guessed);
+    goroutine.Continue(Remove(best.alike, best.goroutine->parked().serial), guessed);
   }
+}
+
+// The one that has waited longest. An unidentified one may yet be needed for a turn that nothing
+// else explains, so it comes last; but it comes first if it may have taken up that very one.
+ParkedGoroutines::Fit ParkedGoroutines::Choose(std::vector<Fit> fits) {
+  std::ranges::sort(fits, {}, [](const Fit& fit) {
+    return std::pair(!fit.goroutine->identified(), fit.goroutine->parked().serial);
+  });
+  const Goroutine& first = *fits.front().goroutine;
+  const auto later = std::ranges::find_if(fits, [&](const Fit& fit) {
+    return !fit.goroutine->identified() && BeginsWith(first.path(), fit.goroutine->clues().returns);
+  });
+  return first.identified() && later != fits.end() ? *later : fits.front();
+}
+
+// Whether they would all give the same stack, so that there is nothing to learn by waiting.
+bool ParkedGoroutines::AreAlike(const std::vector<Fit>& fits, const Goroutine::Clues& clues) {
+  if (fits.size() == 1) return true;
+  ReturnPath longest;
+  const auto agrees = [&](const ReturnPath& path) {
+    if (!BeginsWith(path, longest)) return BeginsWith(longest, path);
+    longest = path;
+    return true;
+  };
+  for (const Fit& fit : fits) {
+    if (!agrees(fit.goroutine->path())) return false;
+    if (fit.goroutine->identified()) continue;
+    // Below its own calls are those that it has left open of the one that it took up.
+    const auto returned = static_cast<std::ptrdiff_t>(fit.goroutine->clues().returns.size());
+    for (const Fit& base : Find(fit.goroutine->CluesWith(clues.returns), false)) {
+      const ReturnPath& below = base.goroutine->path();
+      ReturnPath path = fit.goroutine->path();
+      path.insert(path.end(), below.begin() + std::min(returned, std::ssize(below)), below.end());
+      if (!agrees(path)) return false;
+    }
+  }
+  return true;
 }
 
 // A path fits if it agrees with the returns as far as both go.

@@ -47,6 +47,8 @@ class ParkedGoroutines {
   // Only if the rest of its turn could tell no more.
   void IdentifyIfPlain(Goroutine& goroutine);
 
+  [[nodiscard]] bool AnyResumesIn(std::uint64_t routine) const;
+
   void CutAll();
 
  private:
@@ -67,6 +69,8 @@ class ParkedGoroutines {
   void Insert(std::unique_ptr<Goroutine> goroutine);
   std::unique_ptr<Goroutine> Remove(ByPath::iterator alike, std::uint64_t serial);
 
+  static Fit Choose(std::vector<Fit> fits);
+  bool AreAlike(const std::vector<Fit>& fits, const Goroutine::Clues& clues);
   std::vector<Fit> Find(const Goroutine::Clues& clues, bool look_further);
   void AddFits(ByPath::iterator alike, const Goroutine::Clues& clues, bool look_further,
                std::vector<Fit>& fits);

@@ -221,8 +221,7 @@ std::vector<Extent> PartsForUnwinding(const ElfFile& elf) {
       extents.push_back({header.sh_offset, header.sh_size});
     }
   }
-  const bool has_debug_frame = elf.FindSection(".debug_frame") || elf.FindSection(".zdebug_frame");
-  if (const auto go = has_debug_frame ? std::nullopt : GoTable::Read(elf)) {
+  if (const auto go = GoTable::Read(elf)) {
     std::ranges::copy(go->parts(), std::back_inserter(extents));
     for (const ElfFile::Section& section : elf.Sections()) {  // They hold its pointers.
       if (section.header.sh_type != SHT_RELA) continue;

@@ -127,7 +127,8 @@ void NarrowToEntry(const dwarf::CallFrames& frames, std::uint64_t address,
   if (bounds.described) bounds.end = std::min(bounds.end, entry.start + entry.size);
 }
 
-// Go's functions save no register, and their table has the size of the frame.
+// Go's functions save no register, and their table has the size of the frame. Unlike their DWARF,
+// it also has the names that tell where a stack ends.
 std::optional<dwarf::FrameRow> GoRowAt(const GoTable& table, std::uint64_t address,
                                        const SpecialRegisters& special) {
   constexpr std::array<std::string_view, 6> kOutermost{"runtime.goexit", "runtime.rt0_go",
@@ -214,7 +215,7 @@ FrameRules::FrameRules(int fd) {
       debug_frame_ = {kDebugFrame, ReadSection(*elf, *section, allowance), 0, address_size};
     }
   }
-  if (debug_frame_.bytes() == 0) go_ = GoTable::Read(*elf);
+  go_ = GoTable::Read(*elf);
   for (const ElfFile::Section& section : elf->Sections()) {
     constexpr std::size_t kMaxStubSections = 8;
     if (section.HoldsStubs() && stubs_.size() < kMaxStubSections) {
@@ -227,7 +228,7 @@ std::optional<dwarf::FrameRow> FrameRules::RowAt(std::uint64_t offset) const {
   const auto address = segments_.AddressOf(offset);
   if (!address) return std::nullopt;
   const auto row = eh_frame_.RowAt(*address);
-  if (!row && go_) return GoRowAt(*go_, *address, special_);
+  if (!row && go_ && go_->Find(*address)) return GoRowAt(*go_, *address, special_);
   return row ? row : debug_frame_.RowAt(*address);
 }
 

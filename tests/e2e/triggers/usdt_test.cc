@@ -82,13 +82,16 @@ TEST_F(Usdt, FiresAtAProbeOfARunningProgramAndLowersItsSemaphoreAgain) {
 }
 
 TEST_F(Usdt, SpansNest) {
+  dir_.Write("inner.py", "");
+  dir_.Write("outer.py", "import time; time.sleep(0.1); import inner; time.sleep(0.1)");
+  script_ = dir_.Write("main.py",
+                       fmt::format("import sys; sys.path[0] = '{}'; import outer", dir_.path()));
   const Outcome timed =
-      Run("latency --func usdt:python:function__entry..function__return --format json -o " +
-          dir_ / "times");
+      Run("latency --format json --func usdt:python:import-find-load-start..import-find-load-done");
   ASSERT_EQ(timed.status, 0) << timed.err;
-  const auto times = ParseJson(Must(AsRoot("cat " + dir_ / "times")).out).value();
-  EXPECT_GE(times["max_ns"].number(), 300'000'000);
-  EXPECT_LT(times["p50_ns"].number(), 100'000'000);
+  const Value times = ParseJson(timed.out).value();
+  EXPECT_GE(times["max_ns"].number(), 200'000'000);
+  EXPECT_EQ(times["incomplete_calls"].number(), 0);
 }
 
 TEST_F(Usdt, RefusesClearly) {
