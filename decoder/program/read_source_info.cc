@@ -23,8 +23,9 @@ std::unique_ptr<SourceInfo> ReadSourceInfo(int fd, FileOpener& opener, std::int3
                                            const std::string& path, const SourceOptions& options) {
   const auto elf = ElfFile::Open(fd);
   if (!elf) return nullptr;
-  auto dwarf = FindDwarf(*elf, opener, pid, path, options);
   auto go = GoTable::Read(*elf);
+  const bool only_go = go && !elf->FindSection(".eh_frame");  // Any C would bring that section.
+  auto dwarf = only_go ? nullptr : FindDwarf(*elf, opener, pid, path, options);
   return go ? MakeGoSourceInfo(*std::move(go), std::move(dwarf)) : std::move(dwarf);
 }
 

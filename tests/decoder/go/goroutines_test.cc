@@ -1,5 +1,6 @@
 // The stacks of goroutines, from made-up branches.
 
+#include "decoder/analysis/views/trigger_window.h"
 #include "tests/decoder/analysis/calls_fixture.h"
 
 namespace auxreel::test {
@@ -142,6 +143,32 @@ TEST_F(Goroutines, ThoseThatNeverShowTheirCallersAreKeptWithinBounds) {
   Stacks();
   EXPECT_EQ(seen.calls["work"], 1000);
   EXPECT_GT(Guesses(), 900);
+}
+
+TEST_F(Goroutines, ASnapshotIsExplainedByTheGoroutineThatFired) {
+  const LossLedger ledger;
+  Analysis analysis(stage.tasks, stage.symbols, ledger);
+  auto& window = analysis.Add<TriggerWindow>(Trigger{.function = "left",
+                                                     .pid = Stage::kPid,
+                                                     .tid = 8,
+                                                     .start = {1000},
+                                                     .time = {1'000'100},
+                                                     .goroutine = 0xc000001000});
+  Walk first(stage, analysis);
+  Park(Start(first.Begin("runtime.schedule"), "left").Call("recv"));
+  Walk second(stage, analysis);
+  second.tid = 8;
+  second.cpu = 1;
+  Park(Start(second.Begin("runtime.schedule"), "right").Call("work").Wait(900'000).Return());
+  second.time = 1'000'000;
+  Resume(second).ReturnTo("recv", 5).ReturnTo("left", 5).ReturnTo("runtime.goexit", 1);
+  ASSERT_TRUE(analysis.Finish(ledger));
+
+  const Explanation explanation = window.Explain();
+  EXPECT_GT(explanation.slowest.Split()[Activity::kBlocked], 990'000);
+  EXPECT_LT(explanation.slowest.Split()[Activity::kRunning], 1000);
+  EXPECT_EQ(explanation.slow_paths.at(0).path.at(0)->name, "recv");
+  EXPECT_TRUE(explanation.slowest.guessed);  // The snapshot lacks the program's start.
 }
 
 }  // namespace
