@@ -1,5 +1,8 @@
 #include "cli/views/live_latency.h"
 
+#include <condition_variable>
+#include <mutex>
+#include <thread>
 #include <utility>
 
 #include "base/escape.h"
@@ -25,9 +28,18 @@ Failure NoTimedCall(const Latencies& latencies) {
       name, FormatCount(latencies.incomplete));
 }
 
+std::jthread StopAfter(Source& source, std::chrono::nanoseconds duration) {
+  return std::jthread([&source, duration](const std::stop_token& stop) {
+    std::mutex mutex;
+    std::unique_lock lock(mutex);
+    std::condition_variable_any().wait_for(lock, stop, duration, [] { return false; });
+    if (!stop.stop_requested()) source.Stop();
+  });
+}
+
 }  // namespace
 
-Result<LiveLatencies> TimeEveryCall(const CaptureSpec& target, const std::string& subject) {
+Result<LiveLatencies> TimeEveryCall(CaptureSpec target, const std::string& subject) {
   if (target.tids.size() > kMaxTimedThreads) {
     return Fail(ErrorKind::kUsage,
                 "at most {} threads can be timed apart.\nName their process with -p.",
@@ -35,10 +47,13 @@ Result<LiveLatencies> TimeEveryCall(const CaptureSpec& target, const std::string
   }
   AUXREEL_ASSIGN(const Condition timed, ParseTimedSubject(subject));
   Latencies latencies{.function = timed.Subject(), .probed = true};
+  // The source would count it from before the probes are in place, which takes a while.
+  const auto duration = std::exchange(target.duration, std::nullopt);
   AUXREEL_ASSIGN(Input input, OpenLiveInput({.capture = target, .flight = {.when = {timed}}}));
   latencies.coverage.first = MonotonicNow();
   {
     const SignalWatcher watcher({.stop = [&input] { input.source->Stop(); }});
+    const std::jthread timer = duration ? StopAfter(*input.source, *duration) : std::jthread();
     AUXREEL_TRY(Run(input, {.notice = Notice}).Pump());
   }
   latencies.coverage.last = MonotonicNow();

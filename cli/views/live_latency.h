@@ -17,6 +17,6 @@ struct LiveLatencies {
 
 // Blocks until `target` ends, its duration is over or the user interrupts. `subject` is a function,
 // or two static probes.
-Result<LiveLatencies> TimeEveryCall(const CaptureSpec& target, const std::string& subject);
+Result<LiveLatencies> TimeEveryCall(CaptureSpec target, const std::string& subject);
 
 }  // namespace auxreel
