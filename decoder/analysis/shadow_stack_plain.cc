@@ -13,6 +13,7 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 
 #include "decoder/analysis/shadow_stack.h"
 
@@ -25,13 +26,18 @@ class ShadowStack::PlainLoop {
   static constexpr std::size_t kMostChangesAtOnce = kMaxTailCalls;
 
   PlainLoop(Stack& stack, CallTargets::Known targets, const Progress& progress, StackChange* out)
-      : frames_(stack.frames),
+      : stack_(stack),
+        frames_(std::move(stack.frames)),
         deepest_(frames_.data() + std::min(frames_.capacity(), kMaxDepth - 1) - 1),
         targets_(targets),
         pace_(progress.pace),
         instructions_(progress.instructions),
         shown_(stack.shown),
         out_(out) {}
+  ~PlainLoop() {
+    stack_.frames = std::move(frames_);
+    stack_.shown = shown_;
+  }
 
   // Returns the first branch that it has not taken.
   const Branch* Run(const Branch* at, const Branch* end, const StackChange* full) {
@@ -53,7 +59,6 @@ class ShadowStack::PlainLoop {
   }
 
   [[nodiscard]] std::uint64_t instructions() const { return instructions_; }
-  [[nodiscard]] std::size_t shown() const { return shown_; }
   [[nodiscard]] StackChange* out() const { return out_; }
 
  private:
@@ -158,25 +163,24 @@ class ShadowStack::PlainLoop {
     frame.code = frame.running = target.code;
     frame.address = branch.to;
     frame.reach = target.reach;
+    if (!target.plain) return;
     Note(target.entry, branch);
-    // Whether it is a stub is hard to predict.
-    out_ += target.plain ? 1 : 0;
-    shown_ += target.plain ? 1 : 0;
+    ++shown_;
   }
 
   void Leave(const Branch& branch) {
     Note(nullptr, branch);
-    ++out_;
     --shown_;
   }
 
   void Note(const Routine* entered, const Branch& branch) {
     out_->entered = entered;
     out_->time = pace_.After(instructions_);
-    out_->branch = &branch;
+    out_++->branch = &branch;
   }
 
-  std::vector<Frame>& frames_;
+  Stack& stack_;
+  std::vector<Frame> frames_;   // Borrowed, so that their end stays in a register.
   const Frame* const deepest_;  // Below it there is room for one more, so the frames never move.
   const CallTargets::Known targets_;
   const Pace pace_;
@@ -199,17 +203,22 @@ class ShadowStack::PlainLoop {
   const Branch* at = branches.data();
   for (bool full = true; full;) {
     const Branch* const first = at;
-    PlainLoop loop(stack_, targets, progress, changes);
-    at = loop.Run(first, branches.data() + branches.size(), changes + kBatch);
-    progress.instructions = loop.instructions();
-    stack_.shown = loop.shown();
-    full = loop.out() >= changes + kBatch;
+    const StackChange* out = nullptr;
+    {
+      PlainLoop loop(stack_, targets, progress, changes);
+      at = loop.Run(first, branches.data() + branches.size(), changes + kBatch);
+      progress.instructions = loop.instructions();
+      out = loop.out();
+    }
+    full = out >= changes + kBatch;
 
     const Branch* unpassed = first;
-    if (loop.out() != changes) {
-      stack_.observer->Follow({progress.told, passes ? first : nullptr, {changes, loop.out()}});
-      progress.told = loop.out()[-1].time;
-      unpassed = loop.out()[-1].branch + 1;
+    if (out != changes) {
+      stack_.observer->Follow({progress.told,
+                               passes ? first : nullptr,
+                               {changes, static_cast<std::size_t>(out - changes)}});
+      progress.told = out[-1].time;
+      unpassed = out[-1].branch + 1;
     }
     if (passes && unpassed != at) stack_.observer->Pass({unpassed, at});
   }

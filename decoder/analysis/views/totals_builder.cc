@@ -1,5 +1,6 @@
 #include "decoder/analysis/views/totals_builder.h"
 
+#include <span>
 #include <utility>
 
 #include "base/hash.h"
@@ -27,77 +28,91 @@ TotalsBuilder::Row& TotalsBuilder::SlotOf(const Routine& routine) {
     for (const Row& row : old) {
       if (row.routine != nullptr) SlotOf(*row.routine) = row;
     }
-    for (Row*& row : path_) row = &SlotOf(*row->routine);
+    for (Call& call : std::span(path_).subspan(1, depth_)) call.row = &SlotOf(*call.row->routine);
   }
   return SlotOf(routine) = {&routine};
 }
 
-TotalsBuilder::Row& TotalsBuilder::Open(const Routine& routine, std::uint64_t clock) {
+TotalsBuilder::Call& TotalsBuilder::Open(const Routine& routine) {
   Row* row = &SlotOf(routine);
-  if (row->routine == nullptr) [[unlikely]]
-    row = &AddRow(routine);
-  row->total -= clock & -static_cast<std::uint64_t>(row->open() == 0);
-  ++row->calls;
-  path_.emplace_back() = row;
-  return *row;
-}
-
-void TotalsBuilder::Shut(std::uint64_t clock) {
-  Row& row = *path_.back();
-  --row.calls;
-  row.total += clock & -static_cast<std::uint64_t>(row.open() == 0);
-  path_.pop_back();
+  if (row->routine == nullptr) row = &AddRow(routine);
+  if (++depth_ == path_.size()) path_.emplace_back();
+  Call& call = path_[depth_];
+  call.row = row;
+  call.base = row->total - clock_;
+  call.self = call.calls = 0;
+  return call;
 }
 
 void TotalsBuilder::Enter(const Routine& routine, PerfTime time) {
-  Open(routine, clock_).calls += range_.Holds(time) ? Row::kCall : 0;
+  Open(routine).calls = range_.Holds(time) ? 1 : 0;
 }
 
-void TotalsBuilder::Join(const Routine& routine, PerfTime /*time*/) { Open(routine, clock_); }
+void TotalsBuilder::Join(const Routine& routine, PerfTime /*time*/) { Open(routine); }
 
 // It has been open since the clock stood at zero.
-void TotalsBuilder::Reveal(const Routine& routine, PerfTime /*time*/) {
-  Open(routine, 0).total = 0;
-}
+void TotalsBuilder::Reveal(const Routine& routine, PerfTime /*time*/) { Open(routine).base = 0; }
 
-void TotalsBuilder::Leave(PerfTime /*time*/, bool /*cut_short*/) { Shut(clock_); }
+void TotalsBuilder::Leave(PerfTime /*time*/, bool /*cut_short*/) {
+  const Call& call = path_[depth_--];
+  call.End(call.self, clock_);
+}
 
 void TotalsBuilder::Spend(Activity activity, PerfTime from, PerfTime to) {
   if (activity != Activity::kRunning && !wall_) return;
   const std::uint64_t cost = range_.Overlap(from, to);
-  path_.back()->self += cost;
+  path_[depth_].self += cost;
   clock_ += cost;
 }
 
 // Within the range the clock simply keeps step with the time.
 [[gnu::flatten]] void TotalsBuilder::Follow(const StackChanges& run) {
   if (!range_.Holds(run.from) || !range_.Holds(run.changes.back().time)) return Replay(run, *this);
-  for (const StackChange& change : run.changes) __builtin_prefetch(&rows_[HomeOf(change.entered)]);
+  // With more rows, the decoder has pushed most of them out of the cache.
+  constexpr std::size_t kFewRows = 2048;
+  if (used_ > kFewRows) {
+    for (const StackChange& next : run.changes) __builtin_prefetch(&rows_[HomeOf(next.entered)]);
+  }
+  if (depth_ + run.changes.size() >= path_.size()) path_.resize(depth_ + run.changes.size() + 1);
 
   const std::uint64_t offset = clock_ - run.from.ns;
+  Call* top = &path_[depth_];
+  std::uint64_t self = top->self;
   std::uint64_t last = run.from.ns;
   for (const StackChange& change : run.changes) {
-    const std::uint64_t now = change.time.ns;
-    path_.back()->self += now - std::exchange(last, now);
-    if (change.entered != nullptr) {
-      Open(*change.entered, now + offset).calls += Row::kCall;
-    } else {
-      Shut(now + offset);
+    self += change.time.ns - std::exchange(last, change.time.ns);
+    if (change.entered == nullptr) {
+      top->End(self, last + offset);
+      self = (--top)->self;
+      continue;
     }
+    Row* row = &SlotOf(*change.entered);
+    if (row->routine == nullptr) [[unlikely]] {
+      depth_ = static_cast<std::size_t>(top - path_.data());
+      row = &AddRow(*change.entered);
+    }
+    (top++)->self = std::exchange(self, 0);
+    top->row = row;
+    top->base = row->total - (last + offset);
+    top->calls = 1;
   }
+  top->self = self;
+  depth_ = static_cast<std::size_t>(top - path_.data());
   clock_ = last + offset;
 }
 
 void TotalsBuilder::MoveInto(std::vector<RoutineCost>& sums) {
+  for (std::size_t depth = depth_; depth > 0; --depth) {
+    Call& call = path_[depth];
+    call.End(call.self, clock_);
+    call = {call.row};
+  }
   for (Row& row : rows_) {
     if (row.routine == nullptr) continue;
     if (row.routine->id >= sums.size()) sums.resize(row.routine->id + 1);
     RoutineCost& sum = sums[row.routine->id];
-    sum.routine = row.routine;
-    sum.self += row.self;
-    sum.total += row.total + (row.open() > 0 ? clock_ : 0);
-    sum.count += row.calls / Row::kCall;
-    row = {.routine = row.routine, .calls = row.open()};
+    sum = {row.routine, sum.self + row.self, sum.total + row.total, sum.count + row.calls};
+    row = {row.routine};
   }
   clock_ = 0;
 }

@@ -1,12 +1,12 @@
 // Sums up what one stack does within a range of time, by routine and without a call tree. A clock
-// runs while cost is spent, and a routine's total is how far that goes while any call of it is
-// open:
+// runs while cost is spent. When a call ends, its routine's total becomes what it was when the call
+// began, plus how far the clock has gone since. That overwrites what a recursion has added:
 //
-//   event        clock   open calls of f   total of f
-//   enter f      10      1                 -10
-//   enter f      15      2                 -10
-//   leave f      18      1                 -10
-//   leave f      30      0                 20
+//   event        clock   total of f
+//   enter f      10      100
+//   enter f      15      100
+//   leave f      18      103
+//   leave f      30      120
 //
 // Owned by an Analysis, on its thread.
 #pragma once
@@ -39,21 +39,30 @@ class TotalsBuilder : public StackObserver {
  private:
   // Half a cache line.
   struct alignas(32) Row {
-    static constexpr std::uint64_t kCall = 1 << 22;
-
     const Routine* routine = nullptr;
     std::uint64_t self = 0;
     std::uint64_t total = 0;
-    std::uint64_t calls = 0;  // In units of kCall, and below those how many are open.
+    std::uint64_t calls = 0;
+  };
 
-    [[nodiscard]] std::uint64_t open() const { return calls % kCall; }
+  // An open call. It writes to its row only once, when it ends.
+  struct Call {
+    Row* row = nullptr;
+    std::uint64_t base = 0;  // The row's total, less the clock, when it began.
+    std::uint64_t self = 0;
+    std::uint64_t calls = 0;  // 1 if it counts as one.
+
+    void End(std::uint64_t own, std::uint64_t clock) const {
+      row->self += own;
+      row->total = base + clock;
+      row->calls += calls;
+    }
   };
 
   [[nodiscard]] std::size_t HomeOf(const Routine* routine) const;
   Row& SlotOf(const Routine& routine);
   Row& AddRow(const Routine& routine);
-  Row& Open(const Routine& routine, std::uint64_t clock);
-  void Shut(std::uint64_t clock);
+  Call& Open(const Routine& routine);
 
   const TimeRange& range_;
   const bool wall_;
@@ -64,7 +73,8 @@ class TotalsBuilder : public StackObserver {
   HugeVector<Row> rows_ = HugeVector<Row>(16);
   unsigned shift_ = 60;
   std::size_t used_ = 0;
-  std::vector<Row*> path_;  // Of the open calls.
+  std::vector<Call> path_{Call{}};  // The open calls are those from 1 to `depth_`.
+  std::size_t depth_ = 0;
 };
 
 }  // namespace auxreel

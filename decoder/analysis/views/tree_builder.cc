@@ -4,6 +4,8 @@
 #include <array>
 #include <utility>
 
+#include "decoder/pt/in_groups.h"
+
 namespace auxreel {
 
 [[gnu::flatten]] void TreeBuilder::Build(const StackChanges& run) {
@@ -12,18 +14,34 @@ namespace auxreel {
   if (!range_.Holds(run.from) || !range_.Holds(run.changes.back().time)) return Replay(run, *this);
   if (tree_.size() >= kLargeTree) Prefetch(run.changes);
 
-  CallTree::NodeId node = path_.back();
-  std::uint64_t last = run.from.ns;
-  for (const StackChange& change : run.changes) {
-    tree_[node].self[Activity::kRunning] += change.time.ns - std::exchange(last, change.time.ns);
+  // The nodes are found first and written afterwards, for the reason that in_groups.h gives.
+  const std::span<const StackChange> changes = run.changes;
+  if (visited_.size() < changes.size()) visited_.resize(changes.size());
+  const std::size_t depth = path_.size() - 1;
+  path_.resize(path_.size() + changes.size());
+  CallTree::NodeId* top = &path_[depth];
+  CallTree::NodeId* visited = visited_.data();
+  CallTree::NodeId node = *top;
+  tree_[node].self[Activity::kRunning] += changes.front().time.ns - run.from.ns;
+  for (const StackChange& change : changes) {
     if (change.entered != nullptr) {
-      path_.emplace_back() = node = tree_.Child(node, *change.entered);
-      ++tree_[node].count;
+      *++top = node = tree_.Child(node, *change.entered);
     } else {
-      path_.pop_back();
-      node = path_.back();
+      node = *--top;
     }
+    *visited++ = node;
   }
+  path_.resize(static_cast<std::size_t>(top - path_.data()) + 1);
+
+  const StackChange* change = changes.data();
+  pt::InGroups<4>(
+      changes.size() - 1, [&](std::size_t i) { return &tree_[visited_[i]]; },
+      [&](CallTree::Node* after) {
+        after->count += change->entered != nullptr ? 1 : 0;
+        after->self[Activity::kRunning] += change[1].time.ns - change->time.ns;
+        ++change;
+      });
+  tree_[node].count += change->entered != nullptr ? 1 : 0;
 }
 
 // Plays the changes on a stack of keys. No branch depends on them, so all the misses overlap.

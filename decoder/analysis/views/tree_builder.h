@@ -56,6 +56,7 @@ class TreeBuilder : public StackObserver {
   const TimeRange& range_;
   CallTree tree_;
   std::vector<CallTree::NodeId> path_{CallTree::kRoot};
+  std::vector<CallTree::NodeId> visited_;  // For Build(): the innermost node after each change.
 };
 
 }  // namespace auxreel
