@@ -20,6 +20,11 @@ Result<> Play(Playback& playback, Analysis& analysis) {
   DecodeForCallStacks(playback.decode_options());
   playback.decode_options().engine = pt::Engine::kWalker;
   analysis.Configure(playback.decode_options());
+  if (analysis.options().careful) {
+    // This leaves no jump out, and adds the marks for what ran between a branch and a gap.
+    playback.decode_options().function_extent =
+        [](const Mapping& /*mapping*/, std::uint64_t /*address*/) { return AddressRange(); };
+  }
   return playback.Into(analysis, [](std::string_view /*notice*/) {});
 }
 
