@@ -41,13 +41,17 @@ option(AUXREEL_JOIN "Compile each folder as one unit: a quicker first build, and
 
 # The library of the calling folder: every .cc file below it, except main.cc.
 # UNOPTIMISED names files that use a large library on a path that runs once.
+# APART names files that need a library which users of auxreel::client do not link.
 function(auxreel_library target)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "PUBLIC;PRIVATE;UNOPTIMISED")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "PUBLIC;PRIVATE;UNOPTIMISED;APART")
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
   list(FILTER sources EXCLUDE REGEX "/main\\.cc$")
   list(TRANSFORM arg_UNOPTIMISED PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/ OUTPUT_VARIABLE units)
   list(REMOVE_ITEM sources ${units})
   set_source_files_properties(${units} PROPERTIES COMPILE_OPTIONS -O0 SKIP_PRECOMPILE_HEADERS ON)
+  list(TRANSFORM arg_APART PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
+  list(REMOVE_ITEM sources ${arg_APART})
+  list(APPEND units ${arg_APART})
   if(AUXREEL_JOIN)
     auxreel_join_by_folder(units ${sources})
   else()

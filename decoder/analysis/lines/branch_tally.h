@@ -31,11 +31,28 @@ class BranchTally {
     std::uint64_t instructions = 0;
     double time = 0;
     std::uint32_t link = 0;  // For the caller's use.
+    std::uint32_t next = 0;  // The entry that was found after it last time.
     std::uint16_t flags = 0;
   };
 
   // The index of the key's entry. A new one has the count 0.
   std::uint32_t Find(const Key& key) {
+    if (entries_.empty()) return last_ = Search(key);
+    // Code mostly goes the way that it went before, and that entry often lies close by.
+    if (const std::uint32_t guess = entries_[last_].next; entries_[guess].key == key) {
+      return last_ = guess;
+    }
+    const std::uint32_t found = Search(key);
+    entries_[last_].next = found;
+    return last_ = found;
+  }
+
+  // In the order of their first use.
+  [[nodiscard]] std::vector<Entry>& entries() { return entries_; }
+  [[nodiscard]] const std::vector<Entry>& entries() const { return entries_; }
+
+ private:
+  std::uint32_t Search(const Key& key) {
     if (2 * entries_.size() >= slots_.size()) Grow();
     std::uint32_t& slot = SlotFor(key);
     if (slot == 0) {
@@ -45,11 +62,6 @@ class BranchTally {
     return slot - 1;
   }
 
-  // In the order of their first use.
-  [[nodiscard]] std::vector<Entry>& entries() { return entries_; }
-  [[nodiscard]] const std::vector<Entry>& entries() const { return entries_; }
-
- private:
   std::uint32_t& SlotFor(const Key& key) {
     const std::uint64_t hash =
         Scatter(Scatter(key.from + (key.context << 32)) + key.to + (key.start << 16));
@@ -66,6 +78,7 @@ class BranchTally {
   std::vector<Entry> entries_;
   std::vector<std::uint32_t> slots_;  // An index and 1. Open addressing, at most half full.
   int bits_ = 6;
+  std::uint32_t last_ = 0;
 };
 
 }  // namespace auxreel

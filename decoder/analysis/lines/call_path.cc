@@ -88,7 +88,10 @@ void CountedPath::Return(std::uint64_t to) {
 }
 
 void CallPath::CountRecent() {
-  if (!counted_) counted_.emplace();
+  if (counted_.use_count() != 1) {
+    counted_ =
+        counted_ ? std::make_shared<CountedPath>(*counted_) : std::make_shared<CountedPath>();
+  }
   counted_->Add(recent_);
   recent_.clear();
 }
@@ -99,7 +102,7 @@ void CallPath::Shrink() {
 }
 
 CountedPath CallPath::Counted() const {
-  CountedPath all = counted_.value_or(CountedPath());
+  CountedPath all = counted_ ? *counted_ : CountedPath();
   all.Add(recent_);
   return all;
 }

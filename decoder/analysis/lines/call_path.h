@@ -98,7 +98,7 @@ class CallPath {
   void CountRecent();
 
   std::vector<Branch> recent_;
-  std::optional<CountedPath> counted_;  // What came before them.
+  std::shared_ptr<CountedPath> counted_;  // What came before them. Copies share it until they grow.
   std::shared_ptr<const KeptMaps> maps_;
 };
 

@@ -144,29 +144,62 @@ void FlowGraph::FindLoops(std::uint64_t entry) {
   const DepthFirstOrder search(*this, NodeAt(entry));
   for (Arc& arc : arcs) arc.back = search.IsBelow(arc.from, arc.to);
   std::vector<bool> inside(nodes.size());
-  for (const std::size_t header : search.order) {
-    if (std::ranges::none_of(nodes[header].in, [&](std::size_t arc) { return arcs[arc].back; })) {
-      continue;
-    }
+  const auto body_of = [&](std::size_t header, std::size_t only_latch) {
     std::vector<std::size_t> body{header};
     inside[header] = true;
     for (std::size_t next = 0; next < body.size(); ++next) {
       for (const std::size_t arc : nodes[body[next]].in) {
         const std::size_t from = arcs[arc].from;
+        if (next == 0 && only_latch != kNone && arc != only_latch) continue;
         if (inside[from] || !search.IsBelow(from, header)) continue;
         inside[from] = true;
         body.push_back(from);
       }
     }
-    AddLoop(header, inside, body);
+    return body;
+  };
+  for (const std::size_t header : search.order) {
+    if (std::ranges::none_of(nodes[header].in, [&](std::size_t arc) { return arcs[arc].back; })) {
+      continue;
+    }
+    std::vector<std::size_t> body = body_of(header, kNone);
+    const std::size_t inner_latch = InnerLatchOf(header, inside);
+    AddLoop(header, inside, body, inner_latch);
+    for (const std::size_t node : body) inside[node] = false;
+    if (inner_latch == kNone) continue;
+    body = body_of(header, inner_latch);
+    AddLoop(header, inside, body, kNone);
     for (const std::size_t node : body) inside[node] = false;
   }
 }
 
+// A loop that begins with another may have no instruction before it, so that both have one header.
+// The inner one's jump back is taken far more often than the rest, and falls through into the
+// outer.
+std::size_t FlowGraph::InnerLatchOf(std::size_t header, const std::vector<bool>& inside) const {
+  constexpr std::uint64_t kFarMore = 8;
+  const auto taken = [&](std::size_t arc) {
+    return arcs[arc].back ? arcs[arc].count[0] + arcs[arc].count[1] : 0;
+  };
+  const std::size_t busiest = std::ranges::max(nodes[header].in, {}, taken);
+  std::uint64_t others = 0;
+  for (const std::size_t arc : nodes[header].in) others += arc != busiest ? taken(arc) : 0;
+  const bool goes_on = std::ranges::any_of(nodes[arcs[busiest].from].out, [&](std::size_t arc) {
+    return !arcs[arc].jump && inside[arcs[arc].to];
+  });
+  return arcs[busiest].jump && goes_on && others > 0 && taken(busiest) >= kFarMore * others
+             ? busiest
+             : kNone;
+}
+
 void FlowGraph::AddLoop(std::size_t header, const std::vector<bool>& inside,
-                        std::span<const std::size_t> body) {
+                        std::span<const std::size_t> body, std::size_t inner_latch) {
   const Node& head = nodes[header];
-  Loop loop{.header = header, .parent = head.loop, .entries = head.count, .trips = head.count};
+  Loop loop{.header = header, .parent = head.loop, .entries = head.count, .passes = head.count};
+  for (std::size_t run = 0; inner_latch != kNone && run < loop.passes.size(); ++run) {
+    loop.passes[run] -= std::min(loop.passes[run], arcs[inner_latch].count[run]);
+  }
+  loop.trips = loop.passes;
   std::uint64_t size = 0;
   for (const std::size_t id : body) {
     Node& node = nodes[id];
@@ -179,7 +212,7 @@ void FlowGraph::AddLoop(std::size_t header, const std::vector<bool>& inside,
           loop.entries[run] -= std::min(loop.entries[run], arc.count[run]);
         }
       }
-      if (arc.to != header && inside[arc.to]) continue;
+      if (out == inner_latch || (arc.to != header && inside[arc.to])) continue;
       (node.jumped != GraphCounts{} ? loop.tests : loop.ends).push_back(node.last());
     }
   }

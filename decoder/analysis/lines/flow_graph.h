@@ -57,6 +57,7 @@ class FlowGraph {
     std::size_t header = 0;
     std::size_t parent = kNone;
     Counts entries{};
+    Counts passes{};  // Through its header.
     Counts trips{};
     std::vector<std::uint64_t> tests;  // The jumps that went round again, or left.
     std::vector<std::uint64_t> ends;   // Last instructions that fall into the next trip.
@@ -76,8 +77,9 @@ class FlowGraph {
   void MakeArcs(std::span<const Run> runs);
   void AddArc(const Arc& arc);
   void FindLoops(std::uint64_t entry);
+  [[nodiscard]] std::size_t InnerLatchOf(std::size_t header, const std::vector<bool>& inside) const;
   void AddLoop(std::size_t header, const std::vector<bool>& inside,
-               std::span<const std::size_t> body);
+               std::span<const std::size_t> body, std::size_t inner_latch);
 };
 
 }  // namespace auxreel

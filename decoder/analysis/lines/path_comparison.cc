@@ -167,7 +167,7 @@ class ExtraRuns {
     RunCounts inner = graph_.nodes[node].count;
     for (std::size_t id = graph_.nodes[node].loop;; id = graph_.loops[id].parent) {
       const bool top = id == FlowGraph::kNone;
-      const RunCounts& passes = top ? calls_ : graph_.nodes[graph_.loops[id].header].count;
+      const RunCounts& passes = top ? calls_ : graph_.loops[id].passes;
       if (passes[kTypicalRun] > 0 && Ratio(inner) > most * Ratio(passes)) {
         if (const auto arc = TurnTowards(node, Ratio(passes), Ratio(inner))) {
           cause = {false, *arc};

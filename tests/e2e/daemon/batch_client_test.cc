@@ -92,11 +92,10 @@ TEST_F(Batches, BranchesKeepTheirNamesAcrossForksExecsAndJitCode) {
 }
 
 TEST_F(Batches, CodeThatIsMissingGivesGaps) {
-  const auto lines = Replay(
-      "auxreel capture --emulate -- $P/jitter >out; read -r pid _ <out; rm /tmp/perf-$pid.map",
-      "itrace = 'cre'");
+  const auto lines =
+      Replay("cp $P/ticker .; auxreel capture --emulate --no-code -- ./ticker 3; rm ticker",
+             "itrace = 'cre'");
   EXPECT_THAT(lines, Contains(HasSubstr("gap no-code")));
-  EXPECT_THAT(lines, Contains(HasSubstr(" mapped_function /tmp/perf-")));
 }
 
 TEST_F(Batches, TextThatIsCopiedToOtherMemoryKeepsItsNames) {
