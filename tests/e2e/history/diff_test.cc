@@ -25,7 +25,7 @@ TEST_F(DiffCommand, TheGateNeverFailsOneProgramAndAlwaysOneThatDoesTwoPercentMor
         << run;
   }
 
-  // Under another name, with 80 more turns of a loop to every 4,000, and a start that is as long.
+  // Under another name, with 90 more turns of a loop to every 4,000. With the start-up, that is 2%.
   Build("slower", 1090);
   Trace("slower", "new.data");
   EXPECT_EQ(Gate("old.data new.data"), 4);
