@@ -33,9 +33,8 @@ def hottest_function(path: Path) -> str:
     annotated = json.loads(output([AUXREEL, "annotate", path, "--func", name, "--disasm",
                                    "--format", "json"]))
     total = output([AUXREEL, "export", path, "--format", "callgrind"]).split()[-1]
-    # The report adds the PLT stubs that a function calls.
-    stubs = functions[0]["self"] - annotated["functions"][0]["instructions"]
-    if (not 0 <= stubs <= functions[0]["self"] / 100
+    # The report's own cost is no match, since it has the PLT stubs that a function calls.
+    if (annotated["functions"][0]["calls"] != functions[0]["calls"]
             or int(total) != sum(function["self"] for function in functions)):
         raise RuntimeError(f"the counts of {path} differ from those of the report")
     return name

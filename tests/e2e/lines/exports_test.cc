@@ -1,4 +1,5 @@
 // Each export is held against the tool that it is for.
+#include <algorithm>
 #include <map>
 
 #include "tests/e2e/lines/fixture.h"
@@ -94,6 +95,10 @@ TEST_F(Exports, CallgrindHasTheCountsOfValgrind) {
     EXPECT_GT(ours[name], 0) << name;
     EXPECT_EQ(ours[name], theirs[name]) << name;
   }
+  // So do the C library's, but for those that read the environment or have a `rep`.
+  const auto agrees = [&](const auto& cost) { return theirs[cost.first] == cost.second; };
+  EXPECT_GT(std::ranges::count_if(ours, agrees), 60);
+
   // With one caller, a function's inclusive cost is no estimate.
   EXPECT_EQ(CostsIn("ours.out", "--inclusive=yes")["Sieve"], ours["Sieve"]);
   EXPECT_THAT(Run("callgrind_annotate --auto=yes ours.out"),
