@@ -46,7 +46,7 @@ class GoTable::Loader {
     if (!FindTable()) return std::nullopt;
     if (go_.version_ >= Version::k118) {
       ReadModule();
-    } else if (go_.version_ == Version::k116 || Named(".go.buildinfo") != nullptr) {
+    } else if (go_.version_ == Version::k116 || HasBuildInfo()) {
       go_.function_data_ = 0;  // That section came with Go 1.13, as did this form of the trees.
     }
     ReadInlineTrees();
@@ -65,6 +65,16 @@ class GoTable::Loader {
   static bool IsData(const Section& section) {
     return section.header.sh_type == SHT_PROGBITS &&
            (section.header.sh_flags & (SHF_ALLOC | SHF_EXECINSTR)) == SHF_ALLOC;
+  }
+
+  bool HasBuildInfo() {
+    constexpr std::string_view kStart = "\xff Go buildinf:";
+    const auto found = std::ranges::find_if(sections_, [&](const Section& section) {
+      return IsData(section) &&
+             AsText(ReadUnrelocated(section.header.sh_addr, kStart.size())) == kStart;
+    });
+    if (found != sections_.end()) Keep(found->header.sh_addr, kStart.size());
+    return found != sections_.end();
   }
 
   // Sections go by their content, since llvm-strip garbles the names that Go's linker gave them.
