@@ -17,6 +17,14 @@ find_package(fmt REQUIRED)
 add_compile_options(-Wall -Wextra -Wconversion -Wno-missing-field-initializers -pipe
   $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>)
 
+# gcc spends a fourteenth of its time on collecting garbage that it has room for.
+add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,GNU>:--param=ggc-min-heapsize=1000000>)
+
+# Folders whose work is for each command or batch, not each branch. -O1 compiles a fifth quicker.
+set(lightly_optimised cli recorder daemon/access daemon/config daemon/recording daemon/server
+  kernel-iface/bpf kernel-iface/capture kernel-iface/pmu kernel-iface/procfs)
+list(JOIN lightly_optimised | lightly_optimised)
+
 include(tests/instrument.cmake)
 
 # Appends to the list named `result` one source for each folder, which includes that folder's files.
@@ -31,8 +39,12 @@ function(auxreel_join_by_folder result)
   endforeach()
   list(REMOVE_DUPLICATES folders)
   foreach(folder ${folders})
-    file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/units/${folder}.cc CONTENT "${text_${folder}}")
-    list(APPEND ${result} ${PROJECT_BINARY_DIR}/units/${folder}.cc)
+    set(unit ${PROJECT_BINARY_DIR}/units/${folder}.cc)
+    file(CONFIGURE OUTPUT ${unit} CONTENT "${text_${folder}}")
+    list(APPEND ${result} ${unit})
+    if(folder MATCHES "^(${lightly_optimised})")
+      set_source_files_properties(${unit} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
+    endif()
   endforeach()
   set(${result} ${${result}} PARENT_SCOPE)
 endfunction()
