@@ -17,6 +17,11 @@ find_package(fmt REQUIRED)
 add_compile_options(-Wall -Wextra -Wconversion -Wno-missing-field-initializers -pipe
   $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>)
 
+# From release 13 on, gcc takes the alternatives that a std::variant does not hold for uninitialized.
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_GREATER_EQUAL 13)
+  add_compile_options(-Wno-maybe-uninitialized)
+endif()
+
 # gcc spends a fourteenth of its time on collecting garbage that it has room for.
 add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,GNU>:--param=ggc-min-heapsize=1000000>)
 
