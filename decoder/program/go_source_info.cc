@@ -63,7 +63,6 @@ class GoSourceInfo final : public SourceInfo {
     });
   }
 
-
   // Once they are all unpacked, the columns take a few times the room of the table.
   [[nodiscard]] std::size_t bytes() const override {
     return 4 * table_.bytes() + (others_ ? others_->bytes() : 0);

@@ -82,16 +82,17 @@ void OwnTraceCutter::Cut(const AuxChunk& chunk, std::vector<AuxChunk>& kept) {
     piece.bytes = chunk.bytes.Slice(start, end - start);
   };
 
-  std::optional<std::uint64_t> previous;  // The PSB before this one, if it is in the same slice.
-  for (const TimedPsb& psb : FindPsbs(trace, chunk.reference)) {
+  const std::vector<TimedPsb> psbs = FindPsbs(trace, chunk.reference);
+  const TimedPsb* previous = nullptr;  // The PSB before this one, if it is in the same slice.
+  for (const TimedPsb& psb : psbs) {
     const PerfTime time = time_.ToPerfTime(psb.tsc);
-    for (; !slices.empty() && slices.front().until <= time; slices.pop_front()) previous.reset();
+    for (; !slices.empty() && slices.front().until <= time; slices.pop_front()) previous = nullptr;
     if (slices.empty() || time <= slices.front().from) continue;
     if (previous) {
-      keep_until(*previous);
+      keep_until(previous->offset);
       start = psb.offset;
     }
-    previous = psb.offset;
+    previous = &psb;
   }
   keep_until(chunk.bytes.size());
 }

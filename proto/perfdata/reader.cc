@@ -119,10 +119,11 @@ Result<> PerfDataReader::FindParts(const std::string& directory) {
   }
   for (const std::string& name : ListFolder(directory)) {
     constexpr std::string_view kPrefix = "data.";
-    const auto number =
-        name.starts_with(kPrefix) ? ParseUnsigned(name.substr(kPrefix.size()), 10) : std::nullopt;
+    if (!name.starts_with(kPrefix)) continue;
+    const auto number = ParseUnsigned(name.substr(kPrefix.size()), 10);
+    if (!number) continue;
     const std::string path = std::filesystem::path(directory) / name;
-    const UniqueFd part = number ? OpenFile(path, O_PATH).value_or(UniqueFd()) : UniqueFd();
+    const UniqueFd part = OpenFile(path, O_PATH).value_or(UniqueFd());
     if (struct stat status{}; fstat(part.get(), &status) == 0 && S_ISREG(status.st_mode)) {
       parts[*number] = path;
       total_bytes_ += static_cast<std::uint64_t>(status.st_size);
