@@ -14,6 +14,14 @@
 namespace auxreel {
 namespace {
 
+// A descriptor that a client sends would be closed on the server's thread, and closing a socket
+// that lingers can take for ever. Connections inherit this. Linux has it since 6.16.
+void RefuseDescriptors(int socket) {
+  constexpr int kPassRights = 83;  // SO_PASSRIGHTS.
+  const int off = 0;
+  setsockopt(socket, SOL_SOCKET, kPassRights, &off, sizeof off);
+}
+
 Result<> RemoveIfStale(const std::string& path) {
   struct stat status{};
   if (lstat(path.c_str(), &status) != 0) return {};
@@ -44,6 +52,7 @@ Result<UniqueFd> Listen(const std::string& path) {
     failure.value().message += ".\nName a path that you can write with --socket.";
     return failure;
   }
+  RefuseDescriptors(fd.get());
   // Only root, or a member, can give it to the group.
   if (const auto group = FindGroup("auxreel")) std::ignore = chown(draft.c_str(), -1, *group);
   const bool ready = chmod(draft.c_str(), 0660) == 0 && listen(fd.get(), SOMAXCONN) == 0 &&
@@ -66,6 +75,7 @@ Result<Listener> Listener::Open(const std::string& path) {
     return Fail("systemd must pass one listening Unix stream socket.\nCheck auxreel.socket.");
   }
   fcntl(SD_LISTEN_FDS_START, F_SETFL, O_NONBLOCK);
+  RefuseDescriptors(SD_LISTEN_FDS_START);
   return Listener(UniqueFd(SD_LISTEN_FDS_START), "");
 }
 
