@@ -30,6 +30,22 @@ constexpr auto kWorkerVariables = std::to_array<std::string_view>(
 // TSan knows descriptors by their numbers, and would take this table's for the others'.
 void CloseInOwnTable(int fd) { syscall(SYS_close, fd); }
 
+// ReceiveDatagram(), out of TSan's sight for the same reason. False if the other end is closed.
+bool ReceiveInOwnTable(int requests, int& segment_id, int& socket) {
+  iovec data{&segment_id, sizeof segment_id};
+  alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof socket)> control{};
+  msghdr message{.msg_iov = &data,
+                 .msg_iovlen = 1,
+                 .msg_control = control.data(),
+                 .msg_controllen = CMSG_LEN(sizeof socket)};
+  if (TEMP_FAILURE_RETRY(syscall(SYS_recvmsg, requests, &message, MSG_CMSG_CLOEXEC)) <= 0) {
+    return false;
+  }
+  const cmsghdr* header = CMSG_FIRSTHDR(&message);
+  socket = header != nullptr ? Load<int>(CMSG_DATA(header)) : -1;
+  return true;
+}
+
 // A pid, or minus an errno.
 int SpawnWorker(const std::string& program, int segment_id, int socket) {
   std::string name = kWorkerName;
@@ -101,11 +117,11 @@ void Launcher::Serve(const std::string& program) const {
     for (int fd = STDERR_FILENO + 1; fd < requests; ++fd) CloseInOwnTable(fd);
     closefrom(requests + 1);
   }
-  for (std::array<std::byte, sizeof(int)> segment_id;
-       SendDatagram(requests, BytesOfNumber(reply));) {
+  while (SendDatagram(requests, BytesOfNumber(reply))) {
+    int segment_id = 0;
     int socket = -1;
-    if (!ReceiveDatagram(requests, segment_id, &socket)) return;
-    reply = SpawnWorker(program, Load<int>(segment_id.data()), socket);
+    if (!ReceiveInOwnTable(requests, segment_id, socket)) return;
+    reply = SpawnWorker(program, segment_id, socket);
     CloseInOwnTable(socket);
   }
 }
