@@ -16,10 +16,13 @@ Result<> SendSnapshot(const std::string& recording, UniqueFd file, Outbox& outbo
   }
   AUXREEL_ASSIGN(Quota::Lease descriptor, TakeFrom(budget.DescriptorsOf(account), 1));
   struct Charge {
+    Charge(Quota::Lease lease, Budget& budget, const Account& account)
+        : descriptor(std::move(lease)), memory(budget, account) {}
+
     Quota::Lease descriptor;
     Budget::Holding memory;
   };
-  const std::shared_ptr<Charge> charge(new Charge{std::move(descriptor), {budget, account}});
+  const auto charge = std::make_shared<Charge>(std::move(descriptor), budget, account);
   std::ignore = charge->memory.SetMemory({.shared = size, .queued = size});
 
   outbox.Reply(

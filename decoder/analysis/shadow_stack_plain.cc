@@ -71,7 +71,8 @@ class ShadowStack::PlainLoop {
     const std::uint64_t reach = top.running == top.code ? top.reach : 0;
     while (at->to - address < reach) {
       instructions_ += at->instructions;
-      if (++at == end || (at->flags & kCallOrReturn) != 0) break;
+      ++at;
+      if (at == end || (at->flags & kCallOrReturn) != 0) break;
     }
     return at;
   }

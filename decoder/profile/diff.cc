@@ -211,6 +211,7 @@ Diff CompareFunctions(const DiffSide& before, const DiffSide& after, bool rates,
     }
   }
   Diff diff{after.profile.event, after.profile.unit, scale.sampled(), rates, scale.Whole()};
+  // NOLINTNEXTLINE(bugprone-nondeterministic-pointer-iteration-order): they are sorted next.
   for (const auto& [routine, both] : costs) diff.functions.push_back({routine, scale.Of(both)});
   SortChanges(diff.functions);
   return diff;

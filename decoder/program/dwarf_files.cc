@@ -90,6 +90,7 @@ const dwarf::UnitList* DwarfFiles::ReadCommon(const ElfFile& elf) {
   return &lists_.emplace_back(ReadSections(*common, ""), nullptr, allowance_);
 }
 
+// NOLINTBEGIN(bugprone-return-const-ref-from-parameter): a unit lives as long as its list.
 const dwarf::Unit& DwarfFiles::EntriesOf(const dwarf::Unit& unit) {
   const auto id = unit.split_id();
   if (!id) return unit;
@@ -115,6 +116,7 @@ const dwarf::Unit& DwarfFiles::EntriesOf(const dwarf::Unit& unit) {
   }
   return unit;
 }
+// NOLINTEND(bugprone-return-const-ref-from-parameter)
 
 // A .dwo file, or a package of them.
 void DwarfFiles::ReadSplitFile(const std::string& path) {

@@ -53,6 +53,7 @@ inline bool RunFollower::Lane::Step(Link* links, std::size_t round, TableId* old
   if (run.bits <= 0 || reached > next_tip->position) [[unlikely]] {
     return false;
   }
+  // NOLINTNEXTLINE(bugprone-signed-char-misuse): it is a number, and may be negative.
   const std::ptrdiff_t depth_change = now.depth_change;
   const std::size_t tips = now.tips;
   const TableId next = *static_cast<const TableId*>(sources[now.source]);

@@ -80,15 +80,15 @@ Result<pid_t> Spawn(std::vector<std::string> arguments, const EmulatorOptions& o
 
 Result<std::vector<std::string>> ToolArguments(const std::vector<std::string>& command,
                                                int memory) {
-  using namespace emulator;
-  std::vector<std::string> arguments(kFirstProgramArgument);
+  std::vector<std::string> arguments(emulator::kFirstProgramArgument);
   AUXREEL_ASSIGN(arguments[0], FindEmulator());
   const auto path = FindProgram(command.front());
   if (!path) return Fail("cannot run {}: there is no such command on PATH", command.front());
-  arguments[kMemoryArgument] = std::to_string(memory);
-  arguments[kProgramArgument] = "-1";
-  arguments[kSignalMaskArgument] = "0";  // What we block for our own sake is not for the command.
-  arguments[kPathArgument] = *path;
+  arguments[emulator::kMemoryArgument] = std::to_string(memory);
+  arguments[emulator::kProgramArgument] = "-1";
+  arguments[emulator::kSignalMaskArgument] =
+      "0";  // What we block for our own sake is not for the command.
+  arguments[emulator::kPathArgument] = *path;
   arguments.insert(arguments.end(), command.begin(), command.end());
   return arguments;
 }

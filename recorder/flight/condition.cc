@@ -50,10 +50,10 @@ Result<ProbeQuery> ParseUsdt(std::string_view text, bool timed) {
   const std::size_t colon = text.find(':');
   const std::string_view names = colon == text.npos ? "" : text.substr(colon + 1);
   const std::size_t dots = names.find("..");
-  const ProbeQuery query{timed ? ProbeQuery::Kind::kUsdtSpan : ProbeQuery::Kind::kUsdt,
-                         std::string(Trim(names.substr(0, dots))),
-                         std::string(Trim(text.substr(0, colon))),
-                         std::string(dots == names.npos ? "" : Trim(names.substr(dots + 2)))};
+  ProbeQuery query{timed ? ProbeQuery::Kind::kUsdtSpan : ProbeQuery::Kind::kUsdt,
+                   std::string(Trim(names.substr(0, dots))),
+                   std::string(Trim(text.substr(0, colon))),
+                   std::string(dots == names.npos ? "" : Trim(names.substr(dots + 2)))};
   if (query.provider.empty() || query.name.empty() ||
       (timed ? query.end.empty() : dots != names.npos)) {
     return Fail(ErrorKind::kUsage,

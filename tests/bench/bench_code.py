@@ -18,7 +18,7 @@ INLINED = {
         #include <vector>
         volatile long sink;
         int main() {
-          std::mt19937 random(1);
+          std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): it must repeat.
           for (int round = 0; round < 6; ++round) {
             std::vector<int> items(40000);
             std::map<int, int> tree;

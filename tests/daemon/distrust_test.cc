@@ -80,7 +80,7 @@ TEST(MessageWindow, RefusesWhatIsTooLongCutShortOrFollowedByMore) {
 }
 
 TEST(MessageWindow, DamagedRequestsAreRefusedOrHarmless) {
-  std::mt19937 random(1);
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): it must repeat.
   int refused = 0;
   for (int round = 0; round < 500; ++round) {
     Ends ends(4096);
@@ -126,7 +126,7 @@ class SharedQueue : public testing::Test {
 };
 
 TEST_F(SharedQueue, DeliversEveryByteOnceAndUsesItsMemoryAgain) {
-  std::mt19937 random(1);
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): it must repeat.
   std::string written;
   std::string read;
   while (written.size() < 20 * bytes_.size()) {
@@ -172,7 +172,7 @@ TEST_F(SharedQueue, OurOwnEndFollowsWhatWasCommittedAndNothingLater) {
 }
 
 TEST_F(SharedQueue, ScribblingNeverLeadsOutsideTheMemory) {
-  std::mt19937_64 random(1);
+  std::mt19937_64 random(1);  // NOLINT(bugprone-random-generator-seed): it must repeat.
   std::size_t pieces = 0;
   for (int round = 0; round < 300; ++round) {
     // Small multiples of the alignment make links that lead somewhere, and in rings.

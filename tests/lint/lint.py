@@ -83,7 +83,7 @@ def check_with(command: list[str], files: list[Path]) -> bool:
 
 def is_shell(path: Path) -> bool:
     with path.open("rb") as file:
-        return path.suffix in (".sh", ".bash") or file.readline(80).rstrip().endswith(b"sh")
+        return path.suffix in (".sh", ".bash") or bool(re.match(rb"#!.*sh$", file.readline(80)))
 
 
 def main(names: list[str]) -> int:

@@ -53,7 +53,7 @@ Decoding::Decoding(std::string_view letters, DecodeOptions options, StoredFilesO
     : files_(MakeStoredFiles(std::move(files))),
       images_(*files_),
       tasks_(images_),
-      pipeline_(WithLetters(options, letters), images_, tasks_, *this, ledger_) {}
+      pipeline_(WithLetters(std::move(options), letters), images_, tasks_, *this, ledger_) {}
 
 Decoding& Decoding::Feed(Batch batch, TracePolicy policy) {
   AUXREEL_CHECK(pipeline_.Feed(std::move(batch), policy));
@@ -96,7 +96,7 @@ void Decoding::OnGap(const Gap& gap) {
 
 std::vector<Event> Decode(const Recording& recording, std::string_view letters,
                           const DecodeOptions& options) {
-  return Decoding(letters, options).Feed(recording.ToBatch()).Finish();
+  return Decoding(letters, std::move(options)).Feed(recording.ToBatch()).Finish();
 }
 
 std::vector<std::string> Decode(const Program& code, const Trace& trace, std::string_view letters,

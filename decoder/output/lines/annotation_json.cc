@@ -1,4 +1,5 @@
 #include <array>
+#include <cmath>
 
 #include "decoder/output/lines/formats.h"
 #include "decoder/output/views/formats.h"
@@ -36,7 +37,7 @@ class AnnotationJsonWriter {
   void Costs(std::string_view key, std::uint64_t count, double cost) {
     json_.Number(sampled() ? "samples" : key, count);
     if (cost_ == CodeProfile::Cost::kNone) return;
-    json_.Number(sampled() ? "period" : "time_ns", static_cast<std::uint64_t>(cost + 0.5));
+    json_.Number(sampled() ? "period" : "time_ns", static_cast<std::uint64_t>(std::round(cost)));
   }
 
   void Line(const AnnotatedSource& source, std::uint32_t number, const AnnotatedLine& line) {

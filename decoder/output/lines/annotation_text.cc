@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 
 #include <fmt/format.h>
 
@@ -117,7 +118,7 @@ class AnnotationTable {
   [[nodiscard]] bool timed() const { return all_.cost == CodeProfile::Cost::kTime; }
 
   static std::string Time(double ns) {
-    return FormatNanoseconds(static_cast<std::uint64_t>(ns + 0.5));
+    return FormatNanoseconds(static_cast<std::uint64_t>(std::round(ns)));
   }
 
   [[nodiscard]] std::string Columns(std::string_view share, std::string_view time,

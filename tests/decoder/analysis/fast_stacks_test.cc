@@ -100,7 +100,7 @@ class RandomThreads {
       branch = {
           0,      thread.ip == 0 || OneIn(3) ? Callee(thread) : thread.ip, flag::kTraceBegin, 0, 0,
           {time_}};
-    } else if (IsStub(function) && chance < 180) {
+    } else if ((IsStub(function) && chance < 180) || (chance >= 175 && chance < 194)) {
       branch.to = Callee(thread);
     } else if (chance < 60) {
       branch.to = function + random_() % 0x100;
@@ -112,8 +112,6 @@ class RandomThreads {
       branch.flags |= flag::kReturn;
       branch.to = thread.returns.back();
       thread.returns.pop_back();
-    } else if (chance < 194) {
-      branch.to = Callee(thread);
     } else if (chance < 196) {
       if (OneIn(2)) branch.flags |= flag::kReturn;
       branch.to = OneOf(kPlainFunctions) + random_() % 3 * 5;

@@ -134,12 +134,12 @@ TEST(GoTable, DamageGivesWrongAnswersAtWorst) {
   const TempDir dir;
   const std::string whole = ReadFile(BuildGo(dir, "patterns", kStrippedGo)).value();
   const std::vector<Extent> parts = TableIn(whole).value().parts();
-  std::mt19937_64 random(1);
+  std::mt19937_64 random(1);  // NOLINT(bugprone-random-generator-seed): it must repeat.
   for (int round = 0; round < 20; ++round) {
     std::string damaged = whole;
     for (const auto [offset, size] : parts) {
       for (std::uint64_t i = 0; i < size / 100; ++i)
-        damaged[offset + random() % size] ^= 1 << i % 7;
+        damaged[offset + random() % size] ^= static_cast<char>(1 << i % 7);
     }
     damaged[parts.front().offset + 8 + round * 3] ^= 0x40;
     const auto table = TableIn(damaged);

@@ -96,7 +96,7 @@ TEST(Pprof, ChangedBytesGiveAnErrorOrAProfileThatCanBeUsed) {
   EXPECT_EQ(ReadPprof(packed.substr(0, packed.size() - 1)).error().kind, ErrorKind::kDamaged);
   EXPECT_FALSE(Gunzip(packed, 100));
   const std::string whole = Gunzip(packed, SIZE_MAX).value();
-  std::mt19937 random(1);
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): it must repeat.
   int refused = 0;
   constexpr int kTries = 400;
   for (int i = 0; i < kTries; ++i) {
@@ -153,7 +153,7 @@ class Differences : public ::testing::Test {
 };
 
 TEST_F(Differences, ChanceIsMarkedAsNoiseAndATrueChangeIsNot) {
-  std::mt19937 random(1);
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): it must repeat.
   const auto draw = [&](double mean) {
     return std::poisson_distribution<std::uint64_t>(mean)(random);
   };

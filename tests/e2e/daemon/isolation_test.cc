@@ -142,7 +142,7 @@ TEST_F(Workers, AHundredThatAreKilledOrStoppedCostABystanderNothing) {
   const std::string before = Holdings(daemon);
 
   std::future<void> heard = std::async(std::launch::async, [&] { bystander.ReadToEnd(); });
-  std::mt19937 random(17);
+  std::mt19937 random(17);  // NOLINT(bugprone-random-generator-seed): it must repeat.
   for (int round = 0; round < kRounds; ++round) {
     std::list<RawClient> victims;
     for (int i = 0; i < kVictims; ++i) {

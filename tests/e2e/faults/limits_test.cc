@@ -1,4 +1,4 @@
-// Input past a limit of docs/limits.md is refused by name, with little memory, time or disk.
+// Input past a limit that the manual states is refused by name, with little memory, time or disk.
 #include <elf.h>
 #include <sys/mman.h>
 #include <sys/socket.h>

@@ -85,7 +85,7 @@ TEST_F(WrittenOver, WhatMakesNoSenseEndsTheTraceWithAGapAndANotice) {
 }
 
 TEST_F(WrittenOver, NothingThereHarmsTheRecorder) {
-  std::mt19937_64 chance(1);
+  std::mt19937_64 chance(1);  // NOLINT(bugprone-random-generator-seed): it must repeat.
   std::size_t noticed = 0;
   for (int round = 0; round < 300; ++round) {
     Bytes memory = memory_;
