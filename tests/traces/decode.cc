@@ -96,7 +96,7 @@ void Decoding::OnGap(const Gap& gap) {
 
 std::vector<Event> Decode(const Recording& recording, std::string_view letters,
                           const DecodeOptions& options) {
-  return Decoding(letters, std::move(options)).Feed(recording.ToBatch()).Finish();
+  return Decoding(letters, options).Feed(recording.ToBatch()).Finish();
 }
 
 std::vector<std::string> Decode(const Program& code, const Trace& trace, std::string_view letters,

@@ -134,12 +134,14 @@ TEST_P(CallPattern, GivesTheSameOnTheFastPathAsOnTheCarefulOne) {
   Capture(GetParam().name);
   const std::string careful = BuildPath("tests/bench/careful_view") + " perf.data ";
   const std::string rows = " | jq -c '.events, .coverage.instructions'";
-  for (const std::string cost : {"cpu", "instructions"}) {
+  const auto compare = [&](const std::string& cost) {
     EXPECT_EQ(Run("auxreel export perf.data --format folded -j2 --cost " + cost),
               Run(careful + "folded " + cost));
     EXPECT_EQ(Run("auxreel report perf.data --format json -j1 --cost " + cost + rows),
               Run(careful + "report " + cost + rows));
-  }
+  };
+  compare("cpu");
+  compare("instructions");
 }
 
 INSTANTIATE_TEST_SUITE_P(
