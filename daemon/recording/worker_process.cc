@@ -25,6 +25,21 @@ constexpr int kRunningPatience = 3;
 constexpr std::chrono::milliseconds kExitStep{2};
 constexpr int kExitSteps = 500;
 
+// In memory or in swap, whether or not a process has the pages mapped. 0 if /proc does not say.
+std::uint64_t BytesInSegment(int id) {
+  constexpr std::size_t kId = 1;
+  constexpr std::size_t kRss = 14;
+  constexpr std::size_t kSwap = 15;
+  const std::string table = ReadFile("/proc/sysvipc/shm").value_or("");
+  const std::string wanted = std::to_string(id);
+  for (const std::string_view line : Split(table, '\n')) {
+    const auto fields = Split(line, ' ');
+    if (fields.size() <= kSwap || fields[kId] != wanted) continue;
+    return ParseUnsigned(fields[kRss]).value_or(0) + ParseUnsigned(fields[kSwap]).value_or(0);
+  }
+  return 0;
+}
+
 }  // namespace
 
 WorkerProcess::WorkerProcess(pid_t pid, UniqueFd socket, std::shared_ptr<SharedSegment> segment,
@@ -136,7 +151,9 @@ std::optional<WorkerProcess::Resident> WorkerProcess::MeasureMemory() const {
     const auto field = StatusField(status, name);
     return field.empty() ? 0 : ParseUnsigned(field[0]).value_or(0) << 10;
   };
-  const Resident resident{bytes("RssAnon") + bytes("VmSwap") + bytes("VmPTE"), bytes("RssShmem")};
+  // RssShmem has only those of the segment's pages that the worker keeps mapped.
+  const Resident resident{bytes("RssAnon") + bytes("VmSwap") + bytes("VmPTE"),
+                          std::max(bytes("RssShmem"), BytesInSegment(segment_->id()))};
   return resident.own != 0 ? std::optional(resident) : std::nullopt;
 }
 
