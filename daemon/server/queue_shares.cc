@@ -5,6 +5,7 @@
 #include <map>
 #include <vector>
 
+#include "base/units.h"
 #include "daemon/log.h"
 
 namespace auxreel {
@@ -28,6 +29,16 @@ std::vector<const StreamSpec*> DistinctStreams(const RecordingState& run, Predic
   return streams;
 }
 
+std::uint64_t QueueShareOf(Account account, const Budget& budget) {
+  return budget.MemoryLimit(account) / 4;
+}
+
+std::uint64_t LeftoverBytes(Account account, const RecordingTable& table) {
+  std::uint64_t bytes = 0;
+  for (const auto& each : table.leftovers()) bytes += each.uid == account.uid ? each.bytes : 0;
+  return bytes;
+}
+
 }  // namespace
 
 QueueLimits QueueLimitsOf(Account account, const RecordingTable& table, const Budget& budget,
@@ -37,8 +48,9 @@ QueueLimits QueueLimitsOf(Account account, const RecordingTable& table, const Bu
   };
   const std::size_t heard = std::ranges::count_if(table.runs(), is_heard) + (joining ? 1 : 0);
   const Limits limits = budget.limits();
-  const std::uint64_t share =
-      budget.PressureOn(account).memory_is_short ? 0 : budget.MemoryLimit(account) / 4;
+  std::uint64_t share =
+      budget.PressureOn(account).memory_is_short ? 0 : QueueShareOf(account, budget);
+  share -= std::min(share, LeftoverBytes(account, table));
   return {.room = limits.subscriber_buffer,
           .user_room = share / std::max<std::size_t>(heard, 1),
           .least_room = limits.max_memory / 8 / limits.max_clients};
@@ -55,6 +67,15 @@ void ShareOutQueues(const RecordingTable& table, const Budget& budget) {
       each.outbox->SetLimits(limits->second);
     }
   }
+}
+
+Result<> CheckLeftovers(Account account, const RecordingTable& table, const Budget& budget) {
+  const std::uint64_t share = QueueShareOf(account, budget);
+  if (LeftoverBytes(account, table) < share) return {};
+  return Refuse(Refusal::kLimitReached,
+                "your streams that have ended still hold your {} of queues.\n"
+                "Read them to their end, or close them.",
+                FormatSize(share));
 }
 
 Result<> CheckFilterCount(const Subscription& subscription, const Entry& entry,
@@ -106,6 +127,10 @@ bool EvictGreediestGuest(const RecordingTable& table, const Budget& budget) {
       guests[each.uid].bytes += each.outbox->bytes();
       guests[each.uid].outboxes.push_back(each.outbox.get());
     }
+  }
+  for (const auto& each : table.leftovers()) {
+    guests[each.uid].bytes += each.bytes;
+    guests[each.uid].outboxes.push_back(each.outbox.get());
   }
   const auto greediest =
       std::ranges::max_element(guests, {}, [](const auto& guest) { return guest.second.bytes; });

@@ -7,13 +7,16 @@
 
 namespace auxreel {
 
-// For each of the account's subscribers. Its share is split among the recordings that it hears,
-// and with `joining` one more.
+// For each of the account's subscribers. Its share, less its leftovers, is split among the
+// recordings that it hears, and with `joining` one more.
 QueueLimits QueueLimitsOf(Account account, const RecordingTable& table, const Budget& budget,
                           bool joining);
 
 // Brings the limits of every subscriber up to date.
 void ShareOutQueues(const RecordingTable& table, const Budget& budget);
+
+// Refuses an account whose leftovers take up its whole share.
+Result<> CheckLeftovers(Account account, const RecordingTable& table, const Budget& budget);
 
 // Refuses a stream that nobody has asked of `entry` yet, if there are too many.
 Result<> CheckFilterCount(const Subscription& subscription, const Entry& entry,

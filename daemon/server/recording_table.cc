@@ -236,11 +236,23 @@ void RecordingTable::Receive(message::ToServer message) {
   }
 }
 
+void RecordingTable::RetireSubscribers(RecordingState& run) {
+  std::erase_if(run.subscribers, [&](const Subscription& each) {
+    if (!IsOver(*each.outbox)) return false;
+    const bool guest = each.member && run.account != Account{Account::Rank::kMember, each.uid};
+    if (guest && !each.outbox->abandoned()) {
+      leftovers_.push_back({each.uid, each.outbox, each.outbox->bytes()});
+    }
+    return true;
+  });
+}
+
 void RecordingTable::OnEnded(RecordingState& run, const Ending& ending) {
   const bool failed = ending.outcome != Ending::Outcome::kDone;
   LogFor(run.user(), failed ? LogLevel::kWarning : LogLevel::kInfo, "{}: {}{}{}", run.name,
          failed ? "failed" : "ended", ending.reason.empty() ? "" : ": ", ending.reason);
   run.ending = ending;
+  RetireSubscribers(run);
   runs_.erase(run.id);
   OpenWhatIsReady();
 
@@ -308,8 +320,9 @@ std::size_t RecordingTable::CountOf(uid_t user) const {
 }
 
 void RecordingTable::Review() {
+  std::erase_if(leftovers_, [](const Leftover& each) { return each.outbox->abandoned(); });
   for (const auto& [id, run] : runs_) {
-    std::erase_if(run->subscribers, [](const Subscription& each) { return IsOver(*each.outbox); });
+    RetireSubscribers(*run);
     std::erase_if(run->snapshots, [](const auto& outbox) { return IsOver(*outbox); });
   }
   const Clock::time_point now = executor_.Now();

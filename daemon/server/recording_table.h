@@ -122,6 +122,15 @@ class RecordingTable {
   using Runs = std::map<message::Id, std::shared_ptr<RecordingState>>;
   [[nodiscard]] const Runs& runs() const { return runs_; }
 
+  // A member's stream from a recording of another's that is over, until the client hangs up. None
+  // of its memory is given back before then, however much has been read.
+  struct Leftover {
+    uid_t uid = 0;
+    std::shared_ptr<Outbox> outbox;
+    std::uint64_t bytes = 0;  // Unsent when it was over.
+  };
+  [[nodiscard]] const std::vector<Leftover>& leftovers() const { return leftovers_; }
+
   // How many recordings hold a worker or a thread for this user, also those that are ending.
   [[nodiscard]] std::size_t CountOf(uid_t user) const;
 
@@ -149,6 +158,7 @@ class RecordingTable {
   Result<> Place(RecordingState& run, const RecordingConfig& config, LiveSettings settings);
   void OpenWhatIsReady();
   void StopRun(RecordingState& run, const Ending& ending);
+  void RetireSubscribers(RecordingState& run);
   void OnEnded(RecordingState& run, const Ending& ending);
   void OnClosed(message::Id source);
   void GiveUp(message::Id source, std::chrono::nanoseconds silence);
@@ -161,6 +171,7 @@ class RecordingTable {
   Executor& executor_;
   std::list<Entry> entries_;
   Runs runs_;
+  std::vector<Leftover> leftovers_;
   std::map<message::Id, SourceState> sources_;
   std::map<message::Id, std::optional<uid_t>> stuck_;  // Given up, and not closed: whose each is.
   message::Id last_id_ = 0;

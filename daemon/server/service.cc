@@ -182,6 +182,7 @@ Result<> Service::Subscribe(const Call& call) {
                   name);
   }
   AUXREEL_TRY(budget_.CheckRoom(AccountOf(call.peer)));
+  AUXREEL_TRY(CheckLeftovers(AccountOf(call.peer), table_, budget_));
   const Subscription subscription = MakeSubscription(parameters, call, /*owner=*/false);
   AUXREEL_TRY(CheckFilterCount(subscription, *entry, table_, budget_.limits()));
   return table_.Subscribe(*entry, subscription);

@@ -5,6 +5,8 @@
 
 #include <gmock/gmock.h>
 
+#include "daemon/server/queue_shares.h"
+
 namespace auxreel {
 namespace {
 
@@ -268,6 +270,31 @@ TEST_F(Decisions, OfMembersTheOneWhoHoldsMostIsGivenUpFirst) {
   Sent();
   for (int i = 0; i < 3; ++i) table.StopLeastImportant({});
   EXPECT_THAT(Sent(), ElementsAre("stop 1", "stop 2", "stop 3"));
+}
+
+TEST_F(Decisions, AGuestIsChargedForAnEndedStreamUntilItHangsUp) {
+  constexpr Account kGuest{Account::Rank::kMember, 1001};
+  Budget budget({.max_memory = 64 << 20});
+  const std::uint64_t share = budget.MemoryLimit(kGuest) / 4;
+  const auto room = [&] { return QueueLimitsOf(kGuest, table, budget, true).user_room; };
+  Configure({Sampled("a")});
+  Subscription client = Client();
+  client.uid = kGuest.uid;
+  client.member = true;
+  ASSERT_TRUE(table.Subscribe(*table.Find("a"), client));
+  client.outbox->Send(Bytes(share + budget.limits().subscriber_buffer));
+  client.outbox->Close();
+  End(1);
+  EXPECT_EQ(room(), 0);
+  EXPECT_FALSE(CheckLeftovers(kGuest, table, budget));
+  EXPECT_TRUE(CheckLeftovers({Account::Rank::kMember, 1002}, table, budget));
+  EXPECT_TRUE(EvictGreediestGuest(table, budget));
+  EXPECT_TRUE(client.outbox->evicted());
+
+  client.outbox->Abandon();
+  table.Review();
+  EXPECT_EQ(room(), share);
+  EXPECT_TRUE(CheckLeftovers(kGuest, table, budget));
 }
 
 TEST_F(Decisions, ASilentSourceIsGivenUpAndHoldsUpNobody) {
