@@ -132,7 +132,9 @@ TEST_F(Exports, BoltTakesTheProfileAndItsProgramStillWorks) {
                            ContainsRegex("unknown regions: 0 "), Not(HasSubstr("invalid"))));
     EXPECT_THAT(log, ContainsRegex("BOLT-INFO: [1-9][0-9]* out of [0-9]+ functions"));
     EXPECT_EQ(Run("./better"), Run("./program"));
-    if (source == std::string_view("sieve.c")) EXPECT_THAT(log, HasSubstr("Exec Count : 168\n"));
+    if (source == std::string_view("sieve.c")) {
+      EXPECT_THAT(log, HasSubstr("Exec Count : 168\n"));
+    }
   }
 }
 
