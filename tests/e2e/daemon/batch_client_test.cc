@@ -92,9 +92,11 @@ TEST_F(Batches, BranchesKeepTheirNamesAcrossForksExecsAndJitCode) {
 }
 
 TEST_F(Batches, CodeThatIsMissingGivesGaps) {
-  const auto lines =
-      Replay("cp $P/ticker .; auxreel capture --emulate --no-code -- ./ticker 3; rm ticker",
-             "itrace = 'cre'");
+  // Its build id is new, so perf's cache cannot hold the program that is removed.
+  const auto lines = Replay(
+      "echo 'int main() {}' | gcc -xc - -Wl,--build-id=uuid -o gone; "
+      "auxreel capture --emulate --no-code -- ./gone; rm gone",
+      "itrace = 'cre'");
   EXPECT_THAT(lines, Contains(HasSubstr("gap no-code")));
 }
 
