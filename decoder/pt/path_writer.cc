@@ -34,11 +34,11 @@ std::uint64_t InstructionsOf(std::span<const RunId> runs) {
 // A vector with a word for each of so many branches.
 template <std::size_t kMost>
 struct WordsFor {
-  using Type = std::uint32_t __attribute__((vector_size(32), aligned(4), may_alias));
+  using Type [[gnu::aligned(4), gnu::may_alias]] = std::uint32_t __attribute__((vector_size(32)));
 };
 template <>
 struct WordsFor<RunBranches::kFew> {
-  using Type = std::uint32_t __attribute__((vector_size(16), aligned(4), may_alias));
+  using Type [[gnu::aligned(4), gnu::may_alias]] = std::uint32_t __attribute__((vector_size(16)));
 };
 
 }  // namespace
@@ -140,6 +140,7 @@ template <std::size_t kMost, bool kWithStarts>
 std::size_t PathWriter::ListBranches(const RunBook& book, std::span<const RunId> runs,
                                      std::uint64_t next_ip) {
   using Words = WordsFor<kMost>::Type;
+  static_assert(alignof(Words) == 4);
   const RunBranches* const all = book.branches.begin();
   Progress* start = starts_.data();
   Words sum{};
@@ -208,7 +209,9 @@ std::size_t PathWriter::DropInnerJumps(std::size_t count) {
 
 void PathWriter::MakeBranches(const RunBook& book, std::size_t count, std::uint32_t decided,
                               State& state, Decoded& out) {
-  using Whole = char __attribute__((vector_size(sizeof(Branch)), aligned(1), may_alias));
+  using Whole [[gnu::aligned(1), gnu::may_alias]] =
+      char __attribute__((vector_size(sizeof(Branch))));
+  static_assert(alignof(Whole) == 1);
   const char* const edges = reinterpret_cast<const char*>(book.edges.begin());
   Branch* const branches = out.Reserve(count + kBranchesAhead);
   auto counted = static_cast<std::uint32_t>(state.retired_at_branch - state.retired);
