@@ -138,8 +138,10 @@ TEST(GoTable, DamageGivesWrongAnswersAtWorst) {
   for (int round = 0; round < 20; ++round) {
     std::string damaged = whole;
     for (const auto [offset, size] : parts) {
-      for (std::uint64_t i = 0; i < size / 100; ++i)
-        damaged[offset + random() % size] ^= static_cast<char>(1 << i % 7);
+      for (std::uint64_t i = 0; i < size / 100; ++i) {
+        char& byte = damaged[offset + random() % size];
+        byte = static_cast<char>(byte ^ 1 << i % 7);
+      }
     }
     damaged[parts.front().offset + 8 + round * 3] ^= 0x40;
     const auto table = TableIn(damaged);
