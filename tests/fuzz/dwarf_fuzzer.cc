@@ -52,7 +52,7 @@ std::vector<std::string> Seeds() {
         BuildLibrary(folder, "lib", kSource,
                      flags + " -O2 -Wl,-z,noseparate-code,-z,norelro,-z,max-page-size=16");
     seeds.push_back(ReadFile(path).value());
-    if (flags.ends_with("split-dwarf")) {
+    if (flags == "-gdwarf-4 -gsplit-dwarf") {  // On gcc's DWARF 5, llvm-dwp does not end.
       Must(fmt::format("llvm-dwp-19 {}/*.dwo -o {}.dwp", folder.path(), path));
       seeds.back().append(kPackageMark).append(ReadFile(path + ".dwp").value());
     }
