@@ -29,9 +29,10 @@ void Connection::Refuse(const Failure& failure) {
   outbox_->ReplyAndClose(failure);
 }
 
-Connection::Next Connection::Read() {
+Connection::Next Connection::Read(WaitLimit& wait_limit) {
   std::array<char, 16 << 10> buffer;
-  const ssize_t count = recv(socket_, buffer.data(), buffer.size(), MSG_DONTWAIT);
+  ssize_t count = 0;
+  wait_limit.During([&] { count = recv(socket_, buffer.data(), buffer.size(), MSG_DONTWAIT); });
   if (count < 0) return errno == EAGAIN || errno == EINTR ? Next::kWait : Next::kHangUp;
   const std::string_view text(buffer.data(), static_cast<std::size_t>(count));
   if (count == 0 && !answered_ && request_.empty()) return Next::kHangUp;

@@ -9,6 +9,7 @@
 #include "base/unique_fd.h"
 #include "daemon/access/peer.h"
 #include "daemon/server/service.h"
+#include "daemon/server/wait_limit.h"
 #include "daemon/subscribers/outbox.h"
 
 namespace auxreel {
@@ -30,7 +31,7 @@ class Connection {
   Connection& operator=(const Connection&) = delete;
   ~Connection();
 
-  Next Read();
+  Next Read(WaitLimit& wait_limit);
   Next Write();
 
   // Whether a worker has queued something since Write() came to rest.

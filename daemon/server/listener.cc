@@ -14,8 +14,8 @@
 namespace auxreel {
 namespace {
 
-// A descriptor that a client sends would be closed on the server's thread, and closing a socket
-// that lingers can take for ever. Connections inherit this. Linux has it since 6.16.
+// A descriptor that a client sends would be closed on the server's thread, within its WaitLimit.
+// Linux can refuse them since 6.16, and connections inherit that.
 void RefuseDescriptors(int socket) {
   constexpr int kPassRights = 83;  // SO_PASSRIGHTS.
   const int off = 0;

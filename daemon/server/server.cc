@@ -20,6 +20,7 @@
 #include "daemon/log.h"
 #include "daemon/server/connection.h"
 #include "daemon/server/service.h"
+#include "daemon/server/wait_limit.h"
 
 namespace auxreel {
 namespace {
@@ -36,12 +37,6 @@ constexpr std::chrono::milliseconds kAcceptPause{100};
 
 // At shutdown: how long clients have to read their tails, and recordings to end.
 constexpr std::chrono::seconds kShutdownGrace{10};
-
-void TurnAway(const UniqueFd& socket, const Failure& why, std::optional<uid_t> user = {}) {
-  LogFor(user, LogLevel::kWarning, "turned a client away: {}", why.value().message);
-  const std::string line = ReplyLine(why);
-  send(socket.get(), line.data(), line.size(), MSG_DONTWAIT | MSG_NOSIGNAL);
-}
 
 UniqueFd OpenSpare() { return UniqueFd(open("/dev/null", O_RDONLY | O_CLOEXEC)); }
 
@@ -136,7 +131,7 @@ class Server {
           FailErrno("the daemon cannot take another client").value().message);
       spare_.reset();
       for (int i = 0; i < SOMAXCONN; ++i) {
-        const UniqueFd waiting = accept();
+        UniqueFd waiting = accept();
         if (!waiting) break;
         TurnAway(waiting, why);
       }
@@ -144,6 +139,13 @@ class Server {
       return After(accept_pause_, kAcceptPause, [this] { AwaitClient(); });
     }
     AwaitClient();
+  }
+
+  void TurnAway(UniqueFd& socket, const Failure& why, std::optional<uid_t> user = {}) {
+    LogFor(user, LogLevel::kWarning, "turned a client away: {}", why.value().message);
+    const std::string line = ReplyLine(why);
+    send(socket.get(), line.data(), line.size(), MSG_DONTWAIT | MSG_NOSIGNAL);
+    wait_limit_.During([&] { socket.reset(); });
   }
 
   void Greet(UniqueFd socket) {
@@ -169,7 +171,7 @@ class Server {
   void Read(Id id) {
     Client* client = Find(id);
     if (client == nullptr) return;
-    switch (client->connection->Read()) {
+    switch (client->connection->Read(wait_limit_)) {
       case Next::kAgain:
         return Post([this, id] { Read(id); });
       case Next::kWait:
@@ -198,22 +200,29 @@ class Server {
   }
 
   void HangUp(Id id) {
-    clients_.erase(id);
+    Drop(id);
     Review();
+  }
+
+  void Drop(Id id) {
+    wait_limit_.During([&] { clients_.erase(id); });
   }
 
   void Review() {
     service_.Review();
     if (!shutdown_deadline_) return;
     const bool late = Clock::now() > *shutdown_deadline_;
-    if (late) clients_.clear();
+    while (late && !clients_.empty()) Drop(clients_.begin()->first);
     if (clients_.empty() && !service_.busy()) io_.stop();
   }
 
   void Tick() {
     const auto stall_timeout = budget_.limits().stall_timeout;
-    std::erase_if(clients_,
-                  [&](auto& item) { return !item.second.connection->Tick(stall_timeout); });
+    std::vector<Id> overdue;
+    for (const auto& [id, client] : clients_) {
+      if (!client.connection->Tick(stall_timeout)) overdue.push_back(id);
+    }
+    for (const Id id : overdue) Drop(id);
     service_.Tick();
     Review();
     Clock::duration delay = service_.busy() || !clients_.empty() ? kBusyTick : kIdleTick;
@@ -260,12 +269,13 @@ class Server {
     sd_notify(0, "STOPPING=1");
     shutdown_deadline_ = Clock::now() + kShutdownGrace;
     acceptor_.release();
-    listener_.Close();
+    wait_limit_.During([&] { listener_.Close(); });
     service_.Shutdown();
     Review();
   }
 
   Budget budget_;
+  WaitLimit wait_limit_;
   asio::io_context io_;
   Listener listener_;
   Launcher& launcher_;

@@ -1,9 +1,14 @@
+#include <netinet/in.h>
+#include <sys/socket.h>
+
 #include <gmock/gmock.h>
 
 #include "daemon/config/config.h"
+#include "daemon/ipc/datagram.h"
 #include "daemon/server/arbiter.h"
 #include "daemon/server/requests.h"
 #include "daemon/server/service.h"
+#include "daemon/server/wait_limit.h"
 #include "tests/support/paths.h"
 #include "tests/support/process.h"
 
@@ -36,6 +41,38 @@ TEST(Arbiter, SharesDisplacesWaitsOrNamesWhatIsInTheWay) {
   holders = {Holder("low", {.cpus = "0-1"})};
   EXPECT_TRUE(Arbitrate({.spec = {.cpus = "2-3"}}, false, holders));
   EXPECT_FALSE(Arbitrate({.spec = {.cpus = "1-2"}}, false, holders));
+}
+
+// Closing it takes a day, since nobody takes what it has to send to `listener`.
+UniqueFd LingeringSocket(const UniqueFd& listener) {
+  sockaddr_in address{.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+  auto* const any = reinterpret_cast<sockaddr*>(&address);
+  socklen_t size = sizeof address;
+  UniqueFd sender(socket(AF_INET, SOCK_STREAM, 0));
+  EXPECT_TRUE(bind(listener.get(), any, size) == 0 && listen(listener.get(), 1) == 0 &&
+              getsockname(listener.get(), any, &size) == 0 &&
+              connect(sender.get(), any, size) == 0);
+  const std::string text(1 << 16, 'x');
+  while (send(sender.get(), text.data(), text.size(), MSG_DONTWAIT) > 0) continue;
+  const linger day{.l_onoff = 1, .l_linger = 86'400};
+  EXPECT_EQ(setsockopt(sender.get(), SOL_SOCKET, SO_LINGER, &day, sizeof day), 0);
+  return sender;
+}
+
+// Without the limit, this test times out.
+TEST(WaitLimit, ASocketThatLingersHoldsUpNeitherWhoReadsItNorWhoClosesOnIt) {
+  WaitLimit limit;
+  for (const bool read : {true, false}) {
+    const UniqueFd listener(socket(AF_INET, SOCK_STREAM, 0));
+    SocketPair sockets = SocketPair::Open().value();
+    UniqueFd lingering = LingeringSocket(listener);
+    ASSERT_TRUE(SendDatagram(sockets.theirs.get(), AsBytes("x"), lingering.get()));
+    lingering.reset();
+    char byte = 0;
+    if (read) limit.During([&] { recv(sockets.ours.get(), &byte, 1, 0); });
+    limit.During([&] { sockets.ours.reset(); });
+    EXPECT_EQ(byte, read ? 'x' : 0);
+  }
 }
 
 TEST(Service, OverItsMemoryCapItRefusesWorkAndThenStopsARecording) {
