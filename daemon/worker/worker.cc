@@ -16,6 +16,8 @@
 namespace auxreel {
 namespace {
 
+constexpr std::chrono::seconds kTrimInterval{5};
+
 // The daemon stops the command itself.
 class RemoteCommand final : public EmulatorHost {
  public:
@@ -82,10 +84,20 @@ class Worker {
 
   call::Outcome Do(call::Feed feed) {
     decoding_->Hear(feed.news);
+    TrimHeap();
     if (!flight_) return OutcomeOf(decoding_->OnBatch(std::move(feed.batch), {}));
     triggers_.SetFired(std::move(feed.fired));
     const Result<> taken = flight_->OnBatch(std::move(feed.batch), {});
     return OutcomeOf(taken ? passed_on_ : taken);
+  }
+
+  // What a snapshot or a burst has freed lies between what lasts. It would stay resident, and count
+  // against the user's budget.
+  void TrimHeap() {
+    const auto now = DaemonLink::Clock::now();
+    if (now < trimmed_at_ + kTrimInterval) return;
+    trimmed_at_ = now;
+    malloc_trim(0);
   }
 
   void PassOn(Batch batch) {
@@ -135,6 +147,7 @@ class Worker {
   RemoteTriggers triggers_{daemon_};
   const std::shared_ptr<FileOpener> live_files_ = std::make_shared<RemoteLiveFiles>(daemon_);
   UniqueFd file_;  // The command's.
+  DaemonLink::Clock::time_point trimmed_at_ = DaemonLink::Clock::now();
 
   RecordingConfig config_;
   std::size_t share_ = 0;

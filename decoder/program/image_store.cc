@@ -41,6 +41,11 @@ FileStamp StampOf(int fd) {
   return {status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec};
 }
 
+bool IsDeleted(int fd) {
+  struct stat status{};
+  return fstat(fd, &status) == 0 && status.st_nlink == 0;
+}
+
 // An image, and what the store knows of it under its lock.
 struct Entry final : Image {
   Entry(Kind kind, std::uint64_t id, const MmapRecord& mapping, std::string name)
@@ -207,9 +212,16 @@ class ImageStore::State {
   }
 
   void CloseUnmapped() {
-    std::erase_if(open_, [](const std::weak_ptr<const Entry>& weak) {
+    std::erase_if(open_, [this](const std::weak_ptr<const Entry>& weak) {
       if (weak.use_count() > 1) return false;
-      if (const auto entry = weak.lock()) EntryOf(*entry).file.reset();
+      const auto entry = weak.lock();
+      if (!entry) return true;
+      // No process will map it again, so what has been read from it can go too.
+      const auto listed = images_.find(KeyOf(entry->record(), 0));
+      if (listed != images_.end() && listed->second == entry && IsDeleted(entry->file->get())) {
+        images_.erase(listed);
+      }
+      EntryOf(*entry).file.reset();
       return true;
     });
   }
@@ -297,9 +309,7 @@ class ImageStore::State {
     const auto rank = [](const std::weak_ptr<const Entry>& weak) {
       const bool mapped = weak.use_count() > 1;
       const auto entry = weak.lock();
-      struct stat status{};
-      const bool deleted =
-          entry && mapped && fstat(entry->file->get(), &status) == 0 && status.st_nlink == 0;
+      const bool deleted = entry && mapped && IsDeleted(entry->file->get());
       return std::tuple(deleted, mapped, entry ? entry->last_use : 0);
     };
     std::vector<std::tuple<bool, bool, std::uint64_t>> ranks(open_.size());

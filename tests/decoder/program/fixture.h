@@ -43,6 +43,11 @@ class FakeFiles final : public FileOpener {
   std::map<std::string, UniqueFd, std::less<>> files_;
 };
 
+// A base class, so that the files are there before the World that follows it.
+struct FakeFilesHolder {
+  FakeFiles files;
+};
+
 // A task table with all that goes with it, and short ways to tell it things.
 struct World {
   explicit World(FileOpener& files, const ImageLimits& limits = {})
