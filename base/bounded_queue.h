@@ -23,6 +23,7 @@ class BoundedQueue {
     if (closed_) return false;
     items_.emplace_back(std::move(item), bytes);
     bytes_ += bytes;
+    lock.unlock();  // Or the reader would wake only to wait for it.
     changed_.notify_all();
     return true;
   }

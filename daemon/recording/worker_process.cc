@@ -49,6 +49,7 @@ WorkerProcess::WorkerProcess(pid_t pid, UniqueFd socket, std::shared_ptr<SharedS
       host_(host),
       window_(std::move(socket), segment_->window(), max_message_bytes, [this] { return Wait(); }) {
   SetHelper(pid_, true);
+  clock_getcpuclockid(pid_, &cpu_clock_);
 }
 
 Result<std::unique_ptr<WorkerProcess>> WorkerProcess::Start(Launcher& launcher, Sizes sizes,
@@ -140,10 +141,7 @@ Error WorkerProcess::ExplainEnd() const {
                       end.si_status)};
 }
 
-std::chrono::nanoseconds WorkerProcess::CpuTime() const {
-  clockid_t clock = 0;
-  return clock_getcpuclockid(pid_, &clock) == 0 ? ReadClock(clock) : std::chrono::nanoseconds();
-}
+std::chrono::nanoseconds WorkerProcess::CpuTime() const { return ReadClock(cpu_clock_); }
 
 std::optional<WorkerProcess::Resident> WorkerProcess::MeasureMemory() const {
   const std::string status = ReadFile(fmt::format("/proc/{}/status", pid_)).value_or("");

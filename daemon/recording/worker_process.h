@@ -90,6 +90,7 @@ class WorkerProcess {
   [[nodiscard]] Error ExplainEnd() const;
 
   const pid_t pid_;  // Not reaped before the destructor, so it is never another process's.
+  clockid_t cpu_clock_ = 0;
   const std::shared_ptr<SharedSegment> segment_;
   Host& host_;
   MessageWindow window_;

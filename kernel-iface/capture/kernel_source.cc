@@ -30,8 +30,10 @@ using std::chrono::milliseconds;
 
 // The kernel wakes us only when a ring is half full: a wake-up for each sample would cost the
 // traced program an interrupt each. So we look often while data comes, and once it stops, only
-// glance at the rings' heads between sweeps that are seldom.
-constexpr milliseconds kBusyInterval{8};
+// glance at the rings' heads between sweeps that are seldom. In the daemon a sweep wakes four
+// threads, which costs more than its samples do; much longer, and a sample would take 20 ms to
+// come.
+constexpr milliseconds kBusyInterval{12};
 constexpr milliseconds kGlanceInterval{16};
 constexpr milliseconds kIdleInterval{100};
 constexpr milliseconds kIdleAfter{2000};
