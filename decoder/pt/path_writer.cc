@@ -173,18 +173,17 @@ std::uint32_t PathWriter::EndOf(std::size_t period, std::uint32_t decided) const
 
 // A jump within its function stays if it is the first branch with a new time.
 void PathWriter::KeepTimeMarks(std::size_t count, std::uint32_t decided, PerfTime& last_time) {
-  constexpr std::size_t kStride = 8;
-  std::fill_n(&at_[count], kStride, Progress{UINT32_MAX});
-  for (std::size_t i = 0; i < count;) {
-    const std::size_t period = times_.PeriodAt(decided + at_[i].decisions());
-    const PerfTime time = times_.TimeOf(period);
-    if (std::exchange(last_time, time) != time) edges_[i] &= ~1U;
-    const std::uint32_t end = EndOf(period, decided);
-    while (at_[i + kStride - 1].bits < end) i += kStride;
-    for (std::size_t half = kStride / 2; half > 0; half /= 2) {
-      i += half & -std::size_t{at_[i + half - 1].bits < end};
-    }
-  }
+  if (count == 0) return;
+  const std::size_t first = times_.PeriodAt(decided + at_[0].decisions());
+  const std::size_t last = times_.PeriodAt(decided + at_[count - 1].decisions());
+  if (std::exchange(last_time, times_.TimeOf(last)) != times_.TimeOf(first)) edges_[0] &= ~1U;
+
+  // Each period has a search of its own, so that none waits for the one before.
+  const auto first_after = [&](std::size_t i) {
+    if (times_.TimeOf(first + i) == times_.TimeOf(first + i + 1)) return count;
+    return CountBelow({at_.data(), count}, EndOf(first + i, decided), &Progress::bits);
+  };
+  InGroups<4>(last - first, first_after, [&](std::size_t branch) { edges_[branch] &= ~1U; });
 }
 
 std::size_t PathWriter::DropInnerJumps(std::size_t count) {

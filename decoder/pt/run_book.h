@@ -5,6 +5,7 @@
 
 #include <array>
 #include <cstdint>
+#include <functional>
 #include <span>
 
 #include "base/arrays.h"
@@ -68,6 +69,21 @@ struct Progress {
 
   std::uint32_t bits;
 };
+
+// How many have a `key` below `bound`. No comparison can be predicted, so none is a branch.
+template <typename Key>
+[[gnu::always_inline]] inline std::size_t CountBelow(std::span<const Progress> sorted,
+                                                     std::uint64_t bound, Key key) {
+  if (sorted.empty()) return 0;
+  const auto is_below = [&](std::size_t i) {
+    return std::size_t{std::invoke(key, sorted[i]) < bound};
+  };
+  std::size_t below = 0;
+  for (std::size_t left = sorted.size(); left > 1; left -= left / 2) {
+    below += left / 2 & -is_below(below + left / 2 - 1);
+  }
+  return below + is_below(below);
+}
 
 struct RunSummary {
   Progress length;

@@ -6,19 +6,6 @@
 #include "base/hash.h"
 
 namespace auxreel::pt {
-namespace {
-
-// How many come before the `nth` instruction. No comparison can be predicted, so none is a branch.
-std::size_t CountBefore(std::span<const Progress> sorted, std::uint64_t nth) {
-  if (sorted.empty()) return 0;
-  std::size_t before = 0;
-  for (std::size_t left = sorted.size(); left > 1; left -= left / 2) {
-    before += left / 2 & -std::size_t{sorted[before + left / 2 - 1].instructions() < nth};
-  }
-  return before + (sorted[before].instructions() < nth ? 1 : 0);
-}
-
-}  // namespace
 
 const InstructionFinder::Found& InstructionFinder::Find(const RunBook& book, const CodeSpace& space,
                                                         RunId run, std::uint32_t nth) {
@@ -50,7 +37,7 @@ void StepWriter::Write(const WrittenRuns& written) {
   const std::size_t first = out_.branches().size() - written.branches.size();
   std::size_t branch = 0;
   const auto pass_branches = [&](std::uint64_t nth) {
-    const std::size_t end = CountBefore(written.branches, nth);
+    const std::size_t end = CountBelow(written.branches, nth, &Progress::instructions);
     for (; config_.ipc_branches != 0 && branch < end; ++branch)
       AddIpc(written, branch, first + branch);
     branch = end;
@@ -63,7 +50,7 @@ void StepWriter::Write(const WrittenRuns& written) {
       period == 0 ? UINT64_MAX : state_.period.Countdown(config_, state_.retired, 0);
   for (; nth <= all; nth += std::min(period, all)) {
     pass_branches(nth);
-    const std::size_t run = CountBefore(written.starts.subspan(1), nth);
+    const std::size_t run = CountBelow(written.starts.subspan(1), nth, &Progress::instructions);
     const Progress start = written.starts[run];
     Step step = StepAt(written.runs[run], written.decided + start.decisions(),
                        static_cast<std::uint32_t>(nth) - start.instructions());
