@@ -10,16 +10,14 @@
 #include <unordered_map>
 
 #include "decoder/program/kernel_files.h"
+#include "decoder/trace/kernel_map.h"
 #include "decoder/trace/memory_map.h"
 #include "decoder/trace/pinned_pages.h"
-#include "decoder/trace/text_pokes.h"
 #include "decoder/trace/uprobe_page.h"
 #include "proto/event/events.h"
 
 namespace auxreel {
 namespace {
-
-constexpr std::size_t kPatchedSize = 256;  // Of a copy of code with pokes in it.
 
 // A task's last samples follow its EXIT, by as long as it takes to free its memory.
 constexpr std::uint64_t kExitGraceNs = 5'000'000'000;
@@ -60,20 +58,9 @@ struct Expiry {
 };
 
 Sideband RecordOf(std::int32_t pid, const Mapping& mapping) {
-  const Image& image = *mapping.image;
-  MmapRecord record = image.record();
-  const std::uint64_t size = mapping.end - mapping.start;
-  if (image.kind() == Image::Kind::kBpf || image.kind() == Image::Kind::kTrampoline) {
-    const std::uint16_t kind = image.kind() == Image::Kind::kBpf ? PERF_RECORD_KSYMBOL_TYPE_BPF
-                                                                 : PERF_RECORD_KSYMBOL_TYPE_OOL;
-    return {
-        KsymbolRecord{mapping.start, static_cast<std::uint32_t>(size), kind, false, record.path},
-        {},
-        PERF_RECORD_MISC_KERNEL};
-  }
+  MmapRecord record = mapping.image->record();
   record.start = mapping.start;
-  record.size = size;
-  if (image.kind() == Image::Kind::kKernel) return {record, {}, PERF_RECORD_MISC_KERNEL};
+  record.size = mapping.end - mapping.start;
   record.pid = record.tid = pid;
   record.file_offset = mapping.file_offset;
   record.prot = PROT_READ | (mapping.executable ? PROT_EXEC : 0);
@@ -91,7 +78,7 @@ class TaskTable::State {
   bool Apply(const auto& /*record*/, PerfTime /*time*/) { return false; }
 
   bool Apply(const MmapRecord& record, PerfTime time) {
-    if (record.pid == kKernel) return MapKernel(record, time);
+    if (record.pid == kKernel) return kernel_.Map(record, time);
     Meet(record.pid, record.tid);
     if (!SpaceOf(record.pid).Map(images_, record, time)) return false;
     expiries_.push({time, record.pid});
@@ -135,17 +122,12 @@ class TaskTable::State {
   }
 
   bool Apply(const KsymbolRecord& record, PerfTime time) {
-    kernel_.Replace(record.address, record.size, record.unregister ? nullptr : images_.Find(record),
-                    time);
-    if (record.unregister) freed_.push_back({time, record.address, record.address + record.size});
+    kernel_.Apply(record, time);
     return true;
   }
 
   bool Apply(const TextPokeRecord& record, PerfTime time) {
-    if (const auto mapping = KernelMappingAt(record.address, kEndOfTime)) {
-      pokes_.Add(record, mapping->image->id(), time);
-      kernel_.NoteCodeChange(time);
-    }
+    kernel_.Apply(record, time);
     return false;
   }
 
@@ -157,10 +139,6 @@ class TaskTable::State {
   bool Forget(PerfTime before) {
     pinned_.Release();
     kernel_.Forget(before);
-    pokes_.Forget(before);
-    for (; !freed_.empty() && freed_.front().time <= before; freed_.pop_front()) {
-      pokes_.Remove(freed_.front().start, freed_.front().end, freed_.front().time);
-    }
     for (; !expiries_.empty() && expiries_.top().time <= before; expiries_.pop()) {
       Expire(expiries_.top().id, before);
     }
@@ -196,7 +174,7 @@ class TaskTable::State {
     // The top bit does not settle it: the vsyscall page has it, and a 32-bit kernel has not.
     std::optional<Mapping> mapping;
     if (const MemoryMap* space = FindSpace(pid, time)) mapping = space->MappingAt(address, time);
-    if (!mapping) mapping = KernelMappingAt(address, time);
+    if (!mapping) mapping = kernel_.MappingAt(address, time);
     return mapping ? mapping : images_.BareMappingAt(address);
   }
 
@@ -230,15 +208,7 @@ class TaskTable::State {
   }
 
   [[nodiscard]] std::vector<Sideband> Preamble(PerfTime time) const {
-    std::vector<Sideband> records;
-    for (const Mapping& mapping : kernel_.Mappings(time))
-      records.push_back(RecordOf(kKernel, mapping));
-    for (const TextPokes::Poke* poke : pokes_.Touching(0, UINT64_MAX, 0)) {
-      if (poke->time > time) continue;
-      records.push_back({TextPokeRecord{poke->address, poke->old_bytes, poke->new_bytes},
-                         {},
-                         PERF_RECORD_MISC_KERNEL});
-    }
+    std::vector<Sideband> records = kernel_.Preamble(time);
 
     // A process's first thread comes before its others, whatever their numbers.
     std::map<std::int32_t, std::set<std::pair<bool, std::int32_t>>> running;
@@ -264,7 +234,7 @@ class TaskTable::State {
   }
 
   [[nodiscard]] std::size_t CountEntries() const {
-    std::size_t count = kernel_.CountEntries() + pokes_.size() + expiries_.size();
+    std::size_t count = kernel_.CountEntries() + expiries_.size();
     for (const auto& [tid, thread] : threads_) count += thread.identities.steps().size();
     for (const auto& [pid, process] : processes_) {
       for (const auto& step : process.spaces.steps()) count += step.value.CountEntries();
@@ -278,12 +248,6 @@ class TaskTable::State {
   }
 
  private:
-  struct Freed {
-    PerfTime time;
-    std::uint64_t start;
-    std::uint64_t end;
-  };
-
   void Start(std::int32_t tid, Identity identity, PerfTime time) {
     Thread& thread = threads_[tid];
     if (!thread.identities.empty() && thread.identities.latest().pid != identity.pid) {
@@ -363,27 +327,6 @@ class TaskTable::State {
     if (processes_[pid].tids.empty()) processes_.erase(pid);
   }
 
-  bool MapKernel(MmapRecord record, PerfTime time) {
-    if (record.path.starts_with(kKernelName)) {
-      // Old versions of perf let the kernel start at address 0.
-      if (record.start == 0 && record.file_offset < record.size) {
-        record.start = record.file_offset;
-        record.size -= record.file_offset;
-      }
-      kernel_image_ = images_.Find(record);
-    }
-    return kernel_.Map(images_, record, time);
-  }
-
-  [[nodiscard]] std::optional<Mapping> KernelMappingAt(std::uint64_t address, PerfTime time) const {
-    if (auto mapping = kernel_.MappingAt(address, time)) return mapping;
-    // No record tells of a module that is loaded later, but kcore and kallsyms may have it.
-    if (!kernel_image_ || !IsKernelAddress(address)) return std::nullopt;
-    const std::uint64_t start = address & ~(ImageStore::kPageAlignment - 1);
-    return Mapping{start, start + std::min(ImageStore::kPageAlignment, UINT64_MAX - start), start,
-                   true, kernel_image_.get()};
-  }
-
   // Generated code lies over all other. It is what really ran, so a jitdump is not asked.
   [[nodiscard]] ByteSpan PieceAt(std::int32_t pid, std::uint64_t address, PerfTime time) const {
     const MemoryMap* space = FindSpace(pid, time);
@@ -409,27 +352,8 @@ class TaskTable::State {
     if (image.record().path == kUprobePageName) return UprobePageCode(address - mapping->start);
     ByteSpan bytes = pinned_.Read(images_, image, mapping->OffsetOf(address));
     bytes = bytes.first(std::min(bytes.size(), mapping->end - address));
-    return image.kind() == Image::Kind::kFile ? bytes : WithPokes(bytes, *mapping, address, time);
-  }
-
-  [[nodiscard]] ByteSpan WithPokes(ByteSpan bytes, const Mapping& mapping, std::uint64_t address,
-                                   PerfTime time) const {
-    const std::uint64_t size = std::min(kPatchedSize, mapping.end - address);
-    const auto pokes = pokes_.Touching(address, address + size, mapping.image->id());
-    // All that is handed out must have been searched for pokes.
-    if (pokes_.size() > 0) bytes = bytes.first(std::min(bytes.size(), size));
-    if (pokes.empty()) return bytes;
-
-    // A trampoline has no bytes but those that were poked.
-    Bytes copy(bytes.begin(), bytes.end());
-    for (const TextPokes::Poke* poke : pokes) {
-      const std::uint64_t skipped = address - poke->address;
-      if (poke->time <= time && skipped < poke->new_bytes.size()) {
-        copy.resize(std::max(copy.size(), std::min(size, poke->new_bytes.size() - skipped)));
-      }
-    }
-    TextPokes::Patch(pokes, time, address, copy);
-    return pinned_.Keep(copy);
+    if (image.kind() == Image::Kind::kFile) return bytes;
+    return kernel_.WithPokes(bytes, *mapping, address, time, pinned_);
   }
 
   ImageStore& images_;
@@ -443,11 +367,7 @@ class TaskTable::State {
   std::size_t lingering_ranges_ = 0;
   std::set<std::int32_t> orphans_;
   std::uint64_t exit_count_ = 0;
-
-  MemoryMap kernel_;
-  std::shared_ptr<const Image> kernel_image_;
-  TextPokes pokes_;
-  std::deque<Freed> freed_;
+  KernelMap kernel_{images_};
 };
 
 TaskTable::TaskTable(ImageStore& images)
