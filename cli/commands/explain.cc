@@ -19,9 +19,7 @@ class ExplainCommand final : public Command {
         "the difference. For a flight recorder's snapshot it explains what fired. Otherwise, "
         "without --func, it picks the function whose slowest call stands out most, other "
         "than by waiting for work.");
-    input_.DeclareInputs(arguments, InputKinds::kEvents);
-    arguments.Flag("--inline", input_.view.inlined, "take inlined functions as calls too");
-    input_.DeclareFunction(arguments);
+    input_.DeclareForCalls(arguments);
     arguments.Example("auxreel explain perf.data --func handle_request",
                       "Why the slowest request was slow.");
     arguments.Example("auxreel explain snapshot.data", "What a flight recorder caught.");

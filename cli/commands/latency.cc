@@ -20,9 +20,7 @@ class LatencyCommand final : public Command {
         "Without a file, it times the calls in a running program by uprobes, which needs root and "
         "no Intel PT. -p and -t then name the target, and it prints when that ends, after "
         "--duration, or at Ctrl-C. --func also takes FUNCTION@FILE and usdt:PROVIDER:BEGIN..END.");
-    input_.DeclareInputs(arguments, InputKinds::kEvents);
-    arguments.Flag("--inline", input_.view.inlined, "take inlined functions as calls too");
-    input_.DeclareFunction(arguments);
+    input_.DeclareForCalls(arguments);
     DeclareTarget(arguments);
     arguments.Example("auxreel latency perf.data --func handle_request",
                       "How long requests took, and in what.");

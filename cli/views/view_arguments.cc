@@ -92,6 +92,12 @@ void FunctionArguments::DeclareFunction(Arguments& arguments) {
   DeclareSelection(arguments);
 }
 
+void FunctionArguments::DeclareForCalls(Arguments& arguments) {
+  DeclareInputs(arguments, InputKinds::kEvents);
+  arguments.Flag("--inline", view.inlined, "take inlined functions as calls too");
+  DeclareFunction(arguments);
+}
+
 Result<> FunctionArguments::CheckCallees() const {
   if (recording.filter.dsos.empty() && recording.filter.symbols.empty()) return {};
   return Fail(ErrorKind::kUsage,

@@ -56,6 +56,7 @@ struct FunctionArguments : ViewArguments {
   std::string format = "text";
 
   void DeclareFunction(Arguments& arguments);  // After the files.
+  void DeclareForCalls(Arguments& arguments);  // Both, for the views that time calls.
   [[nodiscard]] Result<> CheckCallees() const;
   Result<Playback> OpenWithCallees() {
     return CheckCallees().and_then([this] { return Open(); });
