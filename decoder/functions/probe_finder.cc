@@ -106,8 +106,11 @@ class FileCode {
     return address ? go_->Find(*address) : std::nullopt;
   }
 
+  // Go calls C from a piece of assembly that is known to have no data among its instructions.
   bool IsCompiled(std::uint64_t offset) {
-    if (const auto function = GoFunctionAt(offset)) return !go_->IsAssembly(*function);
+    if (const auto function = GoFunctionAt(offset)) {
+      return !go_->IsAssembly(*function) || function->name == "runtime.asmcgocall";
+    }
     if (!rules_) rules_.emplace(elf_.fd());
     return rules_->At(offset) != nullptr;
   }

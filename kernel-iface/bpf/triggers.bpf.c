@@ -310,8 +310,13 @@ static __always_inline int Conclude(struct pt_regs* regs, const struct Key* key,
 static __always_inline int EndCall(struct pt_regs* regs, __u64 stack, int must_be_open) {
   const __u64 end = bpf_ktime_get_ns();
   if (IsOutOfBounds()) return 0;
-  const struct Key key = CallAt(regs, stack);
+  struct Key key = CallAt(regs, stack);
   const struct Call* found = bpf_map_lookup_elem(&calls, &key);
+  if (!found && key.goroutine != 0) {
+    // By a tail call, a C function may return straight into Go's runtime.
+    key = ProcessKey(regs, stack);
+    found = bpf_map_lookup_elem(&calls, &key);
+  }
   if (!found) return must_be_open ? CountUntimed() : 0;
   const struct Call call = *found;
   bpf_map_delete_elem(&calls, &key);

@@ -65,6 +65,15 @@ TEST_F(GoProbes, ACallThatGrowsTheStackFiresOnce) {
   EXPECT_THAT(watched.err, HasSubstr("201 triggers"));
 }
 
+// The first calls show where it returns to, and are counted as not timed.
+TEST_F(GoProbes, ACFunctionThatReturnsByATailCallIsTimed) {
+  const Outcome outcome =
+      Must(AsRoot("auxreel latency --func twice --format json -- " + BuildGo(dir_, "calls_c")));
+  const auto timed = ParseJson(outcome.out).value();
+  EXPECT_GT(timed["calls"].number(), 0);
+  EXPECT_EQ(timed["calls"].number() + timed["incomplete_calls"].number(), 100);
+}
+
 TEST_F(GoProbes, AFunctionThatIsAlwaysInlinedIsRefused) {
   const Outcome refused = Shell(AsRoot(fmt::format("auxreel latency --func main.square -- {} grow",
                                                    BuildGo(dir_, "patterns", kStrippedGo))));
