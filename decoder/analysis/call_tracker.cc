@@ -63,6 +63,7 @@ void CallTracker::OnSession(const Session& session) {
       !session.pt || std::ranges::any_of(session.events, [&](const EventInfo& event) {
         return event.attr.type == session.pt->pmu_type && !event.attr.exclude_kernel;
       }));
+  go_.OnSession(session);
   starts_untraced_ = session.pt && session.pt->snapshot;
   whole_cpus_ |= session.pt && session.pt->switches == SwitchSource::kCpuWide;
 }
@@ -424,7 +425,9 @@ void CallTracker::Settle(Thread& thread) {
 void CallTracker::Take(Thread& thread, const CallStep& step, PerfTime time) {
   Advance(thread, Activity::kRunning, time);
   if (step.code->role == Routine::Role::kGoRuntime && !thread.go) {
-    thread.go = go_.Adopt(thread.info, thread.calls, !coverage_.counts_instructions());
+    thread.go = go_.Adopt(
+        thread.info, thread.calls,
+        {.timed = !coverage_.counts_instructions(), .has_return_addresses = !has_samples_});
   }
   const std::uint64_t turn = thread.turn();
   thread.go ? thread.go->Take(step, thread.now) : thread.calls.Take(step, thread.now);

@@ -1,24 +1,38 @@
 #include "decoder/analysis/go_thread.h"
 
 #include <algorithm>
+#include <set>
 #include <utility>
 
 namespace auxreel {
+namespace {
 
-GoThread::GoThread(const ThreadInfo& thread, ShadowStack& calls, bool timed,
+// Not with `-C`, nor with perf's `--per-thread` or `--no-inherit`.
+bool FollowsAllThreads(const EventInfo& trace, std::uint32_t cpus_online) {
+  std::set<std::int32_t> cpus;
+  for (const EventInstance& instance : trace.instances) {
+    if (instance.tid >= 0 && trace.attr.inherit == 0) return false;
+    cpus.insert(instance.cpu);
+  }
+  return cpus.empty() || cpus.contains(-1) || cpus.size() >= cpus_online;
+}
+
+}  // namespace
+
+GoThread::GoThread(const ThreadInfo& thread, ShadowStack& calls, GoTrace trace,
                    std::shared_ptr<ParkedGoroutines> parked)
     : thread_(thread),
       model_(calls),
-      timed_(timed),
+      trace_(trace),
       parked_(std::move(parked)),
-      running_(std::make_unique<Goroutine>(calls.HandOver(), false)) {}
+      running_(std::make_unique<Goroutine>(calls.HandOver(), trace, false)) {}
 
 void GoThread::Take(const CallStep& step, PerfTime time) {
   using enum GoRole;
   if (IsResuming(step)) return Resume(step, time);
   const bool comes_back = step.Has(branch_flag::kReturn | branch_flag::kTraceBegin);
   const GoRole role = step.code->go_role;
-  if (role == kStart) parked_->SetComplete(true);
+  if (role == kStart) parked_->NoteProgramStart();
   if (role == kReturned && step.Has(branch_flag::kReturn) && !step.far()) {
     if (!running_->identified()) running_->NoteReturnFromStart();
     return End(step, time);
@@ -79,13 +93,13 @@ void GoThread::Resume(CallStep step, PerfTime time) {
   if (running_->IsSwitchedOut()) return running_->Take(step, time);
   parked_->IdentifyNow(*running_);
   running_->End(time);
-  if (timed_) time = std::max(time, running_->now());
+  if (trace_.timed) time = std::max(time, running_->now());
   if (step.at_start) return Begin(step, time, true);
   if (may_start && !parked_->AnyResumesIn(step.code->id)) return Begin(step, time, false);
   const GoMoment moment = parked_->Moment(thread_.tid, step.branch.time);
   ++switches_;
   running_ = Goroutine::Unidentified(
-      thread_, model_, timed_, {.resumed = moment, .same_as = keeps_to_last_ ? last_parked_ : 0});
+      thread_, model_, trace_, {.resumed = moment, .same_as = keeps_to_last_ ? last_parked_ : 0});
   running_->Take(step, time);
 }
 
@@ -93,7 +107,7 @@ void GoThread::Resume(CallStep step, PerfTime time) {
 // between the two keeps them in order.
 void GoThread::Park(Activity activity, const CallStep& step, PerfTime time) {
   const GoMoment moment = parked_->Moment(thread_.tid, step.branch.time);
-  const PerfTime after{timed_ ? std::max(time, running_->now()).ns + 1 : time.ns};
+  const PerfTime after{trace_.timed ? std::max(time, running_->now()).ns + 1 : time.ns};
   running_->Park(activity, moment, time);
   parked_->Add(std::move(running_));
   last_parked_ = moment.serial;
@@ -104,7 +118,7 @@ void GoThread::Park(Activity activity, const CallStep& step, PerfTime time) {
 void GoThread::End(const CallStep& step, PerfTime time) {
   parked_->IdentifyNow(*running_);
   running_->End(time);
-  if (timed_) time = std::max(time, running_->now());
+  if (trace_.timed) time = std::max(time, running_->now());
   last_parked_ = 0;
   Begin(step, time, false);
 }
@@ -112,22 +126,29 @@ void GoThread::End(const CallStep& step, PerfTime time) {
 void GoThread::Begin(CallStep step, PerfTime time, bool whole) {
   step.branch.flags = branch_flag::kTraceBegin;
   ++switches_;
-  running_ = std::make_unique<Goroutine>(model_.Sibling(), whole);
+  running_ = std::make_unique<Goroutine>(model_.Sibling(), trace_, whole);
   running_->Take(step, time);
 }
 
+void GoProcesses::OnSession(const Session& session) {
+  if (!session.pt || session.emulated) return;
+  has_all_threads_ = std::ranges::all_of(session.events, [&](const EventInfo& event) {
+    return event.attr.type != session.pt->pmu_type || FollowsAllThreads(event, session.cpus_online);
+  });
+}
+
 std::unique_ptr<GoThread> GoProcesses::Adopt(const ThreadInfo& thread, ShadowStack& calls,
-                                             bool timed) {
+                                             GoTrace trace) {
   std::shared_ptr<ParkedGoroutines> parked = Find(thread.pid);
   if (!parked) {
     std::erase_if(by_pid_, [](const auto& process) { return process.second.expired(); });
-    by_pid_[thread.pid] = parked = std::make_shared<ParkedGoroutines>(calls);
+    by_pid_[thread.pid] = parked = std::make_shared<ParkedGoroutines>(calls, has_all_threads_);
   }
-  return std::make_unique<GoThread>(thread, calls, timed, std::move(parked));
+  return std::make_unique<GoThread>(thread, calls, trace, std::move(parked));
 }
 
 void GoProcesses::Skip(std::int32_t pid) {
-  if (const auto parked = Find(pid)) parked->SetComplete(false);
+  if (const auto parked = Find(pid)) parked->NoteMissingTrace();
 }
 
 void GoProcesses::Lose(std::int32_t pid) {

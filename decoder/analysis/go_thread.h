@@ -16,14 +16,14 @@
 #include <memory>
 
 #include "decoder/analysis/parked_goroutines.h"
+#include "proto/event/session.h"
 
 namespace auxreel {
 
 class GoThread {
  public:
-  // Takes over the open calls of `calls`. That and `thread` must outlive it. Unless it is `timed`,
-  // each thread has a clock of its own, which counts its instructions.
-  GoThread(const ThreadInfo& thread, ShadowStack& calls, bool timed,
+  // Takes over the open calls of `calls`. That and `thread` must outlive it.
+  GoThread(const ThreadInfo& thread, ShadowStack& calls, GoTrace trace,
            std::shared_ptr<ParkedGoroutines> parked);
 
   // As ShadowStack's.
@@ -46,7 +46,7 @@ class GoThread {
 
   const ThreadInfo& thread_;
   const ShadowStack& model_;
-  const bool timed_;
+  const GoTrace trace_;
   const std::shared_ptr<ParkedGoroutines> parked_;
   std::unique_ptr<Goroutine> running_;
   std::uint64_t switches_ = 0;
@@ -57,8 +57,10 @@ class GoThread {
 // The Go processes of a recording.
 class GoProcesses {
  public:
+  void OnSession(const Session& session);
+
   // For a thread that has come to a function of Go's runtime.
-  std::unique_ptr<GoThread> Adopt(const ThreadInfo& thread, ShadowStack& calls, bool timed);
+  std::unique_ptr<GoThread> Adopt(const ThreadInfo& thread, ShadowStack& calls, GoTrace trace);
 
   // Some of the process's trace is not given, so any of its goroutines may have run meanwhile.
   void Skip(std::int32_t pid);
@@ -70,6 +72,7 @@ class GoProcesses {
   [[nodiscard]] std::shared_ptr<ParkedGoroutines> Find(std::int32_t pid) const;
 
   std::map<std::int32_t, std::weak_ptr<ParkedGoroutines>> by_pid_;
+  bool has_all_threads_ = true;
 };
 
 }  // namespace auxreel

@@ -39,26 +39,24 @@ struct Goroutine::Trial final : StackObserverFactory {
   }
 
   Clues clues;
-  bool timed = true;
   std::vector<Turn> turns;
   std::size_t kept = 0;
   std::uint64_t reveals = 0;
   StackDoubts doubts;  // They are counted when the steps are taken in earnest.
 };
 
-Goroutine::Goroutine(std::unique_ptr<ShadowStack> stack, bool whole)
-    : stack_(std::move(stack)), whole_(whole) {}
+Goroutine::Goroutine(std::unique_ptr<ShadowStack> stack, GoTrace trace, bool whole)
+    : stack_(std::move(stack)), trace_(trace), whole_(whole) {}
 
 Goroutine::~Goroutine() = default;
 
 std::unique_ptr<Goroutine> Goroutine::Unidentified(const ThreadInfo& thread,
-                                                   const ShadowStack& model, bool timed,
+                                                   const ShadowStack& model, GoTrace trace,
                                                    Clues clues) {
   auto trial = std::make_unique<Trial>();
   trial->clues = std::move(clues);
-  trial->timed = timed;
   trial->turns.push_back({thread});
-  auto goroutine = std::make_unique<Goroutine>(model.Sibling(*trial, trial->doubts), false);
+  auto goroutine = std::make_unique<Goroutine>(model.Sibling(*trial, trial->doubts), trace, false);
   goroutine->trial_ = std::move(trial);
   return goroutine;
 }
@@ -79,9 +77,10 @@ void Goroutine::Take(const CallStep& step, PerfTime time) {
   ++trial_->kept;
   const std::uint64_t reveals = trial_->reveals;
   stack_->Take(step, now_);
+  if (trial_->reveals == reveals) return;
   ReturnPath& returns = trial_->clues.returns;
-  if (trial_->reveals != reveals)
-    returns.push_back(returns.empty() ? step.code->id : step.branch.to);
+  const bool by_address = trace_.has_return_addresses && !returns.empty();
+  returns.push_back(by_address ? step.branch.to : step.code->id);
 }
 
 void Goroutine::Spend(Activity activity, PerfTime from, PerfTime to) {
@@ -133,7 +132,8 @@ void Goroutine::ReadPath() {
   const auto calls = stack_->OpenCalls(kMaxPath + kMaxCallsAboveSwitch);
   path_.clear();
   for (auto call = std::ranges::find_if(calls, IsStackSwitch); call != calls.end(); ++call) {
-    path_.push_back(path_.empty() ? call->caller->id : call->return_address);
+    const bool by_address = trace_.has_return_addresses && !path_.empty();
+    path_.push_back(by_address ? call->return_address : call->caller->id);
   }
   if (whole_) path_.push_back(0);
   path_.resize(std::min(path_.size(), kMaxPath));
@@ -176,7 +176,7 @@ void Goroutine::Replay(std::unique_ptr<ShadowStack> stack, bool was_parked) {
   stack_ = std::move(stack);
   const std::unique_ptr<Trial> trial = std::move(trial_);
   for (const Turn& turn : trial->turns) {
-    if (std::exchange(was_parked, true)) Wake(turn, trial->timed);
+    if (std::exchange(was_parked, true)) Wake(turn);
     for (const auto& event : turn.events) {
       if (const auto* stepped = std::get_if<Stepped>(&event)) {
         Take(stepped->step, stepped->time);
@@ -195,11 +195,11 @@ void Goroutine::Replay(std::unique_ptr<ShadowStack> stack, bool was_parked) {
 // A turn begins with the jump that resumes it. It may seem to begin before the last one ended: if
 // the threads' clocks count instructions, or after a guess. It is then put off, and keeps its
 // costs.
-void Goroutine::Wake(const Turn& turn, bool timed) {
+void Goroutine::Wake(const Turn& turn) {
   const PerfTime start = std::get<Stepped>(turn.events.front()).time;
   const Activity activity = *std::exchange(waiting_, std::nullopt);
-  if (timed) Spend(activity, now_, start);
-  if (now_.ns > start.ns + (timed ? kGoTimeSlackNs : 0)) ahead_ = now_.ns - start.ns;
+  if (trace_.timed) Spend(activity, now_, start);
+  if (now_.ns > start.ns + (trace_.timed ? kGoTimeSlackNs : 0)) ahead_ = now_.ns - start.ns;
   Reach(start);
   stack_->MoveTo(turn.thread);
   stack_->Continue(now_);

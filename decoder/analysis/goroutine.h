@@ -19,8 +19,17 @@
 
 namespace auxreel {
 
+// What a recording's branches tell.
+struct GoTrace {
+  bool timed = true;  // Otherwise each thread has a clock of its own, which counts instructions.
+
+  // A file of decoded branches lacks the lengths of calls, and so their return addresses.
+  bool has_return_addresses = true;
+};
+
 // Where a goroutine goes on, innermost first: the number of the routine that it resumes in, and
-// then its return addresses. One that reaches the goroutine's start ends in 0.
+// then its return addresses, or without those the numbers of its callers. One that reaches the
+// goroutine's start ends in 0.
 using ReturnPath = std::vector<std::uint64_t>;
 
 // When a goroutine parked or resumed.
@@ -47,11 +56,11 @@ class Goroutine {
   };
 
   // Also for a thread's own stack. `whole`: it is seen from its start.
-  Goroutine(std::unique_ptr<ShadowStack> stack, bool whole);
+  Goroutine(std::unique_ptr<ShadowStack> stack, GoTrace trace, bool whole);
 
   // One that has been resumed on `thread`, with a stack that is to be like `model`.
   static std::unique_ptr<Goroutine> Unidentified(const ThreadInfo& thread, const ShadowStack& model,
-                                                 bool timed, Clues clues);
+                                                 GoTrace trace, Clues clues);
   ~Goroutine();
 
   void Take(const CallStep& step, PerfTime time);
@@ -116,17 +125,17 @@ class Goroutine {
   };
 
   void Replay(std::unique_ptr<ShadowStack> stack, bool was_parked);
-  void Wake(const Turn& turn, bool timed);
+  void Wake(const Turn& turn);
   void Suspend(Activity activity, PerfTime time);
   void ReadPath();
   PerfTime Reach(PerfTime time);
 
   std::unique_ptr<Trial> trial_;        // Before `stack_`, which may report to it.
   std::unique_ptr<ShadowStack> stack_;  // While it is unidentified, of the present turn alone.
+  const GoTrace trace_;
   bool whole_;
   PerfTime now_;
-  std::uint64_t ahead_ =
-      0;  // Of its thread's clock, during a turn that began before the last ended.
+  std::uint64_t ahead_ = 0;          // Of its thread's clock. See Wake().
   std::optional<Activity> waiting_;  // Set while it is parked.
   ReturnPath path_;
   GoMoment parked_;

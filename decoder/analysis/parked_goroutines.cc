@@ -92,6 +92,9 @@ void ParkedGoroutines::Identify(Goroutine& goroutine, bool must) {
       fits = Find(clues, true);
       for (const Fit& fit : fits) fit.alike->second.mixed_up = true;
       if (fits.empty() && AnyResumesIn(clues.returns.front())) ++model_->doubts().cut;
+      // It has callers, and no guess can explain that: so it parked in trace that is not given.
+      const bool has_callers = clues.returns.size() > 1 && clues.returns[1] != 0;
+      if (fits.empty() && has_callers && model_->doubts().goroutines == 0) NoteMissingTrace();
     }
     if (fits.empty()) return goroutine.BeginUnseen(model_->Sibling());
     if (!must && !AreAlike(fits, clues)) return;

@@ -31,11 +31,13 @@ class ParkedGoroutines {
   static constexpr std::size_t kMaxKept = 1 << 17;
 
   // New stacks are like `model`, and count their doubts where it does.
-  explicit ParkedGoroutines(const ShadowStack& model) : model_(model.Sibling()) {}
+  ParkedGoroutines(const ShadowStack& model, bool has_all_threads)
+      : model_(model.Sibling()), has_all_threads_(has_all_threads) {}
 
-  // Whether every turn of every goroutine is seen. Otherwise one that resumes may be one that has
-  // parked unseen, and no pairing is sure.
-  void SetComplete(bool complete) { complete_ = complete; }
+  // Unless every turn of every goroutine is seen, one that resumes may be one that has parked
+  // unseen, and no pairing is sure.
+  void NoteProgramStart() { complete_ = has_all_threads_; }
+  void NoteMissingTrace() { complete_ = false; }
 
   GoMoment Moment(std::int32_t tid, PerfTime time) { return {++last_serial_, tid, time}; }
 
@@ -76,6 +78,7 @@ class ParkedGoroutines {
                std::vector<Fit>& fits);
 
   const std::unique_ptr<ShadowStack> model_;
+  const bool has_all_threads_;
   ByPath by_path_;
   std::map<std::uint64_t, const Goroutine*> unidentified_;  // By the serial of their parking.
   std::size_t count_ = 0;

@@ -99,6 +99,8 @@ class TextWriter {
       text += fmt::format("; a typical one took {}", Cost(of_.typical->duration));
     if (slowest.guessed) {
       text += ".\nIts goroutine is a guess, so it may be made of parts of different calls";
+    } else if (of_.typical != nullptr && of_.typical->guessed) {
+      text += ".\nThe typical one's goroutine is a guess";
     }
     return text + ".\n";
   }

@@ -107,6 +107,30 @@ TEST_F(Goroutines, AGapCutsThoseThatAreParkedAndMakesLaterOnesUnsure) {
   EXPECT_EQ(Guesses(), 1);
 }
 
+// Another CPU may have run `left` and parked a second goroutine in the same calls.
+TEST_F(Goroutines, AreAGuessIfSomeCpusAreNotTraced) {
+  for (const std::uint32_t cpus : {1U, 2U}) {
+    Session session{.pt = PtInfo{.pmu_type = 8}, .cpus_online = cpus};
+    EventInfo trace{.instances = {{.id = 1, .cpu = 0}}};
+    trace.attr.type = session.pt->pmu_type;
+    session.events.Add(trace);
+    tracker.OnSession(session);
+    walk.Lose(GapCause::kOverflow).Begin("runtime.rt0_go").Call("runtime.schedule");
+    Park(Start(walk, "left").Call("recv"));
+    Resume(walk).ReturnTo("recv", 5).ReturnTo("left", 5).ReturnTo("runtime.goexit", 1);
+  }
+  Stacks();
+  EXPECT_EQ(Guesses(), 1);
+}
+
+TEST_F(Goroutines, AreAGuessOnceOneHasResumedThatNeverParked) {
+  Park(Start(walk, "left").Call("recv"));
+  Resume(walk).ReturnTo("recv", 5).ReturnTo("right", 5).ReturnTo("runtime.goexit", 1);
+  Resume(walk).ReturnTo("recv", 5).ReturnTo("left", 5);
+  Stacks();
+  EXPECT_EQ(Guesses(), 1);
+}
+
 TEST_F(Goroutines, AStackGrowsInsideItsCall) {
   Start(walk, "left").Call("work").Call("runtime.morestack").Call("newstack");
   walk.Call("runtime.gogo").Jump("work", 5).Jump("work").ReturnTo("left", 5);

@@ -82,6 +82,28 @@ TEST_F(Go, AGuessIsNeverSilent) {
   EXPECT_EQ(latency["calls"].number(), 40);
   EXPECT_GT(latency["guessed_calls"].number(), 0);
   EXPECT_THAT(Must("auxreel report " + file_).out, HasSubstr("Which goroutine resumed is a guess"));
+  for (const char* view :
+       {"report --format json", "report --inline", "explain --func main.nap",
+        "export --format flamegraph", "export --format perfetto", "export --format pprof"}) {
+    Must(fmt::format("auxreel {} {} | zcat -f | grep -a 'goroutine resumed is a guess'", view,
+                     file_));
+  }
+  EXPECT_THAT(Must("auxreel export --format folded " + file_).err, HasSubstr("is a guess"));
+}
+
+// Such a file lacks the lengths of calls, and with `cr` the jumps by which goroutines resume.
+TEST_F(Go, AFileOfDecodedBranchesHasTheGoroutinesToo) {
+  Record("exchange");
+  const std::string raw = file_;
+  for (const std::string letters : {"be", "cre"}) {
+    SCOPED_TRACE(letters);
+    file_ = dir_ / letters;
+    Must(fmt::format("auxreel decode {} --itrace={} --format perf -o {}", raw, letters, file_));
+    EXPECT_THAT(StacksOf("main.(left|right)Work"),
+                ElementsAre(InGoroutine("func1;main.left;main.leftWork 100"),
+                            InGoroutine("func1;main.right;main.rightWork 100")));
+    EXPECT_EQ(Json("latency", "main.exchange")["calls"].number(), 200);
+  }
 }
 
 TEST_F(Go, ACallThatGrowsTheStackIsOneCall) {
