@@ -43,7 +43,8 @@ std::unique_ptr<InlineTables::Table> InlineTables::Make(const Image& image,
                               .notice = [&](const std::string& why) { table->lack = why; }};
   const auto source =
       ReadSourceInfo((*file)->get(), images_.opener(), image.record().pid, image.name(), options);
-  const Bytes bytes = source ? WriteInlineTable(*source) : Bytes();
+  Bytes bytes = source ? WriteInlineTable(*source) : Bytes();
+  if (source && table->lack.empty()) MarkAsWhole(bytes);
   if (bytes.size() > kMaxInlineTableSize) {
     table->lack = "there are too many.\nKeep the file that ran, for --symfs.";
     return table;

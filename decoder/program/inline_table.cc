@@ -13,6 +13,7 @@ namespace auxreel {
 namespace {
 
 constexpr std::size_t kMaxInliningDepth = 512;
+constexpr std::uint64_t kWholeTableFlag = 1;
 
 void AppendLeb128(Bytes& out, std::uint64_t number) {
   for (; number >= 0x80; number >>= 7) out.push_back(static_cast<std::byte>(number | 0x80));
@@ -126,6 +127,14 @@ Bytes WriteInlineTable(SourceInfo& source) {
   InlineTableWriter writer;
   for (const ScopeRange& range : ranges) writer.Add(range);
   return writer.Finish();
+}
+
+void MarkAsWhole(Bytes& table) { AppendLeb128(table, kWholeTableFlag); }
+
+bool IsMarkedAsWhole(ByteSpan table) {
+  dwarf::Cursor in(table);
+  for (int part = 0; part < 3; ++part) in.Take(in.Unsigned());
+  return (in.Unsigned() & kWholeTableFlag) != 0 && in.ok();
 }
 
 std::unique_ptr<SourceInfo> ReadInlineTable(Bytes table) {

@@ -13,6 +13,10 @@ inline constexpr std::size_t kMaxInlineTableSize = 64 << 20;
 
 Bytes WriteInlineTable(SourceInfo& source);
 
+// For a table to which the program's debugging information has nothing to add.
+void MarkAsWhole(Bytes& table);
+bool IsMarkedAsWhole(ByteSpan table);
+
 // Null if it is damaged. Code that is not inlined has no scope.
 std::unique_ptr<SourceInfo> ReadInlineTable(Bytes table);
 

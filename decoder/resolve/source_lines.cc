@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/file.h"
+#include "decoder/program/go_table.h"
 #include "decoder/program/image_store.h"
 #include "decoder/program/inline_table.h"
 #include "decoder/program/read_source_info.h"
@@ -16,11 +17,22 @@ namespace {
 
 constexpr std::size_t kMaxKnownAddresses = 1 << 17;
 
-std::unique_ptr<SourceInfo> ReadCarriedInlines(FileOpener& opener, const Image& image) {
+// Empty if the recording has none.
+Bytes CarriedTableOf(FileOpener& opener, const Image& image) {
   const auto file = opener.OpenInlineTable(image.record());
-  if (!file) return nullptr;
-  return ReadInlineTable(
-      ReadRange(file->get(), 0, std::min(FileSize(file->get()), kMaxInlineTableSize)));
+  if (!file) return {};
+  return ReadRange(file->get(), 0, std::min(FileSize(file->get()), kMaxInlineTableSize));
+}
+
+// Only if it is whole. That of a Go program is not if the DWARF of its C parts was missing.
+ImageSource ReadCarriedSource(ImageStore& images, const Image& image) {
+  if (image.kind() != Image::Kind::kFile) return {};
+  Bytes table = CarriedTableOf(images.opener(), image);
+  if (!IsMarkedAsWhole(table)) return {};
+  const auto file = images.Open(image);
+  const auto elf = file.and_then([](const SharedFd& fd) { return ElfFile::Open(fd->get()); });
+  if (!elf || GoTable::Read(*elf)) return {};
+  return {ReadInlineTable(std::move(table)), elf->Loads()};
 }
 
 bool IsUnpackedCopy(FileOpener& opener, int fd) {
@@ -42,7 +54,7 @@ ImageSource ReadImageSource(ImageStore& images, const Image& image, bool nested)
         images.AddNotice(fmt::format("lines or inlined calls of {} are missing: {}", name, why));
       }};
   auto info = ReadSourceInfo(elf->fd(), opener, image.record().pid, image.name(), options);
-  if (!info && !nested) info = ReadCarriedInlines(opener, image);
+  if (!info && !nested) info = ReadInlineTable(CarriedTableOf(opener, image));
   return {std::move(info), elf->Loads()};
 }
 
@@ -87,7 +99,9 @@ class SourceLines::File {
 };
 
 SourceLines::SourceLines(const TaskTable& tasks)
-    : tasks_(tasks), files_(tasks.images().limits().dwarf_bytes / 2) {}
+    : tasks_(tasks),
+      files_(tasks.images().limits().dwarf_bytes / 2),
+      carried_(tasks.images().limits().dwarf_bytes / 4) {}
 
 SourceLines::~SourceLines() = default;
 
@@ -95,6 +109,16 @@ SourceLines::File& SourceLines::FileOf(const Image& image, bool nested) {
   return files_.Get(image, [&] {
     return std::make_unique<File>(ReadImageSource(tasks_.images(), image, nested));
   });
+}
+
+// A capture's table is read many times as fast as the DWARF that it was made from.
+const ImageSource& SourceLines::ScopesOf(const Image& image, bool nested) {
+  if (!nested) {
+    const File& carried = carried_.Get(
+        image, [&] { return std::make_unique<File>(ReadCarriedSource(tasks_.images(), image)); });
+    if (carried.source().info) return carried.source();
+  }
+  return FileOf(image, nested).source();
 }
 
 const ImageSource& SourceLines::Of(const Image& image) { return FileOf(image, false).source(); }
@@ -115,7 +139,7 @@ std::optional<ScopeRange> SourceLines::ScopeAt(std::int32_t pid, std::uint64_t a
   if (!mapping || !mapping->executable) return std::nullopt;
   const std::uint64_t offset = mapping->OffsetOf(address);
   const auto [program, start] = tasks_.images().ProgramAt(*mapping->image, offset);
-  const ImageSource& source = FileOf(*program, start != 0).source();
+  const ImageSource& source = ScopesOf(*program, start != 0);
   const auto linked = source.segments.AddressOf(offset - start);
   if (!source.info || !linked) return std::nullopt;
   const ScopeRange range = source.info->ScopeAt(*linked);

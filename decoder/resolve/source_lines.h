@@ -38,7 +38,8 @@ class SourceLines {
   std::span<const SourceFrame> At(std::int32_t pid, std::uint64_t address);
   std::span<const SourceFrame> At(const Image& image, std::uint64_t offset);
 
-  // With the addresses of the process. Nothing if the code has no debugging information.
+  // With the addresses of the process. Nothing if the code has no debugging information. Its
+  // scopes may lack their places.
   std::optional<ScopeRange> ScopeAt(std::int32_t pid, std::uint64_t address);
 
   const ImageSource& Of(const Image& image);
@@ -47,9 +48,11 @@ class SourceLines {
   class File;
 
   File& FileOf(const Image& image, bool nested);
+  const ImageSource& ScopesOf(const Image& image, bool nested);
 
   const TaskTable& tasks_;
   PerImage<File> files_;
+  PerImage<File> carried_;  // Only inlined calls.
 };
 
 // As a frame shows it: demangled, without arguments, and never empty.

@@ -1,7 +1,9 @@
 """What it costs to carry code in a capture, to unwind sampled stacks, and to show inlined calls."""
 
+import json
 import os
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -29,6 +31,18 @@ INLINED = {
             for (int x : items) {
               sink += *std::lower_bound(items.begin(), items.end(), x) + table.count(x + 1);
             }
+          }
+        }""",
+    "regular expressions, with deep recursion": r"""
+        #include <regex>
+        #include <string>
+        volatile long sink;
+        int main() {
+          for (int round = 0; round < 1500; ++round) {
+            const std::regex line(R"((GET|POST) /(\w+)/(\d+)\?id=([a-f0-9]+))");
+            const std::string request = "POST /orders/" + std::to_string(round) + "?id=beef";
+            std::smatch parts;
+            for (int i = 0; i < 8; ++i) sink += std::regex_search(request, parts, line);
           }
         }""",
     "loops without calls": """
@@ -90,17 +104,31 @@ def unwinding(folder: Path) -> None:
     table.show()
 
 
+def check_inlined(path: Path) -> None:
+    """Speed counts only for output that is right. A choice of code is summed from the call tree."""
+    def rows(*options: str) -> list[tuple[str, int, int, int]]:
+        report = json.loads(subprocess.check_output(
+            [AUXREEL, "report", path, "--inline", "--cost=instructions", "--format=json",
+             *options]))
+        return sorted((row["name"], row["self"], row["total"], row["calls"])
+                      for row in report["events"][0]["functions"])
+
+    if rows() != rows("--dso=*"):
+        sys.exit(f"{path}: the report does not have the sums of the call tree")
+
+
 def inlined_calls(folder: Path) -> int:
-    table = Table("g++ -O2", "report, CPU s", "with --inline", "times", "at most 3")
+    table = Table("g++ -O2 -g", "report, CPU s", "with --inline", "times", "at most 3")
     program, path = folder / "inlined", folder / "inlined.data"
     for name, source in INLINED.items():
         subprocess.run(["g++", "-O2", "-g", "-xc++", "-", "-o", program], input=source.encode(),
                        check=True)
         subprocess.run([AUXREEL, "capture", "--emulate", "-o", path, "--", program],
                        stderr=subprocess.DEVNULL, check=True)
+        check_inlined(path)
         plain = measure([AUXREEL, "report", path, "-j1"], repeats=3).cpu
         inlined = measure([AUXREEL, "report", path, "-j1", "--inline"], repeats=3).cpu
-        table.add(name, f"{plain:.2f}", f"{inlined:.2f}", f"{inlined / plain:.1f}",
+        table.add(name, f"{plain:.2f}", f"{inlined:.2f}", f"{inlined / plain:.2f}",
                   table.verdict(inlined <= 3 * plain))
     return table.show()
 

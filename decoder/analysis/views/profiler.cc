@@ -7,6 +7,7 @@
 #include <tuple>
 #include <utility>
 
+#include "decoder/analysis/views/inlined_totals_builder.h"
 #include "decoder/analysis/views/inlined_tree_builder.h"
 #include "decoder/analysis/views/totals_builder.h"
 #include "decoder/analysis/views/tree_builder.h"
@@ -35,12 +36,13 @@ class Profiler::Stack {
   std::uint64_t number_;
 };
 
-class Profiler::ThreadTotals final : public TotalsBuilder, Stack {
+template <typename Builder>
+class Profiler::ThreadTotals final : public Builder, Stack {
  public:
-  explicit ThreadTotals(Profiler& profiler)
-      : TotalsBuilder(profiler.analysis_.stack_range(), profiler.wall_), Stack(profiler) {}
+  explicit ThreadTotals(Profiler& profiler, auto&&... more)
+      : Builder(profiler.analysis_.stack_range(), profiler.wall_, more...), Stack(profiler) {}
 
-  void HandOver() override { MoveInto(profiler().totals_); }
+  void HandOver() override { this->MoveInto(profiler().totals_); }
   void Close() override { HandOverAll(); }
 };
 
@@ -86,7 +88,7 @@ Profiler::Profiler(Analysis& analysis)
 
 // Which code is selected depends on the callers, and the total of calls is no span of any clock.
 Profiler::Profiler(Analysis& analysis, Weight only) : Profiler(analysis) {
-  flat_ = only != Weight::kCount && analysis.options().code.empty() && !analysis.options().inlined;
+  flat_ = only != Weight::kCount && analysis.options().code.empty();
   wall_ = only == Weight::kWall;
 }
 
@@ -96,11 +98,12 @@ std::optional<Detail> Profiler::Needs() const {
 }
 
 std::unique_ptr<StackObserver> Profiler::Observe(const ThreadInfo& thread) {
-  if (flat_) return std::make_unique<ThreadTotals>(*this);
   if (analysis_.options().inlined && FindsInlinedCalls()) {
-    return std::make_unique<ThreadTree<InlinedTreeBuilder>>(*this, thread, analysis_.inlined_code(),
-                                                            thread.pid);
+    InlinedCode& code = analysis_.inlined_code();
+    if (flat_) return std::make_unique<ThreadTotals<InlinedTotalsBuilder>>(*this, code, thread.pid);
+    return std::make_unique<ThreadTree<InlinedTreeBuilder>>(*this, thread, code, thread.pid);
   }
+  if (flat_) return std::make_unique<ThreadTotals<TotalsBuilder>>(*this);
   return std::make_unique<ThreadTree<TreeBuilder>>(*this, thread);
 }
 

@@ -69,6 +69,7 @@ class Profiler final : public AnalysisListener, public StackObserverFactory {
   class Stack;
   template <typename Builder>
   class ThreadTree;
+  template <typename Builder>
   class ThreadTotals;
 
   struct EventTree {

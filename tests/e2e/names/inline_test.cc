@@ -40,6 +40,17 @@ constexpr std::string_view kRequests = R"(
     static inline void handle(int id) { parse(20 + id % 3); lookup(id); }
     int main(int count, char** words) { for (int id = 0; id < 100 * count; ++id) handle(id); })";
 
+// An inlined function that is open several times at once, by recursion.
+constexpr std::string_view kRecursion = R"(
+    volatile long sink;
+    int getppid(void);
+    void walk(int depth);
+    #define INLINE static inline __attribute__((always_inline))
+    INLINE void visit(int depth) { for (int i = 0; i < 3; ++i) if (sink += i, depth > i) walk(depth - 1); }
+    INLINE void guard(int depth) { if (depth & 1) sink += getppid(); visit(depth); sink ^= depth; }
+    __attribute__((noinline)) void walk(int depth) { if (sink & 1) guard(depth); else visit(depth); ++sink; }
+    int main(void) { for (int i = 0; i < 4; ++i) guard(7); return 0; })";
+
 class Inlined : public NamesTest, public ::testing::WithParamInterface<const char*> {
  protected:
   void Capture(std::string_view source) {
@@ -106,6 +117,39 @@ TEST_P(Inlined, AnInlinedFunctionIsAFrameInEveryView) {
                   "! auxreel report calls.data --inline")
                   .err,
               HasSubstr("needs every branch"));
+}
+
+// The table of `report` is summed with no tree. A choice of code, even of all, needs the tree.
+TEST_P(Inlined, TheTableHasTheSumsOfTheTree) {
+  Capture(kRecursion);
+  constexpr std::string_view kRows =
+      "[.events[0].functions[] | [.name, .self, .total, .calls]] | sort";
+  for (const char* options :
+       {"perf.data --cost instructions", "perf.data --cost instructions --from 90us"}) {
+    const std::string report = fmt::format("report --inline {}", options);
+    EXPECT_EQ(Json(report, kRows), Json(report + " --dso '*'", kRows)) << options;
+  }
+  const std::string row = R"(.events[0].functions[] | select(.name == "visit") | .calls)";
+  EXPECT_EQ(Json("report perf.data --inline", row),
+            Json("latency perf.data --inline --func visit", ".calls"));
+}
+
+TEST_P(Inlined, TheDwarfAddsWhatWasMissingAtTheCapture) {
+  folder.Write("app.c", kRequests);
+  Run(
+      fmt::format("{} -O2 -g -gsplit-dwarf -c app.c; cc app.o -o app; mv app.dwo away; "
+                  "auxreel capture --emulate -- ./app; mv away app.dwo",
+                  GetParam()));
+  EXPECT_THAT(Stacks("--inline --cost count"), Contains(ContainsRegex(";main;handle;parse 100$")));
+}
+
+TEST_F(NamesTest, AFunctionThatLacksItsScopeIsSuggested) {
+  folder.Write(
+      "app.cc",
+      "namespace shop::orders { void Handle() {} } int main() { shop::orders::Handle(); }");
+  Run("g++ app.cc -o app; auxreel capture --emulate --no-code -- ./app");
+  EXPECT_THAT(Run("! auxreel latency perf.data --func orders::Handle").err,
+              HasSubstr("Did you mean shop::orders::Handle?"));
 }
 
 INSTANTIATE_TEST_SUITE_P(Compilers, Inlined, ::testing::Values("gcc", "clang-19"));
