@@ -21,12 +21,12 @@ InlinedTotalsBuilder::RowId InlinedTotalsBuilder::RowOf(const Routine& routine) 
   return id;
 }
 
-void InlinedTotalsBuilder::Open(RowId id) {
+void InlinedTotalsBuilder::OpenRow(RowId id) {
   Row& row = rows_[id];
   row.total -= row.open++ == 0 ? clock_ : 0;
 }
 
-void InlinedTotalsBuilder::Close(RowId id) {
+void InlinedTotalsBuilder::CloseRow(RowId id) {
   Row& row = rows_[id];
   row.total += --row.open == 0 ? clock_ : 0;
 }
@@ -36,14 +36,14 @@ std::uint64_t InlinedTotalsBuilder::OpenInlined(const InlinedCall& innermost) {
   std::uint64_t bits = 0;
   for (const InlinedCall* call = &innermost; call->depth > 0; call = call->caller) {
     const RowId row = open_rows_.emplace_back(RowOf(*call->routine));
-    Open(row);
+    OpenRow(row);
     bits |= BitOf(row);
   }
   return bits;
 }
 
 void InlinedTotalsBuilder::CloseInlined(std::size_t keep) {
-  for (; open_rows_.size() > keep; open_rows_.pop_back()) Close(open_rows_.back());
+  for (; open_rows_.size() > keep; open_rows_.pop_back()) CloseRow(open_rows_.back());
 }
 
 // It gives the frame its context.
@@ -55,7 +55,7 @@ InlinedTotalsBuilder::Call& InlinedTotalsBuilder::Push(const Routine& routine,
   const Context outer = rows_[row].innermost;
   frame.context = outer == CallTree::kRoot ? row : numbers_.Child(outer, routine);
   rows_[row].innermost = frame.context;
-  Open(row);
+  OpenRow(row);
   return calls_.emplace_back(Call{frame, row, outer, open_bits, open_rows});
 }
 
@@ -86,7 +86,7 @@ void InlinedTotalsBuilder::Reveal(const Routine& routine, PerfTime /*time*/) {
 void InlinedTotalsBuilder::Leave(PerfTime time, bool /*cut_short*/) {
   if (counter_.waits()) RunPassed(time, time);
   const Call& call = calls_.back();
-  Close(call.row);
+  CloseRow(call.row);
   rows_[call.row].innermost = call.outer;
   CloseInlined(call.open_rows);
   calls_.pop_back();

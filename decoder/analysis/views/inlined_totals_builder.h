@@ -81,8 +81,8 @@ class InlinedTotalsBuilder : public StackObserver {
 
   RowId RowOf(const Routine& routine);
   Call& Push(const Routine& routine, StretchCounter::Frame frame);
-  void Open(RowId id);
-  void Close(RowId id);
+  void OpenRow(RowId id);
+  void CloseRow(RowId id);
   std::uint64_t OpenInlined(const InlinedCall& innermost);
   void CloseInlined(std::size_t keep);
   void RunPassed(PerfTime from, PerfTime to);
