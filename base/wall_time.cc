@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <array>
 #include <cctype>
+#include <cstdlib>
 #include <ctime>
+#include <filesystem>
 #include <optional>
 
 #include <fmt/chrono.h>
@@ -35,7 +37,32 @@ std::tm LocalFields(Date date) {
   return fields;
 }
 
-// Takes pieces off the front of a text in lower case.
+// Makes a zone of the tz database the local one while it lives: the C library has no other way in.
+class ScopedZone {
+ public:
+  static bool Exists(const std::string& name) {
+    std::error_code error;
+    return name.find('/') != std::string::npos && name.find('.') == std::string::npos &&
+           std::filesystem::is_regular_file("/usr/share/zoneinfo/" + name, error);
+  }
+
+  explicit ScopedZone(const std::string& name) {
+    if (const char* own = std::getenv("TZ")) own_ = own;
+    setenv("TZ", name.c_str(), 1);
+    tzset();
+  }
+  ScopedZone(const ScopedZone&) = delete;
+  ScopedZone& operator=(const ScopedZone&) = delete;
+  ~ScopedZone() {
+    own_ ? setenv("TZ", own_->c_str(), 1) : unsetenv("TZ");
+    tzset();
+  }
+
+ private:
+  std::optional<std::string> own_;
+};
+
+// Takes pieces off the front of a text.
 class DateScanner {
  public:
   explicit DateScanner(std::string_view text) : rest_(text) {}
@@ -56,7 +83,9 @@ class DateScanner {
     return taken;
   }
   std::string_view Digits(std::size_t most = SIZE_MAX) { return TakeAny("0123456789", most); }
-  std::string_view Word() { return TakeAny("abcdefghijklmnopqrstuvwxyz"); }
+  std::string_view Word() {
+    return TakeAny("abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ");
+  }
 
   bool Number(std::size_t digits, int least, int most, int& into) {
     const auto number = ParseUnsigned(Digits(digits), 10);
@@ -76,16 +105,31 @@ class DateScanner {
   std::string_view rest_;
 };
 
-// "1h 30min". systemd's "m" is a minute, and a bare number is seconds.
+// systemd's "m" is a minute, its "M" a month, and a bare number is seconds.
+std::optional<nanoseconds> ReadAmount(std::string_view number, std::string_view word) {
+  const std::string unit = word == "M" ? "month" : LowerCase(word);
+  const auto parse = [&](std::string_view as) -> std::optional<nanoseconds> {
+    const auto amount = ParseDuration(fmt::format("{}{}", number, as));
+    return amount ? std::optional(*amount) : std::nullopt;
+  };
+  const bool years = unit == "y" || unit == "year" || unit == "years";
+  if (!years && unit != "month" && unit != "months") {
+    return parse(unit == "m" ? "min" : (unit.empty() ? "s" : unit));
+  }
+  const seconds each = years ? seconds(std::chrono::years(1)) : seconds(std::chrono::months(1));
+  const auto count = parse("s");
+  if (!count || *count > nanoseconds(kLongestOffset) / each.count()) return std::nullopt;
+  return *count * each.count();
+}
+
+// "1h 30min".
 std::optional<nanoseconds> ReadOffset(std::string_view text) {
   std::optional<nanoseconds> sum;
   DateScanner in(text);
   for (in.SkipSpaces(); !in.rest().empty(); in.SkipSpaces()) {
     const std::string_view number = in.TakeAny("0123456789.");
     in.SkipSpaces();
-    const std::string_view unit = in.Word();
-    const auto part = ParseDuration(
-        fmt::format("{}{}", number, unit == "m" ? "min" : (unit.empty() ? "s" : unit)));
+    const auto part = ReadAmount(number, in.Word());
     if (!part || *part > kLongestOffset - sum.value_or(nanoseconds())) return std::nullopt;
     sum = sum.value_or(nanoseconds()) + *part;
   }
@@ -137,6 +181,12 @@ std::optional<Date> InZone(DateScanner in, std::tm fields) {
   tzset();
   fields.tm_isdst = zone == LowerCase(tzname[0]) ? 0 : (zone == LowerCase(tzname[1]) ? 1 : -1);
   if (fields.tm_isdst < 0 && !zone.empty()) return std::nullopt;
+  // Of an hour that comes twice this takes the first. mktime() would go by its previous call.
+  if (std::tm summer = fields; fields.tm_isdst < 0) {
+    summer.tm_isdst = 1;
+    mktime(&summer);
+    if (summer.tm_isdst > 0 && summer.tm_hour == fields.tm_hour) fields.tm_isdst = 1;
+  }
   return Date(seconds(mktime(&fields)));
 }
 
@@ -179,13 +229,20 @@ std::optional<Date> ReadCalendarDate(std::string_view text, Date now) {
 }
 
 std::optional<Date> ReadDate(std::string_view text, Date now) {
-  if (text == "now") return now;
+  const std::string lower = LowerCase(text);
+  if (lower == "now") return now;
   if (text.starts_with('@')) return ReadEpoch(DateScanner(text.substr(1)));
-  const bool ago = text.ends_with(" ago");
-  if (!ago && !text.starts_with('-') && !text.starts_with('+')) return ReadCalendarDate(text, now);
-  const auto offset = ReadOffset(ago ? text.substr(0, text.size() - 4) : text.substr(1));
-  if (!offset) return std::nullopt;
-  return text.starts_with('+') ? now + *offset : now - *offset;
+  if (const bool ago = lower.ends_with(" ago");
+      ago || text.starts_with('-') || text.starts_with('+')) {
+    const auto offset = ReadOffset(ago ? text.substr(0, text.size() - 4) : text.substr(1));
+    if (!offset) return std::nullopt;
+    return text.starts_with('+') ? now + *offset : now - *offset;
+  }
+  const std::size_t last_word = text.rfind(' ') + 1;
+  const std::string name(text.substr(last_word));
+  if (!ScopedZone::Exists(name)) return ReadCalendarDate(lower, now);
+  const ScopedZone zone(name);
+  return ReadCalendarDate(Trim(std::string_view(lower).substr(0, last_word)), now);
 }
 
 std::string TimeOfDay(Date date) {
@@ -199,7 +256,7 @@ std::string DayOf(Date date) { return fmt::format("{:%Y-%m-%d}", LocalFields(dat
 }  // namespace
 
 Result<Date> ParseDate(std::string_view text, Date now) {
-  if (const auto date = ReadDate(LowerCase(Trim(text)), now)) return std::max(*date, Date());
+  if (const auto date = ReadDate(Trim(text), now)) return std::max(*date, Date());
   return Fail(ErrorKind::kUsage,
               "'{}' is not a date or a time of day.\nWrite it like '2026-03-01 14:05', 14:05, "
               "-10min, yesterday or 2026-03-01T14:05:00+01:00.",

@@ -1,4 +1,5 @@
-// Dates on the wall clock, as people write them. Any thread may call these.
+// Dates on the wall clock, as people write them. ParseDate() may set TZ for a moment, so it is for
+// a command that has no other thread yet. Any thread may call the rest.
 #pragma once
 
 #include <chrono>

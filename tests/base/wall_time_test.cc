@@ -51,16 +51,26 @@ TEST_F(WallTime, EachSpellingOfJournalctlAndRfc3339) {
            {"10 minutes ago", 1774871400},
            {"-1h 30min", 1774866600},
            {"+2d", 1775044800},
-           {"1 week ago", 1774267200}}) {
+           {"1 week ago", 1774267200},
+           {"-1M", 1772242254},
+           {"1 month ago", 1772242254},
+           {"-1y", 1743315048},
+           {"2026-03-01 08:05 America/New_York", 1772370300},
+           {"today Pacific/Kiritimati", 1774864800},  // There it is Tuesday.
+           {"2026-10-25 02:30", 1792888200},          // That hour comes twice.
+           {"2026-10-25 02:30 CET", 1792891800},
+           {"2026-10-25 03:30", 1792895400},
+           {"2026-10-25 02:30", 1792888200}}) {
     EXPECT_EQ(ParseDate(text, kNow).value_or(Date()), Date(seconds(epoch))) << text;
   }
   EXPECT_EQ(ParseDate("14:00:00.25", kNow).value(), kNow + milliseconds(250));
 }
 
 TEST_F(WallTime, AWrongOneIsNamed) {
-  for (const std::string text : {"", "-", "10min", "14", "24:00", "14:60", "2026-02-30",
-                                 "2026-13-01", "Mon 2026-03-01", "2026-03-01 14:05 Mars", "14:05x",
-                                 "-1 fortnight", "-999999999d", "@", "9999-01-01", "noon"}) {
+  for (const std::string text :
+       {"", "-", "10min", "14", "24:00", "14:60", "2026-02-30", "2026-13-01", "Mon 2026-03-01",
+        "2026-03-01 14:05 Mars", "14:05x", "-1 fortnight", "-999999999d", "@", "9999-01-01", "noon",
+        "-101y", "14:05 Europe/Nowhere", "Europe/Berlin"}) {
     const Result<Date> date = ParseDate(text, kNow);
     ASSERT_FALSE(date) << text;
     EXPECT_THAT(date.error().message, ::testing::StartsWith("'" + text + "'"));
