@@ -43,11 +43,17 @@ Result<ProfileFolder> ProfileFolder::Open(const HistorySpec& spec, Date now) {
 }
 
 void ProfileFolder::MakeRoom(Date now, std::uint64_t size) {
-  for (; !files_.empty(); files_.pop_front()) {
-    const File& oldest = files_.front();
-    if (now - oldest.name.dates.end < retain_ && bytes_ + size <= max_bytes_) break;
-    unlink(fmt::format("{}/{}", path_, oldest.name.Format()).c_str());
-    bytes_ -= oldest.size;
+  for (auto file = files_.begin(); file != files_.end();) {
+    const Date end = file->name.dates.end;
+    if (bytes_ + size > max_bytes_ || now - end >= retain_) {
+      unlink(fmt::format("{}/{}", path_, file->name.Format()).c_str());
+      bytes_ -= file->size;
+      file = files_.erase(file);
+    } else if (end > now) {
+      ++file;  // The clock has been set back since, so the files after it may be older.
+    } else {
+      break;
+    }
   }
 }
 

@@ -44,6 +44,10 @@ TEST_F(KeptProfiles, TheOldestGoByAgeAcrossRuns) {
   folder = ProfileFolder::Open(spec, At(70)).value();
   ASSERT_TRUE(Keep(folder, -3600));
   EXPECT_THAT(Serials(), ElementsAre(5, 6));
+
+  // A file from what has become the future does not keep those after it.
+  ASSERT_TRUE(Keep(folder, -3000));
+  EXPECT_THAT(Serials(), ElementsAre(5, 7));
 }
 
 TEST_F(KeptProfiles, TheOldestGoBySizeButNotForAFileThatCannotFit) {
