@@ -79,7 +79,7 @@ class DiffCommand final : public Command {
                   symbols_.empty() ? " in the selection"
                                    : fmt::format(" in {}", fmt::join(symbols_, ", ")));
     }
-    AUXREEL_TRY(CheckComparable(before.profile, after.profile));
+    AUXREEL_TRY(CheckComparable(before, after));
     const bool rates = !totals_ && (at_ || !after.profile.traced);
     if (rates && (before.coverage.recorded == 0 || after.coverage.recorded == 0)) {
       return Fail("a side has no duration, so it has no rates.\nCompare them with --totals.");

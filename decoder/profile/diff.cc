@@ -143,7 +143,33 @@ void SortChanges(std::vector<Diff::Row>& rows) {
   }
 }
 
-std::string DescribeMeasure(const Profile& profile) {
+// Without its modifiers and terms: "cycles" of "cycles:u" and of "cycles/period=1000/".
+std::string_view EventStem(std::string_view event) {
+  const std::size_t colon = event.rfind(':');
+  const bool modifiers = colon != std::string_view::npos &&
+                         event.find_first_not_of("ukhpPGH", colon + 1) == std::string_view::npos;
+  // The first slash of "cpu/event=0x3c/" comes before what names the event.
+  constexpr std::size_t kAfterCpuPmu = std::string_view("cpu/").size();
+  return event.substr(0, std::min(modifiers ? colon : event.size(), event.find('/', kAfterCpuPmu)));
+}
+
+bool HasSimulatedTimes(const DiffSide& side) {
+  return side.coverage.emulated && side.profile.unit == CostUnit::kNanoseconds;
+}
+
+bool MeasureTheSame(const DiffSide& before, const DiffSide& after) {
+  const Profile& a = before.profile;
+  const Profile& b = after.profile;
+  if (a.traced != b.traced || a.unit != b.unit) return false;
+  if (HasSimulatedTimes(before) != HasSimulatedTimes(after)) return false;
+  if (a.traced) return true;
+  return a.spent_unit == b.spent_unit &&
+         (a.spent_unit != CostUnit::kEvents || EventStem(a.event) == EventStem(b.event));
+}
+
+std::string DescribeMeasure(const DiffSide& side) {
+  const Profile& profile = side.profile;
+  if (HasSimulatedTimes(side)) return "the emulator's simulated times";
   if (!profile.traced) return "samples of " + TerminalText(profile.event);
   return profile.unit == CostUnit::kInstructions ? "a trace's instructions" : "a trace's times";
 }
@@ -181,16 +207,8 @@ std::vector<std::string> WithCopies(const std::vector<std::string>& symbols) {
   return patterns;
 }
 
-Result<> CheckComparable(const Profile& before, const Profile& after) {
-  const auto stem = [](std::string_view event) {
-    const std::size_t colon = event.rfind(':');
-    const bool modifiers = colon != std::string_view::npos &&
-                           event.find_first_not_of("ukhpPGH", colon + 1) == std::string_view::npos;
-    return event.substr(0, std::min(modifiers ? colon : event.size(), event.find('/', 4)));
-  };
-  const bool same_event =
-      before.spent_unit != CostUnit::kEvents || stem(before.event) == stem(after.event);
-  if (before.traced == after.traced && before.unit == after.unit && same_event) return {};
+Result<> CheckComparable(const DiffSide& before, const DiffSide& after) {
+  if (MeasureTheSame(before, after)) return {};
   return Fail(
       ErrorKind::kUsage,
       "the old side has {}, and the new side {}.\nRecord both in the same way, or select an "

@@ -52,7 +52,7 @@ struct DiffTree {
 };
 
 // Refuses two profiles that do not measure the same.
-Result<> CheckComparable(const Profile& before, const Profile& after);
+Result<> CheckComparable(const DiffSide& before, const DiffSide& after);
 
 // The results point into `routines`. With `rates`, both sides must have recorded some time.
 Diff CompareFunctions(const DiffSide& before, const DiffSide& after, bool rates,

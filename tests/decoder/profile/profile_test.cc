@@ -179,6 +179,29 @@ TEST_F(Differences, OnABusyCpuWhatGrewGoesBeforeWhatItDisplaced) {
   EXPECT_EQ(diff.functions.front().routine->name, "b");
 }
 
+TEST_F(Differences, UnlikeThingsAreRefusedEitherWayRound) {
+  const auto side = [](const char* event, CostUnit spent, CostUnit unit, bool emulated = false) {
+    return DiffSide{{.event = event, .traced = *event == '\0', .spent_unit = spent, .unit = unit},
+                    {.emulated = emulated}};
+  };
+  using enum CostUnit;
+  const std::vector sides{side("cpu-clock", kNanoseconds, kNanoseconds),
+                          side("cpu-clock", kNanoseconds, kEvents),
+                          side("page-faults", kEvents, kEvents),
+                          side("cycles:u", kEvents, kEvents),
+                          side("", kNanoseconds, kNanoseconds),
+                          side("", kNanoseconds, kNanoseconds, /*emulated=*/true),
+                          side("", kInstructions, kInstructions)};
+  for (const DiffSide& before : sides) {
+    for (const DiffSide& after : sides) {
+      EXPECT_EQ(CheckComparable(before, after).has_value(), &before == &after);
+    }
+  }
+  EXPECT_TRUE(CheckComparable(sides[0], side("task-clock", kNanoseconds, kNanoseconds)));
+  EXPECT_TRUE(CheckComparable(sides[3], side("cycles", kEvents, kEvents)));
+  EXPECT_TRUE(CheckComparable(sides[6], side("", kInstructions, kInstructions, /*emulated=*/true)));
+}
+
 TEST_F(Differences, FunctionsMatchAcrossBuilds) {
   const Diff diff = CompareFunctions(Side(1, {{"parse", 1, "/v1/app"},
                                               {"moved", 2, "/v1/app"},
