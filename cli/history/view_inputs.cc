@@ -29,6 +29,12 @@ bool IsFolderOfFiles(const std::string& path) {
   return fs::is_directory(path, error) && !fs::exists(path + "/data", error);
 }
 
+// Opening a pipe that nobody has named would wait for ever.
+bool CanBeListed(const std::string& path) {
+  std::error_code error;
+  return fs::is_regular_file(path, error) || fs::is_regular_file(path + "/data", error);
+}
+
 // A pipe can be read only once, so it is taken for a perf.data.
 InputFile DescribeFile(const std::string& path) {
   InputFile file{.name = path};
@@ -94,15 +100,15 @@ class FileList {
     std::size_t count = 0;
     std::size_t unknown = 0;
     AUXREEL_TRY(ForEachName(path, [&](std::string_view text) {
+      if (text == kProfilesFolder) return;
       ++count;
       if (const auto name = ProfileName::Parse(text); name && name->Format() == text) {
         if (name->dates.Overlaps(dates_)) names.push_back(*name);
-      } else if (HasPprofName(text) || IsEventFileName(text)) {
+      } else if ((HasPprofName(text) || IsEventFileName(text)) &&
+                 CanBeListed(fs::path(path) / text)) {
         other_names.emplace(text);
-      } else if (text != kProfilesFolder) {
-        ++unknown;
       } else {
-        --count;
+        ++unknown;
       }
     }));
     if (count == unknown) {
@@ -112,7 +118,7 @@ class FileList {
           path, kinds_ == InputKinds::kEvents ? "" : " or *.pb.gz");
     }
     if (unknown > 0) {
-      Notice(fmt::format("of {}, this leaves out {} not named like a recording or a profile.", path,
+      Notice(fmt::format("of {}, this leaves out {} that cannot be a recording or a profile.", path,
                          Counted(unknown, "file")));
     }
     std::ranges::sort(names, {}, &ProfileName::serial);

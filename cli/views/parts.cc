@@ -25,6 +25,13 @@ Failure NamingFile(const Error& error, const InputFile& file) {
   return file.recording.empty() ? Failure(error) : WithContext(error, file.Shown());
 }
 
+// Whether `error`, from opening a file for a view, is the file's fault. A file that the user has
+// named and that is no recording at all is a mistake in the command.
+bool IsBadFile(const Error& error, const InputFile& file, const LocalFile& local) {
+  if (error.kind == ErrorKind::kDamaged) return true;
+  return file.listed && error.kind == ErrorKind::kFailed && !OpenFileInput(local.path, {});
+}
+
 }  // namespace
 
 Result<std::optional<LocalFile>> Parts::Open(const InputFile& file) const {
@@ -32,6 +39,11 @@ Result<std::optional<LocalFile>> Parts::Open(const InputFile& file) const {
     AUXREEL_TRY(CheckNotInput(arguments_.output, file.name, arguments_.recording));
   }
   return OpenInputFile(file, Client(inputs_.socket));
+}
+
+// If so, its damage must not hide the others.
+bool Parts::IsOneOfSeveral(const InputFile& file) const {
+  return file.listed || inputs_.paths.size() > 1;
 }
 
 void Parts::NoteDamage(const Error& error) {
@@ -50,11 +62,14 @@ Result<> Parts::UseRecording(const InputFile& file, std::string_view letters,
   arguments_.file = local->path;
   Result<Playback> playback = arguments_.Open(letters);
   decoded_ = true;
-  if (!playback && file.listed && playback.error().kind == ErrorKind::kDamaged) {
-    if (!file.newest) NoteDamage(playback.error());
+  if (!playback) {
+    const Failure failure = NamingFile(playback.error(), file);
+    if (!IsOneOfSeveral(file) || !IsBadFile(playback.error(), file, *local)) return failure;
+    if (file.newest) return {};
+    ++files_;
+    NoteDamage(failure.value());
     return {};
   }
-  if (!playback) return NamingFile(playback.error(), file);
 
   const auto watched = WatchClock(playback->input());
   std::optional<RecordedClock> clock = *watched;
@@ -118,33 +133,38 @@ Result<> Parts::ForEachRecording(std::string_view letters,
   });
 }
 
-Result<std::optional<StackProfile>> Parts::ReadProfile(const InputFile& file, bool overlap_counts) {
+bool Parts::Counts(const InputFile& file, const DateSpan& dates) {
+  if (inputs_.dates().Holds(dates.start + dates.length() / 2)) return true;
+  if (dates.Overlaps(inputs_.dates())) {
+    sum_.Cover(dates);
+    passed_over_.push_back(file);
+  }
+  return false;
+}
+
+Result<std::optional<StackProfile>> Parts::ReadProfile(const InputFile& file, bool check_dates) {
   const EventFilter& filter = arguments_.recording.filter;
   if (arguments_.view.from || arguments_.view.to) return RefuseOffsets();
   AUXREEL_TRY(Refuse({{"--pid", !filter.pids.empty()}, {"--tid", !filter.tids.empty()}},
                      "does not apply to a profile, which knows threads by name.\nUse --comm."));
-  const auto counts = [&](const DateSpan& dates) {
-    if (inputs_.dates().Holds(dates.start + dates.length() / 2)) return true;
-    if (!dates.Overlaps(inputs_.dates())) return false;
-    sum_.Cover(dates);
-    passed_over_ = true;
-    return overlap_counts;
-  };
-  if (file.dates && !counts(*file.dates)) return std::nullopt;
+  if (check_dates && file.dates && !Counts(file, *file.dates)) return std::nullopt;
 
   AUXREEL_ASSIGN(const std::optional<LocalFile> local, Open(file));
   if (!local) return std::nullopt;
-  AUXREEL_ASSIGN(const std::string bytes, ReadFile(local->path, kMaxPprofBytes));
-  ++files_;
-  Result<StackProfile> profile = ReadPprof(bytes);
+  Result<StackProfile> profile =
+      ReadFile(local->path, kMaxPprofBytes).and_then([&](const std::string& bytes) {
+        return ReadPprof(bytes).map_error(
+            [&](const Error& error) { return WithContext(error, file.Shown()).value(); });
+      });
   if (!profile) {
-    const Error error = WithContext(profile.error(), file.Shown()).value();
-    // One bad file must not hide the rest of a history.
-    if (!file.listed && inputs_.paths.size() == 1) return Fail("{}", error.message);
-    NoteDamage(error);
+    if (!IsOneOfSeveral(file)) return Fail("{}", profile.error().message);
+    if (profile.error().errnum == ENOENT) return std::nullopt;  // It has just made room.
+    ++files_;
+    NoteDamage(profile.error());
     return std::nullopt;
   }
-  if (!file.dates && !counts(*profile->coverage.dates)) return std::nullopt;
+  if (check_dates && !file.dates && !Counts(file, *profile->coverage.dates)) return std::nullopt;
+  ++files_;
   sum_.Add(profile->coverage);
   return *std::move(profile);
 }
@@ -163,17 +183,16 @@ Result<> Parts::ForEachProfile(
     tree_limit_ |= profile.coverage.tree_limit;
     return use(std::move(profile), {detail});
   };
-  const auto read = [&](bool overlap_counts) {
-    return inputs_.ForEachFile(
-        InputKinds::kEventsOrProfiles, [&](const InputFile& file) -> Result<> {
-          if (!file.pprof)
-            return overlap_counts ? Result<>() : UseRecording(file, kViewItrace, collect);
-          AUXREEL_ASSIGN(auto profile, ReadProfile(file, overlap_counts));
-          return profile ? use(*std::move(profile), selection) : Result<>();
-        });
+  const auto read = [&](const InputFile& file, bool check_dates) -> Result<> {
+    AUXREEL_ASSIGN(auto profile, ReadProfile(file, check_dates));
+    return profile ? use(*std::move(profile), selection) : Result<>();
   };
-  AUXREEL_TRY(read(/*overlap_counts=*/false));
-  return at_least_one && empty() && passed_over_ ? read(/*overlap_counts=*/true) : Result<>();
+  AUXREEL_TRY(inputs_.ForEachFile(InputKinds::kEventsOrProfiles, [&](const InputFile& file) {
+    return file.pprof ? read(file, /*check_dates=*/true) : UseRecording(file, kViewItrace, collect);
+  }));
+  if (!at_least_one || !empty()) return {};
+  for (const InputFile& file : passed_over_) AUXREEL_TRY(read(file, /*check_dates=*/false));
+  return {};
 }
 
 Result<StackProfile> Parts::Sum(FrameDetail detail, bool at_least_one) {
@@ -198,9 +217,12 @@ Result<StackProfile> Parts::Sum(FrameDetail detail, bool at_least_one) {
 
 Coverage Parts::coverage() const {
   DateSpan asked = inputs_.dates();
-  if (inputs_.dated())
-    asked.end = std::max(asked.start + std::chrono::nanoseconds(1), std::min(asked.end, DateNow()));
+  const Date now = DateNow();
+  if (inputs_.dated() && asked.start < now) asked.end = std::min(asked.end, now);
   Coverage coverage = sum_.Total(asked);
+  if (asked.start >= now && empty()) {
+    coverage.notes.push_back(fmt::format("No data: {} is in the future.", FormatDate(asked.start)));
+  }
   coverage.tree_limit |= tree_limit_;
   if (undated_ > 0) {
     coverage.notes.push_back(

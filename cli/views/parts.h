@@ -7,6 +7,7 @@
 #include <optional>
 #include <span>
 #include <string_view>
+#include <vector>
 
 #include "cli/history/recorded_clock.h"
 #include "cli/views/view_arguments.h"
@@ -61,7 +62,9 @@ class Parts {
   Result<std::optional<Coverage>> Play(const InputFile& file, Playback& playback,
                                        Analysis& analysis,
                                        const std::optional<RecordedClock>& clock);
-  Result<std::optional<StackProfile>> ReadProfile(const InputFile& file, bool overlap_counts);
+  bool Counts(const InputFile& file, const DateSpan& dates);
+  Result<std::optional<StackProfile>> ReadProfile(const InputFile& file, bool check_dates);
+  [[nodiscard]] bool IsOneOfSeveral(const InputFile& file) const;
   void NoteDamage(const Error& error);
 
   ViewArguments& arguments_;
@@ -70,7 +73,7 @@ class Parts {
   std::size_t files_ = 0;
   std::size_t damaged_ = 0;
   std::size_t undated_ = 0;
-  bool passed_over_ = false;  // A profile that overlaps the range.
+  std::vector<InputFile> passed_over_;  // Profiles that overlap the range, but not by their middle.
   bool tree_limit_ = false;
   bool decoded_ = false;
 };

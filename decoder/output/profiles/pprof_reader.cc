@@ -171,7 +171,7 @@ class PprofReader {
                                   static_cast<Index>(profile_.lines.size()) - first});
   }
 
-  // The reverse of SampleTypesOf().
+  // The reverse of the writer's SampleTypesOf().
   Result<> ReadSampleTypes() {
     using Cost = StackProfile::Cost;
     Require(fields_[pprof::kSampleType].size() <= kMaxSampleTypes);
@@ -309,8 +309,10 @@ class PprofReader {
 }  // namespace
 
 Result<StackProfile> ReadPprof(std::string_view bytes) {
+  if (bytes.empty()) return Fail(ErrorKind::kDamaged, "it is empty.\nLeave it out.");
+  const bool packed = bytes.starts_with(kGzipMagic);
   Result<std::string> unpacked;
-  if (bytes.starts_with(kGzipMagic)) {
+  if (packed) {
     unpacked = Gunzip(bytes, kMaxPprofBytes);
     if (!unpacked)
       return Fail(unpacked.error().kind, "{}.\nLeave it out.", unpacked.error().message);
@@ -319,9 +321,10 @@ Result<StackProfile> ReadPprof(std::string_view bytes) {
   try {
     return PprofReader(bytes).Read();
   } catch (const protozero::exception&) {
-    return Fail(
-        "it is not a pprof profile.\nIf it is a perf.data in gzip, pipe it in: gzip -dc FILE | "
-        "auxreel report -");
+    return Fail("it is not a pprof profile.\n{}",
+                packed && bytes.starts_with("PERFILE2")
+                    ? "It is a perf.data in gzip, so pipe it in: gzip -dc FILE | auxreel report -"
+                    : "Leave it out.");
   }
 }
 

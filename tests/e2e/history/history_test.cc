@@ -107,6 +107,18 @@ TEST_F(History, OnlyFilesInRangeAreReadAndADamagedOneHidesNoOther) {
   EXPECT_THAT(all.out, AllOf(HasSubstr("parse"), HasSubstr("damaged: 1 of 2 files")));
   EXPECT_THAT(Run("TZ=UTC auxreel report h --since 2026-03-02 --until 2026-03-03"),
               HasSubstr("No data from 2026-03-02 00:00:00 UTC to 2026-03-03 00:00:00 UTC"));
+  EXPECT_THAT(Run("auxreel report h --since tomorrow"), HasSubstr("is in the future"));
+
+  // What else may lie in a folder.
+  Run("cp perf.data h/good.data; cd h; seq 99 >junk.data; touch empty.data empty.pb.gz;"
+      "head -c 20 good.data >cut.data; mkfifo pipe.data pipe.pb.gz; mkdir old.data; ln -s loop.pb "
+      "loop.pb");
+  const Outcome mixed = Try("timeout 60 auxreel report h --cost count --symbol parse");
+  EXPECT_EQ(mixed.status, 3);
+  EXPECT_THAT(mixed.err, AllOf(HasSubstr("leaves out 4 files"), HasSubstr("junk.data: it is not"),
+                               HasSubstr("empty.pb.gz: it is empty")));
+  EXPECT_THAT(mixed.out, AllOf(HasSubstr("4  parse"), HasSubstr("damaged: 5 of 7 files")));
+  EXPECT_THAT(Try("auxreel report h/cut.data h/good.data").out, HasSubstr("parse"));
 }
 
 TEST_F(History, ATraceKeepsItsExactCountsWithLinesAndBuildIds) {
