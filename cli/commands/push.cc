@@ -1,3 +1,5 @@
+#include <unistd.h>
+
 #include <filesystem>
 
 #include "base/text.h"
@@ -13,6 +15,7 @@ namespace {
 
 constexpr std::chrono::seconds kDefaultPushTimeout{10};
 constexpr std::chrono::seconds kDefaultRetryFor{20};
+constexpr std::chrono::hours kFirstReach{1};  // The first start sends this much of the past.
 
 class PushCommand final : public Command {
  public:
@@ -80,11 +83,12 @@ class PushCommand final : public Command {
   }
 
  private:
-  // A folder needs a slash, since one may be named like its recording.
+  // A folder needs a slash, since one may be named like its recording, as the program often is.
   [[nodiscard]] bool NamesFile() const {
     std::error_code error;
     return source_ == "-" || source_.find('/') != std::string::npos || source_.ends_with(".gz") ||
-           IsEventFileName(source_) || std::filesystem::is_regular_file(source_, error);
+           IsEventFileName(source_) ||
+           (std::filesystem::is_regular_file(source_, error) && access(source_.c_str(), X_OK) != 0);
   }
 
   [[nodiscard]] std::string StemOfFile() const {
@@ -115,7 +119,8 @@ class PushCommand final : public Command {
     if (state_.empty()) {
       AUXREEL_ASSIGN(state_, Bookmark::UsualPath(source_, SocketPath(socket_) + ' ' + address));
     }
-    AUXREEL_ASSIGN(Bookmark bookmark, Bookmark::Open(state_));
+    const Date start = input_.inputs.since.value_or(DateNow() - kFirstReach);
+    AUXREEL_ASSIGN(Bookmark bookmark, Bookmark::Open(state_, start));
     HistoryFollower follower(
         Client(socket_),
         {source_, input_.inputs.since, max_age_ ? max_age_ : protocol.max_age, once_}, bookmark,

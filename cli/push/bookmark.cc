@@ -2,12 +2,12 @@
 
 #include <fcntl.h>
 #include <sys/file.h>
+#include <unistd.h>
 
 #include <cstdlib>
 #include <filesystem>
 
 #include "base/file.h"
-#include "base/temporary_file.h"
 #include "base/text.h"
 #include "recorder/history/profile_name.h"
 
@@ -15,11 +15,7 @@ namespace auxreel {
 namespace {
 
 constexpr std::string_view kStateRemedy = "Name a file that push may write with --state.";
-
-std::string FolderOfBookmark(const std::string& path) {
-  std::error_code ignored;
-  return std::filesystem::absolute(path, ignored).parent_path();
-}
+constexpr std::size_t kBookmarkBytes = 128;
 
 }  // namespace
 
@@ -36,37 +32,50 @@ Result<std::string> Bookmark::UsualPath(const std::string& recording, std::strin
   return Fail("HOME is not set, so push cannot note how far it has got.\n{}", kStateRemedy);
 }
 
-Result<Bookmark> Bookmark::Open(const std::string& path) {
-  Bookmark bookmark;
-  bookmark.path_ = path;
-  std::error_code error;
-  if (std::filesystem::exists(path, error)) {
-    const Result<std::string> text = ReadFile(path, 4096);
-    bookmark.file_ = Trim(text.value_or("?"));
-    if (!bookmark.file_.empty() && !ProfileName::Parse(FileName(bookmark.file_))) {
-      return Fail("{} is not a file that push has written, or cannot be read.\n{}", path,
-                  kStateRemedy);
-    }
-  }
-  std::filesystem::create_directories(FolderOfBookmark(path), error);
-  Result<UniqueFd> lock = OpenFile(path + ".lock", O_RDWR | O_CREAT);
-  if (!lock) return Fail("{}.\n{}", lock.error().message, kStateRemedy);
-  if (flock(lock->get(), LOCK_EX | LOCK_NB) != 0) {
+Result<Bookmark> Bookmark::Open(const std::string& path, Date start) {
+  std::error_code ignored;  // Opening the file says what is wrong.
+  std::filesystem::create_directories(std::filesystem::path(path).parent_path(), ignored);
+  Result<UniqueFd> fd = OpenFile(path, O_RDWR | O_CREAT);
+  if (!fd) return Fail("{}.\n{}", fd.error().message, kStateRemedy);
+  if (flock(fd->get(), LOCK_EX | LOCK_NB) != 0) {
     return Fail(
         "another push is using {}, and each profile would be sent twice.\nStop that one first.",
         path);
   }
-  bookmark.lock_ = *std::move(lock);
+  std::string text(Trim(AsText(ReadRange(fd->get(), 0, kBookmarkBytes))));
+  const bool fits = FileSize(fd->get()) <= kBookmarkBytes;
+  if (text.empty()) {
+    text = fmt::format("@{}",
+                       std::chrono::floor<std::chrono::seconds>(start).time_since_epoch().count());
+  }
+  Bookmark bookmark;
+  if (const auto date = ParseDate(text, start); fits && text.starts_with('@') && date) {
+    bookmark.start_ = *date;
+  } else if (fits && ProfileName::Parse(FileName(text))) {
+    bookmark.file_ = text;
+  } else {
+    return Fail("{} is not a file that push has written.\n{}", path, kStateRemedy);
+  }
+  bookmark.path_ = path;
+  bookmark.fd_ = *std::move(fd);
+  AUXREEL_TRY(bookmark.Write(text));
   return bookmark;
 }
 
 Result<> Bookmark::MoveTo(const std::string& file) {
-  AUXREEL_ASSIGN(TemporaryFile draft, TemporaryFile::In(FolderOfBookmark(path_)));
-  AUXREEL_TRY(WriteAll(draft.fd(), AsBytes(file + '\n')));
-  if (fdatasync(draft.fd()) != 0) return FailErrno("cannot write {}", path_);
-  AUXREEL_TRY(draft.RenameTo(path_));
+  AUXREEL_TRY(Write(file));
   file_ = file;
   return {};
+}
+
+// In place and at one length: a disk writes a sector whole, and a full one has room for it.
+Result<> Bookmark::Write(std::string_view text) {
+  const std::string line = fmt::format("{:<{}}\n", text, kBookmarkBytes - 1);
+  if (pwrite(fd_.get(), line.data(), line.size(), 0) == std::ssize(line) &&
+      fdatasync(fd_.get()) == 0) {
+    return {};
+  }
+  return Fail("{}.\n{}", FailErrno("cannot write {}", path_).value().message, kStateRemedy);
 }
 
 }  // namespace auxreel

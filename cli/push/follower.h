@@ -34,7 +34,12 @@ class HistoryFollower {
   [[nodiscard]] std::uint64_t missed() const { return missed_; }
 
  private:
-  Result<> Send(const InputFile& file);
+  Result<Value> SendNewFiles();
+  Result<> Take(const InputFile& file);
+  Result<> Send(const InputFile& file, const LocalFile& local);
+  void PassOver(const InputFile& file);
+  void CountRemoved(const InputFile& next);
+  [[nodiscard]] Date since() const { return settings_.since.value_or(bookmark_.start()); }
   void Miss(std::uint64_t count, std::string_view why);
 
   const Client daemon_;
@@ -42,8 +47,9 @@ class HistoryFollower {
   Bookmark& bookmark_;
   ProfileSender& sender_;
   std::uint64_t missed_ = 0;
-  bool too_old_ = false;      // The previous one was.
-  bool own_failure_ = false;  // As opposed to one of the daemon's.
+  bool answered_ = false;      // By the daemon, ever.
+  bool passing_over_ = false;  // The previous profile was too old.
+  Result<> sending_;           // A failure here is final, and one of the daemon's may pass.
 };
 
 }  // namespace auxreel

@@ -9,6 +9,7 @@
 #include <string_view>
 
 #include "cli/push/http.h"
+#include "decoder/output/profiles/pprof.h"
 #include "decoder/profile/stack_profile.h"
 
 namespace auxreel {
@@ -24,6 +25,20 @@ struct PushVerdict {
 
   Kind kind = Kind::kTaken;
   std::string message;  // The store's own words, which are untrusted.
+  std::string_view remedy = "Check --to, --protocol and the credentials in --header-file";
+};
+
+// What one request holds: the stacks of one event, or some of them.
+struct PushPart {
+  StackProfile profile;
+  std::string service;
+  SampleType count;
+  SampleType cost;
+};
+
+struct PushRequest {
+  HttpRequest http;
+  std::size_t unpacked_size = 0;
 };
 
 struct PushProtocol {
@@ -32,9 +47,7 @@ struct PushProtocol {
   std::string_view usual_path;
   std::optional<std::chrono::nanoseconds> max_age;  // Of what the store takes by default.
 
-  // `service` stands in if no label names the service.
-  HttpRequest (*encode)(StackProfile profile, const std::string& service,
-                        std::size_t& unpacked_size);
+  PushRequest (*encode)(PushPart part);
   PushVerdict (*judge)(const HttpReply& reply);
 };
 
@@ -44,7 +57,7 @@ inline constexpr std::size_t kMaxPushedFrames = 1000;
 inline constexpr std::size_t kMaxPushedBytes = 4 << 20;
 
 // Gives `send` the requests for one profile: one for each event, or more where the limits need it.
-// Returns how many stacks had to be cut.
+// `service` stands in if no label names the service. Returns how many stacks had to be cut.
 Result<std::size_t> ForEachRequest(const StackProfile& profile, const PushProtocol& protocol,
                                    const std::string& service,
                                    const std::function<Result<>(const HttpRequest&)>& send);

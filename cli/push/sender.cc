@@ -1,6 +1,7 @@
 #include "cli/push/sender.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/units.h"
 #include "cli/command.h"
@@ -30,7 +31,7 @@ bool ProfileSender::Wait(nanoseconds time) {
 Result<bool> ProfileSender::Deliver(const HttpRequest& request, const std::string& what) {
   using enum PushVerdict::Kind;
   const auto start = std::chrono::steady_clock::now();
-  std::string last_answer;
+  std::optional<long> last_status;
   for (nanoseconds backoff = kFirstBackoff;; backoff = std::min(2 * backoff, kLongestBackoff)) {
     AUXREEL_ASSIGN(const HttpReply reply, http_.Post(request));
     const PushVerdict verdict = protocol_.judge(reply);
@@ -38,12 +39,9 @@ Result<bool> ProfileSender::Deliver(const HttpRequest& request, const std::strin
     answer += reply.status == 0 ? " did not answer" : fmt::format(" answered {}", reply.status);
     if (!verdict.message.empty()) answer += ": " + http_.Quote(verdict.message);
 
-    if (verdict.kind == kStop) {
-      return Fail("{}.\nCheck --to, --protocol and the credentials in --header-file.", answer);
-    }
+    if (verdict.kind == kStop) return Fail("{}.\n{}.", answer, verdict.remedy);
     if (verdict.kind == kRejected) Notice(fmt::format("{} is rejected for good. {}", what, answer));
-    if (verdict.kind == kTaken && (!verdict.message.empty() || !last_answer.empty()))
-      Notice(answer);
+    if (verdict.kind == kTaken && (!verdict.message.empty() || last_status)) Notice(answer);
     if (verdict.kind != kRetry) return verdict.kind == kTaken;
 
     // The jitter keeps a fleet from coming back at the same moment.
@@ -56,8 +54,7 @@ Result<bool> ProfileSender::Deliver(const HttpRequest& request, const std::strin
       return Fail("{}.\nCheck --to, or wait for longer with --retry-for.", answer);
     }
     // One line for an outage, and one more when its kind changes.
-    if (const std::string kind = std::to_string(reply.status);
-        std::exchange(last_answer, kind) != kind) {
+    if (std::exchange(last_status, reply.status) != reply.status) {
       Notice(fmt::format("{}. Trying again in {}, and then less often.", answer,
                          FormatDuration(wait)));
     }
@@ -66,7 +63,13 @@ Result<bool> ProfileSender::Deliver(const HttpRequest& request, const std::strin
 }
 
 Result<> ProfileSender::Send(StackProfile profile) {
-  for (const auto& [key, value] : settings_.labels) profile.labels[key] = value;
+  // Together they may be too many for the store, which would then reject every profile.
+  for (const auto& [key, value] : std::exchange(profile.labels, settings_.labels)) {
+    if (profile.labels.contains(key)) continue;
+    if (const Result<> added = AddLabel(fmt::format("{}={}", key, value), profile.labels); !added) {
+      return WithContext(added.error(), "--label and the profile's own labels");
+    }
+  }
   const std::string what =
       "the profile of " + FormatDates(profile.coverage.dates.value_or(DateSpan()));
   std::size_t requests = 0;

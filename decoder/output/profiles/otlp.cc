@@ -52,7 +52,8 @@ class OtlpWriter {
  public:
   using Index = StackProfile::Index;
 
-  explicit OtlpWriter(const StackProfile& profile) : profile_(profile) {
+  OtlpWriter(const StackProfile& profile, std::span<const SampleType> types)
+      : profile_(profile), types_(types) {
     for (const unsigned table : {otlp::kMapping, otlp::kLocation, otlp::kFunction, otlp::kLink,
                                  otlp::kAttribute, otlp::kStack}) {
       Entry(table, "");
@@ -154,11 +155,7 @@ class OtlpWriter {
       scope.add_string(otlp::kScopeName, "auxreel");
       scope.add_string(otlp::kScopeVersion, std::string(Version()));
     }
-    const std::vector<SampleType> types = SampleTypesOf(profile_, /*wall=*/false);
-    // A viewer shows the first profile, so each cost goes before its count.
-    for (std::size_t i = 0; i < types.size(); ++i) {
-      WriteProfile(types[i ^ 1], pbf_writer(out, otlp::kProfile));
-    }
+    for (const SampleType& type : types_) WriteProfile(type, pbf_writer(out, otlp::kProfile));
   }
 
   void WriteProfile(const SampleType& type, pbf_writer out) {
@@ -210,6 +207,7 @@ class OtlpWriter {
   }
 
   const StackProfile& profile_;
+  const std::span<const SampleType> types_;
   std::string dictionary_;
   std::uint64_t string_count_ = 0;
   std::map<std::string, std::uint64_t> strings_;
@@ -219,8 +217,8 @@ class OtlpWriter {
 
 }  // namespace
 
-PackedProfile WriteOtlpRequest(const StackProfile& profile) {
-  const std::string request = OtlpWriter(profile).Write();
+PackedProfile WriteOtlpRequest(const StackProfile& profile, std::span<const SampleType> types) {
+  const std::string request = OtlpWriter(profile, types).Write();
   GzipWriter gzip(GzipWriter::Aim::kSmall);
   gzip.Write(request);
   return {gzip.Finish(), request.size()};

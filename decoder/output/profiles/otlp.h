@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -10,9 +11,9 @@
 
 namespace auxreel {
 
-// An ExportProfilesServiceRequest. The labels are the attributes of its one resource, and each
-// event gives two profiles: its cost, and its count.
-PackedProfile WriteOtlpRequest(const StackProfile& profile);
+// An ExportProfilesServiceRequest with a profile for each of `types`. The labels are the attributes
+// of its one resource.
+PackedProfile WriteOtlpRequest(const StackProfile& profile, std::span<const SampleType> types);
 
 struct OtlpPartialSuccess {
   std::uint64_t rejected = 0;

@@ -4,9 +4,9 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <string>
 #include <string_view>
-#include <vector>
 
 #include "base/result.h"
 #include "decoder/analysis/views/profiler.h"
@@ -25,12 +25,11 @@ struct SampleType {
   std::uint64_t StackProfile::Cost::* value = nullptr;
 };
 
-// For each event its count, its cost, and with `wall` a trace's wall time.
-std::vector<SampleType> SampleTypesOf(const StackProfile& profile, bool wall);
-
 struct PprofOptions {
   Weight shown = Weight::kCpu;  // What a viewer shows first.
-  bool wall = true;
+
+  // A count first, and then its cost. Without any, those of every event.
+  std::span<const SampleType> types;
 };
 
 struct PackedProfile {

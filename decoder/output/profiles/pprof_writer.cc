@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <array>
 #include <map>
+#include <vector>
 
 #include <protozero/pbf_writer.hpp>
 
@@ -23,6 +24,27 @@ GzipWriter::Aim AimFor(const StackProfile& profile) {
   const bool traced = std::ranges::any_of(profile.events, &StackProfile::Event::traced);
   const std::size_t many = traced ? 2000 : 20'000;
   return profile.nodes.size() > many ? GzipWriter::Aim::kFast : GzipWriter::Aim::kSmall;
+}
+
+// For each event its count, its cost, and a trace's wall time.
+std::vector<SampleType> SampleTypesOf(const StackProfile& profile) {
+  using Cost = StackProfile::Cost;
+  std::vector<SampleType> types;
+  for (std::size_t index = 0; index < profile.events.size(); ++index) {
+    const StackProfile::Event& event = profile.events[index];
+    const bool timed = event.unit == CostUnit::kNanoseconds;
+    const std::string_view unit = timed ? "nanoseconds" : "count";
+    std::string count = event.traced ? "calls" : "samples";
+    std::string cost = timed ? "cpu" : (event.traced ? "instructions" : event.name);
+    if (index > 0) {
+      count = fmt::format("{}_{}", event.name, count);
+      cost = event.name;
+    }
+    types.push_back({std::move(count), "count", index, &Cost::count});
+    types.push_back({std::move(cost), unit, index, &Cost::self});
+    if (event.traced && timed) types.push_back({"wall", unit, index, &Cost::wall});
+  }
+  return types;
 }
 
 std::string OwnComment(const StackProfile& profile) {
@@ -50,7 +72,8 @@ class PprofWriter {
   PprofWriter(const StackProfile& profile, const PprofOptions& options)
       : profile_(profile),
         options_(options),
-        types_(SampleTypesOf(profile, options.wall)),
+        types_(options.types.empty() ? SampleTypesOf(profile)
+                                     : std::vector(options.types.begin(), options.types.end())),
         gzip_(AimFor(profile)) {}
 
   PackedProfile Write() {
@@ -261,26 +284,6 @@ class PprofWriter {
 };
 
 }  // namespace
-
-std::vector<SampleType> SampleTypesOf(const StackProfile& profile, bool wall) {
-  using Cost = StackProfile::Cost;
-  std::vector<SampleType> types;
-  for (std::size_t index = 0; index < profile.events.size(); ++index) {
-    const StackProfile::Event& event = profile.events[index];
-    const bool timed = event.unit == CostUnit::kNanoseconds;
-    const std::string_view unit = timed ? "nanoseconds" : "count";
-    std::string count = event.traced ? "calls" : "samples";
-    std::string cost = timed ? "cpu" : (event.traced ? "instructions" : event.name);
-    if (index > 0) {
-      count = fmt::format("{}_{}", event.name, count);
-      cost = event.name;
-    }
-    types.push_back({std::move(count), "count", index, &Cost::count});
-    types.push_back({std::move(cost), unit, index, &Cost::self});
-    if (wall && event.traced && timed) types.push_back({"wall", unit, index, &Cost::wall});
-  }
-  return types;
-}
 
 PackedProfile WritePprof(const StackProfile& profile, const PprofOptions& options) {
   return PprofWriter(profile, options).Write();

@@ -70,6 +70,22 @@ TEST_P(Push, AFileArrivesWithItsTotalsLinesAndLabels) {
       AllOf(HasSubstr("/app.c"), HasSubstr(Run("readelf -n app | sed -n 's/.*Build ID: //p'"))));
 }
 
+TEST_P(Push, EachEventHasSampleTypesOfItsOwn) {
+  if (RanAgainAsRoot()) return;
+  Build("app");
+  Run("auxreel capture -e page-faults,cpu-clock,task-clock -- ./app 10000");
+  StartStore();
+  Run("auxreel push perf.data --label service_name=api" + To());
+  EXPECT_EQ(Log("map(.totals | keys)"),
+            R"([["page_faults","page_faults_samples"],["cpu","samples"],)"
+            R"(["task_clock","task_clock_samples"]])");
+  EXPECT_EQ(Log("map(.totals) | add | [.page_faults, .cpu, .task_clock]"),
+            Run("auxreel report perf.data --format json | jq -c '.events | map(.total)'"));
+  EXPECT_EQ(
+      Log(R"(map([.start, .labels."service.name" // .labels.__name__]) | unique | map(.[1]))"),
+      R"(["api"])");
+}
+
 TEST_P(Push, ALargeProfileGoesInPartsWithinTheLimits) {
   folder.Write("app.c",
                "void B(int); void A(int n) { if (n) A(n - 1), B(n - 1); }\n"
@@ -138,26 +154,64 @@ TEST_P(Push, ItTriesAgainOnlyWhereThatCanHelp) {
   Build("app");
   const Daemon daemon(
       folder,
-      fmt::format("[recording.api]\nemulate = ['{}', '3']\nprofile = '24h'\n", folder / "app"));
+      fmt::format(
+          "[recording.api]\nemulate = ['{}', '3']\nprofile = '24h'\nlabels = {{own = 'x'}}\n",
+          folder / "app"));
   ASSERT_TRUE(daemon.Reaches("api", "ended"));
   folder.Write("headers", "Authorization: Bearer s3cret\n");
   const std::string push = "auxreel push api --once --header-file headers" + To();
-  StartStore("401 400");
+  StartStore("login tls-only grpc 401 400");
+  Run("cp app api");  // A program of that name is not what is meant.
 
-  // Wrong credentials lose nothing, and a profile that is rejected is not sent again.
+  // Wrong settings lose nothing, and a profile that is rejected is not sent again.
+  EXPECT_THAT(Try(push + "$(seq -f '--label a%g=1' 20)").err, HasSubstr("one label too many"));
+  EXPECT_THAT(Try(push).err, HasSubstr("a web page"));
+  EXPECT_THAT(Try(push).err, HasSubstr("https://"));
+  EXPECT_THAT(Try(push).err, HasSubstr("gRPC"));
   const Outcome refused = Try(push);
   EXPECT_EQ(refused.status, 1);
   EXPECT_THAT(refused.err, AllOf(HasSubstr("401"), Not(HasSubstr("s3cret"))));
   EXPECT_THAT(Try(push).err, HasSubstr("1 rejected"));
   EXPECT_THAT(Try(push).err, HasSubstr("sent 0 profiles"));
-  EXPECT_EQ(Log("[map(.answer), .[0].start == .[1].start]"), R"([["401","400"],true])");
+  EXPECT_EQ(Log("[length, (map(.start) | unique | length)]"), "[5,1]");
   EXPECT_THAT(Try(push + "--state other --max-age 1ms").err, HasSubstr("1 missed"));
 
   if (GetParam() != "otlp") return;
   StartStore("partial 500");
   ExpectError("push state/api" + To(), 1, "too old");
   ExpectError("push state/api" + To(), 1, "500");
-  EXPECT_EQ(Log("length"), "4");
+  EXPECT_EQ(Log("length"), "7");
+}
+
+TEST_P(Push, ItsNoteOutlastsAFirstOutageAndAFullDisk) {
+  if (RanAgainAsRoot()) return;
+  Trace();
+  const Daemon daemon(folder, "");
+  Run("mkdir -p state/api/profiles; for n in 1 2 3; do auxreel export perf.data --format pprof -o "
+      "state/api/profiles/0000000$n-$(date -ud \"$((245 - 60 * n)) minutes ago\" "
+      "+%Y%m%dT%H%M%S).000Z-600000ms.pb.gz;"
+      "done");
+  StartStore("200 401");
+  const std::string push = "auxreel push api --once" + To();
+
+  // The last profile reaches into the first start's hour, so Pyroscope has not missed it.
+  EXPECT_THAT(Try(push + "--state first").err,
+              HasSubstr(GetParam() == "otlp" ? "sent 1 profile" : "0 missed"));
+  if (GetParam() != "otlp") return;
+
+  // How far back to go is settled once, even if nothing can be sent then.
+  EXPECT_THAT(Try(push + "--since -4h").err, HasSubstr("401"));
+  EXPECT_THAT(Try(push).err, HasSubstr("sent 3 profiles"));
+
+  // With no room for a note nothing is sent. A note that is there needs no more room.
+  const Outcome full =
+      Try(fmt::format("mkdir disk; unshare -m sh -c 'mount -t tmpfs -o size=8k none disk; date -d "
+                      "-4hours +@%s >disk/old;"
+                      "cat /dev/zero >disk/rest; {0} --state disk/new; {0} --state disk/old'",
+                      push));
+  EXPECT_THAT(full.err, AllOf(HasSubstr("disk/new: No space left"), HasSubstr("sent 3 profiles")));
+  EXPECT_EQ(Log("length"), "8");
+  ExpectError("push api --state app.c" + To(), 1, "not a file that push has written");
 }
 
 TEST_P(Push, ItChecksCertificatesAndItsArguments) {

@@ -5,7 +5,8 @@ usage: store.py PORT_FILE LOG [--tls CERT_AND_KEY] [ANSWER...]
 It decodes each request by the protocol's own field numbers, checks every index, and appends a line
 of JSON to LOG. The first requests get the ANSWERs, and the rest 200. An answer is a status, such as
 503 or, with Retry-After, 429:1; or `hang`, which takes the request and never answers; `drop`, which
-closes the connection; or `partial`, a partial success. If PORT_FILE exists, it has the port.
+closes the connection; `grpc`, a frame of HTTP/2; or one of CANNED. If PORT_FILE exists, it has the
+port.
 """
 
 import gzip
@@ -20,6 +21,12 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
+
+CANNED = {
+    "partial": ("200", b"\x0a\x0b\x08\x01\x12\x07too old"),
+    "login": ("200", b"\n<!DOCTYPE html><title>Sign in</title>"),
+    "tls-only": ("400", b"Client sent an HTTP request to an HTTPS server.\n"),
+}
 
 
 def varint(data: bytes, at: int) -> tuple[int, int]:
@@ -87,6 +94,7 @@ class Summary:
         self.build_ids: list[str] = []
 
     def add(self, kind: str, stack: list[str], value: int) -> None:
+        assert "-" not in kind and ":" not in kind, "Pyroscope cannot hold this sample type"
         self.totals[kind] += value
         self.own[kind][stack[0] if stack else ""] += value
         self.deepest = max(self.deepest, len(stack))
@@ -111,6 +119,7 @@ def read_otlp(data: bytes) -> Summary:
 
     resource = request.one(1)
     summary.labels = {each.texts(1)[0]: each.one(2).texts(1)[0] for each in resource.one(1).all(1)}
+    assert "service_name" not in summary.labels, "Pyroscope would have that label twice"
     for profile in resource.one(2).all(2):
         kind, unit = (strings[profile.one(1).number(field)] for field in (1, 2))
         assert kind and unit and strings[profile.one(5).number(1)]
@@ -182,15 +191,16 @@ class Store(BaseHTTPRequestHandler):
             except Exception as error:  # Whatever is wrong with a request, the test must see.
                 line, answer = {"error": repr(error)}, "400"
             print(json.dumps(line | {"answer": answer, "at": time.monotonic()}), file=log)
-        if answer in ("hang", "drop"):
+        if answer in ("hang", "drop", "grpc"):
             if answer == "hang":
                 self.rfile.read()  # Until the client gives up.
+            if answer == "grpc":
+                self.wfile.write(b"\0\0\0\x04\0\0\0\0\0")
             self.close_connection = True
             return
-        status, _, wait = answer.replace("partial", "200").partition(":")
+        status, _, wait = answer.partition(":")
         reply = b"" if status == "200" else f"no, {self.headers['Authorization']}".encode()
-        if answer == "partial":
-            reply = b"\x0a\x0b\x08\x01\x12\x07too old"
+        status, reply = CANNED.get(answer, (status, reply))
         self.send_response(int(status))
         if wait:
             self.send_header("Retry-After", wait)
