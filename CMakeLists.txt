@@ -25,29 +25,42 @@ endif()
 # gcc spends a fourteenth of its time on collecting garbage that it has room for.
 add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,GNU>:--param=ggc-min-heapsize=1000000>)
 
-# Folders whose work is for each command or batch, not each branch. -O1 compiles a fifth quicker.
-set(lightly_optimised cli recorder daemon/access daemon/config daemon/recording daemon/server
-  kernel-iface/bpf kernel-iface/capture kernel-iface/pmu kernel-iface/procfs)
-list(JOIN lightly_optimised | lightly_optimised)
+# Groups of folders whose work is for each command or batch, not each branch. Each is compiled as
+# one unit, and with -O1, which is a fifth quicker. A folder is in the first group that it matches.
+set(cold_groups cli/commands cli/views cli recorder "daemon/(access|config|recording|server)"
+  "kernel-iface/(bpf|capture|pmu|procfs)" "decoder/output/(lines|timechart|views)")
 
 include(tests/instrument.cmake)
 
-# Appends to the list named `result` one source for each folder, which includes that folder's files.
+# The name of the unit that a folder is compiled in.
+function(auxreel_unit_of result folder)
+  foreach(group ${cold_groups})
+    if(folder MATCHES "^${group}(/|$)")
+      string(MAKE_C_IDENTIFIER ${group} name)
+      set(${result} cold/${name} PARENT_SCOPE)
+      return()
+    endif()
+  endforeach()
+  set(${result} ${folder} PARENT_SCOPE)
+endfunction()
+
+# Appends to the list named `result` one source for each unit, which includes that unit's files.
 # Compiled one by one, the files would spend half their time on the same headers and templates.
 # CMake's own unity files hold absolute paths, with which ccache cannot share between checkouts.
 function(auxreel_join_by_folder result)
   foreach(source ${ARGN})
     cmake_path(RELATIVE_PATH source BASE_DIRECTORY ${PROJECT_SOURCE_DIR})
     cmake_path(GET source PARENT_PATH folder)
-    list(APPEND folders ${folder})
-    string(APPEND text_${folder} "#include \"${source}\"  // NOLINT(bugprone-suspicious-include)\n")
+    auxreel_unit_of(name ${folder})
+    list(APPEND names ${name})
+    string(APPEND text_${name} "#include \"${source}\"  // NOLINT(bugprone-suspicious-include)\n")
   endforeach()
-  list(REMOVE_DUPLICATES folders)
-  foreach(folder ${folders})
-    set(unit ${PROJECT_BINARY_DIR}/units/${folder}.cc)
-    file(CONFIGURE OUTPUT ${unit} CONTENT "${text_${folder}}")
+  list(REMOVE_DUPLICATES names)
+  foreach(name ${names})
+    set(unit ${PROJECT_BINARY_DIR}/units/${name}.cc)
+    file(CONFIGURE OUTPUT ${unit} CONTENT "${text_${name}}")
     list(APPEND ${result} ${unit})
-    if(folder MATCHES "^(${lightly_optimised})")
+    if(name MATCHES "^cold/")
       set_source_files_properties(${unit} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
     endif()
   endforeach()

@@ -37,7 +37,7 @@ known_end:
 
 namespace auxreel {
 
-void Routine(std::uint32_t loops, std::uint32_t seed) asm("known_routine");
+void CallRoutine(std::uint32_t loops, std::uint32_t seed) asm("known_routine");
 extern const char kSkip[] asm("known_skip");
 extern const char kCall[] asm("known_call");
 extern const char kJump[] asm("known_jump");
@@ -61,9 +61,9 @@ std::uint64_t At(const char* label) {
 
 }  // namespace
 
-void RunKnownRoutine() { Routine(kLoops, kSeed); }
+void RunKnownRoutine() { CallRoutine(kLoops, kSeed); }
 
-std::uint64_t KnownRoutineAddress() { return reinterpret_cast<std::uint64_t>(Routine); }
+std::uint64_t KnownRoutineAddress() { return reinterpret_cast<std::uint64_t>(CallRoutine); }
 std::uint64_t KnownRoutineSize() { return At(kEnd); }
 
 std::vector<KnownBranch> KnownPath() {
