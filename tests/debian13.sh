@@ -11,6 +11,8 @@ if (($# == 0)); then
   chmod 755 "$root"
   debootstrap --variant=minbase --include=sudo,git trixie "$root"
   git -c safe.directory="$checkout" -C "$checkout" bundle create "$root/auxreel.bundle" HEAD
+  # The compiler's cache is all that is kept for the next run.
+  mkdir -p /var/cache/auxreel-debian13 "$root/ccache"
   # The mounts end with this namespace, however the run does.
   unshare --mount "$0" "$root"
   exit
@@ -20,6 +22,7 @@ fi
 mount --bind "$1" "$1"
 cd "$1"
 for folder in dev proc sys; do mount --rbind "/$folder" "$folder"; done
+mount --bind /var/cache/auxreel-debian13 ccache
 pivot_root . mnt
 umount --lazy /mnt
 hash -r
@@ -27,9 +30,11 @@ hash -r
 printf '#!/bin/sh\nexit 101\n' >/usr/sbin/policy-rc.d # Packages start no services.
 chmod 755 /usr/sbin/policy-rc.d
 useradd --create-home newcomer
+chown newcomer /ccache
 echo 'newcomer ALL=(ALL) NOPASSWD: ALL' >/etc/sudoers.d/newcomer
 sudo --login --user newcomer bash -euxo pipefail <<'END'
 {
+  export CCACHE_DIR=/ccache
   git clone --quiet /auxreel.bundle auxreel
   cd auxreel
   ./dev demo

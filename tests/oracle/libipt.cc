@@ -106,6 +106,7 @@ class BranchFinder {
   }
 
   void OnEvent(const pt_event& event) {
+    if (event.status_update != 0) return;  // From 2.1 on, libipt says at each PSB if it traces.
     if (event.type == ptev_enabled) {
       Add(0, event.variant.enabled.ip, flag::kBranch | flag::kTraceBegin);
     } else if (event.type == ptev_async_disabled) {
