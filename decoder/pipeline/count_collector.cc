@@ -16,23 +16,38 @@ namespace {
 constexpr std::uint64_t kExitDelayNs = 1'000'000'000;
 constexpr std::size_t kMostExits = 256;
 
+std::uint64_t HashOfCounted(std::uint64_t ids) { return Scatter(ids); }
+std::uint64_t HashOfCounted(const pt::Edge& edge) {
+  return Scatter(Scatter(edge.from) + edge.to + edge.last_offset);
+}
+
+// The indirect branch that ends a block, without the block.
+pt::Edge BranchTo(const pt::Edge& last, std::uint64_t to) {
+  return {.from = last.from, .to = to, .flags = last.flags, .length = last.length, .taken = true};
+}
+
 }  // namespace
 
-CountCollector::EdgeTable::Entry& CountCollector::EdgeTable::Find(const pt::Edge& edge) {
-  const std::uint64_t hash = Scatter(Scatter(edge.from) + edge.to + edge.last_offset);
-  for (std::size_t slot = hash >> (std::countl_zero(slots_.size()) + 1);; ++slot) {
+template <typename Key>
+inline auto CountCollector::CountTable<Key>::Find(const Key& key) -> Entry& {
+  for (std::size_t slot = HashOfCounted(key) >> (std::countl_zero(slots_.size()) + 1);; ++slot) {
     Entry& entry = slots_[slot & (slots_.size() - 1)];
-    if (entry.count == 0 || entry.edge == edge) return entry;
+    if (entry.key == key || entry.count == 0) return entry;
   }
 }
 
-void CountCollector::EdgeTable::Add(const pt::Edge& edge) {
-  Entry& entry = Find(edge);
+template <typename Key>
+inline void CountCollector::CountTable<Key>::Add(const Key& key) {
+  Entry& entry = Find(key);
   if (entry.count++ != 0) return;
-  entry.edge = edge;
-  if (2 * ++used_ < slots_.size()) return;
+  entry.key = key;
+  if (4 * ++used_ >= slots_.size()) Grow();
+}
+
+template <typename Key>
+void CountCollector::CountTable<Key>::Grow() {
   for (const Entry& old : std::exchange(slots_, std::vector<Entry>(2 * slots_.size()))) {
-    if (old.count != 0) Find(old.edge) = old;
+    if (old.count != 0) Find(old.key) = old;
   }
 }
 
@@ -69,7 +84,7 @@ CountCollector::Counters& CountCollector::CountersOf(
 void CountCollector::AddPath(Counters& counters, Process& process, std::span<const pt::RunId> runs,
                              std::uint64_t end) {
   const pt::RunBook& book = *counters.book;
-  std::vector<pt::RunId>& counted = process.runs[&counters];
+  Used& used = process.books[&counters];
   std::uint64_t* const counts = counters.runs.begin();
   if (indirect_.size() <= runs.size()) indirect_.resize(2 * runs.size());
   std::uint32_t* indirect = indirect_.data();
@@ -78,18 +93,21 @@ void CountCollector::AddPath(Counters& counters, Process& process, std::span<con
       runs.size(), [&](std::size_t i) { return runs[i]; },
       [&](pt::RunId run) {
         if (counts[run.index()]++ == 0) [[unlikely]] {
-          counted.push_back(run);
+          used.runs.push_back(run);
         }
         *indirect = place++;
         indirect += run.counts_target() ? 1 : 0;
       });
-  for (const std::uint32_t i : std::span(indirect_.data(), indirect)) {
-    const pt::Edge& last = book.edges[book.EdgesOf(runs[i]).back()];
-    const std::uint64_t to =
-        i + 1 == runs.size() ? end : book.edges[book.EdgesOf(runs[i + 1]).front()].block_address();
-    process.edges.Add(
-        {.from = last.from, .to = to, .flags = last.flags, .length = last.length, .taken = true});
+  if (!runs.empty() && runs.back().counts_target()) {
+    --indirect;
+    process.edges.Add(BranchTo(book.edges[book.EdgesOf(runs.back()).back()], end));
   }
+  // In a loop of their own, these loads overlap and no mispredicted probe undoes them.
+  targets_.resize(static_cast<std::size_t>(indirect - indirect_.data()));
+  std::transform(indirect_.data(), indirect, targets_.begin(), [&](std::uint32_t i) {
+    return std::uint64_t{book.EdgesOf(runs[i]).back()} << 32 | book.EdgesOf(runs[i + 1]).front();
+  });
+  for (const std::uint64_t ids : targets_) used.targets.Add(ids);
 }
 
 void CountCollector::BeforeRecord(const Sideband& record) {
@@ -131,9 +149,12 @@ void CountCollector::Flush(std::int32_t pid) {
   const Process& process = taken.mapped();
   blocks_.clear();
   edges_.clear();
-  for (const auto& [counters, runs] : process.runs) ListRuns(*counters, runs);
-  for (const EdgeTable::Entry& entry : process.edges.slots()) {
-    if (entry.count != 0) List(entry.edge, entry.count, /*with_its_branch=*/true);
+  for (const auto& [counters, used] : process.books) {
+    ListRuns(*counters, used.runs);
+    ListTargets(*counters->book, used.targets);
+  }
+  for (const auto& [edge, count] : process.edges.slots()) {
+    if (count != 0) List(edge, count, /*with_its_branch=*/true);
   }
   sink_.OnCounts({pid, process.first, process.last, blocks_, edges_});
 }
@@ -155,6 +176,15 @@ void CountCollector::ListRuns(Counters& counters, std::span<const pt::RunId> run
     // A run knows where some returns go, but not all.
     const bool returns = (edge.flags & branch_flag::kReturn) != 0;
     List(edge, std::exchange(counters.edges[id], 0), edge.to != 0 && !returns);
+  }
+}
+
+void CountCollector::ListTargets(const pt::RunBook& book,
+                                 const CountTable<std::uint64_t>& targets) {
+  for (const auto& [ids, count] : targets.slots()) {
+    if (count == 0) continue;
+    const pt::Edge& next = book.edges[static_cast<pt::EdgeId>(ids)];
+    List(BranchTo(book.edges[ids >> 32], next.block_address()), count, /*with_its_branch=*/true);
   }
 }
 

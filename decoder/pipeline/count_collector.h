@@ -46,20 +46,22 @@ class CountCollector {
   void Flush();
 
  private:
-  // Counts of edges that are in no book, by their value.
-  class EdgeTable {
+  // How often each key was added.
+  template <typename Key>
+  class CountTable {
    public:
     struct Entry {
-      pt::Edge edge;
+      Key key{};
       std::uint64_t count = 0;
     };
-    void Add(const pt::Edge& edge);
+    void Add(const Key& key);
     [[nodiscard]] std::span<const Entry> slots() const { return slots_; }
 
    private:
-    Entry& Find(const pt::Edge& edge);
+    Entry& Find(const Key& key);
+    void Grow();
 
-    std::vector<Entry> slots_ = std::vector<Entry>(64);  // Open addressing, at most half full.
+    std::vector<Entry> slots_ = std::vector<Entry>(64);  // Open addressing, at most a quarter full.
     std::size_t used_ = 0;
   };
 
@@ -73,12 +75,20 @@ class CountCollector {
     LargeArray<std::uint64_t> edges;  // Zero, except while counts are handed over.
   };
 
+  // What one process has run of one book.
+  struct Used {
+    std::vector<pt::RunId> runs;  // Those whose counter is not zero.
+
+    // Indirect jumps and calls: the id of the edge, above that of the edge that came next.
+    CountTable<std::uint64_t> targets;
+  };
+
   struct Process {
     PerfTime code_as_of;
     PerfTime first = kEndOfTime;
     PerfTime last;
-    std::map<Counters*, std::vector<pt::RunId>> runs;  // Those whose counter is not zero.
-    EdgeTable edges;
+    std::map<Counters*, Used> books;
+    CountTable<pt::Edge> edges;  // Those that are in no book.
   };
 
   Counters& CountersOf(const std::shared_ptr<const pt::RunBook>& book);
@@ -86,6 +96,7 @@ class CountCollector {
                std::uint64_t end);
   void Flush(std::int32_t pid);
   void ListRuns(Counters& counters, std::span<const pt::RunId> runs);
+  void ListTargets(const pt::RunBook& book, const CountTable<std::uint64_t>& targets);
   void List(const pt::Edge& edge, std::uint64_t count, bool with_its_branch);
 
   const TaskTable& tasks_;
@@ -98,6 +109,7 @@ class CountCollector {
   PerfTime exiting_since_;
 
   std::vector<std::uint32_t> indirect_;  // Places in a path.
+  std::vector<std::uint64_t> targets_;   // Their keys.
   std::vector<BlockCount> blocks_;
   std::vector<EdgeCount> edges_;
 };

@@ -1,7 +1,8 @@
 """`annotate` and the exports of counts, against `report --no-children`, which counts the same.
 
-The benchmark's programs have no DWARF, so `lcov` is given the C library, whose debug file has. That
-row includes reading it, and is set beside an `lcov` of the same library from a tiny trace.
+The benchmark's programs have no DWARF, but the C library's debug file has. `lcov` is given that
+library, and `callgrind` reads its lines too. The target leaves reading DWARF aside, so those two
+rows are less what the same export adds to the report of a tiny trace.
 """
 
 import json
@@ -42,10 +43,13 @@ def hottest_function(path: Path) -> str:
 
 def main() -> int:
     lcov = ["--format", "lcov", "--dso", "libc.so.6"]
+    callgrind = ["--format", "callgrind"]
     with tempfile.TemporaryDirectory() as folder:
         tiny = Path(folder) / "tiny.data"
         harness.measure([AUXREEL, "capture", "--emulate", "-o", tiny, "--", "true"])
-        reading_dwarf = cpu("export", tiny, *lcov) - cpu("report", tiny, *COUNTS)
+        starting = cpu("report", tiny, *COUNTS)
+        lcov_dwarf = cpu("export", tiny, *lcov) - starting
+        callgrind_dwarf = cpu("export", tiny, *callgrind) - starting
 
     ratios: dict[str, list[float]] = {}
     for program in traces.JOBS:
@@ -53,8 +57,8 @@ def main() -> int:
         report = cpu("report", path, *COUNTS)
         for name, seconds in {
             "annotate": cpu("annotate", path, "--func", hottest_function(path)),
-            "lcov": cpu("export", path, *lcov) - reading_dwarf,
-            "callgrind": cpu("export", path, "--format", "callgrind"),
+            "lcov": cpu("export", path, *lcov) - lcov_dwarf,
+            "callgrind": cpu("export", path, *callgrind) - callgrind_dwarf,
             "bolt": cpu("export", path, "--format", "bolt"),
         }.items():
             ratios.setdefault(name, []).append(seconds / report)
@@ -62,6 +66,6 @@ def main() -> int:
     table = harness.Table("Times `report --no-children`", *traces.JOBS, "Mean", "Target", "")
     for name, row in ratios.items():
         mean = statistics.geometric_mean(row)
-        table.add(f"`{name}`", *(f"{ratio:.2f}" for ratio in [*row, mean]), "2 or less",
-                  table.verdict(mean <= 2))
+        table.add(f"`{name}`", *(f"{ratio:.2f}" for ratio in [*row, mean]), "2 or less on each",
+                  table.verdict(max(row) <= 2))
     return table.show()
