@@ -32,6 +32,12 @@ std::vector<const CountedCode*> ProgramsIn(const CodeProfile& profile,
   return programs;
 }
 
+Failure NoProgramRan() {
+  return Fail(
+      "no code of a program ran in the selection.\n"
+      "'auxreel report' lists what ran; the system's libraries count only if --dso names them.");
+}
+
 // One format, which is given the counts of each input in turn.
 class CountExport {
  public:
@@ -45,23 +51,29 @@ class LcovExport final : public CountExport {
   LcovExport(const ViewArguments& input, ByteSink& sink) : input_(input), sink_(sink) {}
 
   Result<> Add(const CodeProfile& profile, const TaskTable& tasks) override {
-    CoverLines(ProgramsIn(profile, input_.view.code), tasks, {.recorded = DateOfFile(input_.file)},
-               lines_);
+    const std::vector<const CountedCode*> programs = ProgramsIn(profile, input_.view.code);
+    has_program_ |= !programs.empty();
+    CoverLines(programs, tasks, {.recorded = DateOfFile(input_.file)}, lines_);
     return {};
   }
 
-  Result<> Finish(const Coverage& /*coverage*/) override {
+  Result<> Finish(const Coverage& coverage) override {
+    if (!has_program_) return NoProgramRan();
     for (const std::string& notice : lines_.notices) Notice(notice);
+    if (!coverage.losses.NothingLost()) {
+      Notice("Part of the recording was lost, so a line that has the count 0 may have run.");
+    }
     if (!lines_.files.empty()) return WriteLcov(lines_, sink_);
     return Fail(
         "no line of the code that ran is known.\n"
-        "Build it with -g, or install its debug file; --dso adds a library of the system.");
+        "Build it with -g, or install its debug file.");
   }
 
  private:
   const ViewArguments& input_;
   ByteSink& sink_;
   LineCoverage lines_;
+  bool has_program_ = false;
 };
 
 // BOLT adds up the lines of a profile, so those of several inputs follow each other.
@@ -85,11 +97,7 @@ class BoltExport final : public CountExport {
   }
 
   Result<> Finish(const Coverage& /*coverage*/) override {
-    if (!chosen_) {
-      return Fail(
-          "no code of a program ran in the selection.\n"
-          "'auxreel report' lists what ran; --dso names a library of the system.");
-    }
+    if (!chosen_) return NoProgramRan();
     Notice(fmt::format("this is the profile of {}.", TerminalText(chosen_->first)));
     if (!others_.empty()) {
       Notice(fmt::format("left out: {} or build of one; --dso chooses a file.",
@@ -173,7 +181,7 @@ Result<> WriteCounts(ViewArguments& input, std::string_view format, ByteSink& si
   NoteMisfits(misfits, coverage);
   if (sampled) coverage.notes.emplace_back("Files that have only samples are left out.");
   for (const std::string& sentence : Sentences(coverage)) Notice(sentence);
-  if (!traced) return Parts::NoEvents();
+  if (!traced) return parts.empty() ? Parts::NoEvents() : NothingCounted(coverage);
   AUXREEL_TRY(out->Finish(coverage));
   return parts.outcome();
 }

@@ -16,6 +16,12 @@ namespace {
 // Lines without code are shown between two that have some, unless there are more than this.
 constexpr std::uint32_t kLongestSourceGap = 16;
 
+// After this call a Go function jumps back to its start, which is no loop of the source.
+bool GrowsGoStack(const TakenEdge& call) {
+  return call.target != nullptr &&
+         call.target->FunctionAt(call.to).function->name.starts_with("runtime.morestack");
+}
+
 // Annotates one function.
 class Annotator {
  public:
@@ -37,6 +43,7 @@ class Annotator {
       for (const auto& [scope, count] : counts) LineOf(place).count += count;
     }
     if (!sampled()) RaiseCounts();
+    if (!sections_.empty() && without_line_.count > 0) result_.sources[0].lines[0] = without_line_;
     for (std::size_t i = 0; profile_.x86 && (disassemble || sections_.empty()) && i < all_.size();
          ++i) {
       AnnotatedInstruction& shown = result_.instructions[i];
@@ -105,7 +112,7 @@ class Annotator {
   }
 
   LineKey KeyOf(const SourceLevel& level) {
-    const bool inlined = level.scope != nullptr && level.scope->caller != nullptr;
+    const bool inlined = IsInlined(level);
     const std::string& path = level.place.file->path;
     const auto [found, added] = section_index_.try_emplace(
         {inlined ? level.scope->linkage_name : std::string_view(), path}, sections_.size());
@@ -121,6 +128,12 @@ class Annotator {
 
   AnnotatedLine& LineOf(const LineKey& key) { return result_.sources[key.first].lines[key.second]; }
 
+  void Charge(AnnotatedLine& line, const CountedInstruction& instruction) const {
+    line.has_code = true;
+    line.cost += instruction.cost;
+    (sampled() ? line.count : line.instructions) += instruction.count;
+  }
+
   void Add(const CountedInstruction& instruction) {
     const std::vector<SourceLevel> levels = Levels(instruction.offset);
     AnnotatedInstruction& shown = result_.instructions.emplace_back(
@@ -130,13 +143,16 @@ class Annotator {
                              .branch = BranchOf(instruction, levels)});
     result_.count += instruction.count;
     result_.cost += instruction.cost;
+    if (levels.empty() || IsInlined(levels[0])) {
+      Charge(without_line_, instruction);
+      without_line_.count = std::max(without_line_.count, instruction.count);
+      if (levels.empty() && shown.branch) without_line_.branches.push_back(*shown.branch);
+    }
     for (std::size_t depth = 0; depth < levels.size(); ++depth) {
       const SourceLevel& level = levels[depth];
       const LineKey key = KeyOf(level);
       AnnotatedLine& line = LineOf(key);
-      line.has_code = true;
-      line.cost += instruction.cost;
-      (sampled() ? line.count : line.instructions) += instruction.count;
+      Charge(line, instruction);
       tokens_[level.place.file->path].push_back({level.place.line, level.column});
       const bool innermost = depth + 1 == levels.size();
       if (!sampled()) {
@@ -179,8 +195,7 @@ class Annotator {
     AnnotatedBranch branch{.address = code_.AddressOf(instruction.offset)};
     if (instruction.conditional()) {
       const std::uint64_t taken = std::min(SumOf(edges), instruction.count);
-      const auto displacement = static_cast<std::uint64_t>(instruction.shape.displacement);
-      branch.ways = {WayTo(&code_, instruction.end() + displacement, taken, levels),
+      branch.ways = {WayTo(&code_, instruction.target(), taken, levels),
                      WayTo(&code_, instruction.end(), instruction.count - taken, levels)};
       return branch;
     }
@@ -198,15 +213,19 @@ class Annotator {
   // Also takes the jumps back to the function's start off its calls.
   void AddLoops() {
     FlowGraph::Run run;
+    bool restarts = false;
     for (const CountedInstruction& instruction : all_) {
       const auto [offset, count, cost, shape] = instruction;
       if (count == 0) continue;
       run.straights.push_back({offset, offset + 1, count});
       if (shape.ending == BlockEnd::kReturn) run.jumps.push_back({offset, 0, count});
       for (const TakenEdge& edge : code_.EdgesFrom(offset, offset + 1)) {
-        if (edge.call) continue;
+        if (edge.call) {
+          restarts = GrowsGoStack(edge);
+          continue;
+        }
         const std::uint64_t to = Holds(edge.target, edge.to) ? edge.to : 0;
-        run.jumps.push_back({offset, to, edge.count});
+        run.jumps.push_back({offset, std::exchange(restarts, false) ? 0 : to, edge.count});
         if (to == parts_[0].start) result_.calls -= std::min(result_.calls, edge.count);
       }
     }
@@ -259,6 +278,7 @@ class Annotator {
   SourceInfo* const info_;
   std::vector<CountedInstruction> all_;  // In step with the result's.
   Annotation result_;
+  AnnotatedLine without_line_;
 
   std::vector<Section> sections_;  // In step with the result's sources.
   std::map<std::pair<std::string_view, std::string>, std::size_t> section_index_;
@@ -272,12 +292,7 @@ class Annotator {
 
 Result<Annotations> Annotate(const CodeProfile& profile, const TaskTable& tasks,
                              const AnnotateOptions& options) {
-  if (profile.code.empty()) {
-    AUXREEL_TRY(profile.coverage.CheckDecoded());
-    return Fail(
-        "no sample or trace is in the recording and the selection.\n"
-        "'auxreel dump --stats' shows what it holds.");
-  }
+  if (profile.code.empty()) return NothingCounted(profile.coverage);
   SourceLines lines(tasks);
   AUXREEL_ASSIGN(const std::vector<FunctionParts> found,
                  FindCountedFunctions(profile, lines, options.function, options.dsos));

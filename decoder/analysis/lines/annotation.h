@@ -62,7 +62,7 @@ struct AnnotatedLine {
 struct AnnotatedSource {
   std::string inlined;  // Empty for the function itself.
   std::string file;
-  std::map<std::uint32_t, AnnotatedLine> lines;
+  std::map<std::uint32_t, AnnotatedLine> lines;  // As in DWARF, 0 is the code that has no line.
 };
 
 struct Annotation {

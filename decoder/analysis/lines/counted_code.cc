@@ -121,8 +121,9 @@ std::vector<CountedFunction> CountedCode::Functions() const {
       CountedFunction next = FunctionAt(at);
       if (next.end == at) next.end = range.end;
       if (!functions.empty()) next.start = std::max(next.start, functions.back().end);
-      if (functions.empty() || functions.back().function != next.function)
+      if (functions.empty() || functions.back().function != next.function) {
         functions.push_back(next);
+      }
       functions.back().end = next.end;
     }
   }
@@ -174,6 +175,17 @@ std::uint64_t CodeProfile::CountMisfits() const {
   std::uint64_t misfits = unplaced;
   for (const auto& each : code) misfits += each->misfits();
   return misfits;
+}
+
+Failure NothingCounted(const Coverage& coverage) {
+  if (coverage.losses.trace_bytes > 0) {
+    return Fail(
+        "no part of the recording's trace is decoded and selected.\n"
+        "Check the selection; 'auxreel decode --itrace=e' lists what cannot be decoded.");
+  }
+  return Fail(
+      "no sample or trace is in the recording and the selection.\n"
+      "'auxreel dump --stats' shows what it holds.");
 }
 
 void NoteMisfits(std::uint64_t misfits, Coverage& coverage) {

@@ -43,6 +43,11 @@ struct CountedInstruction {
   [[nodiscard]] bool conditional() const { return shape.ending == BlockEnd::kConditional; }
   [[nodiscard]] bool always_leaves() const;
 
+  // Of a direct branch.
+  [[nodiscard]] std::uint64_t target() const {
+    return end() + static_cast<std::uint64_t>(shape.displacement);
+  }
+
   std::uint64_t offset = 0;
   std::uint64_t count = 0;
   double cost = 0;
@@ -145,6 +150,9 @@ struct CodeProfile {
   std::uint64_t unplaced = 0;  // Runs of straight code that lie in no one mapping.
   Coverage coverage;
 };
+
+// Why a profile has no code.
+Failure NothingCounted(const Coverage& coverage);
 
 void NoteMisfits(std::uint64_t misfits, Coverage& coverage);
 

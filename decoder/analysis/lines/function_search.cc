@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <array>
+#include <iterator>
 #include <map>
+#include <optional>
 #include <set>
 
 #include <fmt/format.h>
@@ -15,7 +17,7 @@ namespace auxreel {
 namespace {
 
 constexpr std::string_view kColdSuffix = ".cold";
-constexpr std::size_t kNamedHosts = 5;
+constexpr std::size_t kNamedFunctions = 5;
 
 // "parse" for "parse.constprop.0".
 std::string_view WithoutCloneSuffix(std::string_view name) {
@@ -25,16 +27,74 @@ std::string_view WithoutCloneSuffix(std::string_view name) {
   return name;
 }
 
+// "Box::Get" for "Box<int>::Get<1>".
+std::string WithoutTemplateArguments(std::string_view name) {
+  std::string plain;
+  int depth = 0;
+  for (const char c : name) {
+    const bool opens = c == '<' && !plain.ends_with("operator") && !plain.ends_with("operator<");
+    depth += opens ? 1 : 0;
+    if (depth == 0) plain += c;
+    depth -= c == '>' && depth > 0 ? 1 : 0;
+  }
+  return plain;
+}
+
 bool GoesByName(std::string_view linkage_name, std::string_view wanted) {
   const DemangledName names = Demangle(linkage_name);
-  return linkage_name == wanted || names.name == wanted || names.signature == wanted;
+  return linkage_name == wanted || names.name == wanted || names.signature == wanted ||
+         WithoutTemplateArguments(names.name) == wanted;
 }
 
 bool IsWantedFunction(const CountedFunction& counted, std::string_view wanted) {
   const Function& function = *counted.function;
   if (function.name.empty()) return counted.name() == wanted;
   const std::string_view stem = WithoutCloneSuffix(function.linkage_name);
-  return IsNamed(function, wanted) || (stem != function.linkage_name && GoesByName(stem, wanted));
+  if (stem != function.linkage_name && GoesByName(stem, wanted)) return true;
+  return IsNamed(function, wanted) || (function.name.find('<') != std::string_view::npos &&
+                                       WithoutTemplateArguments(function.name) == wanted);
+}
+
+bool IsColdPart(const CountedFunction& part) {
+  return part.function->linkage_name.find(kColdSuffix) != std::string_view::npos;
+}
+
+bool IsNamedAsColdPartOf(const CountedFunction& part, const CountedFunction& owner) {
+  const std::string_view name = part.function->linkage_name;
+  return part.code == owner.code && IsColdPart(part) &&
+         name.substr(0, name.find(kColdSuffix)) == owner.function->linkage_name;
+}
+
+// It is found by the jumps to it, since it need not have run.
+std::optional<CountedFunction> ColdPartOf(const CountedFunction& function) {
+  for (std::uint64_t at = function.start; at < function.end;) {
+    const CountedInstruction instruction = function.code->InstructionAt(at);
+    if (instruction.shape.first_length == 0) break;
+    at = instruction.end();
+    if (!instruction.conditional() && instruction.shape.ending != BlockEnd::kJump) continue;
+    const std::uint64_t target = instruction.target();
+    if (target >= function.start && target < function.end) continue;
+    const CountedFunction other = function.code->FunctionAt(target);
+    if (IsNamedAsColdPartOf(other, function)) return other;
+  }
+  return std::nullopt;
+}
+
+// For a part that ran, to which only a table or an exception may lead.
+void AddColdPart(const CountedFunction& part, std::vector<FunctionParts>& found) {
+  const auto has_it = [&](const FunctionParts& parts) {
+    return parts.back().code == part.code && parts.back().start == part.start;
+  };
+  if (std::ranges::any_of(found, has_it)) return;
+  const auto may_own = [&](const FunctionParts& parts) {
+    return parts.size() == 1 && IsNamedAsColdPartOf(part, parts[0]);
+  };
+  // Local functions of one name leave it open whose part this is.
+  if (std::ranges::count_if(found, may_own) == 1) {
+    std::ranges::find_if(found, may_own)->push_back(part);
+  } else {
+    found.push_back({part});
+  }
 }
 
 // The functions that ran a copy of `wanted` which the compiler put into them.
@@ -57,9 +117,26 @@ std::set<std::string> HostsOf(std::span<const CountedFunction> functions, Source
       }
       at = std::max(range.end, at + 1);
     }
-    if (hosts.size() == kNamedHosts) break;
+    if (hosts.size() == kNamedFunctions) break;
   }
   return hosts;
+}
+
+// Those that have `wanted` after a namespace, a class or a package; or else a similar spelling.
+std::set<std::string> LikelyMeant(std::span<const CountedFunction> functions,
+                                  const std::string& wanted) {
+  std::set<std::string> meant;
+  std::vector<std::string_view> names;
+  for (const CountedFunction& function : functions) {
+    const std::string plain = WithoutTemplateArguments(names.emplace_back(function.function->name));
+    if (meant.size() < kNamedFunctions &&
+        (plain.ends_with("::" + wanted) || plain.ends_with('.' + wanted))) {
+      meant.insert(TerminalText(plain));
+    }
+  }
+  if (!meant.empty()) return meant;
+  if (const auto nearest = NearestSpelling(wanted, names)) meant.insert(TerminalText(*nearest));
+  return meant;
 }
 
 Failure NoSuchFunction(const CodeProfile& profile, std::span<const CountedFunction> functions,
@@ -69,15 +146,11 @@ Failure NoSuchFunction(const CodeProfile& profile, std::span<const CountedFuncti
     return Fail("{} is inlined into {}.\nAnnotate that, which shows the lines of {} too.", name,
                 fmt::join(hosts, ", "), name);
   }
-  std::vector<std::string_view> names;
-  names.reserve(functions.size());
-  for (const CountedFunction& function : functions) names.push_back(function.function->name);
-  const auto nearest = NearestSpelling(wanted, names);
-  return Fail(
-      "{} {} in the recording and the selection.\n{}",
-      profile.cost == CodeProfile::Cost::kSamples ? "no sample falls in" : "nothing runs in", name,
-      nearest ? fmt::format("Did you mean {}?", TerminalText(*nearest))
-              : "'auxreel report' lists the functions that ran.");
+  const std::set<std::string> meant = LikelyMeant(functions, wanted);
+  return Fail("no function named {} {} in the recording and the selection.\n{}", name,
+              profile.cost == CodeProfile::Cost::kSamples ? "has a sample" : "ran",
+              meant.empty() ? "'auxreel report' lists the functions that ran."
+                            : fmt::format("Did you mean {}?", fmt::join(meant, " or ")));
 }
 
 }  // namespace
@@ -94,23 +167,15 @@ Result<std::vector<FunctionParts>> FindCountedFunctions(const CodeProfile& profi
   std::vector<CountedFunction> cold;
   for (const CountedFunction& function : all) {
     if (!IsWantedFunction(function, name)) continue;
-    const bool is_cold = function.function->linkage_name.find(kColdSuffix) != std::string::npos;
-    is_cold ? cold.push_back(function) : found.push_back({function});
-  }
-  for (const CountedFunction& part : cold) {
-    const std::string_view linkage_name = part.function->linkage_name;
-    const auto is_owner = [&](const FunctionParts& parts) {
-      return parts[0].code == part.code &&
-             parts[0].function->linkage_name ==
-                 linkage_name.substr(0, linkage_name.find(kColdSuffix));
-    };
-    // Local functions of one name leave it open whose part this is.
-    if (std::ranges::count_if(found, is_owner) == 1) {
-      std::ranges::find_if(found, is_owner)->push_back(part);
-    } else {
-      found.push_back({part});
+    if (IsColdPart(function)) {
+      cold.push_back(function);
+      continue;
     }
+    found.push_back({function});
+    if (!profile.x86) continue;
+    if (const auto part = ColdPartOf(function)) found.back().push_back(*part);
   }
+  for (const CountedFunction& part : cold) AddColdPart(part, found);
   if (found.empty()) return NoSuchFunction(profile, all, lines, name);
   return found;
 }

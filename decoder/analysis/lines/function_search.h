@@ -10,11 +10,11 @@
 
 namespace auxreel {
 
-// A function, and then the part of it that the compiler moved away as cold, if that ran.
+// A function, and then the part of it that the compiler moved away as cold.
 using FunctionParts = std::vector<CountedFunction>;
 
-// Each that has the name, the compiler's clones of it included. If there is none, the error says
-// where it was inlined, or which name may be meant.
+// Each that has the name, with a template's instances and the compiler's clones. If there is none,
+// the error says where it was inlined, or which name may be meant.
 Result<std::vector<FunctionParts>> FindCountedFunctions(const CodeProfile& profile,
                                                         SourceLines& lines, const std::string& name,
                                                         const EventFilter& dsos);

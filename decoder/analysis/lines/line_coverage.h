@@ -15,17 +15,15 @@ namespace auxreel {
 
 // Copies of the same source, as of a template or an inlined function, are summed.
 struct FileCoverage {
-  struct FunctionRuns {
-    std::uint32_t line = 0;
-    std::uint64_t calls = 0;
-  };
   struct BranchRuns {
     std::uint64_t runs = 0;
     std::uint64_t taken = 0;
   };
 
   std::map<std::uint32_t, std::uint64_t> lines;
-  std::map<std::string, FunctionRuns> functions;  // By linkage name.
+
+  // The calls of each function, by its linkage name and its line.
+  std::map<std::pair<std::string, std::uint32_t>, std::uint64_t> functions;
 
   // Conditional ones, by their line and their place among those of that line.
   std::map<std::pair<std::uint32_t, std::uint32_t>, BranchRuns> branches;

@@ -15,8 +15,8 @@ using RunCounts = FlowGraph::Counts;
 
 constexpr std::size_t kSlowRun = 0;
 constexpr std::size_t kTypicalRun = 1;
-constexpr std::size_t kShownDifferences = 3;
-constexpr double kLeastShare = 0.1;  // Of the difference in time.
+constexpr std::size_t kMostCauses = 128;
+constexpr double kLeastShare = 0.01;  // Of the difference in time.
 
 double Real(std::uint64_t count) { return static_cast<double>(count); }
 
@@ -138,7 +138,7 @@ class ExtraRuns {
     if (extra > charged.most) charged = {charged.extra, extra, node};
   }
 
-  // Each is a cause, and for a branch perhaps the loop that it led to or kept going.
+  // As in a PathComparison.
   [[nodiscard]] std::vector<std::vector<PathDifference>> Causes() const {
     std::vector<std::vector<PathDifference>> causes;
     for (const auto& [cause, charged] : charged_) {
@@ -252,11 +252,8 @@ class PathComparer {
     }
     std::ranges::stable_sort(causes_, std::greater(),
                              [](const auto& cause) { return cause[0].extra; });
-    causes_.resize(std::min(causes_.size(), kShownDifferences));
-    for (std::vector<PathDifference>& cause : causes_) {
-      cause[0].extra = std::min(cause[0].extra, difference_);
-      std::ranges::move(cause, std::back_inserter(result.differences));
-    }
+    causes_.resize(std::min(causes_.size(), kMostCauses));
+    result.causes = std::move(causes_);
     return result;
   }
 
@@ -323,7 +320,7 @@ class PathComparer {
 
 }  // namespace
 
-PathComparison ComparePaths(const TimedPath& slow, const TimedPath& typical) {
+PathComparison CompareCallPaths(const TimedPath& slow, const TimedPath& typical) {
   return PathComparer(slow, typical).Compare();
 }
 

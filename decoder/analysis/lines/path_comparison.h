@@ -30,10 +30,12 @@ struct PathDifference {
 };
 
 struct PathComparison {
-  std::vector<PathDifference> differences;  // The dearest first, and none that matters little.
-  bool incomplete = false;                  // See CountedPath.
+  // Each is a difference, and for a branch perhaps the loop that it led to or kept going. The
+  // dearest come first. Small ones are kept too, since they may be copies of one line that add up.
+  std::vector<std::vector<PathDifference>> causes;
+  bool incomplete = false;  // See CountedPath.
 };
 
-PathComparison ComparePaths(const TimedPath& slow, const TimedPath& typical);
+PathComparison CompareCallPaths(const TimedPath& slow, const TimedPath& typical);
 
 }  // namespace auxreel

@@ -16,6 +16,10 @@ struct SourceLevel {
   std::uint16_t column = 0;
 };
 
+inline bool IsInlined(const SourceLevel& level) {
+  return level.scope != nullptr && level.scope->caller != nullptr;
+}
+
 // The function first, at its call of the next level. Empty if the address has no line.
 std::vector<SourceLevel> LevelsAt(SourceInfo& info, std::uint64_t address);
 

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <filesystem>
 
 #include "base/escape.h"
 #include "base/file.h"
@@ -31,32 +32,63 @@ Result<UniqueFd> OpenSource(const std::string& path, const std::string& folder) 
   }
 }
 
+// For gcc and clang, a line ends in LF, CRLF or CR.
+std::vector<std::string> SourceLinesOf(std::string_view text) {
+  if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
+  std::vector<std::string> lines;
+  while (!text.empty()) {
+    text.remove_prefix(lines.emplace_back(text.substr(0, text.find_first_of("\r\n"))).size());
+    if (text.starts_with('\r')) text.remove_prefix(1);
+    if (text.starts_with('\n')) text.remove_prefix(1);
+  }
+  return lines;
+}
+
 bool HasChecksum(const SourceFile& file, std::string_view text) {
   alignas(std::uint32_t) std::array<std::byte, 16> sum{};
   md5_buffer(text.data(), text.size(), sum.data());
   return sum == file.md5;
 }
 
-std::vector<std::string> SourceLinesOf(std::string_view text) {
-  if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
-  std::vector<std::string> lines;
-  while (!text.empty()) {
-    const std::string_view line = text.substr(0, text.find('\n'));
-    lines.emplace_back(line.substr(0, line.size() - (line.ends_with('\r') ? 1 : 0)));
-    text.remove_prefix(std::min(text.size(), line.size() + 1));
+// An editor or a checkout may have changed the ends of lines, or the byte-order mark, either way.
+bool HasChecksumInAnyForm(const SourceFile& file, const std::vector<std::string>& lines) {
+  for (const std::string_view end : {"\n", "\r\n"}) {
+    std::string marked(kByteOrderMark);
+    for (const std::string& line : lines) marked.append(line).append(end);
+    for (const std::size_t start : {kByteOrderMark.size(), std::size_t{0}}) {
+      const std::string_view text = std::string_view(marked).substr(start);
+      if (HasChecksum(file, text) || HasChecksum(file, text.substr(0, text.size() - end.size()))) {
+        return true;
+      }
+    }
   }
-  return lines;
+  return false;
 }
 
+// rustc counts columns in characters where gcc counts bytes, and puts a function's end just after
+// its brace.
 bool HasToken(const std::vector<std::string>& lines, const TokenPosition& token) {
   if (token.line > lines.size()) return false;
   if (token.line == 0 || token.column == 0) return true;
-  const std::string& line = lines[token.line - 1];
-  return token.column <= line.size() && line[token.column - 1] != ' ' &&
-         line[token.column - 1] != '\t';
+  const std::string_view line = lines[token.line - 1];
+  const std::size_t at = token.column - 1U;
+  if (at > line.size()) return false;
+  const std::string_view before = line.substr(0, at);
+  return (at < line.size() && line[at] != ' ' && line[at] != '\t') || before.ends_with('}') ||
+         std::ranges::any_of(before, [](char c) { return (c & 0x80) != 0; });
 }
 
 }  // namespace
+
+std::string PlainPath(const std::string& path) {
+  namespace fs = std::filesystem;
+  const fs::path plain = fs::path(path).lexically_normal();
+  std::error_code error;
+  if (path.find("../") == std::string::npos || fs::equivalent(path, plain, error)) return plain;
+  // After a symbolic link, ".." leads to the parent of its target.
+  const fs::path real = fs::canonical(path, error);
+  return error ? plain : real;
+}
 
 std::optional<FileDate> DateOfFile(const std::string& path) {
   struct stat status{};
@@ -91,9 +123,7 @@ Result<std::vector<std::string>> ReadSource(const SourceFile& file, const Source
         name);
   };
   if (file.md5) {
-    std::string clean;
-    for (const std::string& line : lines) clean.append(line).push_back('\n');
-    if (!HasChecksum(file, *text) && !HasChecksum(file, clean)) return changed();
+    if (!HasChecksum(file, *text) && !HasChecksumInAnyForm(file, lines)) return changed();
     return lines;
   }
 

@@ -30,6 +30,9 @@ struct TokenPosition {
   std::uint16_t column = 0;  // From 1, or 0 if it is not known.
 };
 
+// Without "." and "..", so that a header has one name however it was included.
+std::string PlainPath(const std::string& path);
+
 // Nothing if the path is no regular file.
 std::optional<FileDate> DateOfFile(const std::string& path);
 

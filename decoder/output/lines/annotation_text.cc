@@ -87,8 +87,8 @@ class AnnotationTable {
       if (previous != 0 && number != previous + 1 && line.text) Row("", "...", "");
       previous = number;
       const bool shown = line.has_code && (line.count > 0 || !sampled());
-      Row(shown ? Figures(line.count, line.instructions, line.cost) : "", std::to_string(number),
-          SourceLineText(line.text.value_or("")));
+      Row(shown ? Figures(line.count, line.instructions, line.cost) : "",
+          number != 0 ? std::to_string(number) : "none", SourceLineText(line.text.value_or("")));
       for (const AnnotatedLoop& loop : line.loops) Row("", "", "^ " + DescribeLoop(loop));
       for (const AnnotatedBranch& branch : line.branches)
         Row("", "", "^ " + DescribeBranch(branch, true));
@@ -131,12 +131,14 @@ class AnnotationTable {
     return Columns(timed() ? "time%" : "instr%", "time", "runs");
   }
 
+  [[nodiscard]] double Share(std::uint64_t instructions, double cost) const {
+    if (all_.cost == CodeProfile::Cost::kNone) return Percent(instructions, function_.count);
+    return function_.cost > 0 ? 100 * cost / function_.cost : 0;
+  }
+
   [[nodiscard]] std::string Figures(std::uint64_t count, std::uint64_t instructions,
                                     double cost) const {
-    const double share = all_.cost == CodeProfile::Cost::kNone
-                             ? Percent(instructions, function_.count)
-                         : function_.cost > 0 ? 100 * cost / function_.cost
-                                              : 0;
+    const double share = Share(instructions, cost);
     return Columns(count > 0 || share > 0 ? fmt::format("{:.2f}%", share) : "",
                    cost > 0 ? Time(cost) : "", FormatCount(count));
   }

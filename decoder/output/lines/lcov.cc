@@ -1,4 +1,6 @@
 #include <algorithm>
+#include <iterator>
+#include <map>
 
 #include <fmt/format.h>
 
@@ -12,12 +14,16 @@ void AppendLcovRecord(const std::string& path, const FileCoverage& file, std::st
   const auto out = std::back_inserter(text);
   fmt::format_to(out, "TN:\nSF:{}\n", TerminalText(path));
 
+  std::map<std::string_view, int> namesakes;
+  for (const auto& [function, calls] : file.functions) ++namesakes[function.first];
   std::size_t hit = 0;
-  for (const auto& [linkage_name, function] : file.functions) {
+  for (const auto& [function, calls] : file.functions) {
+    const auto& [linkage_name, line] = function;
     std::string name = TerminalText(linkage_name);
     std::ranges::replace(name, ',', ';');  // A comma would end the name.
-    fmt::format_to(out, "FN:{},{}\nFNDA:{},{}\n", function.line, name, function.calls, name);
-    hit += function.calls > 0 ? 1 : 0;
+    if (namesakes[linkage_name] > 1) name += fmt::format(":{}", line);  // Readers go by the name.
+    fmt::format_to(out, "FN:{},{}\nFNDA:{},{}\n", line, name, calls, name);
+    hit += calls > 0 ? 1 : 0;
   }
   fmt::format_to(out, "FNF:{}\nFNH:{}\n", file.functions.size(), hit);
 

@@ -97,6 +97,40 @@ TEST_F(Annotate, InlinedFunctionsHaveTheirOwnLinesAndCountAtTheirCalls) {
               HasSubstr("Did you mean Handle?"));
 }
 
+TEST_F(Annotate, ATemplateAnswersToItsPlainNameAndAMethodIsSuggested) {
+  Trace("g++ -O0 -g", "shapes.cpp");
+  EXPECT_EQ(
+      Run("auxreel annotate perf.data --func '(anonymous namespace)::Largest' --format json | "
+          "jq -c '[.functions[].calls]'"),
+      "[6,1]\n");
+  EXPECT_THAT(Try("auxreel annotate perf.data --func Area").err,
+              HasSubstr("::Point::Area or (anonymous namespace)::Square::Area?"));
+}
+
+TEST_F(Annotate, AColdPartThatNeverRanHasTheCount0) {
+  Trace("gcc -O2 -g -fno-inline", "sieve.c");
+  ASSERT_THAT(Run("nm program"), HasSubstr("Weigh.cold"));
+  EXPECT_EQ(Ask("perf.data --func Weigh", "sieve.c", "cold", ".count"), "0");
+}
+
+TEST_F(Annotate, CodeWithoutALineIsCountedToo) {
+  Trace("clang-19 -O2 -g", "requests.c", "loop");
+  EXPECT_EQ(Run("auxreel annotate perf.data --func main --format json | jq -c '.functions[0] | "
+                "[.lines[0].line, .instructions - ([.lines[] | select(.inlined | not) | "
+                ".instructions] | add)]'"),
+            "[0,0]\n");
+  EXPECT_THAT(Run("auxreel annotate perf.data --func main"), HasSubstr(" none\n"));
+}
+
+TEST_F(Annotate, GrowingAGoStackIsNoLoop) {
+  Trace("go build", "grow.go");
+  EXPECT_EQ(Run("auxreel annotate perf.data --func main.deep --format json | jq -c '.functions[0] "
+                "| [.calls, .lines[0].count > .calls, .lines[].loops[]?]'"),
+            "[101,true]\n");
+  EXPECT_EQ(Ask("perf.data --func main.thirds", "grow.go", "loop", ".loops[].trips"), "100");
+  EXPECT_THAT(Try("auxreel annotate perf.data --func deep").err, HasSubstr("mean main.deep?"));
+}
+
 TEST_F(Annotate, ATraceWithCycGivesTimesThatAddUpToTheReport) {
   Run("gcc -O2 -g -o program $S/requests.c; "
       "auxreel capture --emulate -e intel_pt/cyc/u -- ./program rare");
@@ -146,6 +180,30 @@ TEST_F(Annotate, AChecksumOutweighsTheDate) {
   ExpectText();
   Run("sed -i 's/= n;/= 7;/' sieve.c; touch -d yesterday sieve.c");
   ExpectNoText("has changed");
+}
+
+TEST_F(Annotate, LineEndsAndAByteOrderMarkMakeNoDifference) {
+  const std::string windows = R"(sed '1s/^/\xef\xbb\xbf/; s/$/\r/' $S/sieve.c >sieve.c; )";
+  const std::string unended = "head -c -1 $S/sieve.c >sieve.c; ";
+  const std::string old_mac = R"(tr '\n' '\r' <$S/sieve.c >sieve.c; )";
+  const std::string trace = " -g -o program sieve.c; auxreel capture --emulate -- ./program; ";
+  Run(windows + "clang-19" + trace + "cp $S/sieve.c .");
+  ExpectText();
+  Run(unended + "clang-19" + trace + windows + "true");
+  ExpectText();
+  Run(old_mac + "gcc" + trace + "true");
+  ExpectText();
+}
+
+TEST_F(Annotate, TheColumnsOfRustcFitTheirSource) {
+  folder.Write("main.rs", "fn main() {\n    f(\"é\", x);\n}\n");
+  folder.Write("main.s", R"(.file 1 "main.rs"; .globl main; .type main, @function
+main: .loc 1 2 12; xor %eax, %eax
+      .loc 1 3 2; ret
+.size main, . - main
+)");
+  Run("gcc -z noexecstack -o program main.s; auxreel capture --emulate -- ./program");
+  EXPECT_THAT(Run("auxreel annotate perf.data --func main"), HasSubstr("f(\"é\", x);"));
 }
 
 TEST_F(Annotate, WithoutLinesOrTheProgramItShowsInstructions) {

@@ -52,6 +52,23 @@ TEST_P(ExplainLines, ALoopTwoCallsDown) {
   EXPECT_EQ(Ask(".[0].callers[0].line"), LineOf("requests.c", "checksum"));
 }
 
+TEST_P(ExplainLines, TheCopiesOfAnUnrolledLoopAddUp) {
+  folder.Write("app.c", R"(volatile int sink;
+static inline void Spin(int turns) { for (int i = 0; i < turns; ++i) sink += i; }
+__attribute__((noinline)) void Handle(int turns) {
+#pragma GCC unroll 16
+  for (int i = 0; i < 16; ++i) Spin(turns);
+}
+int main(int argc, char** argv) { for (int i = 0; i < 30; ++i) Handle(i == 16 + argc ? 800 : 8); }
+)");
+  Run(
+      fmt::format("{} -O2 -g -o app app.c; auxreel capture --emulate -- ./app; "
+                  "auxreel explain perf.data --func Handle --format json >explained.json",
+                  GetParam()));
+  EXPECT_EQ(Ask("map([.kind, .line, .slowest_reached, .slowest / .typical])"),
+            R"([["loop",2,16,100]])");
+}
+
 TEST_P(ExplainLines, ACallThroughAPointer) {
   Explain("pointer");
   EXPECT_EQ(Ask("map([.kind, .line])"), '[' + At("branch", "pointer") + ']');

@@ -38,7 +38,7 @@ int Weigh(int prime) {
     case 3:
       return prime ^ 5;
     case 4:
-      abort();
+      abort();  // cold
     case 5:
       return prime * prime;
     case 7:
