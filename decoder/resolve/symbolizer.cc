@@ -169,6 +169,17 @@ class Symbolizer::State {
     return answer;
   }
 
+  std::optional<std::uint64_t> OffsetOfSymbol(const Image& image, std::string_view name) {
+    const ElfSymbols& elf = NamesOf(image).elf;
+    std::optional<std::uint64_t> start;
+    for (const SymbolTable::Entry& entry : elf.table.entries()) {
+      if (elf.table.NameOf(entry) != name) continue;
+      if (start && *start != entry.start) return std::nullopt;
+      start = entry.start;
+    }
+    return start ? elf.segments.OffsetOf(*start) : std::nullopt;
+  }
+
   // It adds nothing to the pool, which the owner reads without the lock.
   AddressRange ExtentOf(const Mapping& mapping, std::uint64_t address) {
     const Image& image = *mapping.image;
@@ -380,6 +391,11 @@ Symbol Symbolizer::ResolveOffset(const Image& image, std::uint64_t offset) {
   const std::lock_guard lock(state_->mutex);
   const Mapping whole{.end = UINT64_MAX, .executable = true, .image = &image};
   return state_->Resolve(image.record().pid, whole, offset, kEndOfTime).symbol;
+}
+
+std::optional<std::uint64_t> Symbolizer::OffsetOfSymbol(const Image& image, std::string_view name) {
+  const std::lock_guard lock(state_->mutex);
+  return state_->OffsetOfSymbol(image, name);
 }
 
 bool Symbolizer::Lasts(std::int32_t pid, std::uint64_t address, PerfTime time) {

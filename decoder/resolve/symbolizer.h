@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string_view>
 #include <utility>
@@ -76,6 +77,9 @@ class Symbolizer {
 
   // The same for an offset in a file, also after its processes have gone. `start` is an offset too.
   Symbol ResolveOffset(const Image& image, std::uint64_t offset);
+
+  // The offset of a file's symbol, unless it has none or several of that linkage name.
+  std::optional<std::uint64_t> OffsetOfSymbol(const Image& image, std::string_view name);
 
   // Whether what Resolve() gives holds until the mappings change. A JIT's names may not.
   bool Lasts(std::int32_t pid, std::uint64_t address, PerfTime time);

@@ -195,7 +195,8 @@ class Annotator {
     AnnotatedBranch branch{.address = code_.AddressOf(instruction.offset)};
     if (instruction.conditional()) {
       const std::uint64_t taken = std::min(SumOf(edges), instruction.count);
-      branch.ways = {WayTo(&code_, instruction.target(), taken, levels),
+      const auto displacement = static_cast<std::uint64_t>(instruction.shape.displacement);
+      branch.ways = {WayTo(&code_, instruction.end() + displacement, taken, levels),
                      WayTo(&code_, instruction.end(), instruction.count - taken, levels)};
       return branch;
     }

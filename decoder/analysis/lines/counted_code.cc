@@ -112,6 +112,11 @@ CountedFunction CountedCode::FunctionAt(std::uint64_t offset) const {
   return {this, function, start, start + function->size};
 }
 
+std::optional<CountedFunction> CountedCode::FunctionNamed(std::string_view name) const {
+  const auto offset = is_file() ? symbols_.OffsetOfSymbol(*image_, name) : std::nullopt;
+  return offset ? std::optional(FunctionAt(*offset)) : std::nullopt;
+}
+
 std::vector<CountedFunction> CountedCode::Functions() const {
   std::vector<CountedFunction> functions;
   std::uint64_t at = 0;

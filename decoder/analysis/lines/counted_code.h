@@ -6,8 +6,10 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "decoder/analysis/coverage.h"
@@ -42,11 +44,6 @@ struct CountedInstruction {
   [[nodiscard]] std::uint64_t end() const { return offset + shape.first_length; }
   [[nodiscard]] bool conditional() const { return shape.ending == BlockEnd::kConditional; }
   [[nodiscard]] bool always_leaves() const;
-
-  // Of a direct branch.
-  [[nodiscard]] std::uint64_t target() const {
-    return end() + static_cast<std::uint64_t>(shape.displacement);
-  }
 
   std::uint64_t offset = 0;
   std::uint64_t count = 0;
@@ -95,6 +92,9 @@ class CountedCode {
 
   // Where no symbol tells its extent, it starts and ends at `offset`.
   [[nodiscard]] CountedFunction FunctionAt(std::uint64_t offset) const;
+
+  // A file's only function of that linkage name, whether it ran or not.
+  [[nodiscard]] std::optional<CountedFunction> FunctionNamed(std::string_view name) const;
 
   // Those in [start, end) that ran, by offset.
   [[nodiscard]] std::vector<CountedInstruction> Instructions(std::uint64_t start = 0,

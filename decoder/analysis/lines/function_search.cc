@@ -65,29 +65,21 @@ bool IsNamedAsColdPartOf(const CountedFunction& part, const CountedFunction& own
          name.substr(0, name.find(kColdSuffix)) == owner.function->linkage_name;
 }
 
-// It is found by the jumps to it, since it need not have run.
-std::optional<CountedFunction> ColdPartOf(const CountedFunction& function) {
-  for (std::uint64_t at = function.start; at < function.end;) {
-    const CountedInstruction instruction = function.code->InstructionAt(at);
-    if (instruction.shape.first_length == 0) break;
-    at = instruction.end();
-    if (!instruction.conditional() && instruction.shape.ending != BlockEnd::kJump) continue;
-    const std::uint64_t target = instruction.target();
-    if (target >= function.start && target < function.end) continue;
-    const CountedFunction other = function.code->FunctionAt(target);
-    if (IsNamedAsColdPartOf(other, function)) return other;
-  }
-  return std::nullopt;
+// It need not have run.
+std::optional<CountedFunction> ColdPartOf(const CountedFunction& owner) {
+  const std::string_view name = owner.function->linkage_name;
+  if (!owner.code->FunctionNamed(name)) return std::nullopt;
+  return owner.code->FunctionNamed(fmt::format("{}{}", name, kColdSuffix));
 }
 
-// For a part that ran, to which only a table or an exception may lead.
+// For a part that ran. Its name may end in a number, or be that of several.
 void AddColdPart(const CountedFunction& part, std::vector<FunctionParts>& found) {
   const auto has_it = [&](const FunctionParts& parts) {
-    return parts.back().code == part.code && parts.back().start == part.start;
+    return parts.size() > 1 && parts[1].code == part.code && parts[1].start == part.start;
   };
   if (std::ranges::any_of(found, has_it)) return;
   const auto may_own = [&](const FunctionParts& parts) {
-    return parts.size() == 1 && IsNamedAsColdPartOf(part, parts[0]);
+    return IsNamedAsColdPartOf(part, parts[0]);
   };
   // Local functions of one name leave it open whose part this is.
   if (std::ranges::count_if(found, may_own) == 1) {
@@ -172,7 +164,6 @@ Result<std::vector<FunctionParts>> FindCountedFunctions(const CodeProfile& profi
       continue;
     }
     found.push_back({function});
-    if (!profile.x86) continue;
     if (const auto part = ColdPartOf(function)) found.back().push_back(*part);
   }
   for (const CountedFunction& part : cold) AddColdPart(part, found);
