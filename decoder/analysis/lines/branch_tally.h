@@ -1,10 +1,11 @@
 // Counts branches together with the straight code that led to each. Owned by one thread.
 #pragma once
 
+#include <array>
 #include <cstdint>
-#include <vector>
 
 #include "base/hash.h"
+#include "base/huge_pages.h"
 #include "proto/event/events.h"
 
 namespace auxreel {
@@ -31,28 +32,29 @@ class BranchTally {
     std::uint64_t instructions = 0;
     double time = 0;
     std::uint32_t link = 0;  // For the caller's use.
-    std::uint32_t next = 0;  // The entry that was found after it last time.
     std::uint16_t flags = 0;
+    std::array<std::uint32_t, 4> next{};  // Entries that were found after it, by a hash of theirs.
   };
 
   // The index of the key's entry. A new one has the count 0.
   std::uint32_t Find(const Key& key) {
     if (entries_.empty()) return last_ = Search(key);
-    // Code mostly goes the way that it went before, and that entry often lies close by.
-    if (const std::uint32_t guess = entries_[last_].next; entries_[guess].key == key) {
+    // Code mostly goes one of the few ways that it went before, and those entries lie close by.
+    const std::size_t way = Scatter(key.from + 3 * key.to) >> 62;
+    if (const std::uint32_t guess = entries_[last_].next[way]; entries_[guess].key == key) {
       return last_ = guess;
     }
     const std::uint32_t found = Search(key);
-    entries_[last_].next = found;
+    entries_[last_].next[way] = found;
     return last_ = found;
   }
 
   // In the order of their first use.
-  [[nodiscard]] std::vector<Entry>& entries() { return entries_; }
-  [[nodiscard]] const std::vector<Entry>& entries() const { return entries_; }
+  [[nodiscard]] HugeVector<Entry>& entries() { return entries_; }
+  [[nodiscard]] const HugeVector<Entry>& entries() const { return entries_; }
 
  private:
-  std::uint32_t Search(const Key& key) {
+  [[gnu::noinline]] std::uint32_t Search(const Key& key) {
     if (2 * entries_.size() >= slots_.size()) Grow();
     std::uint32_t& slot = SlotFor(key);
     if (slot == 0) {
@@ -75,8 +77,8 @@ class BranchTally {
     for (std::uint32_t i = 0; i < entries_.size(); ++i) SlotFor(entries_[i].key) = i + 1;
   }
 
-  std::vector<Entry> entries_;
-  std::vector<std::uint32_t> slots_;  // An index and 1. Open addressing, at most half full.
+  HugeVector<Entry> entries_;
+  HugeVector<std::uint32_t> slots_;  // An index and 1. Open addressing, at most half full.
   int bits_ = 6;
   std::uint32_t last_ = 0;
 };

@@ -17,7 +17,7 @@ constexpr std::uint64_t kShortestSleepNs = 50'000;
 
 }  // namespace
 
-void CountedPath::Add(std::span<const Branch> branches) {
+[[gnu::flatten]] void CountedPath::Add(std::span<const Branch> branches) {
   for (const Branch& branch : branches) {
     incomplete |= tally.entries().size() >= kMaxPathEntries;
     if (incomplete) return;
@@ -87,17 +87,18 @@ void CountedPath::Return(std::uint64_t to) {
   }
 }
 
-void CallPath::CountRecent() {
+void CallPath::Count(std::span<const Branch> latest) {
   if (counted_.use_count() != 1) {
     counted_ =
         counted_ ? std::make_shared<CountedPath>(*counted_) : std::make_shared<CountedPath>();
   }
   counted_->Add(recent_);
   recent_.clear();
+  counted_->Add(latest);
 }
 
 void CallPath::Shrink() {
-  CountRecent();
+  Count({});
   recent_.shrink_to_fit();
 }
 

@@ -72,10 +72,8 @@ class CallPath {
   }
 
   void Add(std::span<const Branch> branches) {
+    if (counted_ || recent_.size() >= kMaxRecent) return Count(branches);
     recent_.insert(recent_.end(), branches.begin(), branches.end());
-    if (recent_.size() >= kMaxRecent) [[unlikely]] {
-      CountRecent();
-    }
   }
 
   // When the call has ended.
@@ -95,10 +93,10 @@ class CallPath {
  private:
   static constexpr std::size_t kMaxRecent = 1 << 15;
 
-  void CountRecent();
+  void Count(std::span<const Branch> latest);
 
   std::vector<Branch> recent_;
-  std::shared_ptr<CountedPath> counted_;  // What came before them. Copies share it until they grow.
+  std::shared_ptr<CountedPath> counted_;  // In their place. Copies share it until they grow.
   std::shared_ptr<const KeptMaps> maps_;
 };
 

@@ -105,7 +105,7 @@ void CodeCounter::PassTime(Flow& flow, PerfTime until) {
 
 void CodeCounter::EmptyTally() {
   for (std::size_t i = 0; i < located_.size(); ++i) {
-    const auto& [key, count, instructions, time, link, next, flags] = tally_.entries()[i];
+    const auto& [key, count, instructions, time, link, flags, next] = tally_.entries()[i];
     const auto& [start, from, to] = located_[i];
     if (key.start != 0) {
       AddRange(start, from, RanUntil(key.from, key.to, flags) - key.start, count, time);

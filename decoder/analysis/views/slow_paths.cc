@@ -1,6 +1,9 @@
 #include <algorithm>
 #include <functional>
+#include <map>
 #include <optional>
+#include <set>
+#include <tuple>
 
 #include "decoder/analysis/views/explanation.h"
 
@@ -106,12 +109,37 @@ class Comparison {
   std::vector<Node> nodes_;
 };
 
+// A cause that recurs has a small share at each depth. Those add up at the outermost.
+std::vector<SlowPath> FoldRecursion(std::vector<SlowPath> slow_paths) {
+  std::ranges::stable_sort(slow_paths, {}, [](const SlowPath& each) { return each.path.size(); });
+  std::vector<SlowPath> folded;
+  std::map<std::tuple<bool, const Routine*, std::set<const Routine*>>, std::size_t> places;
+  for (SlowPath& each : slow_paths) {
+    const auto [place, added] =
+        places.try_emplace({each.own_code, each.path.empty() ? nullptr : each.path.back(),
+                            std::set(each.path.begin(), each.path.end())},
+                           folded.size());
+    if (added || folded[place->second].path.size() == each.path.size()) {
+      folded.push_back(std::move(each));
+      continue;
+    }
+    SlowPath& outer = folded[place->second];
+    outer.slow += each.slow;
+    outer.typical += each.typical;
+    outer.slow_calls += each.slow_calls;
+    outer.typical_calls += each.typical_calls;
+    if (each.mostly_in == outer.mostly_in) outer.innermost_extra += each.innermost_extra;
+  }
+  return folded;
+}
+
 }  // namespace
 
 std::vector<SlowPath> FindSlowPaths(const CallTree& slow, const CallTree& typical,
                                     bool paths_only) {
   std::vector<SlowPath> slow_paths;
   Comparison(slow, typical, paths_only).Visit(CallTree::kRoot, slow_paths);
+  slow_paths = FoldRecursion(std::move(slow_paths));
   std::ranges::stable_sort(slow_paths, std::greater(), &SlowPath::extra);
   return slow_paths;
 }

@@ -298,6 +298,27 @@ TEST_F(Views, ExplainNamesACalleeThatIsCalledMoreOften) {
   EXPECT_EQ(std::pair(slow_path.slow_calls, slow_path.typical_calls), std::pair(100UL, 1UL));
 }
 
+TEST_F(Views, ExplainAddsUpACauseThatRecurs) {
+  const auto& view = Make<CallTimes>("request");
+  Walk walk(stage, *analysis);
+  walk.Begin("main").Jump("main", 8);
+  for (int i = 0; i < 20; ++i) {
+    Request(walk, [&] {
+      for (int depth = 0; depth < 30; ++depth) {
+        if (i == 12) walk.Call("reindex").Return();
+        walk.Call("lookup");
+      }
+      for (int depth = 0; depth < 30; ++depth) walk.Return();
+    });
+  }
+  ASSERT_TRUE(analysis->Finish(ledger));
+  const std::vector<SlowPath> paths = view.ExplainSlowest().value().slow_paths;
+  const auto cause = std::ranges::find(paths, false, &SlowPath::own_code);
+  ASSERT_NE(cause, paths.end());
+  EXPECT_THAT(Names(cause->path), ElementsAre("lookup", "reindex"));
+  EXPECT_GE(cause->slow_calls, 28) << "the last levels are too short to be passed through";
+}
+
 TEST_F(Views, ExplainTellsWaitingFromBlocked) {
   auto& view = Make<CallTimes>("request");
   const SlowPath slow_path = Blame(view, [&](Walk& walk) {
