@@ -35,6 +35,7 @@ extern struct {
   Int fd;
 } VG_(log_output_sink);
 SysRes VG_(am_mmap_anon_float_valgrind)(SizeT size);
+Bool VG_(extend_stack)(ThreadId thread, Addr down_to);
 Int VG_(safe_fd)(Int fd);  // Moves a descriptor to where the program cannot touch it.
 void VG_(discard_translations)(Addr start, ULong size, const HChar* caller);
 SysRes VG_(do_sys_sigprocmask)(ThreadId thread, Int how, vki_sigset_t* set, vki_sigset_t* old);

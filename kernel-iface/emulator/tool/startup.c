@@ -50,6 +50,15 @@ static void RestoreFirstStack(void) {
   ChangeEqualsSigns(own_environment, '\1', '=');
 }
 
+// Linux grows the main stack for any access within its limit. The core does so only for one just
+// below the stack pointer, which misses stack probes, and VEX's own scratch word for a `bt`. It
+// keeps a page of the room that it has reserved.
+static void MapWholeStack(void) {
+  const NSegment* stack = VG_(am_find_nsegment)((Addr)VG_(client_envp));
+  const NSegment* room = VG_(am_find_nsegment)(stack->start - 1);
+  if (room != NULL && room->kind == SkResvn) VG_(extend_stack)(1, room->start + VKI_PAGE_SIZE);
+}
+
 // After an exec, the previous tool has done this already.
 static void FindProgram(Int inherited, const HChar* const* arguments) {
   if (inherited >= 0) {
@@ -130,6 +139,7 @@ static void OnLoaded(void) {
   VG_(close)(program.fd);
   RestoreFileLimit();
   RestoreFirstStack();
+  MapWholeStack();
 }
 
 static void OnEnd(UNUSED Int status) {

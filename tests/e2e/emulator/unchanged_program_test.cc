@@ -96,6 +96,15 @@ TEST_F(EmulatedProgram, ACrashLeavesNoMessageAndNoFile) {
   EXPECT_THAT(ListFolder(dir_.path()), ElementsAre("perf.data"));
 }
 
+TEST_F(EmulatedProgram, TheStackGrowsForAnyAccessUpToItsLimit) {
+  const std::string leave = "; mov $60, %eax; mov $7, %edi; syscall";
+  Assemble("mov $20000, %ecx; 1: push %rax; bt %rcx, %rax; loop 1b" + leave);
+  ExpectAsNative("./program");
+  Assemble("mov %rax, -0x100000(%rsp)" + leave);
+  ExpectAsNative("./program", "ulimit -s 2048; ");
+  EXPECT_EQ(Run("ulimit -s 512; auxreel capture --emulate -- ./program").status, 128 + SIGSEGV);
+}
+
 TEST_F(EmulatedProgram, Avx512IsNamed) {
   Assemble("nop; vpaddd %zmm0, %zmm1, %zmm2");
   const Outcome outcome = Capture("./program");
