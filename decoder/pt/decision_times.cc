@@ -82,13 +82,15 @@ class DecisionTimes::Maker {
     if (!line || !config_.time || config_.count_cycles) return TakeCycsOneByOne(first, end);
     const TimeConversion conversion = *config_.time;
     line->least = std::max(line->least, state_.shown.ticks);
-    if (!stamps_ && line->After(all) < until_) first = end - 1;
-    for (std::size_t tick = first; tick < end; ++tick) {
-      const Tsc now = line->After(table_.sums_[tick]);
-      table_.tick_times_[tick] = conversion.ToPerfTime(now);
-      told_ = &ticks_[tick];
-      if (now >= until_) return false;
+    if (line->After(all) >= until_) {
+      while (line->After(table_.sums_[first]) < until_) ++first;
+      told_ = &ticks_[first];
+      return false;
     }
+    for (std::size_t tick = first; stamps_ && tick < end; ++tick) {
+      table_.tick_times_[tick] = conversion.ToPerfTime(line->After(table_.sums_[tick]));
+    }
+    told_ = &ticks_[end - 1];
     return clock_.OnCyc(all);
   }
 

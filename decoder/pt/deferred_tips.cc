@@ -25,6 +25,15 @@ bool MoveTicks(std::span<Tick> earlier, const LastTnt& tnt, std::uint16_t before
   return moved;
 }
 
+bool HasDeferredTip(const PacketScan& scan) {
+  int differences = 0;
+#pragma GCC unroll 8
+  for (const Tip& tip : std::span(scan.tips).first(scan.tip_count)) {
+    differences |= tip.taken_at ^ tip.position;
+  }
+  return differences != 0;
+}
+
 }  // namespace
 
 std::optional<std::uint32_t> PlaceDeferredTips(PacketScan& scan) {
@@ -33,6 +42,7 @@ std::optional<std::uint32_t> PlaceDeferredTips(PacketScan& scan) {
     scan.start_holds_after = 0;
     for (Tick& tick : ticks) tick = {tick.offset, tick.decided, tick.decided, 0};
   }
+  if (!HasDeferredTip(scan)) return std::nullopt;
   LastTnt tnt;
   std::size_t earlier = 0;
   const Tip* const tips = scan.tips.data();

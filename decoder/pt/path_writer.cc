@@ -18,6 +18,9 @@ namespace {
 // With several workers, another CPU has read the output's memory last and takes long to give it up.
 constexpr std::size_t kBranchesAhead = 128;
 
+// A large program's runs are not in the nearest caches.
+constexpr std::size_t kRunsAhead = 24;
+
 static_assert(offsetof(Edge, instructions) == offsetof(Branch, instructions) &&
               sizeof(Edge) == sizeof(Branch));
 
@@ -84,6 +87,7 @@ std::optional<std::uint32_t> PathWriter::WriteRuns(const RunBook& book, const Pa
     const auto runs = rest.first(std::min(rest.size(), Progress::kMostRuns));
     const auto starts = std::span(starts_).first(runs.size() + 1);
     rest = rest.subspan(runs.size());
+    runs_ahead_ = std::min(rest.size(), kRunsAhead);
     std::size_t count = 0;
     if (config_.wanted_branches == 0) {
       Measure(book, runs);
@@ -142,12 +146,17 @@ std::size_t PathWriter::ListBranches(const RunBook& book, std::span<const RunId>
   using Words = WordsFor<kMost>::Type;
   static_assert(alignof(Words) == 4);
   const RunBranches* const all = book.branches.begin();
+  const RunId* const ahead = runs.data() + runs_ahead_;
   Progress* start = starts_.data();
   Words sum{};
   std::size_t count = 0;
   std::size_t last = 0;
   InGroups<4>(
-      runs.size(), [&](std::size_t i) { return runs[i]; },
+      runs.size(),
+      [&](std::size_t i) {
+        __builtin_prefetch(&all[ahead[i].index()]);
+        return runs[i];
+      },
       [&](RunId id) {
         const RunBranches& run = all[id.index()];
         targets_[last] = run.start;

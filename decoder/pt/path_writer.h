@@ -59,6 +59,8 @@ class PathWriter {
   const bool has_avx2_;
   InstructionFinder finder_;
 
+  std::size_t runs_ahead_ = 0;  // How far past the runs in hand the path may be read.
+
   // Of the runs in hand, and of their branches.
   std::array<Progress, Progress::kMostRuns + 1> starts_{};
   // A store that crosses a page takes twenty cycles more, so each of these two has its own.

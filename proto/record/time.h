@@ -38,7 +38,10 @@ struct TimeConversion {
   std::uint64_t zero = 0;
 
   [[nodiscard]] constexpr PerfTime ToPerfTime(Tsc tsc) const {
-    return {zero + static_cast<std::uint64_t>((__uint128_t{tsc.ticks} * mult) >> (shift & 63))};
+    // In halves, since a shift of 128 bits takes AMD's CPUs several times as long.
+    const __uint128_t product = __uint128_t{tsc.ticks} * mult;
+    const auto high = static_cast<std::uint64_t>(product >> 64) << 1 << (~shift & 63);
+    return {zero + (high | static_cast<std::uint64_t>(product) >> (shift & 63))};
   }
   [[nodiscard]] constexpr Tsc ToTsc(PerfTime time) const {
     if (mult == 0) return {};
