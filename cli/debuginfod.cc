@@ -144,7 +144,7 @@ class Debuginfod final : public DebugServer {
     const int result = (program ? api_.find_program : api_.find_debug_file)(
         client_.get(), reinterpret_cast<const unsigned char*>(id.bytes.data()), id.size, nullptr);
     if (result >= 0) return UniqueFd(result);
-    if (transfer.timed_out()) {
+    if (transfer.timed_out() || result == -ETIME) {  // The library's own timer may be first.
       ForgetMiss(id, program ? "executable" : "debuginfo");
       return Fail(
           "no server has sent anything for {} seconds.\nFor a slow one, set "

@@ -6,6 +6,7 @@
 
 #include "proto/client/batch_stream.h"
 #include "tests/e2e/daemon/clients.h"
+#include "tests/support/as_root.h"
 
 namespace auxreel::test {
 namespace {
@@ -127,6 +128,7 @@ TEST_F(Batches, CallChainsAreNamedAndDemangled) {
 }
 
 TEST_F(Batches, AGroupReadGivesASampleForEachMember) {
+  if (RanAgainAsRoot()) return;  // Under perf 6.12, an ordinary user is refused this group.
   const auto lines =
       Replay("perf record -q -N -e '{cpu-clock:u,task-clock:u}:S' -g -- $P/ticker 20000000", "");
   EXPECT_THAT(lines, Contains(HasSubstr("task-clock")));

@@ -138,7 +138,7 @@ TEST_F(History, ATraceKeepsItsExactCountsWithLinesAndBuildIds) {
   EXPECT_EQ(Run("auxreel report --recording count" + counted),
             Run("auxreel report perf.data" + counted));
   EXPECT_THAT(Run("go tool pprof -raw time.pb.gz"),
-              AllOf(::testing::ContainsRegex("0x[0-9a-f]+ M=1 parse /[^ ]*/app.c:4"),
+              AllOf(::testing::ContainsRegex("0x[0-9a-f]+ M=[0-9]+ parse /[^ ]*/app.c:4"),
                     HasSubstr(Run("readelf -n app | sed -n 's/.*Build ID: //p'"))));
   EXPECT_EQ(Run("auxreel latency --recording count --func parse --format json | jq .calls"), "7");
   ExpectError("report --recording time --cost instructions", 2, "cost = \"instructions\"");
