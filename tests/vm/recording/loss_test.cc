@@ -40,16 +40,19 @@ TEST_F(LossTest, TheCpuNeverWritesOverUnreadTrace) {
   ExpectOnly(GapCause::kAuxFull, DecodeByUs());
 }
 
+// A thread that stayed off would wait in `traced` for ever. Threads hand their events on at a
+// switch, so each of the 8 can go off in any round, once, and cost a thread the rest of that round.
 TEST_F(LossTest, EveryThreadIsTracedAgainAfterAFullBuffer) {
   for (const int cpu : {0, 1}) {
     ResetTruePath();
     Run(
-        fmt::format("auxreel capture --aux-size 16K -- workload cpu={} threads=7 sleep=200 stop "
-                    "work=20000 sleep=300 cont sleep=2000 bursts=3 last=100",
+        fmt::format("timeout 120 auxreel capture --aux-size 16K -- workload cpu={} threads=7 "
+                    "sleep=200 stop work=20000 sleep=300 cont sleep=2000 bursts=1 times=10 traced "
+                    "last=10 sleep=50",
                     cpu));
     const DecodedPaths decoded = DecodeByUs();
     ExpectOnly(GapCause::kAuxFull, decoded);
-    EXPECT_EQ(CountBranchesTo(WorkloadFunction("last_step"), decoded.by_cpu), 8 * 100U) << cpu;
+    EXPECT_GE(CountBranchesTo(WorkloadFunction("last_step"), decoded.by_cpu), 8 * 9 * 10U) << cpu;
   }
 }
 
