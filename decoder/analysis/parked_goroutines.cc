@@ -92,9 +92,13 @@ void ParkedGoroutines::Identify(Goroutine& goroutine, bool must) {
       fits = Find(clues, true);
       for (const Fit& fit : fits) fit.alike->second.mixed_up = true;
       if (fits.empty() && AnyResumesIn(clues.returns.front())) ++model_->doubts().cut;
-      // It has callers, and no guess can explain that: so it parked in trace that is not given.
+      // It has callers, and no guess can explain that: so it parked in trace that is not given,
+      // and so may others have before it.
       const bool has_callers = clues.returns.size() > 1 && clues.returns[1] != 0;
-      if (fits.empty() && has_callers && model_->doubts().goroutines == 0) NoteMissingTrace();
+      if (fits.empty() && has_callers && model_->doubts().goroutines == 0) {
+        model_->doubts().goroutines += std::exchange(taken_as_sure_, 0);
+        NoteMissingTrace();
+      }
     }
     if (fits.empty()) return goroutine.BeginUnseen(model_->Sibling());
     if (!must && !AreAlike(fits, clues)) return;
@@ -104,7 +108,7 @@ void ParkedGoroutines::Identify(Goroutine& goroutine, bool must) {
       for (const Fit& fit : fits) fit.alike->second.mixed_up = true;
     }
     const bool guessed = clues.same_as == 0 && (best.alike->second.mixed_up || !complete_);
-    if (guessed) ++model_->doubts().goroutines;
+    if (clues.same_as == 0) ++(guessed ? model_->doubts().goroutines : taken_as_sure_);
     goroutine.Continue(Remove(best.alike, best.goroutine->parked().serial), guessed);
   }
 }

@@ -84,6 +84,7 @@ class ParkedGoroutines {
   std::size_t count_ = 0;
   std::size_t kept_ = 0;
   std::uint64_t last_serial_ = 0;
+  std::uint64_t taken_as_sure_ = 0;  // Pairings that rest on `complete_`.
   bool complete_ = false;
 };
 

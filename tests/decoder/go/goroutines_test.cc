@@ -131,6 +131,14 @@ TEST_F(Goroutines, AreAGuessOnceOneHasResumedThatNeverParked) {
   EXPECT_EQ(Guesses(), 1);
 }
 
+TEST_F(Goroutines, WereAGuessAlsoBeforeOneResumedThatNeverParked) {
+  Park(Start(walk, "left").Call("recv"));
+  Resume(walk).ReturnTo("recv", 5).ReturnTo("left", 5).ReturnTo("runtime.goexit", 1);
+  Resume(walk).ReturnTo("recv", 5).ReturnTo("right", 5).ReturnTo("runtime.goexit", 1);
+  Stacks();
+  EXPECT_EQ(Guesses(), 1);
+}
+
 TEST_F(Goroutines, AStackGrowsInsideItsCall) {
   Start(walk, "left").Call("work").Call("runtime.morestack").Call("newstack");
   walk.Call("runtime.gogo").Jump("work", 5).Jump("work").ReturnTo("left", 5);
