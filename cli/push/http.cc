@@ -186,9 +186,8 @@ class CurlClient final : public HttpClient {
     const std::string reason = error_[0] != '\0' ? error_.data() : curl_.describe(code);
     if (code == CURLE_UNSUPPORTED_PROTOCOL) {  // It takes what is not HTTP for HTTP/0.9.
       return Fail(
-          "{} does not answer in HTTP/1.1.\nOf a Collector, name the port for HTTP, as a rule "
-          "4318, "
-          "and not the one for gRPC.",
+          "{} does not answer in HTTP/1.1.\n"
+          "Of a Collector, name the port for HTTP, as a rule 4318, and not the one for gRPC.",
           url_.address);
     }
     if (code != CURLE_PEER_FAILED_VERIFICATION && code != CURLE_SSL_CACERT_BADFILE) {

@@ -4,6 +4,8 @@
 #include <array>
 #include <filesystem>
 
+#include <fmt/ranges.h>
+
 #include "base/escape.h"
 #include "base/file.h"
 #include "base/text.h"
@@ -11,6 +13,7 @@
 #include "decoder/program/elf_symbols.h"
 #include "decoder/resolve/symbolizer.h"
 #include "proto/names/demangle.h"
+#include "proto/names/likely_names.h"
 
 namespace auxreel {
 namespace {
@@ -20,16 +23,12 @@ constexpr std::size_t kMaxListed = 10;
 Failure NoSuchFunction(const std::string& path, std::string_view name, const ElfSymbols& symbols,
                        const std::vector<std::string>& names) {
   std::string remedy = "List its functions with `nm -C`, or install its debug symbols.";
-  const std::vector<std::string_view> candidates(names.begin(), names.end());
-  const std::string scoped = fmt::format("::{}", name);
-  const auto in_scope = std::ranges::find_if(
-      candidates, [&](std::string_view other) { return other.ends_with(scoped); });
+  const std::vector<std::string> likely =
+      LikelyNames(name, std::vector<std::string_view>(names.begin(), names.end()));
   if (symbols.stubs.FindByName(fmt::format("{}@plt", name)) != nullptr) {
     remedy = "It calls one of that name in a library: name the library.";
-  } else if (in_scope != candidates.end()) {
-    remedy = fmt::format("Did you mean '{}'?", TerminalText(*in_scope));
-  } else if (const auto near = NearestSpelling(name, candidates)) {
-    remedy = fmt::format("Did you mean '{}'?", TerminalText(*near));
+  } else if (!likely.empty()) {
+    remedy = fmt::format("Did you mean '{}'?", fmt::join(likely, "' or '"));
   }
   return Fail("{} has no function '{}'.\n{}", TerminalText(path), TerminalText(name), remedy);
 }

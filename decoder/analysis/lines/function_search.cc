@@ -7,11 +7,11 @@
 #include <optional>
 #include <set>
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "base/escape.h"
-#include "base/text.h"
 #include "proto/names/demangle.h"
+#include "proto/names/likely_names.h"
 
 namespace auxreel {
 namespace {
@@ -114,23 +114,6 @@ std::set<std::string> HostsOf(std::span<const CountedFunction> functions, Source
   return hosts;
 }
 
-// Those that have `wanted` after a namespace, a class or a package; or else a similar spelling.
-std::set<std::string> LikelyMeant(std::span<const CountedFunction> functions,
-                                  const std::string& wanted) {
-  std::set<std::string> meant;
-  std::vector<std::string_view> names;
-  for (const CountedFunction& function : functions) {
-    const std::string plain = WithoutTemplateArguments(names.emplace_back(function.function->name));
-    if (meant.size() < kNamedFunctions &&
-        (plain.ends_with("::" + wanted) || plain.ends_with('.' + wanted))) {
-      meant.insert(TerminalText(plain));
-    }
-  }
-  if (!meant.empty()) return meant;
-  if (const auto nearest = NearestSpelling(wanted, names)) meant.insert(TerminalText(*nearest));
-  return meant;
-}
-
 Failure NoSuchFunction(const CodeProfile& profile, std::span<const CountedFunction> functions,
                        SourceLines& lines, const std::string& wanted) {
   const std::string name = TerminalText(wanted);
@@ -138,7 +121,12 @@ Failure NoSuchFunction(const CodeProfile& profile, std::span<const CountedFuncti
     return Fail("{} is inlined into {}.\nAnnotate that, which shows the lines of {} too.", name,
                 fmt::join(hosts, ", "), name);
   }
-  const std::set<std::string> meant = LikelyMeant(functions, wanted);
+  std::set<std::string> plain;
+  for (const CountedFunction& each : functions) {
+    plain.insert(WithoutTemplateArguments(each.function->name));
+  }
+  const std::vector<std::string> meant =
+      LikelyNames(wanted, std::vector<std::string_view>(plain.begin(), plain.end()));
   return Fail("no function named {} {} in the recording and the selection.\n{}", name,
               profile.cost == CodeProfile::Cost::kSamples ? "has a sample" : "ran",
               meant.empty() ? "'auxreel report' lists the functions that ran."

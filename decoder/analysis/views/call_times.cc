@@ -1,32 +1,14 @@
 #include "decoder/analysis/views/call_times.h"
 
 #include <algorithm>
-#include <cctype>
 #include <utility>
 
+#include <fmt/ranges.h>
+
 #include "base/escape.h"
-#include "base/text.h"
+#include "proto/names/likely_names.h"
 
 namespace auxreel {
-namespace {
-
-// A name may also lack its scope, or what a runtime adds, as in "py::handle:/srv/app.py".
-std::optional<std::string_view> NearestName(std::string_view wanted,
-                                            const std::vector<std::string_view>& names) {
-  if (const auto near = NearestSpelling(wanted, names)) return near;
-  const auto is_word = [](unsigned char letter) {
-    return std::isalnum(letter) != 0 || letter == '_';
-  };
-  const auto longer = std::ranges::find_if(names, [&](std::string_view name) {
-    const std::size_t at = name.rfind(wanted);
-    if (at == std::string_view::npos) return false;
-    const std::size_t end = at + wanted.size();
-    return (at == 0 || !is_word(name[at - 1])) && (end == name.size() || !is_word(name[end]));
-  });
-  return longer != names.end() ? std::optional(*longer) : std::nullopt;
-}
-
-}  // namespace
 
 Spent CallRecord::Split() const {
   Spent spent;
@@ -308,12 +290,10 @@ Result<> CallTimes::CheckAny() const {
   }
   std::vector<std::string_view> names(analysis_.routines().size());
   for (std::size_t id = 0; id < names.size(); ++id) names[id] = analysis_.routines()[id].name;
-  const auto nearest = NearestName(totals_.function, names);
+  const std::vector<std::string> likely = LikelyNames(totals_.function, names);
   return Fail(
       "the trace has no call of {}.\n{}{}", name,
-      nearest && *nearest != totals_.function
-          ? fmt::format("Did you mean {}?\n", TerminalText(*nearest))
-          : "",
+      likely.empty() ? "" : fmt::format("Did you mean {}?\n", fmt::join(likely, " or ")),
       analysis_.options().inlined
           ? "'auxreel report --inline' lists the functions that ran."
           : "If it has been inlined, add --inline. 'auxreel report' lists the functions that ran.");
