@@ -115,7 +115,7 @@ void Analysis::Configure(DecodeOptions& decode) {
 }
 
 void Analysis::OnSession(const Session& session) {
-  session_ = &session;
+  session_ = session;
   coverage_.emulated = session.emulated;
   other_cpus_ = NoteOnOtherCpus(session);
   coverage_.snapshot = session.pt && session.pt->snapshot;
@@ -148,7 +148,7 @@ void Analysis::OnSample(const SampleEvent& event) {
   if (!Reads(event.sample.time)) return;
   states_.OnSample(event);
   if (!Selects(event.sample)) return;
-  if (detail_ && KindOf(session_->events[event.event].attr) == SampleKind::kBranch) {
+  if (detail_ && KindOf(session_.events[event.event].attr) == SampleKind::kBranch) {
     calls_.OnSample(event);
     const Sample& sample = event.sample;
     if (branch_views_.empty() || IsGuestMode(sample.misc)) return;
@@ -159,7 +159,7 @@ void Analysis::OnSample(const SampleEvent& event) {
     return;
   }
   if (options_.window.Holds(event.sample.time)) ++coverage_.samples;
-  has_timeless_samples_ |= !session_->events[event.event].attr.Has(PERF_SAMPLE_TIME);
+  has_timeless_samples_ |= !session_.events[event.event].attr.Has(PERF_SAMPLE_TIME);
   for (const auto& listener : listeners_) listener->OnSample(event);
 }
 
@@ -285,14 +285,14 @@ Result<> Analysis::CheckOptions(bool ended) const {
         "Record with -e intel_pt//u or --emulate; or with --sched, for 'auxreel timechart'.");
   }
   if (options_.instructions &&
-      (trace.branches > 0 ? !session_->pt : only_samples && (ended || !session_->pt))) {
+      (trace.branches > 0 ? !session_.pt : only_samples && (ended || !session_.pt))) {
     return Fail(ErrorKind::kUsage,
                 "--cost instructions needs a raw trace: {}.\n"
                 "Record with 'auxreel capture -e intel_pt//u' or --emulate, without --itrace.",
                 trace.branches > 0 ? "decoded branches do not say how many instructions ran"
                                    : "samples give no exact counts");
   }
-  if (options_.itrace && (coverage_.samples > 0 || trace.branches > 0) && !session_->pt) {
+  if (options_.itrace && (coverage_.samples > 0 || trace.branches > 0) && !session_.pt) {
     return Fail(ErrorKind::kUsage,
                 "--itrace says how to decode a raw trace, and this recording has none.\n"
                 "Leave it out; --event selects among its events.");
@@ -404,7 +404,7 @@ std::span<const Routine* const> Analysis::StackOf(const SampleEvent& event) {
     has_user_frame = !IsKernelAddress(sample.ip);
     PushFrame(sample, sample.ip);
   }
-  const Attr& attr = session_->events[event.event].attr;
+  const Attr& attr = session_.events[event.event].attr;
   if ((attr.branch_sample_type & PERF_SAMPLE_BRANCH_CALL_STACK) != 0 &&
       !sample.branch_stack.empty()) {
     if (!has_user_frame) PushFrame(sample, sample.branch_stack.front().to);

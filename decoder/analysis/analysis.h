@@ -178,7 +178,7 @@ class Analysis final : public EventSink, StackObserverFactory, ThreadStates::Lis
   [[nodiscard]] const std::optional<std::string>& other_cpus() const { return other_cpus_; }
 
   [[nodiscard]] const ViewOptions& options() const { return options_; }
-  [[nodiscard]] const Session& session() const { return *session_; }
+  [[nodiscard]] const Session& session() const { return session_; }
   [[nodiscard]] const TaskTable& tasks() const { return tasks_; }
   [[nodiscard]] const SchedEvents& sched() const { return sched_; }
   Symbolizer& symbols() { return symbols_; }
@@ -205,7 +205,7 @@ class Analysis final : public EventSink, StackObserverFactory, ThreadStates::Lis
   Symbolizer& symbols_;
   const LossLedger& ledger_;
   ViewOptions options_;
-  const Session* session_ = nullptr;
+  Session session_;  // A copy, since views give their results when the decoder is gone.
   Routines routines_;
   SourceLines source_lines_;
   InlinedCode inlined_code_;

@@ -129,7 +129,10 @@ TEST_F(Workers, AHundredThatAreKilledOrStoppedCostABystanderNothing) {
   constexpr unsigned kTicks = 50;
   Must(fmt::format("auxreel capture --emulate -o {} -- {} 20000", dir_ / "old.data", Ticker()));
   Gate gate(dir_);
-  std::string config = "subscriber_buffer = '64K'\nworker_timeout = '2s'\n" + EmulatedTicks(kTicks);
+  std::string config =
+      "max_memory = '4G'\n"  // For a sanitizer's own.
+      "subscriber_buffer = '64K'\nworker_timeout = '2s'\n" +
+      EmulatedTicks(kTicks);
   for (int i = 0; i < kVictims; ++i) {
     config += i % 2 == 0 ? fmt::format("\n[recording.v{}]\nreplay = 'old.data'\n", i)
                          : Sampled(fmt::format("v{}", i), "start = 'on-subscribe'");
@@ -151,7 +154,7 @@ TEST_F(Workers, AHundredThatAreKilledOrStoppedCostABystanderNothing) {
       pid_t worker = 0;
       ASSERT_TRUE(WaitUntil([&] {
         return (worker = static_cast<pid_t>(daemon.StatusOf(name)["worker_pid"].number())) != 0;
-      }));
+      })) << daemon.Run("auxreel status").out;
       for (auto reads = random() % 8; reads > 0; --reads) {
         victim.ReadSome(1 << 16, std::chrono::milliseconds(random() % 10));
       }
