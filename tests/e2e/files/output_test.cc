@@ -8,6 +8,7 @@
 #include "tests/support/daemon.h"
 #include "tests/support/paths.h"
 #include "tests/support/process.h"
+#include "tests/support/sanitized.h"
 
 namespace auxreel::test {
 namespace {
@@ -52,6 +53,7 @@ TEST_F(Output, ACaptureNeverReplacesAFileOfItsCommand) {
 }
 
 TEST_F(Output, AWriteThatFailsLeavesTheOldFileAndNothingElse) {
+  if (kSanitized) GTEST_SKIP() << "TSan writes a file of its own before main()";
   for (const char* command : kReaders) {
     folder.Write("out/file", "precious");
     const Outcome failed =
