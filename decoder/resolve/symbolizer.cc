@@ -93,6 +93,7 @@ struct ImageNames {
   }
 
   std::unordered_map<const void*, const Function*> functions;  // By table entry.
+  std::unordered_map<std::uint64_t, const Function*> unnamed;  // By offset.
   ElfSymbols elf;
 
   // What a stub can lead to, by name without a version. Made when one is first followed.
@@ -319,11 +320,14 @@ class Symbolizer::State {
     const FrameRules& frames = FramesOf(*program);
     const FrameRules::Bounds bounds = frames.BoundsAt(offset);
     if (!bounds.described) return {};
-    return {pool.Intern({.dso = image.name(),
-                         .size = bounds.end - bounds.start,
-                         .offset = start + bounds.start,
-                         .cold = frames.BeginsInsideFrame(bounds.start)}),
-            address - (offset - bounds.start)};
+    const Function*& function = names.unnamed[bounds.start];
+    if (function == nullptr) {
+      function = pool.Intern({.dso = image.name(),
+                              .size = bounds.end - bounds.start,
+                              .offset = start + bounds.start,
+                              .cold = frames.BeginsInsideFrame(bounds.start)});
+    }
+    return {function, address - (offset - bounds.start)};
   }
 
   Answer InJitCode(const Image& image, std::int32_t pid, std::uint64_t address, PerfTime time) {
