@@ -96,12 +96,27 @@ void NameCarrier::NotePairs(std::int32_t pid, std::span<const Pair> pairs, TimeO
   for (const Pair& pair : pairs) {
     const std::uint64_t key = Scatter((pair.from + 1) * salt + pair.to);
     std::uint64_t& slot = settled[key >> (64 - kPairBits)];
-    if (slot == key) [[likely]] {
-      continue;
+    if (slot != key) [[unlikely]] {
+      slot = SettlePair({pid, pair.from, time_of(pair)}, pair.to, key, slot);
     }
-    const bool from_lasts = code_.Has(pair.from) || Settle({pid, pair.from, time_of(pair)});
-    if ((code_.Has(pair.to) || Settle({pid, pair.to, time_of(pair)})) && from_lasts) slot = key;
   }
+}
+
+// Returns what the slot is to hold. A name in JIT code can be overlapped by the next one that is
+// told, so it is settled only until then; and where it goes by time, only for that time.
+std::uint64_t NameCarrier::SettlePair(const Mention& from, std::uint64_t to, std::uint64_t key,
+                                      std::uint64_t slot) {
+  const std::uint64_t until_next_name = Scatter(key + told_bytes_ + 1);
+  const std::uint64_t for_this_time = Scatter(until_next_name + from.time.ns);
+  if (slot == until_next_name || slot == for_this_time) return slot;
+
+  const bool from_lasts = code_.Has(from.address) || Settle(from);
+  if ((code_.Has(to) || Settle({from.pid, to, from.time})) && from_lasts) return key;
+  const PerfTime time = OrLatest(from.time);
+  if (symbols_.Lasts(from.pid, from.address, time) && symbols_.Lasts(from.pid, to, time)) {
+    return until_next_name;
+  }
+  return time == kEndOfTime ? slot : for_this_time;
 }
 
 bool NameCarrier::Settle(const Mention& mention) {

@@ -50,6 +50,8 @@ class NameCarrier {
 
   template <typename Pair, typename TimeOf>
   void NotePairs(std::int32_t pid, std::span<const Pair> pairs, TimeOf time_of);
+  std::uint64_t SettlePair(const Mention& from, std::uint64_t to, std::uint64_t key,
+                           std::uint64_t slot);
   [[gnu::noinline]] bool Settle(const Mention& mention);  // Whether that lasts.
   [[nodiscard]] std::uint64_t SaltOf(std::int32_t pid, std::uint64_t use) const;
   Holds Carry(const Mention& mention, const Mapping& mapping);

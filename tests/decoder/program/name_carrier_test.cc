@@ -134,6 +134,20 @@ TEST_F(CarriedNamesTest, JitCodeHasTheNameOfItsTime) {
   EXPECT_EQ(reader.symbols.Resolve(7, 0x5010).function->dso, "/jit-7.dump");
 }
 
+TEST_F(CarriedNamesTest, ABranchThatRecursInJitCodeHasTheNameOfEachTime) {
+  writer.images.OnSession({.pt = PtInfo{.time = TimeConversion{}}});
+  files.Write("/jit-7.dump", JitHeader(0, true) + JitLoad(10, 0x5010, "first", "ab") +
+                                 JitLoad(20, 0x5010, "second", "cd"));
+  Map(1, test::Map(7, 0x1000, 0x1000, "/jit-7.dump"));
+  Map(1, test::Map(7, 0x5000, 0x1000, "//anon"));
+  for (const std::uint64_t time : {15, 15, 15, 25}) {
+    carrier.Note(7, std::array{Branch{.from = 0x5011, .to = 0x5010, .time = {time}}});
+  }
+  Deliver();
+  EXPECT_EQ(reader.Name(7, 0x5010, 15), "first");
+  EXPECT_EQ(reader.Name(7, 0x5010, 25), "second");
+}
+
 TEST_F(CarriedNamesTest, AReturnAddressAtAFunctionsStartIsReadAsTheWriterReadIt) {
   const std::string path = Install(R"(asm(".text; .globl dies, next, restorer;"
       "dies: nop; nop; call 1f; next: 1: .fill 8, 1, 0x90; restorer: ret");)");
