@@ -64,6 +64,11 @@ class Tally:
     def samples(self) -> int:
         return self.types["sample"]
 
+    @property
+    def lost_no_chunk(self) -> bool:
+        """Gaps are lost with their chunks, and a chunk may hold a gap and no sample."""
+        return "slow-client" not in self.lost
+
     def read(self, connection: Connection) -> Self:
         """Reads to the end marker, which must agree with what came before it."""
         for line in connection.stream:

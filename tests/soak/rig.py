@@ -74,7 +74,7 @@ class Rig:
         expect_equal(name, undelivered=stages["deliver"]["dropped"],
                      told=sum(tally.lost["slow-client"] for tally in audience))
         for tally in audience:
-            if tally.lost["slow-client"] == 0:  # Gaps are lost with their chunks.
+            if tally.lost_no_chunk:
                 expect_equal(name, trace_shed=stages["decode"]["dropped"], told=tally.lost_bytes)
         return status
 

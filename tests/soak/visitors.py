@@ -122,7 +122,9 @@ def overloaded(rig: Rig) -> None:
     for tally in tallies:
         expect_equal("burst", samples=status["samples"],
                      received_or_told=tally.samples + tally.lost["slow-client"])
-        if tally.lost["slow-client"] == 0:
+        expect_equal("burst", lost_in_ring=status["lost_records"],
+                     in_end_marker=tally.end["losses"].get("lost_records", 0))
+        if tally.lost_no_chunk:
             expect_equal("burst", lost_in_ring=status["lost_records"], told=tally.lost["ring-full"])
     rig.call("stop", recording="burst")
     rig.count("recordings")
