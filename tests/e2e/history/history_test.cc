@@ -32,7 +32,8 @@ TEST_F(History, ARedeployIsNamedAndComparedAfterBothProgramsAreGone) {
   if (RanAgainAsRoot()) return;
   Build("app", 1000, "old_feature");
   Build("next", 6000, "new_feature");
-  Process service(Here("until [ -e stop ]; do ./app 5000; done"));
+  // It deploys between two runs. During an exec, the kernel would name the file "app (deleted)".
+  Process service(Here("until [ -e stop ]; do ./app 5000; [ ! -e new ] || mv new app; done"));
   const Daemon daemon(folder,
                       Profiled(service.pid(), "labels = {service = 'api', k8s.pod = 'a b'}"));
   ASSERT_TRUE(HasSamples("--recording api", 500));
@@ -45,7 +46,7 @@ TEST_F(History, ARedeployIsNamedAndComparedAfterBothProgramsAreGone) {
   };
   const std::string before = Now();
   ASSERT_TRUE(pass_an_interval());
-  Run("mv next app");
+  Run("mv next new; while [ -e new ]; do sleep 0.01; done");
   const std::string deploy = Now();
   ASSERT_TRUE(HasSamples("--recording api --since " + deploy, 100));
   ASSERT_TRUE(pass_an_interval());
