@@ -36,6 +36,7 @@
 #include <pthread.h>
 #include <sched.h>
 #include <sys/random.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -108,9 +109,10 @@ void Tour(unsigned count) {
   }
 }
 
+// Not through the C library, which may do it in the vDSO, where it is traced.
 void Churn() {
   static char bytes[1 << 18];
-  sink = static_cast<unsigned>(getrandom(bytes, sizeof bytes, GRND_INSECURE));
+  sink = static_cast<unsigned>(syscall(SYS_getrandom, bytes, sizeof bytes, GRND_INSECURE));
 }
 
 void Spin(const char* file) {

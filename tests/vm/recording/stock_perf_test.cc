@@ -79,13 +79,20 @@ TEST_F(StockPerfKernelTest, EachDecodesTheOthersCapture) {
   Await("up");
   Run("auxreel capture -e intel_pt// --no-code -- workload work=300 signal");
   ExpectWholeCapture(300);
-  EXPECT_TRUE(IsWholePath(DecodeByPerf().by_cpu, TruePaths()));
+  const bool runs_bpf = !Run("sed -n /restrict_filesystems/p /proc/kallsyms").empty();
+  if (!runs_bpf) {
+    EXPECT_TRUE(IsWholePath(DecodeByPerf().by_cpu, TruePaths()));
+  }
 
   ResetTruePath();
   Run("perf record -B -N --no-bpf-event -e intel_pt// -- workload work=300 signal");
   ExpectWholeCapture(300);
   Touch("done");
   EXPECT_EQ(holder.Wait().status, 0);
+  if (runs_bpf) {
+    GTEST_SKIP() << "perf's half: systemd runs a BPF program at each open(), where perf loses the "
+                    "path in our capture";
+  }
 }
 
 }  // namespace
