@@ -6,6 +6,11 @@
 
 #include "base/units.h"
 
+#ifdef __SANITIZE_THREAD__
+extern "C" void AnnotateBenignRaceSized(const char* file, int line, const volatile void* memory,
+                                        std::size_t size, const char* description);
+#endif
+
 namespace auxreel {
 
 Result<std::shared_ptr<SharedSegment>> SharedSegment::Create(std::size_t queue_bytes) {
@@ -24,6 +29,11 @@ Result<std::shared_ptr<SharedSegment>> SharedSegment::Attach(int id) {
   if (reinterpret_cast<std::intptr_t>(memory) == -1) {
     return FailErrno("cannot map {} of shared address space", FormatSize(status.shm_segsz));
   }
+#ifdef __SANITIZE_THREAD__
+  // What one of the daemon's threads has sent, the worker makes into a queue that another opens.
+  // TSan cannot see an order that goes through a second process.
+  AnnotateBenignRaceSized(__FILE__, __LINE__, memory, status.shm_segsz, "a worker's memory");
+#endif
   return std::make_shared<SharedSegment>(
       id, std::span(static_cast<std::byte*>(memory), status.shm_segsz));
 }
