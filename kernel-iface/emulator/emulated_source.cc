@@ -70,7 +70,10 @@ class EmulatedSource final : public Source {
 
   Result<std::optional<Batch>> Next() override {
     if (finished_) return EndOfRecording();
-    if (!session_) AUXREEL_TRY(Sweep());  // The first batch has what the start brought.
+    if (!session_) {  // The first batch has what the start brought.
+      sweeper_.Resume();
+      AUXREEL_TRY(Sweep());
+    }
     finished_ = ended();
     if (finished_) sweeper_.Finish();
     Swept swept = sweeper_.Take();

@@ -157,6 +157,7 @@ void ProcessTracer::RecordMap(const ToolMessage& message) {
     record.path = path;
   }
   current_->Record(record);
+  cpu_.now += kRecordTicks;  // A reader leaves a record alone until the watermark is past it.
 }
 
 void ProcessTracer::NoteMishap(const MishapMessage& message) {

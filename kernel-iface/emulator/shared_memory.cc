@@ -86,6 +86,7 @@ WordRing::WordRing(MappedPart slot)
              (slot_.get_deleter().size - kSlotHeaderSize) / sizeof(std::uint32_t)) {}
 
 void WordRing::Look() {
+  paused_ = std::atomic_ref(header().paused) != 0;  // First, since the head then stands still.
   const __u64 offset = std::atomic_ref(header().head) - std::atomic_ref(header().ring_address);
   head_ = offset / sizeof(std::uint32_t) % words_.size();
 }
@@ -100,6 +101,12 @@ void WordRing::Release() {
   if (std::exchange(released_, tail_) == tail_) return;
   std::atomic_ref(header().tail) = static_cast<__u32>(tail_);
   WakeSleeper(header().tail);
+}
+
+void WordRing::Resume() {
+  if (tail_ != head_ || !std::exchange(paused_, false)) return;
+  std::atomic_ref(header().paused) = 0;
+  WakeSleeper(header().paused);
 }
 
 Result<SharedMemory> SharedMemory::Map(UniqueFd file, std::size_t ring_size) {

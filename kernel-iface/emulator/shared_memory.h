@@ -48,6 +48,9 @@ class WordRing {
   // Lets the process write over what is consumed.
   void Release();
 
+  // Lets a process go on that has paused, if all that it wrote is consumed.
+  void Resume();
+
  private:
   [[nodiscard]] SlotHeader& header() const { return *reinterpret_cast<SlotHeader*>(slot_.get()); }
 
@@ -56,6 +59,7 @@ class WordRing {
   std::size_t head_ = 0;
   std::size_t tail_ = 0;
   std::size_t released_ = 0;
+  bool paused_ = false;  // At `head_`.
 };
 
 // Any thread may ring the doorbell; the rest is for the Sweeper's.

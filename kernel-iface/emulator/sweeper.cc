@@ -218,4 +218,8 @@ Swept Sweeper::Take() {
   return std::exchange(cpu_.swept, {});
 }
 
+void Sweeper::Resume() {
+  for (auto& [number, slot] : slots_) slot.ring.Resume();
+}
+
 }  // namespace auxreel::emulator

@@ -33,6 +33,9 @@ class Sweeper {
   // What has been made since the last call.
   Swept Take();
 
+  // What was taken has been acted on: the processes that paused for that go on.
+  void Resume();
+
   [[nodiscard]] bool started() const { return cpu_.streams > 0; }
 
  private:

@@ -15,7 +15,7 @@ namespace auxreel::emulator {
 #endif
 
 enum {
-  kAbiVersion = 1,
+  kAbiVersion = 2,
 
   kMaxProcesses = 1024,     // At a time.
   kMaxThreads = 1024,       // At a time, in one process.
@@ -51,6 +51,7 @@ struct SlotHeader {
   __u64 head;          // Where the next word goes, as an address in the process.
   __u64 ring_address;  // The same of the ring's first word.
   __u32 tail;          // A futex: the index of the first word that is not yet read.
+  __u32 paused;        // A futex: set by the process, and cleared once all it wrote is acted on.
 };
 
 // A message starts with the word kind << kKindShift | size, and `size` bytes follow, padded to a

@@ -59,6 +59,8 @@ static void ReportIfCode(const NSegment* segment, Addr start, SizeT size) {
                                      .prot = VKI_PROT_EXEC | (segment->hasR ? VKI_PROT_READ : 0) |
                                              (segment->hasW ? VKI_PROT_WRITE : 0)};
   SendWithTail(kMap, &message, sizeof message, path, path != NULL ? VG_(strlen)(path) : 0);
+  // The recorder opens the file through this process, which may soon end, or delete the file.
+  if (path != NULL) PauseForRecorder();
 }
 
 // The translations that it has so far do not check whether their bytes have changed.

@@ -49,7 +49,7 @@ static void UseSlot(UInt number) {
     MapAt(slot, SlotSize(), VKI_MAP_SHARED, kMemoryHeaderSize + number * SlotSize());
   }
   slot->head = slot->ring_address = (Addr)ring;
-  slot->tail = last_progress = 0;
+  slot->tail = slot->paused = last_progress = 0;
 }
 
 static Bool IsLive(UInt number) {
@@ -131,6 +131,18 @@ void RingDoorbell(void) {
   }
 }
 
+// Returns when the recorder has changed `word`, or after a while.
+static void AwaitRecorder(volatile UInt* word, UInt value) {
+  RingDoorbell();
+  SYSCALL(futex, word, VKI_FUTEX_WAIT, value, &(struct vki_timespec){.tv_nsec = kPatienceNs});
+  if (!IsRecorderThere()) UseSlot(kNoSlot);
+}
+
+void PauseForRecorder(void) {
+  __atomic_store_n(&slot->paused, 1, __ATOMIC_RELEASE);
+  while (slot_number != kNoSlot && slot->paused != 0) AwaitRecorder(&slot->paused, 1);
+}
+
 // Until `words` can be written in a row, with one to spare for kWrap.
 static void MakeRoom(UInt words) {
   for (;;) {
@@ -142,10 +154,7 @@ static void MakeRoom(UInt words) {
       __atomic_store_n(&slot->head, (Addr)ring, __ATOMIC_RELEASE);
       return;
     }
-    RingDoorbell();
-    SYSCALL(futex, &slot->tail, VKI_FUTEX_WAIT, tail,
-            &(struct vki_timespec){.tv_nsec = kPatienceNs});
-    if (!IsRecorderThere()) UseSlot(kNoSlot);
+    AwaitRecorder(&slot->tail, tail);
   }
 }
 

@@ -29,5 +29,8 @@ static inline void Send(enum MessageKind kind, const void* body, SizeT size) {
 // For a body that starts with a reading of the clock, which this fills in.
 void SendWithClock(enum MessageKind kind, void* body, SizeT size);
 
+// Waits until the recorder has not only read all that was sent, but acted on it.
+void PauseForRecorder(void);
+
 // Has the recorder sweep at once.
 void RingDoorbell(void);

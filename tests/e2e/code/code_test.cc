@@ -60,6 +60,23 @@ TEST_F(Code, ACaptureInAMountNamespaceDecodesTheSameOnceItsFilesAreGone) {
   EXPECT_TRUE(Run("cat perf.data | auxreel decode - --symfs empty").out == before);
 }
 
+// As a configure script does. The recorder is held up for far longer than the program runs.
+TEST_F(Code, AnEmulatedProgramThatIsDeletedAtOnceIsDecodedThoughTheRecorderLags) {
+  for (const std::string output : {"perf.data", "trace.txt --format text"}) {
+    BuildApp("a", "function_of_a");
+    Run("auxreel capture --emulate -o " + output +
+        " -- sh -c 'kill -STOP $PPID; : >stopped; a/app; rm -r a' & "
+        "while [ ! -e stopped ]; do kill -0 $!; sleep 0.01; done; "
+        "sleep 1; kill -CONT $!; wait $!; rm stopped");
+  }
+  Run("auxreel decode perf.data >decoded.txt");
+  for (const std::string text : {"decoded.txt", "trace.txt"}) {
+    EXPECT_THAT(Run("grep -oE 'gap: .*|function_of_a\\+' " + text + " | sort -u").out,
+                "function_of_a+\n")
+        << text;
+  }
+}
+
 TEST_F(Code, ACaptureToAPipeCarriesItsCodeAndPerfPassesOverIt) {
   BuildApp("a", "function_of_a");
   Run("auxreel capture --emulate -o - -- a/app >pipe.data; auxreel capture --emulate -- a/app");

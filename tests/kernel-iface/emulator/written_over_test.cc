@@ -39,7 +39,14 @@ class WrittenOver : public testing::Test {
  protected:
   void SetUp() override {
     const auto command = EmulatedCommand::Start(spec_, {}).value();
-    ASSERT_TRUE(test::WaitUntil([&] { return command->Check().has_value(); }));
+    // It is let go on from each pause, but its ring stays unread.
+    ASSERT_TRUE(test::WaitUntil([&] {
+      const __u32 paused = 0;
+      EXPECT_EQ(pwrite(command->memory(), &paused, sizeof paused,
+                       kMemoryHeaderSize + offsetof(SlotHeader, paused)),
+                sizeof paused);
+      return command->Check().has_value();
+    }));
     memory_ = ReadRange(command->memory(), 0, kRingOffset + kRingSize);
     const auto slot = Load<SlotHeader>(&memory_[kMemoryHeaderSize]);
     memory_.resize(kRingOffset + slot.head - slot.ring_address);
