@@ -247,6 +247,12 @@ std::optional<JitDump::Placed> JitDump::FindLike(
   return best;
 }
 
+std::optional<std::size_t> JitDump::FinalCountAt(std::uint64_t address) const {
+  const std::lock_guard lock(mutex_);
+  if (log_->MayHaveMore()) return std::nullopt;
+  return log_->code.StepsAt(address).size();
+}
+
 ByteSpan JitDump::CodeAt(std::uint64_t address, PerfTime time) const {
   const std::lock_guard lock(mutex_);
   log_->CatchUp(time);

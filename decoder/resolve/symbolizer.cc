@@ -342,12 +342,12 @@ class Symbolizer::State {
                             .dso = dump->image().name(),
                             .size = jitted.code.size()}),
                placed->start},
-              false};
+              dump->FinalCountAt(address) == 1};
     }
     const bool live = images_.opener().live();
     ImageNames& names = NamesOf(image);
     UpdatePerfMap(names, image, live, time);
-    Answer answer{{}, !live && dump == nullptr};
+    Answer answer{{}, !live && (dump == nullptr || dump->FinalCountAt(address) == 0)};
     if (const PerfMap::Line* line = names.perf_map.Find(address)) {
       answer.symbol = {
           pool.Intern({.linkage_name = line->name, .dso = image.name(), .size = line->size}),

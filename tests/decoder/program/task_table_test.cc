@@ -348,6 +348,22 @@ TEST_F(Tasks, RewrittenJitCodeHasTheBytesAndNameOfItsTime) {
   EXPECT_NE(Version(7, 1019).id, Version(7, 1020).id);
 }
 
+TEST_F(Tasks, AJitNameLastsOnlyWhereNoOtherFunctionCanCome) {
+  UseTsc();
+  files.Write("/jit-7.dump", JitHeader(0, true) + JitLoad(10, 0x5000, "old", "1111") +
+                                 JitLoad(20, 0x5002, "new", "22"));
+  At(1001, Map(7, 0x1000, 0x1000, "/jit-7.dump"));
+  At(1002, Map(7, 0x5000, 0x1000, "//anon"));
+
+  files.is_live = true;
+  EXPECT_FALSE(symbols.Lasts(7, 0x5001, {1015}));
+  files.is_live = false;
+  EXPECT_FALSE(symbols.Lasts(7, 0x5001, {1005})) << "it is yet to come";
+  EXPECT_TRUE(symbols.Lasts(7, 0x5001, {1015}));
+  EXPECT_FALSE(symbols.Lasts(7, 0x5002, {1015}));
+  EXPECT_TRUE(symbols.Lasts(7, 0x5004, {1015})) << "it never has one";
+}
+
 TEST_F(Tasks, JitCodeEndsWhereALaterFunctionLiesOverIt) {
   UseTsc();
   files.Write("/jit-7.dump", JitHeader(0, true) + JitLoad(10, 0x5000, "old", std::string(99, 'o')) +
