@@ -58,7 +58,8 @@ Result<UniqueFd> Reopen(int fd, int flags) {
 
 Result<> WorkerFiles::OpenFolder() {
   if (config_.spec.history.interval) {
-    AUXREEL_ASSIGN(profiles_, ProfileFolder::Open(config_.spec.history, DateNow()));
+    AUXREEL_ASSIGN(profiles_,
+                   ProfileFolder::Open(config_.spec.history, ProfileFolder::Moment::Now()));
   }
   if (!config_.rotation) return {};
   AUXREEL_ASSIGN(folder_, RotatingFolder::Open(*config_.rotation));
@@ -152,7 +153,8 @@ Result<> WorkerFiles::Serve(const call::AppendFrame& request) const {
 
 Result<> WorkerFiles::Serve(const call::KeepProfile& request) {
   if (!profiles_) return Fail("this recording keeps no profiles");
-  return profiles_->Keep({Date(request.start), Date(request.end)}, request.pprof, DateNow());
+  return profiles_->Keep({Date(request.start), Date(request.end)}, request.pprof,
+                         ProfileFolder::Moment::Now());
 }
 
 call::File WorkerFiles::Serve(const call::NewSnapshot& /*request*/) {

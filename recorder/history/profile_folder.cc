@@ -8,6 +8,7 @@
 #include "base/file.h"
 #include "base/temporary_file.h"
 #include "base/units.h"
+#include "proto/record/time.h"
 
 namespace auxreel {
 namespace {
@@ -17,7 +18,11 @@ std::uint64_t SizeOnDisk(std::uint64_t bytes) { return AlignUp(bytes, 4096); }
 
 }  // namespace
 
-Result<ProfileFolder> ProfileFolder::Open(const HistorySpec& spec, Date now) {
+ProfileFolder::Moment ProfileFolder::Moment::Now() {
+  return {DateNow(), ReadClock(CLOCK_BOOTTIME)};
+}
+
+Result<ProfileFolder> ProfileFolder::Open(const HistorySpec& spec, Moment now) {
   ProfileFolder folder;
   folder.path_ = fmt::format("{}/{}", spec.folder, kProfilesFolder);
   folder.retain_ = spec.retain.value_or(kDefaultRetain);
@@ -33,32 +38,29 @@ Result<ProfileFolder> ProfileFolder::Open(const HistorySpec& spec, Date now) {
     if (!name || name->Format() != text) return;
     const auto size = std::filesystem::file_size(fmt::format("{}/{}", folder.path_, text), error);
     if (error) return;
-    folder.files_.push_back({*name, SizeOnDisk(size)});
+    const auto age = now.date - std::min(name->dates.end, now.date);
+    folder.files_.push_back({*name, SizeOnDisk(size), now.uptime - age});
     folder.bytes_ += SizeOnDisk(size);
     folder.serial_ = std::max(folder.serial_, name->serial);
   }));
-  std::ranges::sort(folder.files_, {}, [](const File& file) { return file.name.serial; });
+  std::ranges::sort(folder.files_, {},
+                    [](const File& file) { return std::pair(file.end_uptime, file.name.serial); });
   folder.MakeRoom(now, 0);
   return folder;
 }
 
-void ProfileFolder::MakeRoom(Date now, std::uint64_t size) {
-  for (auto file = files_.begin(); file != files_.end();) {
-    const Date end = file->name.dates.end;
-    if (bytes_ + size > max_bytes_ || now - end >= retain_) {
-      unlink(fmt::format("{}/{}", path_, file->name.Format()).c_str());
-      bytes_ -= file->size;
-      file = files_.erase(file);
-    } else if (end > now) {
-      ++file;  // The clock has been set back since, so the files after it may be older.
-    } else {
-      break;
-    }
+// Age goes by the uptime, so that a clock that is set wrong for a moment costs no history.
+void ProfileFolder::MakeRoom(Moment now, std::uint64_t size) {
+  for (; !files_.empty(); files_.pop_front()) {
+    const File& file = files_.front();
+    if (bytes_ + size <= max_bytes_ && now.uptime - file.end_uptime < retain_) break;
+    unlink(fmt::format("{}/{}", path_, file.name.Format()).c_str());
+    bytes_ -= file.size;
   }
 }
 
-Result<> ProfileFolder::Keep(const DateSpan& dates, ByteSpan pprof, Date now) {
-  const File file{{++serial_, dates}, SizeOnDisk(pprof.size())};
+Result<> ProfileFolder::Keep(const DateSpan& dates, ByteSpan pprof, Moment now) {
+  const File file{{++serial_, dates}, SizeOnDisk(pprof.size()), now.uptime};
   const std::string name =
       Date() <= dates.start && dates.start <= dates.end ? file.name.Format() : "";
   if (!ProfileName::Parse(name)) return Fail("a profile has dates that cannot be.\nSet the clock.");

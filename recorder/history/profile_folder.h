@@ -15,19 +15,26 @@ namespace auxreel {
 
 class ProfileFolder {
  public:
-  static Result<ProfileFolder> Open(const HistorySpec& spec, Date now);
+  struct Moment {
+    static Moment Now();
+    Date date;
+    std::chrono::nanoseconds uptime;  // Which nobody can set.
+  };
+
+  static Result<ProfileFolder> Open(const HistorySpec& spec, Moment now);
 
   // The file appears whole or not at all. One that fails uses up its serial number.
-  Result<> Keep(const DateSpan& dates, ByteSpan pprof, Date now);
+  Result<> Keep(const DateSpan& dates, ByteSpan pprof, Moment now);
 
  private:
   struct File {
     ProfileName name;
-    std::uint64_t size = 0;  // On the disk.
+    std::uint64_t size = 0;                 // On the disk.
+    std::chrono::nanoseconds end_uptime{};  // Negative if it is from an earlier boot.
   };
 
   // Removes what is too old at `now`, and as much more as `size` needs.
-  void MakeRoom(Date now, std::uint64_t size);
+  void MakeRoom(Moment now, std::uint64_t size);
 
   std::string path_;
   std::chrono::nanoseconds retain_{};
