@@ -44,8 +44,7 @@ class JitDump {
   [[nodiscard]] std::optional<Placed> FindLike(
       std::uint64_t address, const std::function<ByteSpan(std::uint64_t)>& code_at) const;
 
-  // How many functions have had `address`, of those that are read so far. Nothing while the runtime
-  // may log more.
+  // How many functions have had `address`. Nothing while there may be more to read.
   [[nodiscard]] std::optional<std::size_t> FinalCountAt(std::uint64_t address) const;
 
   // From `address` to the end of its function, or to where a later one lies over it.

@@ -53,7 +53,7 @@ TEST_F(Output, ACaptureNeverReplacesAFileOfItsCommand) {
 }
 
 TEST_F(Output, AWriteThatFailsLeavesTheOldFileAndNothingElse) {
-  if (kSanitized) GTEST_SKIP() << "TSan writes a file of its own before main()";
+  if (kThreadSanitized) GTEST_SKIP() << "TSan writes a file of its own before main()";
   for (const char* command : kReaders) {
     folder.Write("out/file", "precious");
     const Outcome failed =
