@@ -10,12 +10,15 @@ namespace {
 // Trace is shed when what is queued would take longer than this to decode.
 constexpr double kMaxLagSeconds = 0.5;
 
+// Less than this says more of a batch's fixed cost than of the decoder's speed.
+constexpr std::uint64_t kMeasurableBytes = 16 << 10;
+
 // Of the most that it may be behind.
 double LagOf(const Circumstances& now) {
   if (now.kind != SourceKind::kKernel) return 0;
   const auto queued = static_cast<double>(now.source.queued_bytes);
   return std::max(2 * queued / static_cast<double>(now.share),
-                  queued * now.seconds_a_byte / kMaxLagSeconds);
+                  queued * now.cost.seconds_a_byte() / kMaxLagSeconds);
 }
 
 Backpressure BackpressureOf(const Circumstances& now) {
@@ -35,6 +38,14 @@ Backpressure BackpressureOf(const Circumstances& now) {
 }
 
 }  // namespace
+
+void DecodingCost::Note(std::uint64_t trace_bytes, std::chrono::duration<double> taken) {
+  if (trace_bytes < kMeasurableBytes) return;
+  std::shift_left(latest_.begin(), latest_.end(), 1);
+  latest_.back() = taken.count() / static_cast<double>(trace_bytes);
+}
+
+double DecodingCost::seconds_a_byte() const { return std::ranges::min(latest_); }
 
 std::uint64_t WaitingBytes(const SourceStatus& source) {
   return source.bytes.in - source.bytes.out - source.bytes.dropped;

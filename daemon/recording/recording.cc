@@ -8,7 +8,6 @@
 
 #include "base/units.h"
 #include "daemon/access/emulation_user.h"
-#include "daemon/recording/load.h"
 #include "daemon/subscribers/stream_end.h"
 #include "recorder/flight/flight_recorder.h"
 
@@ -16,9 +15,6 @@ namespace auxreel {
 namespace {
 
 constexpr std::uint64_t kMiB = 1 << 20;
-
-// Less than this says more of a batch's fixed cost than of the decoder's speed.
-constexpr std::uint64_t kMeasurableBytes = 16 << 10;
 
 constexpr std::chrono::milliseconds kMeasureInterval{100};
 
@@ -148,10 +144,7 @@ Result<> Recording::OnBatch(Batch batch, const SourceStatus& source) {
   for (const AuxChunk& chunk : batch.trace) trace_bytes += chunk.bytes.size();
   auto fired = triggers_ != nullptr ? triggers_->TakeFired() : std::vector<FiredTrigger>();
   AUXREEL_TRY(Order(call::Feed{std::move(batch), std::move(fired), TakeNews()}));
-  if (tally_.decoding && triggers_ == nullptr && trace_bytes >= kMeasurableBytes) {
-    const std::chrono::duration<double> taken = Clock::now() - start;
-    seconds_a_byte_ = (3 * seconds_a_byte_ + taken.count() / static_cast<double>(trace_bytes)) / 4;
-  }
+  if (tally_.decoding && triggers_ == nullptr) cost_.Note(trace_bytes, Clock::now() - start);
   return {};
 }
 
@@ -204,7 +197,7 @@ call::News Recording::TakeNews() {
                       .overdue = asked_to_stop_ && StoppedFor(budget.limits().worker_timeout),
                       .source = finished() ? source_ : thread_.StatusOfSource(),
                       .share = budget.RecordingShare(account_),
-                      .seconds_a_byte = seconds_a_byte_,
+                      .cost = cost_,
                       .pressure = budget.PressureOn(account_)});
   return {clients_.TakeJoiners(tally_.losses), std::exchange(notices_, {}), load_, stopping()};
 }

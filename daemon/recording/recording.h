@@ -12,6 +12,7 @@
 #include "daemon/budget.h"
 #include "daemon/mailbox.h"
 #include "daemon/rate_limit.h"
+#include "daemon/recording/load.h"
 #include "daemon/recording/messages.h"
 #include "daemon/recording/recording_clients.h"
 #include "daemon/recording/worker_files.h"
@@ -141,7 +142,7 @@ class Recording final : public BatchSink, private WorkerProcess::Host {
   MemoryUse memory_;
   Clock::time_point measured_at_;
   std::chrono::nanoseconds cpu_charged_{};
-  double seconds_a_byte_ = 0;  // What trace has lately taken to decode and encode.
+  DecodingCost cost_;
 };
 
 }  // namespace auxreel

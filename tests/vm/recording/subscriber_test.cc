@@ -33,14 +33,15 @@ TEST_F(SubscriberTest, AFewBytesOfATaskThatNeverSleepsArriveWhileItRuns) {
     Run("rm -f up go done");
     Process target("exec chrt -f 1 workload cpu=1 touch=up wait=go last=3 spin=done");
     Await("up");
+    // Or else the kernel would take the CPU from it once a second. This comes before the trace,
+    // since the shell's own can be more than a slow guest decodes.
+    Run("taskset -pc 0 $PPID; echo -1 >/proc/sys/kernel/sched_rt_runtime_us");
     Process subscriber(fmt::format(
         "exec taskset -c 0 auxreel stream --socket socket --itrace=ce --format jsonl --sideband "
         "--symbol last_step {}",
         cpu_wide ? "-C 1" : fmt::format("-p {}", target.pid())));
     ASSERT_TRUE(WaitUntil([&] { return !subscriber.out().empty(); })) << subscriber.err();
 
-    // Or else the kernel would take the CPU from it once a second.
-    Run("taskset -pc 0 $PPID; echo -1 >/proc/sys/kernel/sched_rt_runtime_us");
     Touch("go");
     EXPECT_TRUE(WaitUntil([&] { return CountOf(subscriber.out(), R"(["call"])") == 3; },
                           std::chrono::seconds(30)))
