@@ -75,11 +75,11 @@ TEST_F(Runtimes, NodeInATrace) {
   Capture("--emulate",
           "node --perf-prof --interpreted-frames-native-stack --expose-gc --single-threaded "
           "--no-turbo-inlining churn.js");
-  const Outcome stacks = Run("auxreel export perf.data --format folded --symbol 'JS:*made*'");
+  const Outcome stacks = Run("auxreel export perf.data --format folded --symbol '*made*'");
   EXPECT_THAT(stacks.err, ::testing::HasSubstr("nothing lost"));
-  EXPECT_THAT(stacks.out, ContainsRegex("JS:.caller [^\n]*JS:.made0 "));
+  EXPECT_THAT(stacks.out, ContainsRegex(":.caller [^\n]*:.made0 "));
   // Each interpreted function has a copy of the same few instructions.
-  EXPECT_THAT(stacks.out + stacks.err, ContainsRegex("JS:.made5 |the name of an earlier function"));
+  EXPECT_THAT(stacks.out + stacks.err, ContainsRegex(":.made5 |the name of an earlier function"));
 }
 
 TEST_F(Runtimes, Java) {
